@@ -1,0 +1,3 @@
+//! The `cacheguard` tool.
+
+fn main() {}
