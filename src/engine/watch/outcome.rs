@@ -1,0 +1,77 @@
+//! The things that are counted, under the names that replies and statistics give them.
+
+/// How a read was answered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Status {
+    Hit,
+    Stale,
+    Refresh,
+    Load,
+    Null,
+    Busy,
+    Failed,
+    Reject,
+}
+
+impl Status {
+    pub const ALL: [Self; 8] = [
+        Self::Hit,
+        Self::Stale,
+        Self::Refresh,
+        Self::Load,
+        Self::Null,
+        Self::Busy,
+        Self::Failed,
+        Self::Reject,
+    ];
+
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Hit => "hit",
+            Self::Stale => "stale",
+            Self::Refresh => "refresh",
+            Self::Load => "load",
+            Self::Null => "null",
+            Self::Busy => "busy",
+            Self::Failed => "failed",
+            Self::Reject => "reject",
+        }
+    }
+}
+
+/// Something worth counting that is not the answer to a read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Event {
+    Fill,
+    FillRefused,
+    LeaseLapsed,
+    /// A miss was let through for want of a usable allow-list.
+    GateOpen,
+    /// An audited read found a row that the allow-list lacked.
+    FalseReject,
+    /// A dry run let through a read that it would have rejected.
+    WouldReject,
+}
+
+impl Event {
+    pub const ALL: [Self; 6] = [
+        Self::Fill,
+        Self::FillRefused,
+        Self::LeaseLapsed,
+        Self::GateOpen,
+        Self::FalseReject,
+        Self::WouldReject,
+    ];
+
+    /// The field of `CG.STATS`.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Fill => "fills",
+            Self::FillRefused => "fills_refused",
+            Self::LeaseLapsed => "leases_lapsed",
+            Self::GateOpen => "gate_open",
+            Self::FalseReject => "false_rejects",
+            Self::WouldReject => "would_reject",
+        }
+    }
+}
