@@ -1,0 +1,40 @@
+# shellcheck shell=bash
+# Programs that Debian lacks, from conda-forge, each in a directory of its own under CACHE.
+
+# conda_install DIRECTORY PROGRAM SPEC: makes sure that there is a CACHE/DIRECTORY/bin/PROGRAM.
+conda_install() {
+    local prefix=$CACHE/$1 program=$2 spec=$3 installer
+    [[ ! -x $prefix/bin/$program ]] || return 0
+    for installer in micromamba mamba conda; do
+        have "$installer" || continue
+        say "Installing $spec from conda-forge into $prefix"
+        # What an interrupted installation left would be refused.
+        rm -rf "$prefix"
+        "$installer" create --yes --quiet --prefix "$prefix" \
+            --override-channels --channel conda-forge "$spec" </dev/null >&2 ||
+            die "$installer could not install $spec"
+        return 0
+    done
+    die "$spec comes from conda-forge: please install micromamba, mamba or conda," \
+        "or put the program at $prefix/bin/$program"
+}
+
+# server_path redis-8|valkey
+server_path() {
+    printf '%s\n' "$CACHE/$1/bin/${1%-8}-server"
+}
+
+# need_server redis-8|valkey
+need_server() {
+    case $1 in
+    redis-8) conda_install redis-8 redis-server 'redis-server=8' ;;
+    valkey) conda_install valkey valkey-server valkey-server ;;
+    *) die "no such server: $1" ;;
+    esac
+}
+
+need_actionlint() {
+    have actionlint && return 0
+    conda_install actionlint actionlint actionlint
+    PATH=$PATH:$CACHE/actionlint/bin
+}
