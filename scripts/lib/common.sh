@@ -24,6 +24,15 @@ die() {
     exit 1
 }
 
+# no_arguments USAGE ARGUMENT...: for a script that takes only --help.
+no_arguments() {
+    case ${2-} in
+    '') ;;
+    -h | --help) echo "$1" && exit ;;
+    *) die "unknown argument: $2"$'\n\n'"$1" ;;
+    esac
+}
+
 # Whether all these programs are on the PATH.
 have() {
     local program
@@ -52,9 +61,13 @@ build_release() {
 }
 
 # Asks cargo, whose configuration may put it anywhere.
-release_dir() {
+target_dir() {
     (cd "$ROOT" && cargo metadata --no-deps --format-version 1) |
-        sed 's|.*"target_directory":"\([^"]*\)".*|\1/release|'
+        sed 's|.*"target_directory":"\([^"]*\)".*|\1|'
+}
+
+release_dir() {
+    printf '%s\n' "$(target_dir)/release"
 }
 
 release_module() {

@@ -4,6 +4,8 @@
 # Each need: its name, the Debian packages that meet it, and what to ask for on another system.
 NEEDS='
 rust       |                | Rust, with cargo
+rustfmt    |                | rustfmt (rustup component add rustfmt)
+clippy     |                | clippy (rustup component add clippy)
 cc         | gcc libc6-dev  | a C compiler
 libclang   | libclang-dev   | libclang (or set LIBCLANG_PATH to its directory)
 redis      | redis-server   | Redis 7.0 or later, with redis-cli (or set CACHEGUARD_SERVER to a server program)
@@ -41,6 +43,8 @@ need() {
 is_met() {
     case $1 in
     rust) have cargo ;;
+    rustfmt) cargo fmt --version &>/dev/null ;;
+    clippy) cargo clippy --version &>/dev/null ;;
     cc) have cc && cc -E -x c - <<<'#include <stdio.h>' &>/dev/null ;;
     libclang) has_libclang ;;
     redis) has_redis ;;
