@@ -14,8 +14,8 @@ const SLICE_MS: u64 = 500;
 const PLACES: usize = 1024;
 const NAME_BYTES: usize = 128;
 /// The mean gap grows by one with each this many reads in a slice. So counts are exact under
-/// 800 reads a second, and at 20,000 one read in 26 pays for a sample.
-const READS_PER_STEP: u32 = 400;
+/// 600 reads a second, and the gap is at its widest by 20,000.
+const READS_PER_STEP: u32 = 300;
 /// Wider gaps would save only a few instructions a read, and would blur the rates.
 const MAX_GAP: u32 = 32;
 /// A sampled count is believed once it is this many standard deviations from 0: nine samples.

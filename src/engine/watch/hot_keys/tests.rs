@@ -93,8 +93,8 @@ fn thin_traffic_is_counted_exactly_from_its_first_read() {
     let mut node = Node::new(1);
     [7, 8, 7, 9, 7, 8].iter().for_each(|id| node.read(|| *id));
     assert_eq!(node.top(2), [(7, 3), (8, 2)]);
-    node.run(10_000, 700, |_| 1);
-    assert_eq!((node.samples, node.top(9)), (7006, vec![(1, 700)]));
+    node.run(10_000, 500, |_| 1);
+    assert_eq!((node.samples, node.top(9)), (5006, vec![(1, 500)]));
 }
 
 #[test]
@@ -102,7 +102,7 @@ fn heavy_traffic_is_sampled_and_its_rates_are_still_right() {
     for per_second in [20_000, 500_000] {
         let mut node = Node::new(2);
         node.run(10_000, per_second, |n| n % 4 / 3);
-        assert!(node.samples < per_second * 10 / 20, "{}", node.samples);
+        assert!(node.samples < per_second * 10 / 25, "{}", node.samples);
         for ((_, rate), quarters) in node.top(2).into_iter().zip([3, 1]) {
             let expected = per_second * quarters / 4;
             assert!(rate.abs_diff(expected) < expected / 10, "{rate}");
