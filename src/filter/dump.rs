@@ -1,0 +1,109 @@
+//! A filter as a header and numbered chunks: the one encoding behind RDB, AOF and `SCANDUMP`.
+//!
+//! A chunk's checksum is keyed by the filter's layout and the chunk's number. So a chunk that is
+//! damaged, misplaced, from another filter, or dumped after the filter grew is refused, and the
+//! filter stays half loaded, which rejects nothing.
+
+use std::ops::Range;
+
+use bitvec::vec::BitVec;
+
+use super::generation::Generation;
+use super::header;
+use super::kernel::hash_one;
+use super::list::Filter;
+use super::room::{Refusal, Room};
+
+/// Bytes of bits in a chunk: few enough to dump or load in a millisecond or two.
+const CHUNK_BYTES: usize = 1 << 20;
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum LoadError {
+    BadData,
+    NoSuchChunk,
+    Refused(Refusal),
+}
+
+impl Filter {
+    pub fn header(&self) -> Vec<u8> {
+        header::write(self)
+    }
+
+    /// A filter that is half loaded until it has been given every chunk.
+    pub fn from_header(bytes: &[u8], room: &mut Room) -> Result<Self, LoadError> {
+        let mut filter = header::read(bytes, room)?;
+        let chunks = filter.chunk_count();
+        filter.missing = (chunks > 0).then(|| Box::new(BitVec::repeat(true, chunks)));
+        Ok(filter)
+    }
+
+    pub fn chunk_count(&self) -> usize {
+        let arrays = self.generations().flat_map(Generation::arrays);
+        arrays
+            .map(|array| array.bytes().len().div_ceil(CHUNK_BYTES))
+            .sum()
+    }
+
+    /// The header, then every chunk.
+    pub fn dump(&self) -> impl Iterator<Item = Vec<u8>> {
+        std::iter::once(self.header()).chain((0..).map_while(|index| self.chunk(index)))
+    }
+
+    /// Bits, a byte that says whether they are all there, and a checksum. `None` past the end.
+    pub fn chunk(&self, index: usize) -> Option<Vec<u8>> {
+        let (array, range) = self.locate(index)?;
+        let array = self.generations().flat_map(Generation::arrays).nth(array)?;
+        let complete = self.missing.as_ref().is_none_or(|missing| !missing[index]);
+        let mut chunk = Vec::with_capacity(range.len() + 1 + size_of::<u64>());
+        chunk.extend(&array.bytes()[range]);
+        chunk.push(complete.into());
+        chunk.extend(self.checksum(index, &chunk));
+        Some(chunk)
+    }
+
+    /// Merges a chunk in. Chunks may come in any order, twice, and between adds.
+    pub fn load_chunk(&mut self, index: usize, chunk: &[u8]) -> Result<(), LoadError> {
+        let (array, range) = self.locate(index).ok_or(LoadError::NoSuchChunk)?;
+        let Some((body @ [bits @ .., complete @ (0 | 1)], checksum)) = chunk.split_last_chunk()
+        else {
+            return Err(LoadError::BadData);
+        };
+        if bits.len() != range.len() || *checksum != self.checksum(index, body) {
+            return Err(LoadError::BadData);
+        }
+        let array = self
+            .generations_mut()
+            .flat_map(Generation::arrays_mut)
+            .nth(array);
+        let target = &mut array.ok_or(LoadError::NoSuchChunk)?.bytes_mut()[range];
+        target
+            .iter_mut()
+            .zip(bits)
+            .for_each(|(ours, theirs)| *ours |= theirs);
+
+        if let (Some(missing), 1) = (&mut self.missing, complete) {
+            missing.set(index, false);
+            self.missing.take_if(|missing| missing.not_any());
+        }
+        Ok(())
+    }
+
+    /// A chunk's array, and its bytes there.
+    fn locate(&self, mut index: usize) -> Option<(usize, Range<usize>)> {
+        for (number, array) in self.generations().flat_map(Generation::arrays).enumerate() {
+            let len = array.bytes().len();
+            let chunks = len.div_ceil(CHUNK_BYTES);
+            if index < chunks {
+                let start = index * CHUNK_BYTES;
+                return Some((number, start..len.min(start + CHUNK_BYTES)));
+            }
+            index -= chunks;
+        }
+        None
+    }
+
+    fn checksum(&self, index: usize, body: &[u8]) -> [u8; 8] {
+        let key = u128::from(header::layout_digest(self)) | (index as u128) << 64;
+        hash_one(key.to_le_bytes(), body).to_le_bytes()
+    }
+}

@@ -1,0 +1,275 @@
+//! The first piece of a dump: all of a filter but its bits. Numbers are little-endian.
+
+use std::num::NonZeroU64;
+
+use super::array::{Array, LINE_BYTES};
+use super::bitmap::{self, Bitmap};
+use super::bloom::{Bloom, Layer, Params};
+use super::dump::LoadError;
+use super::generation::{Generation, Health, Set};
+use super::kernel::hash_one;
+use super::list::Filter;
+use super::room::Room;
+use super::sizing::{MAX_SECTIONS, Shape};
+
+const MAGIC: [u8; 4] = *b"CGBF";
+pub const FORMAT_VERSION: u8 = 1;
+
+const BLOOM: u8 = 0;
+const BITMAP: u8 = 1;
+
+/// Two bitmaps with every segment take 2,200 bytes; anything much longer is not worth hashing.
+const MAX_BYTES: usize = 4096;
+
+/// Appends the checksum that ends a header.
+pub fn seal(mut bytes: Vec<u8>) -> Vec<u8> {
+    bytes.extend(hash_one([0; 16], &bytes).to_le_bytes());
+    bytes
+}
+
+pub fn write(filter: &Filter) -> Vec<u8> {
+    let mut out = MAGIC.to_vec();
+    out.extend([FORMAT_VERSION, filter.committed.into()]);
+    out.extend(filter.token.map_or(0, NonZeroU64::get).to_le_bytes());
+    out.push(filter.generations().count() as u8);
+    for generation in filter.generations() {
+        let tally = match &generation.set {
+            Set::Bloom(bloom) => bloom.vacant,
+            Set::Bitmap(bitmap) => bitmap.count,
+        };
+        out.push(generation.health as u8);
+        out.extend(tally.to_le_bytes());
+        write_layout(&generation.set, &mut out);
+    }
+    seal(out)
+}
+
+/// A digest of what gives the bits their meaning. Only growth and builds change it.
+pub fn layout_digest(filter: &Filter) -> u64 {
+    let mut out = filter
+        .token
+        .map_or(0, NonZeroU64::get)
+        .to_le_bytes()
+        .to_vec();
+    for generation in filter.generations() {
+        write_layout(&generation.set, &mut out);
+    }
+    hash_one([0; 16], &out)
+}
+
+fn write_layout(set: &Set, out: &mut Vec<u8>) {
+    match set {
+        Set::Bloom(Bloom { params, layers, .. }) => {
+            out.push(BLOOM);
+            out.extend(params.rate.to_le_bytes());
+            out.extend(params.capacity.to_le_bytes());
+            out.extend(params.expansion.to_le_bytes());
+            out.extend(params.key);
+            out.extend((layers.len() as u16).to_le_bytes());
+            for layer in layers {
+                out.push(layer.shape.sections);
+                out.extend(layer.shape.lines.to_le_bytes());
+            }
+        }
+        Set::Bitmap(bitmap) => {
+            out.push(BITMAP);
+            out.extend((bitmap.used().count() as u16).to_le_bytes());
+            out.extend(
+                bitmap
+                    .used()
+                    .flat_map(|(number, _)| (number as u16).to_le_bytes()),
+            );
+        }
+    }
+}
+
+/// The filter that a header describes, with no bit set. Its arrays are allocated only once all
+/// of the header has been checked and their total is within `room`.
+pub fn read(bytes: &[u8], room: &mut Room) -> Result<Filter, LoadError> {
+    let plan = parse(bytes).ok_or(LoadError::BadData)?;
+    let lines: u64 = plan
+        .generations
+        .iter()
+        .map(|(_, layout)| layout.lines())
+        .sum();
+    room.take(lines * LINE_BYTES, || plan.allocate())
+        .map_err(LoadError::Refused)
+}
+
+/// A checked header.
+struct Plan {
+    committed: bool,
+    token: Option<NonZeroU64>,
+    generations: Vec<(Health, Layout)>,
+}
+
+enum Layout {
+    Bloom {
+        params: Params,
+        shapes: Vec<Shape>,
+        vacant: u64,
+    },
+    Bitmap {
+        segments: Vec<usize>,
+        count: u64,
+    },
+}
+
+impl Layout {
+    fn lines(&self) -> u64 {
+        match self {
+            Self::Bloom { shapes, .. } => shapes.iter().map(|shape| shape.total_lines()).sum(),
+            Self::Bitmap { segments, .. } => {
+                segments.iter().map(|&n| bitmap::segment_lines(n)).sum()
+            }
+        }
+    }
+
+    fn allocate(self) -> Option<Set> {
+        Some(match self {
+            Self::Bloom {
+                params,
+                shapes,
+                vacant,
+            } => {
+                let mut layers = Vec::with_capacity(shapes.len());
+                for shape in shapes {
+                    layers.push(Layer {
+                        shape,
+                        array: Array::aligned(shape.total_lines())?,
+                    });
+                }
+                Set::Bloom(Bloom {
+                    params,
+                    layers,
+                    vacant,
+                })
+            }
+            Self::Bitmap { segments, count } => {
+                let mut bitmap = Bitmap {
+                    segments: Vec::new(),
+                    count,
+                };
+                for number in segments.into_iter().rev() {
+                    bitmap.install(number, Array::packed(bitmap::segment_lines(number))?);
+                }
+                Set::Bitmap(bitmap)
+            }
+        })
+    }
+}
+
+impl Plan {
+    fn allocate(self) -> Option<Filter> {
+        let mut generations = Vec::new();
+        for (health, layout) in self.generations {
+            generations.push(Generation {
+                set: layout.allocate()?,
+                health,
+            });
+        }
+        let mut generations = generations.into_iter();
+        Some(Filter {
+            front: generations.next()?,
+            next: generations.next().map(Box::new),
+            token: self.token,
+            committed: self.committed,
+            missing: None,
+        })
+    }
+}
+
+fn parse(bytes: &[u8]) -> Option<Plan> {
+    let (body, _) = bytes.split_last_chunk::<8>()?;
+    require(bytes.len() <= MAX_BYTES && seal(body.to_vec()) == bytes)?;
+    let mut reader = Reader(body);
+    require(reader.take()? == MAGIC && reader.byte()? == FORMAT_VERSION)?;
+    let committed = reader.byte().filter(|&flag| flag <= 1)? == 1;
+    let token = NonZeroU64::new(u64::from_le_bytes(reader.take()?));
+    let count = reader.byte()?;
+    require(match count {
+        1 => !(committed && token.is_some()),
+        2 => token.is_some(),
+        _ => false,
+    })?;
+    let generations = (0..count)
+        .map(|_| reader.generation())
+        .collect::<Option<_>>()?;
+    reader.0.is_empty().then_some(Plan {
+        committed,
+        token,
+        generations,
+    })
+}
+
+fn require(condition: bool) -> Option<()> {
+    condition.then_some(())
+}
+
+struct Reader<'a>(&'a [u8]);
+
+impl Reader<'_> {
+    fn take<const N: usize>(&mut self) -> Option<[u8; N]> {
+        let (taken, rest) = self.0.split_first_chunk()?;
+        self.0 = rest;
+        Some(*taken)
+    }
+
+    fn byte(&mut self) -> Option<u8> {
+        self.take().map(u8::from_le_bytes)
+    }
+
+    /// A count, and then that many of something.
+    fn list<T>(&mut self, one: impl Fn(&mut Self) -> Option<T>) -> Option<Vec<T>> {
+        (0..u16::from_le_bytes(self.take()?))
+            .map(|_| one(self))
+            .collect()
+    }
+
+    fn generation(&mut self) -> Option<(Health, Layout)> {
+        let healths = [Health::Whole, Health::Overflowed, Health::Blind];
+        let health = *healths.get(usize::from(self.byte()?))?;
+        let tally = u64::from_le_bytes(self.take()?);
+        let layout = match self.byte()? {
+            BLOOM => self.bloom(tally)?,
+            BITMAP => self.bitmap(tally)?,
+            _ => return None,
+        };
+        Some((health, layout))
+    }
+
+    fn bloom(&mut self, vacant: u64) -> Option<Layout> {
+        let params = Params {
+            rate: f64::from_le_bytes(self.take()?),
+            capacity: u64::from_le_bytes(self.take()?),
+            expansion: u16::from_le_bytes(self.take()?),
+            key: self.take()?,
+        };
+        require(params.in_range())?;
+        let shapes = self.list(|reader| {
+            let (sections, lines) = (reader.byte()?, u32::from_le_bytes(reader.take()?));
+            require((1..=MAX_SECTIONS).contains(&sections) && lines > 0)?;
+            Some(Shape { sections, lines })
+        })?;
+        require(vacant <= params.capacities().nth(shapes.len().checked_sub(1)?)?)?;
+        // Sizing gives an item at least four bits, and a section at most a line for each item it
+        // allows for. So a few bytes of header cannot claim a huge layer for a small filter.
+        let plausible = |(shape, capacity): (&Shape, u64)| {
+            capacity <= shape.bytes() * 2 && u64::from(shape.lines) <= capacity * 4
+        };
+        require(shapes.iter().zip(params.capacities()).all(plausible))?;
+        Some(Layout::Bloom {
+            params,
+            shapes,
+            vacant,
+        })
+    }
+
+    fn bitmap(&mut self, count: u64) -> Option<Layout> {
+        let segments = self.list(|reader| Some(usize::from(u16::from_le_bytes(reader.take()?))))?;
+        require(segments.is_sorted_by(|a, b| a < b))?;
+        require(segments.last().is_none_or(|&last| last < bitmap::SEGMENTS))?;
+        require(count <= 1 << u32::BITS)?;
+        Some(Layout::Bitmap { segments, count })
+    }
+}

@@ -1,0 +1,182 @@
+//! SipHash-1-3 of several items at once, one in each lane of a vector.
+
+// Only x86-64 has vector kernels so far.
+#![cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
+
+use siphasher::sip::SipHasher13;
+
+use super::HashKey;
+
+/// Items hashed together: two AVX-512 vectors, whose rounds overlap in the CPU.
+pub const BATCH: usize = 16;
+
+/// Whole words of the longest item hashed in a lane. A longer one would keep the others idle.
+const MAX_WORDS: usize = 8;
+
+/// With fewer items than this, idle lanes cost more than the busy ones save.
+const MIN_ITEMS: usize = 4;
+
+/// SipHash's initial state, from its specification.
+const INITIAL: [&[u8; 8]; 4] = [b"somepseu", b"dorandom", b"lygenera", b"tedbytes"];
+
+#[inline]
+pub fn hash_one(key: HashKey, item: &[u8]) -> u64 {
+    SipHasher13::new_with_key(&key).hash(item)
+}
+
+/// Arithmetic on vectors of 64-bit lanes.
+pub trait Lanes: Copy {
+    type Vector: Copy;
+    const WIDTH: usize;
+
+    fn splat(self, word: u64) -> Self::Vector;
+    fn load(self, words: &[u64]) -> Self::Vector;
+    fn store(self, vector: Self::Vector, words: &mut [u64]);
+    fn add(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    fn xor(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    fn rotate<const LEFT: i32>(self, a: Self::Vector) -> Self::Vector;
+    /// `then` in the lanes where `a > b`, and `otherwise` in the rest. Both are small numbers.
+    fn if_greater(
+        self,
+        a: Self::Vector,
+        b: Self::Vector,
+        then: Self::Vector,
+        otherwise: Self::Vector,
+    ) -> Self::Vector;
+}
+
+/// Up to [`BATCH`] items.
+#[derive(Default)]
+pub struct Batch<'a> {
+    items: [&'a [u8]; BATCH],
+    len: usize,
+}
+
+impl<'a> Batch<'a> {
+    /// Replaces the items with the next ones, and gives their number.
+    #[inline(always)]
+    pub fn refill(&mut self, items: &mut impl Iterator<Item = &'a [u8]>) -> usize {
+        self.len = 0;
+        while self.len < BATCH {
+            let Some(item) = items.next() else { break };
+            self.items[self.len] = item;
+            self.len += 1;
+        }
+        self.len
+    }
+
+    pub fn hash_singly(&self, key: HashKey) -> [u64; BATCH] {
+        let mut hashes = [0; BATCH];
+        for (hash, item) in hashes.iter_mut().zip(&self.items[..self.len]) {
+            *hash = hash_one(key, item);
+        }
+        hashes
+    }
+
+    #[inline(always)]
+    pub fn hash_in_lanes<L: Lanes>(&self, cpu: L, key: HashKey) -> [u64; BATCH] {
+        if self.len < MIN_ITEMS {
+            return self.hash_singly(key);
+        }
+        // Row `w` holds word `w` of each item, so that a vector loads from adjacent words.
+        let mut rows = [[0; BATCH]; MAX_WORDS];
+        let (mut counts, mut tails, mut longest) = ([0; BATCH], [0; BATCH], 0);
+        for (lane, item) in self.items[..self.len].iter().enumerate() {
+            let words = item.as_chunks().0;
+            if words.len() > MAX_WORDS {
+                return self.hash_singly(key);
+            }
+            for (row, word) in rows.iter_mut().zip(words) {
+                row[lane] = u64::from_le_bytes(*word);
+            }
+            counts[lane] = words.len() as u64;
+            tails[lane] = last_word(item);
+            longest = longest.max(words.len());
+        }
+
+        let mut hashes = [0; BATCH];
+        for lane in (0..BATCH).step_by(L::WIDTH) {
+            let mut state = State::new(cpu, key);
+            let counts = cpu.load(&counts[lane..]);
+            for (index, row) in rows[..longest].iter().enumerate() {
+                let (before, index) = (state.v, cpu.splat(index as u64));
+                state.absorb(cpu.load(&row[lane..]));
+                for (now, before) in state.v.iter_mut().zip(before) {
+                    *now = cpu.if_greater(counts, index, *now, before);
+                }
+            }
+            state.absorb(cpu.load(&tails[lane..]));
+            cpu.store(state.finish(), &mut hashes[lane..]);
+        }
+        hashes
+    }
+}
+
+/// The bytes after the last whole word, with the item's length in the top byte.
+#[inline(always)]
+fn last_word(item: &[u8]) -> u64 {
+    let rest = item.len() % 8;
+    let bytes = if let Some(last) = item.last_chunk() {
+        u64::from_le_bytes(*last) >> 8 >> (56 - 8 * rest)
+    } else if let (Some(first), Some(last)) = (item.first_chunk(), item.last_chunk()) {
+        let (first, last) = (u32::from_le_bytes(*first), u32::from_le_bytes(*last));
+        u64::from(first) | u64::from(last) << (8 * (rest - 4))
+    } else {
+        item.iter()
+            .rfold(0, |word, &byte| word << 8 | u64::from(byte))
+    };
+    bytes | (item.len() as u64) << 56
+}
+
+struct State<L: Lanes> {
+    cpu: L,
+    v: [L::Vector; 4],
+}
+
+impl<L: Lanes> State<L> {
+    #[inline(always)]
+    fn new(cpu: L, key: HashKey) -> Self {
+        let key = u128::from_le_bytes(key);
+        let (k0, k1) = (key as u64, (key >> 64) as u64);
+        let [a, b, c, d] = INITIAL.map(|text| u64::from_be_bytes(*text));
+        let v = [
+            cpu.splat(a ^ k0),
+            cpu.splat(b ^ k1),
+            cpu.splat(c ^ k0),
+            cpu.splat(d ^ k1),
+        ];
+        Self { cpu, v }
+    }
+
+    #[inline(always)]
+    fn round(&mut self) {
+        let (cpu, [mut a, mut b, mut c, mut d]) = (self.cpu, self.v);
+        a = cpu.add(a, b);
+        c = cpu.add(c, d);
+        b = cpu.xor(cpu.rotate::<13>(b), a);
+        d = cpu.xor(cpu.rotate::<16>(d), c);
+        a = cpu.add(cpu.rotate::<32>(a), d);
+        c = cpu.add(c, b);
+        b = cpu.xor(cpu.rotate::<17>(b), c);
+        d = cpu.xor(cpu.rotate::<21>(d), a);
+        self.v = [a, b, cpu.rotate::<32>(c), d];
+    }
+
+    #[inline(always)]
+    fn absorb(&mut self, word: L::Vector) {
+        self.v[3] = self.cpu.xor(self.v[3], word);
+        self.round();
+        self.v[0] = self.cpu.xor(self.v[0], word);
+    }
+
+    #[inline(always)]
+    fn finish(mut self) -> L::Vector {
+        let cpu = self.cpu;
+        self.v[2] = cpu.xor(self.v[2], cpu.splat(0xff));
+        for _ in 0..3 {
+            self.round();
+        }
+        let [a, b, c, d] = self.v;
+        cpu.xor(cpu.xor(a, b), cpu.xor(c, d))
+    }
+}

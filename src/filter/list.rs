@@ -1,0 +1,296 @@
+//! What one key holds, and when it may reject a read.
+//!
+//! | state | look-ups use | adds reach | rejects reads |
+//! | --- | --- | --- | --- |
+//! | plain (`RESERVE`, or made by an add) | it | it | no |
+//! | first build | the build | the build | no |
+//! | committed | it | it | while it is whole |
+//! | rebuild | the old generation | both | as the old one did |
+
+use std::num::NonZeroU64;
+
+use bitvec::vec::BitVec;
+
+use super::array::Mover;
+use super::bitmap;
+use super::bloom::Params;
+use super::generation::{Generation, Health, Kind, Set, Summary};
+use super::kernel::Cpu;
+use super::room::{Refusal, Room};
+
+/// What a list says of an id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// The id was added, or is a false positive.
+    Present,
+    /// The id was never added: the read may be rejected.
+    Absent,
+    /// The list cannot judge, for this reason.
+    Open(&'static str),
+}
+
+/// The outcome of adding several items.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Added {
+    /// Whether each item was new, as far as the first one refused.
+    pub new: Vec<bool>,
+    pub refused: Option<Refusal>,
+    /// Whether the filter is now different in any way.
+    pub changed: bool,
+}
+
+/// The item at this index is not an integer that a bitmap can hold. Nothing was added.
+#[derive(Debug, PartialEq, Eq)]
+pub struct NotAnOffset(pub usize);
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum CommitError {
+    /// No build has this token.
+    Lost,
+    Overflowed,
+    HalfLoaded,
+}
+
+/// A generation that is out of use. Freeing a large one is slow, so the caller chooses where.
+#[must_use]
+pub struct Retired(Option<Generation>);
+
+impl Retired {
+    pub fn bytes(&self) -> u64 {
+        self.0.as_ref().map_or(0, Generation::bytes)
+    }
+}
+
+pub struct Filter {
+    /// Answers look-ups.
+    pub(super) front: Generation,
+    /// The generation that is to replace `front`.
+    pub(super) next: Option<Box<Generation>>,
+    /// Names the unfinished build: `next` if there is one, else `front`.
+    pub(super) token: Option<NonZeroU64>,
+    pub(super) committed: bool,
+    /// While it is half loaded: a set bit for each chunk still to come.
+    pub(super) missing: Option<Box<BitVec>>,
+}
+
+impl Filter {
+    /// A plain Bloom filter, which never rejects a read.
+    pub fn reserve(params: Params, room: &mut Room) -> Result<Self, Refusal> {
+        Self::new(Kind::Bloom(params), None, room)
+    }
+
+    /// A list whose first build has begun.
+    pub fn first_build(kind: Kind, token: NonZeroU64, room: &mut Room) -> Result<Self, Refusal> {
+        Self::new(kind, Some(token), room)
+    }
+
+    fn new(kind: Kind, token: Option<NonZeroU64>, room: &mut Room) -> Result<Self, Refusal> {
+        let front = Generation::new(kind, room)?;
+        Ok(Self {
+            front,
+            next: None,
+            token,
+            committed: false,
+            missing: None,
+        })
+    }
+
+    /// Whether all that it holds is unfinished, so that aborting leaves nothing.
+    pub fn is_first_build(&self) -> bool {
+        self.token.is_some() && self.next.is_none()
+    }
+
+    /// Starts a build, in place of any unfinished one.
+    pub fn begin(
+        &mut self,
+        kind: Kind,
+        token: NonZeroU64,
+        room: &mut Room,
+    ) -> Result<Retired, Refusal> {
+        if self.is_first_build() {
+            let old = std::mem::replace(self, Self::first_build(kind, token, room)?);
+            return Ok(Retired(Some(old.front)));
+        }
+        room.start(self.front.bytes(), false);
+        let next = Generation::new(kind, room)?;
+        self.token = Some(token);
+        Ok(self.replace_next(Some(next)))
+    }
+
+    /// Drops the generation being built beside an older one, if there is such.
+    pub fn abort_rebuild(&mut self) -> Option<Retired> {
+        self.next.as_ref()?;
+        self.token = None;
+        Some(self.replace_next(None))
+    }
+
+    fn replace_next(&mut self, next: Option<Generation>) -> Retired {
+        // The chunks still to come belong to the layout that ends here.
+        if self.missing.take().is_some() {
+            self.front.health = Health::Blind;
+        }
+        Retired(std::mem::replace(&mut self.next, next.map(Box::new)).map(|old| *old))
+    }
+
+    pub fn commit(&mut self, token: NonZeroU64) -> Result<Retired, CommitError> {
+        if self.token != Some(token) {
+            return Err(CommitError::Lost);
+        } else if self.missing.is_some() {
+            return Err(CommitError::HalfLoaded);
+        } else if self.next.as_deref().unwrap_or(&self.front).health != Health::Whole {
+            return Err(CommitError::Overflowed);
+        }
+        (self.token, self.committed) = (None, true);
+        let old = self
+            .next
+            .take()
+            .map(|next| std::mem::replace(&mut self.front, *next));
+        Ok(Retired(old))
+    }
+
+    /// Why the list rejects nothing, if that is so.
+    pub fn open_because(&self) -> Option<&'static str> {
+        if self.missing.is_some() {
+            Some("the list is half loaded")
+        } else if self.is_first_build() {
+            Some("the list's first build is not committed")
+        } else if !self.committed {
+            Some("the list was never committed")
+        } else if self.front.health != Health::Whole {
+            Some("the list has lost an id and needs a rebuild")
+        } else {
+            None
+        }
+    }
+
+    pub fn verdict(&self, id: &[u8]) -> Verdict {
+        if let Some(reason) = self.open_because() {
+            return Verdict::Open(reason);
+        }
+        match self.front.contains(id) {
+            Some(true) => Verdict::Present,
+            Some(false) => Verdict::Absent,
+            None => Verdict::Open("the list is a bitmap and the id is not an integer below 2^32"),
+        }
+    }
+
+    fn knows_nothing(&self) -> bool {
+        self.missing.is_some() || self.front.health == Health::Blind
+    }
+
+    /// Whether the item may have been added.
+    pub fn contains(&self, item: &[u8]) -> bool {
+        self.knows_nothing()
+            || self
+                .generations()
+                .find_map(|generation| generation.contains(item))
+                == Some(true)
+    }
+
+    /// [`Self::contains`] for each item, only faster.
+    pub fn contains_each<'a>(&self, items: impl Iterator<Item = &'a [u8]>) -> Vec<bool> {
+        let mut found = Vec::with_capacity(items.size_hint().0);
+        match &self.front.set {
+            Set::Bloom(bloom) if !self.knows_nothing() => {
+                bloom.contains_each(Cpu::best(), items, &mut found);
+            }
+            _ => found.extend(items.map(|item| self.contains(item))),
+        }
+        found
+    }
+
+    /// Adds items to both generations. They count as new by the one that answers look-ups, and
+    /// as refused by the newest: an old generation that is full must not stop its own rebuild.
+    pub fn add<'a>(
+        &mut self,
+        items: impl Iterator<Item = &'a [u8]> + Clone,
+        room: &mut Room,
+    ) -> Result<Added, NotAnOffset> {
+        if self.generations().all(Generation::is_bitmap)
+            && let Some(index) = items
+                .clone()
+                .position(|item| bitmap::offset(item).is_none())
+        {
+            return Err(NotAnOffset(index));
+        }
+        room.start(self.bytes(), self.missing.is_some());
+
+        let newest = self.next.as_deref_mut().unwrap_or(&mut self.front);
+        let (mut new, refused) = newest.add_each(items.clone(), room, |_| false);
+        let mut changed = new.contains(&true);
+        if refused.is_some() && newest.health == Health::Whole {
+            newest.health = Health::Overflowed;
+            changed = true;
+        }
+
+        if self.next.is_some() && self.front.health != Health::Blind {
+            let (new_to_old, dropped) = self
+                .front
+                .add_each(items, room, |index| new.get(index) == Some(&true));
+            changed |= dropped.is_some() || new_to_old.contains(&true);
+            if dropped.is_some() {
+                self.front.health = Health::Blind;
+            }
+            let known = new.len().min(new_to_old.len());
+            new[..known].copy_from_slice(&new_to_old[..known]);
+        }
+        Ok(Added {
+            new,
+            refused,
+            changed,
+        })
+    }
+
+    pub(super) fn generations(&self) -> impl Iterator<Item = &Generation> {
+        std::iter::once(&self.front).chain(self.next.as_deref())
+    }
+
+    pub(super) fn generations_mut(&mut self) -> impl Iterator<Item = &mut Generation> {
+        std::iter::once(&mut self.front).chain(self.next.as_deref_mut())
+    }
+
+    /// The generation that answers look-ups.
+    pub fn summary(&self) -> Summary {
+        self.front.summary()
+    }
+
+    /// The generation being built beside it.
+    pub fn rebuild_summary(&self) -> Option<Summary> {
+        self.next.as_deref().map(Generation::summary)
+    }
+
+    /// The bytes of bits in both generations, which is what the limits count.
+    pub fn bytes(&self) -> u64 {
+        self.generations().map(Generation::bytes).sum()
+    }
+
+    /// All the memory that it asked the allocator for.
+    pub fn memory(&self) -> usize {
+        size_of::<Self>()
+            + self.next.as_deref().map_or(0, size_of_val)
+            + self
+                .generations()
+                .map(Generation::heap_bytes)
+                .sum::<usize>()
+    }
+
+    /// `None` if there is no memory for the copy.
+    pub fn try_clone(&self) -> Option<Self> {
+        let next = match &self.next {
+            Some(next) => Some(Box::new(next.try_clone()?)),
+            None => None,
+        };
+        Some(Self {
+            front: self.front.try_clone()?,
+            next,
+            missing: self.missing.clone(),
+            ..*self
+        })
+    }
+
+    /// Offers the filter's long-lived allocations to `mover`.
+    pub fn relocate(&mut self, mover: &mut impl Mover) {
+        self.generations_mut()
+            .for_each(|generation| generation.relocate(mover));
+    }
+}
