@@ -30,10 +30,12 @@ impl History {
     }
 
     fn aged(mut self, slices: u64) -> Self {
-        let slices = slices.min(SLICES as u64) as usize;
-        for series in [&mut self.counts, &mut self.variances] {
-            series.copy_within(..SLICES - slices, slices);
-            series[..slices].fill(0);
+        // One step is the usual case, and a move of fixed size compiles to a few instructions.
+        for _ in 0..slices.min(SLICES as u64) {
+            for series in [&mut self.counts, &mut self.variances] {
+                series.copy_within(..SLICES - 1, 1);
+                series[0] = 0;
+            }
         }
         self
     }
