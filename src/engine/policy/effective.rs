@@ -1,0 +1,88 @@
+//! A policy with every field resolved.
+
+use std::ops::RangeInclusive;
+
+use super::{Ahead, Field, Setting};
+use crate::engine::gate::{IdRule, ListName};
+use crate::engine::time::Ms;
+use crate::engine::ttl::{Jitter, Ttl};
+
+/// A policy's place in the current table. It changes when the policies do.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PolicyId(pub(in crate::engine) u32);
+
+#[derive(Debug, Clone, Default)]
+pub struct Policy {
+    pub ttl: Ttl,
+    pub jitter: Jitter,
+    pub stale: Ms,
+    pub ahead: Ahead,
+    pub null_ttl: Ms,
+    pub lease: Ms,
+    pub backoff: Ms,
+    pub max_loads: u64,
+    /// The policy that sets `MAXLOADS`: all that inherit it share its places.
+    pub max_loads_owner: PolicyId,
+    pub drain: Ms,
+    pub markers: bool,
+    pub id_rule: IdRule,
+    /// The length of the prefix that sets `IDRULE`.
+    pub id_rule_offset: usize,
+    pub allow: Option<ListName>,
+    /// The length of the prefix that sets `ALLOW`.
+    pub allow_offset: usize,
+    pub id_field: Option<i32>,
+    pub audit: u64,
+    /// The policy that sets `AUDIT`: all that inherit it share its budget.
+    pub audit_owner: PolicyId,
+    pub signed: bool,
+    pub enforce: bool,
+    pub hot: u64,
+    pub hot_ttl: Option<Ttl>,
+    pub campaign: Option<RangeInclusive<u64>>,
+    pub campaign_ttl: Option<Ttl>,
+}
+
+impl Policy {
+    pub(in crate::engine) fn from_defaults() -> Self {
+        let mut policy = Self::default();
+        for setting in Field::ALL.iter().filter_map(|field| field.default_setting()) {
+            policy.apply(setting, PolicyId::default(), b"");
+        }
+        policy
+    }
+
+    /// Overrides one field with what the policy `owner`, of `prefix`, declares.
+    pub(in crate::engine) fn apply(&mut self, setting: Setting, owner: PolicyId, prefix: &[u8]) {
+        match setting {
+            Setting::Ttl(ttl) => self.ttl = ttl,
+            Setting::Jitter(jitter) => self.jitter = jitter,
+            Setting::Stale(ms) => self.stale = ms,
+            Setting::Ahead(ahead) => self.ahead = ahead,
+            Setting::NullTtl(ms) => self.null_ttl = ms,
+            Setting::Lease(ms) => self.lease = ms,
+            Setting::Backoff(ms) => self.backoff = ms,
+            Setting::MaxLoads(count) => (self.max_loads, self.max_loads_owner) = (count, owner),
+            Setting::Drain(ms) => self.drain = ms,
+            Setting::Markers(flag) => self.markers = flag,
+            Setting::IdRule(rule) => (self.id_rule, self.id_rule_offset) = (rule, prefix.len()),
+            Setting::Allow(list) => (self.allow, self.allow_offset) = (Some(list), prefix.len()),
+            Setting::IdField(position) => self.id_field = Some(position),
+            Setting::Audit(count) => (self.audit, self.audit_owner) = (count, owner),
+            Setting::Signed(flag) => self.signed = flag,
+            Setting::Enforce(flag) => self.enforce = flag,
+            Setting::Hot(rate) => self.hot = rate,
+            Setting::HotTtl(ttl) => self.hot_ttl = Some(ttl),
+            Setting::Campaign(span) => self.campaign = Some(span),
+            Setting::CampaignTtl(ttl) => self.campaign_ttl = Some(ttl),
+        }
+    }
+
+    pub fn is_capped(&self) -> bool {
+        self.max_loads > 0
+    }
+
+    pub fn in_campaign(&self, unix: Ms) -> bool {
+        self.campaign.as_ref().is_some_and(|span| span.contains(&(unix / 1000)))
+    }
+}

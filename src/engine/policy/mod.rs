@@ -1,0 +1,93 @@
+//! Policies as operators declare them, and as they apply once inheritance is worked out.
+
+mod effective;
+mod field;
+mod text;
+mod trie;
+
+use std::collections::BTreeMap;
+
+pub use effective::{Policy, PolicyId};
+pub use field::{Ahead, Field, Setting};
+pub(super) use trie::Trie;
+
+use super::{Error, quote};
+
+/// Keeps a change, which rebuilds the whole table, to milliseconds.
+pub const MAX_POLICIES: usize = 10_000;
+pub const MAX_PREFIX_BYTES: usize = 1024;
+
+/// The fields that each prefix sets for itself. No prefix is without one.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Policies(BTreeMap<Vec<u8>, BTreeMap<Field, Setting>>);
+
+/// A prefix as a user writes it, less its trailing `*`.
+pub fn parse_prefix(text: &[u8]) -> Result<&[u8], Error> {
+    let prefix = text.strip_suffix(b"*").unwrap_or(text);
+    if prefix.len() > MAX_PREFIX_BYTES {
+        return Err(Error::invalid("prefix", text, &format!("at most {MAX_PREFIX_BYTES} bytes")));
+    }
+    if prefix.iter().any(|byte| b"*?[".contains(byte)) {
+        return Err(Error::invalid("prefix", text, "no wildcard (*, ? or [) but one trailing *"));
+    }
+    Ok(prefix)
+}
+
+/// A prefix as it is shown to users: the empty one is `*`.
+pub fn show_prefix(prefix: &[u8]) -> &[u8] {
+    if prefix.is_empty() { b"*" } else { prefix }
+}
+
+impl Policies {
+    /// Merges `field value ...` into a prefix's policy: all of it or nothing.
+    pub fn set(&mut self, prefix: &[u8], words: &[impl AsRef<[u8]>]) -> Result<(), Error> {
+        let prefix = parse_prefix(prefix)?;
+        let mut fields = BTreeMap::new();
+        for pair in words.chunks(2) {
+            let field = Field::parse(pair[0].as_ref())?;
+            let value = pair.get(1).ok_or_else(|| Error(format!("{} needs a value", field.name())))?;
+            fields.insert(field, field.setting(value.as_ref())?);
+        }
+        if fields.is_empty() {
+            return Err(Error(format!("policy {} sets no field", quote(prefix))));
+        }
+        if self.0.len() >= MAX_POLICIES && !self.0.contains_key(prefix) {
+            return Err(Error(format!("there can be at most {MAX_POLICIES} policies")));
+        }
+        self.0.entry(prefix.to_vec()).or_default().append(&mut fields);
+        Ok(())
+    }
+
+    /// Removes the named fields, or with none the whole policy. Gives how many of either went.
+    pub fn remove(&mut self, prefix: &[u8], fields: &[Field]) -> usize {
+        let Some(mut declared) = self.0.remove(prefix) else { return 0 };
+        if fields.is_empty() {
+            return 1;
+        }
+        let removed = fields.iter().filter_map(|field| declared.remove(field)).count();
+        if !declared.is_empty() {
+            self.0.insert(prefix.to_vec(), declared);
+        }
+        removed
+    }
+
+    /// In byte order, so that a prefix comes before all that extend it.
+    pub fn prefixes(&self) -> impl ExactSizeIterator<Item = &[u8]> {
+        self.0.keys().map(Vec::as_slice)
+    }
+
+    /// The value that `field` has for keys under `prefix`, declared there, inherited or by default.
+    pub fn effective(&self, prefix: &[u8], field: Field) -> Option<Setting> {
+        let mut lengths = (0..=prefix.len()).rev();
+        let declared = lengths.find_map(|len| self.0.get(&prefix[..len])?.get(&field));
+        declared.cloned().or_else(|| field.default_setting())
+    }
+
+    pub(super) fn declared(&self, prefix: &[u8]) -> impl Iterator<Item = &Setting> {
+        self.0.get(prefix).into_iter().flat_map(BTreeMap::values)
+    }
+
+    pub(super) fn settings(&self) -> impl Iterator<Item = (&[u8], &Setting)> {
+        self.0.iter().flat_map(|(prefix, fields)| fields.values().map(|s| (show_prefix(prefix), s)))
+    }
+}
