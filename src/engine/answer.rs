@@ -68,7 +68,10 @@ impl Token {
 
     pub fn parse(text: &[u8]) -> Option<Self> {
         let (nonce, serial) = text.split_first_chunk()?;
-        Some(Self { nonce: unhex(nonce)?, serial: unhex(serial.try_into().ok()?)? })
+        Some(Self {
+            nonce: unhex(nonce)?,
+            serial: unhex(serial.try_into().ok()?)?,
+        })
     }
 }
 
@@ -82,7 +85,9 @@ pub(super) fn hex(number: u64) -> [u8; 16] {
 /// The inverse of [`hex`].
 fn unhex(text: &[u8; 16]) -> Option<u64> {
     let nibbles = text.map(|digit| ((digit & 15) + (digit >> 6) * 9) & 15);
-    let number = u64::from_be_bytes(std::array::from_fn(|i| nibbles[2 * i] << 4 | nibbles[2 * i + 1]));
+    let number = u64::from_be_bytes(std::array::from_fn(|i| {
+        nibbles[2 * i] << 4 | nibbles[2 * i + 1]
+    }));
     (hex(number) == *text).then_some(number)
 }
 
@@ -92,10 +97,18 @@ mod tests {
 
     #[test]
     fn a_token_reads_back_and_nothing_else_does() {
-        let token = Token { nonce: 0x0123_4567_89ab_cdef, serial: 255 };
+        let token = Token {
+            nonce: 0x0123_4567_89ab_cdef,
+            serial: 255,
+        };
         assert_eq!(&token.text(), b"0123456789abcdef00000000000000ff");
         assert_eq!(Token::parse(&token.text()), Some(token));
-        for bad in [&b""[..], b"0123456789ABCDEF00000000000000ff", &[0xff; 32], &[b'0'; 33]] {
+        for bad in [
+            &b""[..],
+            b"0123456789ABCDEF00000000000000ff",
+            &[0xff; 32],
+            &[b'0'; 33],
+        ] {
             assert_eq!(Token::parse(bad), None);
         }
     }

@@ -21,23 +21,43 @@ pub(super) struct Backoffs(Notes<Backoff>);
 impl Backoffs {
     /// Starts the pause that follows `failures` in a row, and gives its length. With the table
     /// full there is none.
-    pub fn start(&mut self, now: Ms, key: KeyRef, witness: Witness, first: Ms, failures: u32) -> Ms {
+    pub fn start(
+        &mut self,
+        now: Ms,
+        key: KeyRef,
+        witness: Witness,
+        first: Ms,
+        failures: u32,
+    ) -> Ms {
         let doubled = first << failures.saturating_sub(1).min(LONGEST_PAUSE.ilog2() + 1);
         let pause = doubled.min(LONGEST_PAUSE.max(first));
-        let backoff = Backoff { failures, retry_at: now + pause, witness };
-        if self.0.put(key, now + pause + REMEMBERED, backoff) { pause } else { 0 }
+        let backoff = Backoff {
+            failures,
+            retry_at: now + pause,
+            witness,
+        };
+        if self.0.put(key, now + pause + REMEMBERED, backoff) {
+            pause
+        } else {
+            0
+        }
     }
 
     /// What is left of the key's pause. A key that has been written since has none.
     pub fn left(&mut self, now: Now, key: KeyRef, seen: Seen) -> Option<Ms> {
         let backoff = self.0.get(now.mono, key)?;
         let unwritten = match backoff.witness {
-            Witness::Value { expires_at, .. } if seen.is_miss() => expires_at.is_some_and(|at| at <= now.unix),
+            Witness::Value { expires_at, .. } if seen.is_miss() => {
+                expires_at.is_some_and(|at| at <= now.unix)
+            }
             value @ Witness::Value { .. } => value.resembles(seen),
             _ => seen.is_miss(),
         };
         if unwritten {
-            return backoff.retry_at.checked_sub(now.mono).filter(|left| *left > 0);
+            return backoff
+                .retry_at
+                .checked_sub(now.mono)
+                .filter(|left| *left > 0);
         }
         self.end(key);
         None

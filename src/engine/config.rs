@@ -46,7 +46,9 @@ impl Settings {
             return Ok(());
         }
         let max = self.max_null_ttl_seconds;
-        Err(Error(format!("{name} is longer than cacheguard.max-null-ttl ({max} s)")))
+        Err(Error(format!(
+            "{name} is longer than cacheguard.max-null-ttl ({max} s)"
+        )))
     }
 }
 
@@ -55,7 +57,10 @@ impl Config {
     pub(super) fn check(&self, cluster: bool) -> Result<(), Error> {
         let secrets = gate::secrets(&self.settings.secret).count();
         if secrets > gate::MAX_SECRETS {
-            return Err(Error(format!("cacheguard.secret holds at most {} secrets", gate::MAX_SECRETS)));
+            return Err(Error(format!(
+                "cacheguard.secret holds at most {} secrets",
+                gate::MAX_SECRETS
+            )));
         }
         for (prefix, setting) in self.policies.settings() {
             let checked = match setting {
@@ -63,9 +68,9 @@ impl Config {
                 Setting::Signed(true) if secrets == 0 => {
                     Err(Error("SIGNED yes needs cacheguard.secret to be set".into()))
                 }
-                Setting::Allow(list) if cluster && !list.is_per_slot() => {
-                    Err(Error("in a cluster ALLOW must contain {}, as in ids:{}".into()))
-                }
+                Setting::Allow(list) if cluster && !list.is_per_slot() => Err(Error(
+                    "in a cluster ALLOW must contain {}, as in ids:{}".into(),
+                )),
                 _ => Ok(()),
             };
             checked.map_err(|error| Error(format!("policy {}: {error}", quote(prefix))))?;

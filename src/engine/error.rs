@@ -8,7 +8,10 @@ pub struct Error(pub String);
 impl Error {
     /// `name` is the argument or field at fault, `expected` what it should have been.
     pub fn invalid(name: &str, given: &[u8], expected: &str) -> Self {
-        Self(format!("invalid {name} {}: expected {expected}", quote(given)))
+        Self(format!(
+            "invalid {name} {}: expected {expected}",
+            quote(given)
+        ))
     }
 }
 

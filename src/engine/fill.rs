@@ -11,7 +11,9 @@ use super::{Engine, Error, KeyRef, Seen, TOKEN_GRACE, Write};
 pub enum Loaded<'a> {
     Value(&'a [u8]),
     /// The row does not exist. `null_markers` is how many the server holds.
-    Null { null_markers: u64 },
+    Null {
+        null_markers: u64,
+    },
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -35,16 +37,29 @@ pub struct Receipt {
 
 impl Engine {
     /// `CG.FILL` and `CG.FILLNULL`.
-    pub fn fill(&mut self, now: Now, key: KeyRef, seen: Seen, fill: &Fill) -> Result<Receipt, Error> {
+    pub fn fill(
+        &mut self,
+        now: Now,
+        key: KeyRef,
+        seen: Seen,
+        fill: &Fill,
+    ) -> Result<Receipt, Error> {
         if let Loaded::Null { .. } = fill.loaded {
             self.check_null_lifetime(fill.lifetime)?;
         }
         let ticket = self.find_ticket(now.mono, key, fill.token);
         let (policy, receipt) = match ticket {
-            Some(ticket) => (self.flights.ticket(ticket).policy, self.land(now, key, seen, fill, ticket)),
+            Some(ticket) => (
+                self.flights.ticket(ticket).policy,
+                self.land(now, key, seen, fill, ticket),
+            ),
             None => (self.scopes.of(key.name), Receipt::default()),
         };
-        self.scopes[policy].meter.note(if receipt.accepted { Event::Fill } else { Event::FillRefused });
+        self.scopes[policy].meter.note(if receipt.accepted {
+            Event::Fill
+        } else {
+            Event::FillRefused
+        });
         Ok(receipt)
     }
 
@@ -53,7 +68,9 @@ impl Engine {
         let (flight_id, policy, fresh_until) = (ticket.flight, ticket.policy, ticket.fresh_until);
         self.scopes[policy].record_load(now.mono - ticket.granted_at);
         self.redeem(id);
-        let Some(flight_id) = flight_id else { return Receipt::default() };
+        let Some(flight_id) = flight_id else {
+            return Receipt::default();
+        };
 
         let flight = self.flights.get(flight_id);
         let unchanged = flight.witness.is_some_and(|witness| witness.matches(seen));
@@ -64,34 +81,58 @@ impl Engine {
         });
         self.close(flight_id);
         if !unchanged {
-            return Receipt { heal, ..Receipt::default() };
+            return Receipt {
+                heal,
+                ..Receipt::default()
+            };
         }
 
         self.backoffs.end(key);
         let hold_left = fresh_until.map(|until| until.saturating_sub(now.mono));
-        let (stored, useless) = match fill.loaded {
-            _ if fill.memory_full => (None, !matches!((fill.loaded, seen), (Loaded::Value(_), Seen::Value { .. }))),
-            Loaded::Value(_) => (self.value_write(now, key, policy, fill.lifetime, hold_left), seen.is_miss()),
-            Loaded::Null { null_markers } => (self.null_write(now, policy, fill.lifetime, hold_left, null_markers), true),
+        let stored = match fill.loaded {
+            _ if fill.memory_full => None,
+            Loaded::Value(_) => self.value_write(now, key, policy, fill.lifetime, hold_left),
+            Loaded::Null { null_markers } => {
+                self.null_write(now, policy, fill.lifetime, hold_left, null_markers)
+            }
         };
-        // With nothing to store, a loading marker has had its day, and so has a value whose row is gone.
-        let write = stored.or((useless && seen != Seen::Missing).then_some(Write::Delete));
-        Receipt { accepted: stored.is_some(), write, heal }
+        // Even with nothing to store, a loading marker goes, and so does a value whose row is gone.
+        let obsolete = matches!(
+            (seen, fill.loaded),
+            (Seen::Loading { .. }, _) | (Seen::Value { .. }, Loaded::Null { .. })
+        );
+        let write = stored.or(obsolete.then_some(Write::Delete));
+        Receipt {
+            accepted: stored.is_some(),
+            write,
+            heal,
+        }
     }
 
     /// `CG.FAIL`.
     pub fn fail(&mut self, now: Now, key: KeyRef, seen: Seen, token: &[u8]) -> Receipt {
-        let Some(id) = self.find_ticket(now.mono, key, token) else { return Receipt::default() };
+        let Some(id) = self.find_ticket(now.mono, key, token) else {
+            return Receipt::default();
+        };
         let flight_id = self.flights.ticket(id).flight;
-        let held_lease = flight_id.is_some_and(|flight| self.flights.get(flight).holder == Some(id));
+        let held_lease =
+            flight_id.is_some_and(|flight| self.flights.get(flight).holder == Some(id));
         self.redeem(id);
-        let Some(flight_id) = flight_id else { return Receipt::default() };
+        let Some(flight_id) = flight_id else {
+            return Receipt::default();
+        };
 
         let flight = self.flights.get(flight_id);
         let witness = flight.witness.filter(|witness| witness.matches(seen));
         if held_lease {
-            let (first, failures) = (self.scopes[flight.policy].policy.backoff, std::mem::take(&mut flight.failures));
-            let pause = witness.map_or(0, |witness| self.backoffs.start(now.mono, key, witness, first, failures.saturating_add(1)));
+            let (first, failures) = (
+                self.scopes[flight.policy].policy.backoff,
+                std::mem::take(&mut flight.failures),
+            );
+            let pause = witness.map_or(0, |witness| {
+                self.backoffs
+                    .start(now.mono, key, witness, first, failures.saturating_add(1))
+            });
             self.answer_waiters(flight_id, || Verdict::Failed(pause));
         }
         let Some(witness) = witness else {
@@ -100,18 +141,41 @@ impl Engine {
         };
         self.review(flight_id);
         let last = !self.flights.contains(flight_id) && matches!(witness, Witness::Loading { .. });
-        Receipt { accepted: true, write: last.then_some(Write::Delete), heal: false }
+        Receipt {
+            accepted: true,
+            write: last.then_some(Write::Delete),
+            heal: false,
+        }
     }
 
     /// `CG.RENEW`: the lease lasts at least `lease` from now, or the policy's `LEASE`.
-    pub fn renew(&mut self, now: Now, key: KeyRef, seen: Seen, token: &[u8], lease: Option<Ms>) -> Receipt {
-        let Some((id, flight)) = self.live_lease(now.mono, key, seen, token) else { return Receipt::default() };
+    pub fn renew(
+        &mut self,
+        now: Now,
+        key: KeyRef,
+        seen: Seen,
+        token: &[u8],
+        lease: Option<Ms>,
+    ) -> Receipt {
+        let Some((id, flight)) = self.live_lease(now.mono, key, seen, token) else {
+            return Receipt::default();
+        };
         let lease = lease.unwrap_or(self.scopes[self.flights.get(flight).policy].policy.lease);
         self.extend_lease(id, now.mono + lease);
-        Receipt { accepted: true, write: self.mark(flight, now.unix + lease + TOKEN_GRACE), heal: false }
+        Receipt {
+            accepted: true,
+            write: self.mark(flight, now.unix + lease + TOKEN_GRACE),
+            heal: false,
+        }
     }
 
-    fn live_lease(&mut self, now: Ms, key: KeyRef, seen: Seen, token: &[u8]) -> Option<(TicketId, FlightId)> {
+    fn live_lease(
+        &mut self,
+        now: Ms,
+        key: KeyRef,
+        seen: Seen,
+        token: &[u8],
+    ) -> Option<(TicketId, FlightId)> {
         let id = self.find_ticket(now, key, token)?;
         let flight_id = self.flights.ticket(id).flight?;
         let flight = self.flights.get(flight_id);

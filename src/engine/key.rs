@@ -24,13 +24,19 @@ pub struct KeyRef<'a> {
 
 impl Key {
     pub fn as_ref(&self) -> KeyRef<'_> {
-        KeyRef { db: self.db, name: &self.name }
+        KeyRef {
+            db: self.db,
+            name: &self.name,
+        }
     }
 }
 
 impl From<KeyRef<'_>> for Key {
     fn from(key: KeyRef) -> Self {
-        Self { db: key.db, name: key.name.into() }
+        Self {
+            db: key.db,
+            name: key.name.into(),
+        }
     }
 }
 
@@ -44,14 +50,30 @@ impl hashbrown::Equivalent<Key> for KeyRef<'_> {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Seen<'a> {
     Missing,
-    Value { bytes: &'a [u8], expires_at: Option<Ms> },
+    Value {
+        bytes: &'a [u8],
+        expires_at: Option<Ms>,
+    },
     Null,
-    Loading { id: u64, expires_at: Option<Ms> },
+    Loading {
+        id: u64,
+        expires_at: Option<Ms>,
+    },
     /// A list, a hash, a filter and so on.
-    Other { expires_at: Option<Ms> },
+    Other {
+        expires_at: Option<Ms>,
+    },
 }
 
-impl Seen<'_> {
+impl<'a> Seen<'a> {
+    pub fn value(&self) -> Option<&'a [u8]> {
+        if let Self::Value { bytes, .. } = self {
+            Some(bytes)
+        } else {
+            None
+        }
+    }
+
     pub fn is_miss(&self) -> bool {
         matches!(self, Self::Missing | Self::Loading { .. })
     }
@@ -60,11 +82,20 @@ impl Seen<'_> {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Write {
     /// Store the value that came with the call.
-    Value { expires_at: Option<Ms> },
-    Null { expires_at: Ms },
-    Loading { id: u64, expires_at: Ms },
+    Value {
+        expires_at: Option<Ms>,
+    },
+    Null {
+        expires_at: Ms,
+    },
+    Loading {
+        id: u64,
+        expires_at: Ms,
+    },
     /// Change the expiry time alone.
-    Expiry { expires_at: Option<Ms> },
+    Expiry {
+        expires_at: Option<Ms>,
+    },
     Delete,
 }
 
@@ -75,17 +106,26 @@ pub enum Write {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Witness {
     Missing,
-    Loading { id: u64, expires_at: Option<Ms> },
-    Value { hash: u64, len: usize, expires_at: Option<Ms> },
+    Loading {
+        id: u64,
+        expires_at: Option<Ms>,
+    },
+    Value {
+        hash: u64,
+        len: usize,
+        expires_at: Option<Ms>,
+    },
 }
 
 impl Witness {
     /// `seen` is a value or a miss: no flight opens on anything else.
     pub fn of(seen: Seen) -> Self {
         match seen {
-            Seen::Value { bytes, expires_at } => {
-                Self::Value { hash: SipHasher13::new().hash(bytes), len: bytes.len(), expires_at }
-            }
+            Seen::Value { bytes, expires_at } => Self::Value {
+                hash: SipHasher13::new().hash(bytes),
+                len: bytes.len(),
+                expires_at,
+            },
             Seen::Loading { id, expires_at } => Self::Loading { id, expires_at },
             _ => Self::Missing,
         }
@@ -94,9 +134,14 @@ impl Witness {
     /// Compares all but a value's bytes, so that a stale read need not hash them.
     pub fn resembles(&self, seen: Seen) -> bool {
         match (*self, seen) {
-            (Self::Value { len, expires_at: was, .. }, Seen::Value { bytes, expires_at }) => {
-                len == bytes.len() && was == expires_at
-            }
+            (
+                Self::Value {
+                    len,
+                    expires_at: was,
+                    ..
+                },
+                Seen::Value { bytes, expires_at },
+            ) => len == bytes.len() && was == expires_at,
             _ => seen.is_miss() && *self == Self::of(seen),
         }
     }

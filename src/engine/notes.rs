@@ -23,7 +23,11 @@ pub(super) struct Notes<T> {
 
 impl<T> Default for Notes<T> {
     fn default() -> Self {
-        Self { by_key: HashMap::new(), by_ending: BTreeMap::new(), serial: 0 }
+        Self {
+            by_key: HashMap::new(),
+            by_ending: BTreeMap::new(),
+            serial: 0,
+        }
     }
 }
 
@@ -108,7 +112,9 @@ impl Horizons {
 
     /// The key's moment, if it is still to come.
     pub fn get(&self, now: Ms, key: KeyRef) -> Option<Ms> {
-        let until = self.for_all.max(self.notes.get(now, key).copied().unwrap_or(0));
+        let until = self
+            .for_all
+            .max(self.notes.get(now, key).copied().unwrap_or(0));
         (now < until).then_some(until)
     }
 
@@ -128,7 +134,10 @@ mod tests {
         (0..MAX_NOTES).for_each(|db| horizons.set(key(db as i32), 100));
         assert_eq!(horizons.get(0, key(-1)), None);
         horizons.set(key(-2), 50);
-        assert_eq!([0, -1, -2].map(|db| horizons.get(0, key(db))), [Some(100), Some(50), Some(50)]);
+        assert_eq!(
+            [0, -1, -2].map(|db| horizons.get(0, key(db))),
+            [Some(100), Some(50), Some(50)]
+        );
         assert_eq!(horizons.get(100, key(0)), None);
         (0..MAX_NOTES / FORGOTTEN_AT_ONCE).for_each(|_| horizons.forget(100));
         assert!(horizons.notes.by_key.allocation_size() < 50_000);

@@ -40,7 +40,10 @@ pub struct Decision {
 
 impl From<Answer> for Decision {
     fn from(answer: Answer) -> Self {
-        Self { outcome: Outcome::Answer(answer), write: None }
+        Self {
+            outcome: Outcome::Answer(answer),
+            write: None,
+        }
     }
 }
 
@@ -48,7 +51,13 @@ impl Engine {
     /// The short way for a value that is plainly fresh. If true, the answer is `hit` and has been
     /// counted; otherwise go on to [`Self::read`].
     #[inline]
-    pub fn quick_hit(&mut self, clock: &impl Clock, pass: &Pass, expires_at: Option<Ms>, terms: &Terms) -> bool {
+    pub fn quick_hit(
+        &mut self,
+        clock: &impl Clock,
+        pass: &Pass,
+        expires_at: Option<Ms>,
+        terms: &Terms,
+    ) -> bool {
         let scope = &mut self.scopes[pass.policy];
         let margin = scope.policy.stale + scope.ahead;
         let fresh = margin == 0 || expires_at.is_none_or(|at| at > clock.unix() + margin);
@@ -78,19 +87,29 @@ impl Engine {
     ) -> Decision {
         match seen {
             Seen::Value { expires_at, .. } => self.read_value(now, pass, seen, expires_at, terms),
-            Seen::Missing | Seen::Loading { .. } => self.read_cold(now, pass, seen, terms, returning),
+            Seen::Missing | Seen::Loading { .. } => {
+                self.read_cold(now, pass, seen, terms, returning)
+            }
             Seen::Null => Answer::Null.into(),
             // Only a waiter that starts over meets this. Its retry gets the type error.
             Seen::Other { .. } => self.busy(now.mono, pass.policy, None).into(),
         }
     }
 
-    fn read_value(&mut self, now: Now, pass: &Pass, seen: Seen, expires_at: Option<Ms>, terms: &Terms) -> Decision {
+    fn read_value(
+        &mut self,
+        now: Now,
+        pass: &Pass,
+        seen: Seen,
+        expires_at: Option<Ms>,
+        terms: &Terms,
+    ) -> Decision {
         let scope = &self.scopes[pass.policy];
         let left = expires_at.map_or(Ms::MAX, |at| at.saturating_sub(now.unix));
         let stale = scope.policy.stale > 0 && left <= scope.policy.stale;
         let ageing = scope.ahead > 0 && left <= scope.policy.stale + scope.ahead;
-        let wanted = stale || terms.refresh || (ageing && self.lulls.get(now.mono, pass.key).is_none());
+        let wanted =
+            stale || terms.refresh || (ageing && self.lulls.get(now.mono, pass.key).is_none());
         let mut answer = if stale { Answer::Stale } else { Answer::Hit };
         if wanted && self.backoffs.left(now, pass.key, seen).is_none() {
             let flight = self.current_flight(pass.key, seen);
@@ -99,8 +118,13 @@ impl Engine {
             }
         }
         // A stale value may have been invalidated, so heat must not bring it back.
-        let write = expires_at.filter(|_| pass.turned_hot && !stale).and_then(|at| self.extend_hot(now, pass, seen, at));
-        Decision { outcome: Outcome::Answer(answer), write }
+        let write = expires_at
+            .filter(|_| pass.turned_hot && !stale)
+            .and_then(|at| self.extend_hot(now, pass, seen, at));
+        Decision {
+            outcome: Outcome::Answer(answer),
+            write,
+        }
     }
 
     /// The one write that a hit can make: `HOTTTL` for a value that has just turned hot.
@@ -110,20 +134,32 @@ impl Engine {
         if self.holds.get(now.mono, pass.key).is_some() {
             return None;
         }
-        let fresh = ttl.ms().map(|ttl| self.spread(pass.policy, ttl, Lifetime::default()));
+        let fresh = ttl
+            .ms()
+            .map(|ttl| self.spread(pass.policy, ttl, Lifetime::default()));
         let expires_at = fresh.map(|fresh| now.unix + fresh + stale);
         if expires_at.is_some_and(|at| at <= was) {
             return None;
         }
         if let Some(flight) = self.current_flight(pass.key, seen)
-            && let Some(Witness::Value { expires_at: witnessed, .. }) = &mut self.flights.get(flight).witness
+            && let Some(Witness::Value {
+                expires_at: witnessed,
+                ..
+            }) = &mut self.flights.get(flight).witness
         {
             *witnessed = expires_at;
         }
         Some(Write::Expiry { expires_at })
     }
 
-    fn read_cold(&mut self, now: Now, pass: &Pass, seen: Seen, terms: &Terms, returning: Option<WaiterId>) -> Decision {
+    fn read_cold(
+        &mut self,
+        now: Now,
+        pass: &Pass,
+        seen: Seen,
+        terms: &Terms,
+        returning: Option<WaiterId>,
+    ) -> Decision {
         let flight = self.current_flight(pass.key, seen);
         if let Some(left) = self.backoffs.left(now, pass.key, seen) {
             return Answer::Failed(left).into();
@@ -131,7 +167,10 @@ impl Engine {
         if let Some(flight) = self.claim(pass, seen, flight) {
             self.flights.get(flight).audited |= pass.audited;
             let (token, write) = self.grant(now, flight, terms);
-            return Decision { outcome: Outcome::Answer(Answer::Load(token)), write };
+            return Decision {
+                outcome: Outcome::Answer(Answer::Load(token)),
+                write,
+            };
         }
         if terms.wait > 0
             && let Some(flight) = flight.or_else(|| self.open_flight(pass.key, pass.policy, seen))
@@ -144,7 +183,9 @@ impl Engine {
 
     /// The flight whose lease this reader may take, opened if need be.
     fn claim(&mut self, pass: &Pass, seen: Seen, current: Option<FlightId>) -> Option<FlightId> {
-        if current.is_some_and(|flight| !self.is_vacant(flight)) || !self.has_place(pass.key, pass.policy) {
+        if current.is_some_and(|flight| !self.is_vacant(flight))
+            || !self.has_place(pass.key, pass.policy)
+        {
             return None;
         }
         current.or_else(|| self.open_flight(pass.key, pass.policy, seen))
@@ -154,9 +195,14 @@ impl Engine {
     pub(super) fn busy(&mut self, now: Ms, policy: PolicyId, flight: Option<FlightId>) -> Answer {
         let holder = flight.and_then(|flight| self.flights.get(flight).holder);
         let elapsed = holder.map_or(0, |holder| now - self.flights.ticket(holder).granted_at);
-        let typical = self.scopes[policy].meter.typical_load().unwrap_or(UNINFORMED_PAUSE);
+        let typical = self.scopes[policy]
+            .meter
+            .typical_load()
+            .unwrap_or(UNINFORMED_PAUSE);
         // A load that is overdue is likely to stay so, and is polled less and less often.
-        let mean = typical.saturating_sub(elapsed).max(elapsed.saturating_sub(typical) / 2);
+        let mean = typical
+            .saturating_sub(elapsed)
+            .max(elapsed.saturating_sub(typical) / 2);
         let mean = mean.clamp(1, LONGEST_MEAN_PAUSE);
         Answer::Busy(self.rng.u64(mean - mean / 4..=mean + mean.div_ceil(4)))
     }

@@ -15,7 +15,13 @@ pub struct Report {
 
 impl Engine {
     /// Records a reader's final answer.
-    pub(super) fn count(&mut self, clock: &impl Clock, policy: PolicyId, caller: Option<&[u8]>, answer: Answer) {
+    pub(super) fn count(
+        &mut self,
+        clock: &impl Clock,
+        policy: PolicyId,
+        caller: Option<&[u8]>,
+        answer: Answer,
+    ) {
         self.scopes[policy].meter.count(answer.status());
         if let (Some(caller), Answer::Null | Answer::Reject(_)) = (caller, answer) {
             self.suspects.note(clock.mono(), caller);
@@ -29,9 +35,15 @@ impl Engine {
             return Vec::new();
         }
         // Windows keep their rhythm though ticks come late, unless a whole one was missed.
-        self.window_start = Some(if now.mono < start + 2 * window { start + window } else { now.mono });
+        self.window_start = Some(if now.mono < start + 2 * window {
+            start + window
+        } else {
+            now.mono
+        });
         let alerts = self.scopes.iter_mut().filter_map(|scope| {
-            let alert = scope.meter.close_window(scope.policy.in_campaign(now.unix))?;
+            let alert = scope
+                .meter
+                .close_window(scope.policy.in_campaign(now.unix))?;
             Some(alert.json(show_prefix(&scope.prefix)))
         });
         alerts.collect()
@@ -42,7 +54,11 @@ impl Engine {
         let scope = &self.scopes[self.scopes.exactly(prefix)?];
         let mut meter = Meter::default();
         meter.absorb(&scope.meter);
-        Some(Report { meter, loads: scope.loads, waiters: scope.waiters })
+        Some(Report {
+            meter,
+            loads: scope.loads,
+            waiters: scope.waiters,
+        })
     }
 
     pub fn total_report(&self) -> Report {

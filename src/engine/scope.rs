@@ -74,7 +74,9 @@ impl Scopes {
                 Some((_, shorter)) => scopes[trie.longest(shorter).0 as usize].policy.clone(),
                 None => Policy::from_defaults(),
             };
-            policies.declared(prefix).for_each(|setting| policy.apply(setting.clone(), id, prefix));
+            policies
+                .declared(prefix)
+                .for_each(|setting| policy.apply(setting.clone(), id, prefix));
             scopes.push(Scope::new(prefix, policy));
         }
         Self { scopes, trie }
@@ -89,7 +91,8 @@ impl Scopes {
                 continue;
             };
             let scope = &mut self[id];
-            (scope.meter, scope.audited, scope.next_complaint) = (old.meter, old.audited, old.next_complaint);
+            (scope.meter, scope.audited, scope.next_complaint) =
+                (old.meter, old.audited, old.next_complaint);
             scope.update_ahead();
         }
         orphans

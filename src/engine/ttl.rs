@@ -3,7 +3,9 @@
 use std::fmt;
 
 use super::Error;
-use super::time::{Ms, format_duration, parse_digits, parse_duration, parse_in_unit, parse_positive_duration};
+use super::time::{
+    Ms, format_duration, parse_digits, parse_duration, parse_in_unit, parse_positive_duration,
+};
 
 /// Ordered by length, so that `max` picks the longest.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,7 +33,11 @@ impl Ttl {
 
 impl fmt::Display for Ttl {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&self.ms().map_or_else(|| "never".to_owned(), format_duration))
+        f.write_str(
+            &self
+                .ms()
+                .map_or_else(|| "never".to_owned(), format_duration),
+        )
     }
 }
 
@@ -53,15 +59,27 @@ impl Jitter {
         let invalid = |expected| Error::invalid("JITTER", text, expected);
         if let Some(percent) = text.strip_suffix(b"%") {
             let share = hundredths(percent).filter(|share| *share <= Self::MAX_SHARE);
-            return share.map(Self::Share).ok_or_else(|| invalid("0% to 1000%, to two decimals"));
+            return share
+                .map(Self::Share)
+                .ok_or_else(|| invalid("0% to 1000%, to two decimals"));
         }
         let span = match (parse_digits(text), unit) {
             (Some(0), _) => 0,
-            (Some(_), Some(unit)) => parse_in_unit(text, unit).ok_or_else(|| invalid("at most 36500d"))?,
-            (Some(_), None) => return Err(invalid("a unit or %, as there is no EX or PX to take it from")),
+            (Some(_), Some(unit)) => {
+                parse_in_unit(text, unit).ok_or_else(|| invalid("at most 36500d"))?
+            }
+            (Some(_), None) => {
+                return Err(invalid(
+                    "a unit or %, as there is no EX or PX to take it from",
+                ));
+            }
             (None, _) => parse_duration("JITTER", text)?,
         };
-        Ok(if span == 0 { Self::None } else { Self::Span(span) })
+        Ok(if span == 0 {
+            Self::None
+        } else {
+            Self::Span(span)
+        })
     }
 
     /// `ttl` plus a uniform draw from the jitter, or from as much of it as stays within `limit`.
@@ -127,6 +145,9 @@ mod tests {
             counts[Jitter::Share(1000).spread(100, Ms::MAX, &mut rng) as usize - 100] += 1;
             assert!(Jitter::Span(1000).spread(100, 103, &mut rng) <= 103);
         }
-        assert!(counts.iter().all(|count| (850..1150).contains(count)), "{counts:?}");
+        assert!(
+            counts.iter().all(|count| (850..1150).contains(count)),
+            "{counts:?}"
+        );
     }
 }

@@ -14,7 +14,14 @@ pub enum Condition {
 
 impl Engine {
     /// `CG.SET`. `None` if the condition does not hold.
-    pub fn set(&mut self, now: Now, key: KeyRef, seen: Seen, lifetime: Lifetime, condition: Option<Condition>) -> Option<Write> {
+    pub fn set(
+        &mut self,
+        now: Now,
+        key: KeyRef,
+        seen: Seen,
+        lifetime: Lifetime,
+        condition: Option<Condition>,
+    ) -> Option<Write> {
         // Even when it declines, the caller has seen a row that a load under way may have missed.
         self.key_changed(key);
         let present = matches!(seen, Seen::Value { .. } | Seen::Other { .. });
@@ -38,11 +45,20 @@ impl Engine {
         self.key_changed(key);
         let others = null_markers.saturating_sub((seen == Seen::Null).into());
         let write = self.null_write(now, self.scopes.of(key.name), lifetime, None, others);
-        Ok(write.filter(|_| !memory_full).or((seen != Seen::Missing).then_some(Write::Delete)))
+        Ok(write
+            .filter(|_| !memory_full)
+            .or((seen != Seen::Missing).then_some(Write::Delete)))
     }
 
     /// `CG.EXPIRE`. `None` if the key is left as it is.
-    pub fn set_expiry(&mut self, now: Now, key: KeyRef, seen: Seen, lifetime: Lifetime, only_later: bool) -> Option<Write> {
+    pub fn set_expiry(
+        &mut self,
+        now: Now,
+        key: KeyRef,
+        seen: Seen,
+        lifetime: Lifetime,
+        only_later: bool,
+    ) -> Option<Write> {
         let policy = self.scopes.of(key.name);
         let (was, stale) = match seen {
             Seen::Value { expires_at, .. } => (expires_at, self.scopes[policy].policy.stale),
@@ -54,11 +70,20 @@ impl Engine {
             return None;
         }
         self.key_changed(key);
-        Some(Write::Expiry { expires_at: Some(expires_at) })
+        Some(Write::Expiry {
+            expires_at: Some(expires_at),
+        })
     }
 
     /// `CG.DEL`.
-    pub fn invalidate(&mut self, now: Now, key: KeyRef, seen: Seen, soft: bool, hold: Ms) -> Option<Write> {
+    pub fn invalidate(
+        &mut self,
+        now: Now,
+        key: KeyRef,
+        seen: Seen,
+        soft: bool,
+        hold: Ms,
+    ) -> Option<Write> {
         self.key_changed(key);
         if hold > 0 {
             let earlier = self.holds.get(now.mono, key).unwrap_or(0);
@@ -69,22 +94,32 @@ impl Engine {
             Seen::Missing => None,
             Seen::Value { expires_at, .. } if soft && stale > 0 => {
                 let cut = now.unix + stale;
-                expires_at.is_none_or(|at| at > cut).then_some(Write::Expiry { expires_at: Some(cut) })
+                expires_at
+                    .is_none_or(|at| at > cut)
+                    .then_some(Write::Expiry {
+                        expires_at: Some(cut),
+                    })
             }
             _ => Some(Write::Delete),
         }
     }
 
     pub(super) fn spread(&mut self, policy: PolicyId, ttl: Ms, lifetime: Lifetime) -> Ms {
-        lifetime.jitter.unwrap_or(self.scopes[policy].policy.jitter).spread(ttl, Ms::MAX, &mut self.rng)
+        lifetime
+            .jitter
+            .unwrap_or(self.scopes[policy].policy.jitter)
+            .spread(ttl, Ms::MAX, &mut self.rng)
     }
 
     /// The longest of the policy's TTLs that applies to the key just now.
     fn policy_ttl(&self, now: Now, key: KeyRef, policy: PolicyId) -> Ttl {
         let rules = &self.scopes[policy].policy;
-        let hot = rules.hot_ttl.filter(|_| self.hot.is_hot(now.mono, key.db, key.name, rules.hot));
+        let hot = rules
+            .hot_ttl
+            .filter(|_| self.hot.is_hot(now.mono, key.db, key.name, rules.hot));
         let campaign = rules.campaign_ttl.filter(|_| rules.in_campaign(now.unix));
-        hot.max(campaign).map_or(rules.ttl, |longer| longer.max(rules.ttl))
+        hot.max(campaign)
+            .map_or(rules.ttl, |longer| longer.max(rules.ttl))
     }
 
     /// How to store a value. `None` if its `HOLD` is over and there is no stale window.
@@ -96,22 +131,34 @@ impl Engine {
         lifetime: Lifetime,
         hold_left: Option<Ms>,
     ) -> Option<Write> {
-        let ttl = lifetime.ttl.or_else(|| self.policy_ttl(now, key, policy).ms());
-        let fresh = ttl.map(|ttl| self.spread(policy, ttl, lifetime)).into_iter().chain(hold_left).min();
+        let ttl = lifetime
+            .ttl
+            .or_else(|| self.policy_ttl(now, key, policy).ms());
+        let fresh = ttl
+            .map(|ttl| self.spread(policy, ttl, lifetime))
+            .into_iter()
+            .chain(hold_left)
+            .min();
         let scope = &self.scopes[policy];
         // A value that is born inside `AHEAD` would be refreshed at once, and so would its
         // successor. Under a `HOLD` no refresh can do better before it ends.
         match fresh {
             Some(fresh) if hold_left == Some(fresh) => self.lulls.set(key, now.mono + fresh),
-            Some(fresh) if scope.ahead > fresh / 2 => self.lulls.set(key, now.mono + fresh.div_ceil(2)),
+            Some(fresh) if scope.ahead > fresh / 2 => {
+                self.lulls.set(key, now.mono + fresh.div_ceil(2))
+            }
             _ => self.lulls.clear(key),
         }
         let life = fresh.map(|fresh| fresh + scope.policy.stale);
-        (life != Some(0)).then(|| Write::Value { expires_at: life.map(|life| now.unix + life) })
+        (life != Some(0)).then(|| Write::Value {
+            expires_at: life.map(|life| now.unix + life),
+        })
     }
 
     pub(super) fn check_null_lifetime(&self, lifetime: Lifetime) -> Result<(), Error> {
-        self.config.settings.check_null_ttl("the null marker's EX or PX", lifetime.ttl.unwrap_or(0))
+        self.config
+            .settings
+            .check_null_ttl("the null marker's EX or PX", lifetime.ttl.unwrap_or(0))
     }
 
     /// How to store a null marker, if it can be kept.
@@ -126,9 +173,14 @@ impl Engine {
         let (rules, settings) = (&self.scopes[policy].policy, &self.config.settings);
         let limit = settings.max_null_ttl();
         let ttl = lifetime.ttl.unwrap_or(rules.null_ttl).min(limit);
-        let life = lifetime.jitter.unwrap_or(rules.jitter).spread(ttl, limit, &mut self.rng);
+        let life = lifetime
+            .jitter
+            .unwrap_or(rules.jitter)
+            .spread(ttl, limit, &mut self.rng);
         let life = life.min(hold_left.unwrap_or(Ms::MAX));
         let kept = rules.markers && life > 0 && null_markers < settings.max_null_markers;
-        kept.then_some(Write::Null { expires_at: now.unix + life })
+        kept.then_some(Write::Null {
+            expires_at: now.unix + life,
+        })
     }
 }

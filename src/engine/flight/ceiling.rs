@@ -29,11 +29,16 @@ impl Engine {
     pub(in crate::engine) fn has_place(&self, key: KeyRef, policy: PolicyId) -> bool {
         let rules = &self.scopes[policy].policy;
         let ceiling = &self.scopes[rules.max_loads_owner].ceiling;
-        !rules.is_capped() || (ceiling.taken + (ceiling.queue.len() as u64) < rules.max_loads && self.key_has_place(key))
+        !rules.is_capped()
+            || (ceiling.taken + (ceiling.queue.len() as u64) < rules.max_loads
+                && self.key_has_place(key))
     }
 
     fn key_has_place(&self, key: KeyRef) -> bool {
-        self.flights.places.get(&key).is_none_or(|taken| *taken < PLACES_PER_KEY)
+        self.flights
+            .places
+            .get(&key)
+            .is_none_or(|taken| *taken < PLACES_PER_KEY)
     }
 
     pub(super) fn take_place(&mut self, key: &Key, policy: PolicyId) {
@@ -69,8 +74,13 @@ impl Engine {
     /// so as not to hold up the others, and joins when the key has one again.
     pub(super) fn join_queue(&mut self, id: FlightId) {
         let flight = &self.flights.all[&id];
-        let Some(&oldest) = flight.waiters.first() else { return };
-        if flight.holder.is_none() && flight.turn.is_none() && self.key_has_place(flight.key.as_ref()) {
+        let Some(&oldest) = flight.waiters.first() else {
+            return;
+        };
+        if flight.holder.is_none()
+            && flight.turn.is_none()
+            && self.key_has_place(flight.key.as_ref())
+        {
             let owner = self.ceiling_of(flight.policy);
             self.flights.get(id).turn = Some(oldest);
             self.scopes[owner].ceiling.queue.insert((oldest, id));

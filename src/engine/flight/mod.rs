@@ -98,7 +98,9 @@ impl Flights {
     }
 
     pub fn get(&mut self, id: FlightId) -> &mut Flight {
-        self.all.get_mut(&id).expect("a flight outlives every reference to it")
+        self.all
+            .get_mut(&id)
+            .expect("a flight outlives every reference to it")
     }
 
     pub fn shrink(&mut self) {
@@ -117,7 +119,12 @@ impl Engine {
     /// The key's flight, unless the key has changed under it, which voids it.
     pub(super) fn current_flight(&mut self, key: KeyRef, seen: Seen) -> Option<FlightId> {
         let id = *self.flights.current.get(&key)?;
-        if self.flights.get(id).witness.is_some_and(|witness| witness.resembles(seen)) {
+        if self
+            .flights
+            .get(id)
+            .witness
+            .is_some_and(|witness| witness.resembles(seen))
+        {
             return Some(id);
         }
         self.void(id);
@@ -125,7 +132,12 @@ impl Engine {
     }
 
     /// `None` if there are too many flights.
-    pub(super) fn open_flight(&mut self, key: KeyRef, policy: PolicyId, seen: Seen) -> Option<FlightId> {
+    pub(super) fn open_flight(
+        &mut self,
+        key: KeyRef,
+        policy: PolicyId,
+        seen: Seen,
+    ) -> Option<FlightId> {
         if self.flights.len() as u64 >= self.config.settings.max_flights {
             let oldest = *self.flights.idle.first()?;
             self.close(oldest);
@@ -153,12 +165,21 @@ impl Engine {
         let flight = self.flights.get(id);
         let needed = match flight.witness? {
             Witness::Value { .. } => false,
-            Witness::Loading { id, expires_at: Some(until) } if id == marker => until < expires_at,
+            Witness::Loading {
+                id,
+                expires_at: Some(until),
+            } if id == marker => until < expires_at,
             _ => true,
         };
         (needed && self.scopes[flight.policy].policy.markers).then(|| {
-            flight.witness = Some(Witness::Loading { id: marker, expires_at: Some(expires_at) });
-            Write::Loading { id: marker, expires_at }
+            flight.witness = Some(Witness::Loading {
+                id: marker,
+                expires_at: Some(expires_at),
+            });
+            Write::Loading {
+                id: marker,
+                expires_at,
+            }
         })
     }
 
@@ -201,7 +222,9 @@ impl Engine {
     pub(super) fn close(&mut self, id: FlightId) {
         self.leave_queue(id);
         self.flights.idle.remove(&id);
-        let Some(flight) = self.flights.all.remove(&id) else { return };
+        let Some(flight) = self.flights.all.remove(&id) else {
+            return;
+        };
         if flight.witness.is_some() {
             self.flights.current.remove(&flight.key);
         }
@@ -228,7 +251,11 @@ impl Engine {
     /// Every key of these databases may have changed.
     pub fn databases_changed(&mut self, affected: impl Fn(i32) -> bool) {
         self.backoffs.end_where(|key| affected(key.db));
-        let flights = self.flights.current.iter().filter(|(key, _)| affected(key.db));
+        let flights = self
+            .flights
+            .current
+            .iter()
+            .filter(|(key, _)| affected(key.db));
         let mut flights: Vec<FlightId> = flights.map(|(_, id)| *id).collect();
         // The table's order differs from run to run, and a simulation must not.
         flights.sort_unstable();
@@ -254,7 +281,8 @@ impl Engine {
     /// When there will next be something to expire, answer or resume. Zero is at once.
     pub fn next_wake(&self) -> Option<Ms> {
         let flights = &self.flights;
-        if flights.crowds.is_empty() && flights.restarts.is_empty() && flights.vacancies.is_empty() {
+        if flights.crowds.is_empty() && flights.restarts.is_empty() && flights.vacancies.is_empty()
+        {
             return flights.deadlines.first().map(|(at, _)| *at);
         }
         Some(0)
@@ -262,7 +290,10 @@ impl Engine {
 
     /// Forgets every flight and waiter, after a fault that may have left them inconsistent.
     pub fn forget_flights(&mut self) {
-        self.flights = Flights { serial: self.flights.serial, ..Flights::default() };
+        self.flights = Flights {
+            serial: self.flights.serial,
+            ..Flights::default()
+        };
         self.reassign_policies();
     }
 }

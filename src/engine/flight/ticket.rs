@@ -32,7 +32,9 @@ pub(in crate::engine) struct Ticket {
 
 impl Flights {
     pub fn ticket(&mut self, id: TicketId) -> &mut Ticket {
-        self.tickets.get_mut(&id).expect("a ticket outlives every reference to it")
+        self.tickets
+            .get_mut(&id)
+            .expect("a ticket outlives every reference to it")
     }
 
     fn reschedule(&mut self, id: TicketId, due: Ms) {
@@ -44,7 +46,12 @@ impl Flights {
 
 impl Engine {
     /// Gives the flight's free lease to a reader. The caller has checked that there is a place.
-    pub(in crate::engine) fn grant(&mut self, now: Now, flight_id: FlightId, terms: &Terms) -> (Token, Option<Write>) {
+    pub(in crate::engine) fn grant(
+        &mut self,
+        now: Now,
+        flight_id: FlightId,
+        terms: &Terms,
+    ) -> (Token, Option<Write>) {
         let id = TicketId(self.flights.next_serial());
         let flight = self.flights.get(flight_id);
         let (key, policy) = (flight.key.clone(), flight.policy);
@@ -66,19 +73,40 @@ impl Engine {
             due: lease_until,
         };
         self.flights.tickets.insert(id, ticket);
-        self.flights.deadlines.insert((lease_until, Deadline::Ticket(id)));
+        self.flights
+            .deadlines
+            .insert((lease_until, Deadline::Ticket(id)));
         if let Some(connection) = terms.connection {
             self.flights.bound.insert((connection, id));
         }
         self.review(flight_id);
         let marker = self.mark(flight_id, now.unix + lease + TOKEN_GRACE);
-        (Token { nonce: self.nonce, serial: id.0 }, marker)
+        (
+            Token {
+                nonce: self.nonce,
+                serial: id.0,
+            },
+            marker,
+        )
     }
 
     /// The ticket of a token that this engine granted for this key, as it stands now.
-    pub(in crate::engine) fn find_ticket(&mut self, now: Ms, key: KeyRef, token: &[u8]) -> Option<TicketId> {
-        let id = TicketId(Token::parse(token).filter(|token| token.nonce == self.nonce)?.serial);
-        let ticket = self.flights.tickets.get(&id).filter(|ticket| ticket.key.as_ref() == key)?;
+    pub(in crate::engine) fn find_ticket(
+        &mut self,
+        now: Ms,
+        key: KeyRef,
+        token: &[u8],
+    ) -> Option<TicketId> {
+        let id = TicketId(
+            Token::parse(token)
+                .filter(|token| token.nonce == self.nonce)?
+                .serial,
+        );
+        let ticket = self
+            .flights
+            .tickets
+            .get(&id)
+            .filter(|ticket| ticket.key.as_ref() == key)?;
         if ticket.due > now {
             return Some(id);
         }
@@ -97,8 +125,17 @@ impl Engine {
     /// Moves a ticket through every stage that has ended by `now`.
     pub(super) fn age(&mut self, now: Ms, id: TicketId) {
         let ticket = self.flights.ticket(id);
-        let (flight, lease_until, scope) = (ticket.flight, ticket.lease_until, &mut self.scopes[ticket.policy]);
-        let drained_at = lease_until + if scope.policy.is_capped() { scope.policy.drain } else { 0 };
+        let (flight, lease_until, scope) = (
+            ticket.flight,
+            ticket.lease_until,
+            &mut self.scopes[ticket.policy],
+        );
+        let drained_at = lease_until
+            + if scope.policy.is_capped() {
+                scope.policy.drain
+            } else {
+                0
+            };
         let void_at = lease_until + TOKEN_GRACE;
         if ticket.leased {
             scope.meter.note(Event::LeaseLapsed);
@@ -109,7 +146,11 @@ impl Engine {
         }
         let ticket = self.flights.ticket(id);
         let place = (ticket.holds_place && now < drained_at).then_some(drained_at);
-        match place.into_iter().chain(ticket.flight.map(|_| void_at)).min() {
+        match place
+            .into_iter()
+            .chain(ticket.flight.map(|_| void_at))
+            .min()
+        {
             Some(due) => {
                 self.flights.reschedule(id, due);
                 if place.is_none() {
@@ -129,7 +170,11 @@ impl Engine {
         let Some(flight) = ticket.flight else { return };
         let flight = self.flights.get(flight);
         flight.holder = None;
-        let surplus = if flight.lapsed.len() < MAX_LAPSED { None } else { flight.lapsed.pop() };
+        let surplus = if flight.lapsed.len() < MAX_LAPSED {
+            None
+        } else {
+            flight.lapsed.pop()
+        };
         flight.lapsed.push(id);
         if let Some(surplus) = surplus {
             self.disown(surplus);
@@ -138,7 +183,9 @@ impl Engine {
 
     /// Takes a ticket out of its flight, which is then due for review.
     fn withdraw(&mut self, id: TicketId) {
-        let Some(flight) = self.flights.ticket(id).flight.take() else { return };
+        let Some(flight) = self.flights.ticket(id).flight.take() else {
+            return;
+        };
         let flight = self.flights.get(flight);
         flight.holder.take_if(|holder| *holder == id);
         flight.lapsed.retain(|lapsed| *lapsed != id);
@@ -160,8 +207,12 @@ impl Engine {
     }
 
     fn destroy(&mut self, id: TicketId) {
-        let Some(ticket) = self.flights.tickets.remove(&id) else { return };
-        self.flights.deadlines.remove(&(ticket.due, Deadline::Ticket(id)));
+        let Some(ticket) = self.flights.tickets.remove(&id) else {
+            return;
+        };
+        self.flights
+            .deadlines
+            .remove(&(ticket.due, Deadline::Ticket(id)));
         if let Some(connection) = ticket.connection {
             self.flights.bound.remove(&(connection, id));
         }

@@ -60,14 +60,28 @@ impl Engine {
         let id = returning.unwrap_or_else(|| WaiterId(self.flights.next_serial()));
         let joined = self.flights.get(flight);
         joined.waiters.insert(id);
-        let (key, untouched) = (joined.key.clone(), joined.holder.is_none() && joined.lapsed.is_empty());
+        let (key, untouched) = (
+            joined.key.clone(),
+            joined.holder.is_none() && joined.lapsed.is_empty(),
+        );
         if let Some(waiter) = self.flights.waiters.get_mut(&id) {
             waiter.flight = flight;
         } else {
             // The clock counts whole milliseconds, and a wait must not end early.
             let until = now.mono + terms.wait + 1;
             let (policy, caller, audited) = (pass.policy, pass.caller.map(Rc::from), pass.audited);
-            self.flights.waiters.insert(id, Waiter { key, policy, flight, until, terms: *terms, caller, audited });
+            self.flights.waiters.insert(
+                id,
+                Waiter {
+                    key,
+                    policy,
+                    flight,
+                    until,
+                    terms: *terms,
+                    caller,
+                    audited,
+                },
+            );
             self.flights.deadlines.insert((until, Deadline::Waiter(id)));
             self.scopes[policy].waiters += 1;
         }
@@ -75,16 +89,30 @@ impl Engine {
         // A flight that only queues needs a marker too: when its turn comes, the marker is the
         // proof that the key's slot is still here.
         let first = untouched && self.flights.get(flight).waiters.len() == 1;
-        let write = if first { self.mark(flight, now.unix + TOKEN_GRACE) } else { None };
-        Decision { outcome: Outcome::Parked(id), write }
+        let write = if first {
+            self.mark(flight, now.unix + TOKEN_GRACE)
+        } else {
+            None
+        };
+        Decision {
+            outcome: Outcome::Parked(id),
+            write,
+        }
     }
 
     /// Ends the wait of all of a flight's waiters. `verdict` is called only if there are any.
-    pub(in crate::engine) fn answer_waiters(&mut self, flight: FlightId, verdict: impl FnOnce() -> Verdict) {
+    pub(in crate::engine) fn answer_waiters(
+        &mut self,
+        flight: FlightId,
+        verdict: impl FnOnce() -> Verdict,
+    ) {
         let waiters = &mut self.flights.get(flight).waiters;
         if !waiters.is_empty() {
             let waiters = std::mem::take(waiters);
-            self.flights.crowds.push_back(Crowd { verdict: verdict(), waiters });
+            self.flights.crowds.push_back(Crowd {
+                verdict: verdict(),
+                waiters,
+            });
         }
     }
 
@@ -98,17 +126,27 @@ impl Engine {
     }
 
     pub(super) fn time_out(&mut self, id: WaiterId) {
-        self.flights.deadlines.remove(&(self.flights.waiters[&id].until, Deadline::Waiter(id)));
+        self.flights
+            .deadlines
+            .remove(&(self.flights.waiters[&id].until, Deadline::Waiter(id)));
         // One whose answer is already known gets that answer.
         if self.stop_waiting(id) {
-            self.flights.crowds.push_back(Crowd { verdict: Verdict::Busy, waiters: [id].into() });
+            self.flights.crowds.push_back(Crowd {
+                verdict: Verdict::Busy,
+                waiters: [id].into(),
+            });
         }
     }
 
     /// Takes a waiter out of its flight or the restarts. False if it was in neither.
     fn stop_waiting(&mut self, id: WaiterId) -> bool {
         let flight = self.flights.waiters[&id].flight;
-        if self.flights.all.get_mut(&flight).is_some_and(|flight| flight.waiters.remove(&id)) {
+        if self
+            .flights
+            .all
+            .get_mut(&flight)
+            .is_some_and(|flight| flight.waiters.remove(&id))
+        {
             self.review(flight);
             return true;
         }
@@ -117,7 +155,9 @@ impl Engine {
 
     fn forget_waiter(&mut self, id: WaiterId) -> Option<Waiter> {
         let waiter = self.flights.waiters.remove(&id)?;
-        self.flights.deadlines.remove(&(waiter.until, Deadline::Waiter(id)));
+        self.flights
+            .deadlines
+            .remove(&(waiter.until, Deadline::Waiter(id)));
         self.scopes[waiter.policy].waiters -= 1;
         Some(waiter)
     }
@@ -156,7 +196,9 @@ impl Engine {
             if !crowd.waiters.is_empty() {
                 self.flights.crowds.push_back(crowd);
             }
-            let Some(waiter) = self.flights.waiters.get(&id) else { continue };
+            let Some(waiter) = self.flights.waiters.get(&id) else {
+                continue;
+            };
             let (answer, value) = match verdict {
                 Verdict::Value(value) => (Answer::Hit, Some(value)),
                 Verdict::Null => (Answer::Null, None),
@@ -164,32 +206,61 @@ impl Engine {
                 Verdict::Busy => (self.busy(now.mono, waiter.policy, None), None),
             };
             self.dismiss(now, id, answer);
-            return Some(Woken { waiter: id, answer, value });
+            return Some(Woken {
+                waiter: id,
+                answer,
+                value,
+            });
         }
     }
 
     /// A waiter whose key must be looked at again. It stays the next until it is resumed or
     /// interrupted. Those that start over come first, to regain their rank in the queue.
     pub fn next_to_resume(&mut self) -> Option<(WaiterId, Key)> {
-        let id = self.flights.restarts.first().copied().or_else(|| self.next_turn())?;
+        let id = self
+            .flights
+            .restarts
+            .first()
+            .copied()
+            .or_else(|| self.next_turn())?;
         Some((id, self.flights.waiters[&id].key.clone()))
     }
 
     /// Goes on with the waiter that [`Self::next_to_resume`] has just named.
     pub fn resume(&mut self, now: Now, id: WaiterId, seen: Seen) -> Decision {
-        let Waiter { ref key, policy, terms, ref caller, audited, .. } = self.flights.waiters[&id];
+        let Waiter {
+            ref key,
+            policy,
+            terms,
+            ref caller,
+            audited,
+            ..
+        } = self.flights.waiters[&id];
         let (key, caller) = (key.clone(), caller.clone());
         let key = key.as_ref();
         let decision = if self.flights.restarts.remove(&id) {
-            let pass = Pass { key, policy, caller: caller.as_deref(), turned_hot: false, audited, excused: false };
+            let pass = Pass {
+                key,
+                policy,
+                caller: caller.as_deref(),
+                turned_hot: false,
+                audited,
+                excused: false,
+            };
             self.decide(now, &pass, seen, &terms, Some(id))
         } else if let Some(flight) = self.current_flight(key, seen) {
             self.flights.get(flight).waiters.remove(&id);
             let (token, write) = self.grant(now, flight, &terms);
-            Decision { outcome: Outcome::Answer(Answer::Load(token)), write }
+            Decision {
+                outcome: Outcome::Answer(Answer::Load(token)),
+                write,
+            }
         } else {
             // The flight has just turned out to be void, which has sent its waiters on.
-            Decision { outcome: Outcome::Parked(id), write: None }
+            Decision {
+                outcome: Outcome::Parked(id),
+                write: None,
+            }
         };
         if let Outcome::Answer(answer) = decision.outcome {
             self.dismiss(now, id, answer);

@@ -16,14 +16,19 @@ pub enum IdRule {
 impl IdRule {
     pub fn parse(name: &str, text: &[u8]) -> Result<Self, Error> {
         let named = [("any", Self::Any), ("int", Self::Int), ("uuid", Self::Uuid)];
-        let named = named.into_iter().find(|(word, _)| text.eq_ignore_ascii_case(word.as_bytes()));
+        let named = named
+            .into_iter()
+            .find(|(word, _)| text.eq_ignore_ascii_case(word.as_bytes()));
         let range = || {
             let (min, max) = str::from_utf8(text).ok()?.split_once("..")?;
             let (min, max) = (integer(min.as_bytes())?, integer(max.as_bytes())?);
             (min <= max).then_some(Self::Range(min, max))
         };
         let expected = "any, int, uuid, or MIN..MAX with MIN no greater than MAX";
-        named.map(|(_, rule)| rule).or_else(range).ok_or_else(|| Error::invalid(name, text, expected))
+        named
+            .map(|(_, rule)| rule)
+            .or_else(range)
+            .ok_or_else(|| Error::invalid(name, text, expected))
     }
 
     pub(super) fn accepts(&self, id: Option<&[u8]>) -> bool {
@@ -31,7 +36,9 @@ impl IdRule {
             (Self::Any, _) => true,
             (_, None) => false,
             (Self::Int, Some(id)) => is_positive(id),
-            (Self::Range(min, max), Some(id)) => integer(id).is_some_and(|id| (min..=max).contains(&id)),
+            (Self::Range(min, max), Some(id)) => {
+                integer(id).is_some_and(|id| (min..=max).contains(&id))
+            }
             (Self::Uuid, Some(id)) => {
                 let fits = |(i, byte): (usize, &u8)| match i {
                     8 | 13 | 18 | 23 => *byte == b'-',
@@ -61,7 +68,11 @@ fn is_positive(text: &[u8]) -> bool {
 /// A canonical decimal. `007` and `+7` would be further cache keys for one row.
 fn integer(text: &[u8]) -> Option<i128> {
     let canonical = text == b"0" || is_positive(text.strip_prefix(b"-").unwrap_or(text));
-    str::from_utf8(text).ok().filter(|_| canonical)?.parse().ok()
+    str::from_utf8(text)
+        .ok()
+        .filter(|_| canonical)?
+        .parse()
+        .ok()
 }
 
 /// The key's `field`th part, or else all that follows its first `offset` bytes.
@@ -82,13 +93,27 @@ mod tests {
     fn each_rule_takes_its_own_ids_only() {
         let uuid = "123e4567-E89B-12d3-a456-426614174000";
         for (rule, good, bad) in [
-            ("int", &["1", "90", "123456789012345678901234567890"][..], &["", "0", "-1", "01", "+1", "1 ", "1e3"][..]),
+            (
+                "int",
+                &["1", "90", "123456789012345678901234567890"][..],
+                &["", "0", "-1", "01", "+1", "1 ", "1e3"][..],
+            ),
             ("-5..10", &["-5", "0", "10"], &["-6", "11", "-0", "010", ""]),
-            ("UUID", &[uuid], &[&uuid[1..], "123e4567e89b12d3a456426614174000", &uuid.replace('a', "g")]),
+            (
+                "UUID",
+                &[uuid],
+                &[
+                    &uuid[1..],
+                    "123e4567e89b12d3a456426614174000",
+                    &uuid.replace('a', "g"),
+                ],
+            ),
         ] {
             let rule = IdRule::parse("IDRULE", rule.as_bytes()).unwrap();
-            good.iter().for_each(|id| assert!(rule.accepts(Some(id.as_bytes())), "{rule} {id}"));
-            bad.iter().for_each(|id| assert!(!rule.accepts(Some(id.as_bytes())), "{rule} {id}"));
+            good.iter()
+                .for_each(|id| assert!(rule.accepts(Some(id.as_bytes())), "{rule} {id}"));
+            bad.iter()
+                .for_each(|id| assert!(!rule.accepts(Some(id.as_bytes())), "{rule} {id}"));
             assert!(!rule.accepts(None));
         }
     }

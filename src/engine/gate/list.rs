@@ -32,14 +32,24 @@ pub struct ListName {
 impl ListName {
     pub fn parse(name: &str, text: &[u8]) -> Result<Self, Error> {
         if text.is_empty() || text.len() > MAX_NAME_BYTES {
-            return Err(Error::invalid(name, text, &format!("a key of 1 to {MAX_NAME_BYTES} bytes")));
+            return Err(Error::invalid(
+                name,
+                text,
+                &format!("a key of 1 to {MAX_NAME_BYTES} bytes"),
+            ));
         }
-        let tag_at = text.windows(2).position(|pair| pair == b"{}").map(|brace| brace + 1);
+        let tag_at = text
+            .windows(2)
+            .position(|pair| pair == b"{}")
+            .map(|brace| brace + 1);
         // An earlier brace would decide the list's slot instead, and a second `{}` would be left bare.
         if tag_at.is_some() && text.iter().filter(|byte| **byte == b'{').count() > 1 {
             return Err(Error::invalid(name, text, "no other { beside {}"));
         }
-        Ok(Self { text: text.into(), tag_at })
+        Ok(Self {
+            text: text.into(),
+            tag_at,
+        })
     }
 
     pub fn text(&self) -> &[u8] {
@@ -51,8 +61,15 @@ impl ListName {
     }
 
     pub(super) fn for_key(&self, key: &[u8]) -> Vec<u8> {
-        let Some(at) = self.tag_at else { return self.text.to_vec() };
-        [&self.text[..at], itoa::Buffer::new().format(TAGS[slot(key)]).as_bytes(), &self.text[at..]].concat()
+        let Some(at) = self.tag_at else {
+            return self.text.to_vec();
+        };
+        [
+            &self.text[..at],
+            itoa::Buffer::new().format(TAGS[slot(key)]).as_bytes(),
+            &self.text[at..],
+        ]
+        .concat()
     }
 }
 
@@ -61,7 +78,9 @@ fn slot(key: &[u8]) -> usize {
         let after = &key[key.iter().position(|byte| *byte == b'{')? + 1..];
         Some(&after[..after.iter().position(|byte| *byte == b'}')?]).filter(|tag| !tag.is_empty())
     };
-    usize::from(crc16::State::<crc16::XMODEM>::calculate(hash_tag().unwrap_or(key))) % SLOTS
+    usize::from(crc16::State::<crc16::XMODEM>::calculate(
+        hash_tag().unwrap_or(key),
+    )) % SLOTS
 }
 
 #[cfg(test)]
@@ -71,8 +90,15 @@ mod tests {
     #[test]
     fn a_keys_list_is_in_its_slot() {
         let name = ListName::parse("ALLOW", b"ids:{}:v2").unwrap();
-        for key in (0..5000).map(|n| format!("product:{n}")).chain(["a{b}c", "{}a", "a{", ""].map(String::from)) {
-            assert_eq!(slot(&name.for_key(key.as_bytes())), slot(key.as_bytes()), "{key}");
+        for key in (0..5000)
+            .map(|n| format!("product:{n}"))
+            .chain(["a{b}c", "{}a", "a{", ""].map(String::from))
+        {
+            assert_eq!(
+                slot(&name.for_key(key.as_bytes())),
+                slot(key.as_bytes()),
+                "{key}"
+            );
         }
         assert_eq!(slot(b"123456789"), 0x31c3);
         assert_eq!(name.for_key(b"user:{0}"), b"ids:{0}:v2");

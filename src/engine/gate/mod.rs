@@ -57,7 +57,14 @@ impl Engine {
         credentials: Credentials<'a>,
     ) -> Result<Pass<'a>, Answer> {
         let (policy, caller) = (self.scopes.of(key.name), credentials.caller);
-        let mut pass = Pass { key, policy, caller, turned_hot: false, audited: false, excused: false };
+        let mut pass = Pass {
+            key,
+            policy,
+            caller,
+            turned_hot: false,
+            audited: false,
+            excused: false,
+        };
         let rules = &self.scopes[policy].policy;
         if rules.signed || !matches!(rules.id_rule, IdRule::Any) || !self.bans.is_empty() {
             self.examine(clock, &mut pass, credentials.signature)?;
@@ -69,22 +76,40 @@ impl Engine {
         Ok(pass)
     }
 
-    fn examine(&mut self, clock: &impl Clock, pass: &mut Pass, signature: Option<&[u8]>) -> Result<(), Answer> {
+    fn examine(
+        &mut self,
+        clock: &impl Clock,
+        pass: &mut Pass,
+        signature: Option<&[u8]>,
+    ) -> Result<(), Answer> {
         let (rules, name) = (&self.scopes[pass.policy].policy, pass.key.name);
-        if pass.caller.is_some_and(|caller| self.bans.is_banned(clock.mono(), caller)) {
+        if pass
+            .caller
+            .is_some_and(|caller| self.bans.is_banned(clock.mono(), caller))
+        {
             return Err(self.reject(clock, pass, Rejection::Banned));
         }
-        if rules.signed && !signature.is_some_and(|given| self.signer.verify(clock.unix(), name, given)) {
+        if rules.signed
+            && !signature.is_some_and(|given| self.signer.verify(clock.unix(), name, given))
+        {
             return self.object(clock, pass, Rejection::Signature);
         }
-        if !rules.id_rule.accepts(id::extract(name, rules.id_rule_offset, rules.id_field)) {
+        if !rules
+            .id_rule
+            .accepts(id::extract(name, rules.id_rule_offset, rules.id_field))
+        {
             return self.object(clock, pass, Rejection::Id);
         }
         Ok(())
     }
 
     /// Rejects the read, or under `ENFORCE no` only counts that it would have.
-    fn object(&mut self, clock: &impl Clock, pass: &mut Pass, why: Rejection) -> Result<(), Answer> {
+    fn object(
+        &mut self,
+        clock: &impl Clock,
+        pass: &mut Pass,
+        why: Rejection,
+    ) -> Result<(), Answer> {
         let scope = &mut self.scopes[pass.policy];
         if scope.policy.enforce {
             return Err(self.reject(clock, pass, why));
@@ -113,7 +138,10 @@ impl Engine {
     fn listing_under<'a>(&self, policy: PolicyId, key: &'a [u8]) -> Option<Listing<'a>> {
         let rules = &self.scopes[policy].policy;
         let list = rules.allow.as_ref()?.for_key(key);
-        Some(Listing { list, id: id::extract(key, rules.allow_offset, rules.id_field) })
+        Some(Listing {
+            list,
+            id: id::extract(key, rules.allow_offset, rules.id_field),
+        })
     }
 
     /// The list denies the id. The read goes on only as an audit or a dry run.
@@ -122,7 +150,14 @@ impl Engine {
         let (budget, owner) = (rules.audit, rules.audit_owner);
         if budget > 0 {
             let (second, audited) = (clock.mono() / 1000, &mut self.scopes[owner].audited);
-            *audited = (second, if audited.0 == second { audited.1 + 1 } else { 1 });
+            *audited = (
+                second,
+                if audited.0 == second {
+                    audited.1 + 1
+                } else {
+                    1
+                },
+            );
             if audited.1 <= budget {
                 pass.audited = true;
                 return Ok(());

@@ -15,7 +15,9 @@ const DAY: Ms = 86_400_000;
 
 /// The secrets in the setting, the signing one first.
 pub fn secrets(setting: &[u8]) -> impl Iterator<Item = &[u8]> {
-    setting.split(u8::is_ascii_whitespace).filter(|secret| !secret.is_empty())
+    setting
+        .split(u8::is_ascii_whitespace)
+        .filter(|secret| !secret.is_empty())
 }
 
 #[derive(Default)]
@@ -32,16 +34,25 @@ impl Signer {
     }
 
     pub fn verify(&self, unix: Ms, key: &[u8], given: &[u8]) -> bool {
-        let Ok(given) = given.try_into().map(u128::from_le_bytes) else { return false };
+        let Ok(given) = given.try_into().map(u128::from_le_bytes) else {
+            return false;
+        };
         let signed_on = |day| {
-            self.0.iter().any(|mac| u128::from_le_bytes(signature(mac, day, key)).ct_eq(&given).into())
+            self.0.iter().any(|mac| {
+                u128::from_le_bytes(signature(mac, day, key))
+                    .ct_eq(&given)
+                    .into()
+            })
         };
         signed_on(unix / DAY) || signed_on((unix / DAY).saturating_sub(1))
     }
 }
 
 fn signature(mac: &Hmac<Sha256>, day: u64, key: &[u8]) -> [u8; 16] {
-    let mac = mac.clone().chain_update(itoa::Buffer::new().format(day)).chain_update(":");
+    let mac = mac
+        .clone()
+        .chain_update(itoa::Buffer::new().format(day))
+        .chain_update(":");
     let digest = mac.chain_update(key).finalize().into_bytes();
     hex(u64::from_be_bytes(std::array::from_fn(|i| digest[i])))
 }
@@ -54,7 +65,8 @@ mod tests {
     fn a_signature_holds_today_and_tomorrow_under_any_listed_secret() {
         let signed = Signer::new(b"old").sign(10 * DAY, b"k").unwrap();
         let rotated = Signer::new(b" new  old ");
-        let holds = [10 * DAY - 1, 10 * DAY, 12 * DAY - 1, 12 * DAY].map(|at| rotated.verify(at, b"k", &signed));
+        let holds = [10 * DAY - 1, 10 * DAY, 12 * DAY - 1, 12 * DAY]
+            .map(|at| rotated.verify(at, b"k", &signed));
         assert_eq!(holds, [false, true, true, false]);
         assert_ne!(rotated.sign(10 * DAY, b"k"), Some(signed));
         assert!(!rotated.verify(10 * DAY, b"other", &signed));

@@ -46,7 +46,10 @@ pub struct Policy {
 impl Policy {
     pub(in crate::engine) fn from_defaults() -> Self {
         let mut policy = Self::default();
-        for setting in Field::ALL.iter().filter_map(|field| field.default_setting()) {
+        for setting in Field::ALL
+            .iter()
+            .filter_map(|field| field.default_setting())
+        {
             policy.apply(setting, PolicyId::default(), b"");
         }
         policy
@@ -83,6 +86,8 @@ impl Policy {
     }
 
     pub fn in_campaign(&self, unix: Ms) -> bool {
-        self.campaign.as_ref().is_some_and(|span| span.contains(&(unix / 1000)))
+        self.campaign
+            .as_ref()
+            .is_some_and(|span| span.contains(&(unix / 1000)))
     }
 }

@@ -3,7 +3,9 @@
 use std::ops::RangeInclusive;
 
 use crate::engine::gate::{IdRule, ListName};
-use crate::engine::time::{Ms, format_duration, parse_digits, parse_duration, parse_positive_duration};
+use crate::engine::time::{
+    Ms, format_duration, parse_digits, parse_duration, parse_positive_duration,
+};
 use crate::engine::ttl::{Jitter, Ttl};
 use crate::engine::{Error, quote};
 
@@ -67,8 +69,12 @@ pub enum Ahead {
 
 impl Field {
     pub fn parse(text: &[u8]) -> Result<Self, Error> {
-        let field = Self::ALL.iter().find(|field| text.eq_ignore_ascii_case(field.name().as_bytes()));
-        field.copied().ok_or_else(|| Error(format!("unknown policy field {}", quote(text))))
+        let field = Self::ALL
+            .iter()
+            .find(|field| text.eq_ignore_ascii_case(field.name().as_bytes()));
+        field
+            .copied()
+            .ok_or_else(|| Error(format!("unknown policy field {}", quote(text))))
     }
 }
 
@@ -126,7 +132,9 @@ fn parse_flag(name: &str, text: &[u8]) -> Result<bool, Error> {
 fn parse_position(name: &str, text: &[u8]) -> Result<i32, Error> {
     let position = str::from_utf8(text).ok().and_then(|text| text.parse().ok());
     let expected = "a field's position, from 1, or from -1 for the last";
-    position.filter(|n| *n != 0).ok_or_else(|| Error::invalid(name, text, expected))
+    position
+        .filter(|n| *n != 0)
+        .ok_or_else(|| Error::invalid(name, text, expected))
 }
 
 fn parse_campaign(name: &str, text: &[u8]) -> Result<RangeInclusive<u64>, Error> {

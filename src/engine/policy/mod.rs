@@ -25,10 +25,18 @@ pub struct Policies(BTreeMap<Vec<u8>, BTreeMap<Field, Setting>>);
 pub fn parse_prefix(text: &[u8]) -> Result<&[u8], Error> {
     let prefix = text.strip_suffix(b"*").unwrap_or(text);
     if prefix.len() > MAX_PREFIX_BYTES {
-        return Err(Error::invalid("prefix", text, &format!("at most {MAX_PREFIX_BYTES} bytes")));
+        return Err(Error::invalid(
+            "prefix",
+            text,
+            &format!("at most {MAX_PREFIX_BYTES} bytes"),
+        ));
     }
     if prefix.iter().any(|byte| b"*?[".contains(byte)) {
-        return Err(Error::invalid("prefix", text, "no wildcard (*, ? or [) but one trailing *"));
+        return Err(Error::invalid(
+            "prefix",
+            text,
+            "no wildcard (*, ? or [) but one trailing *",
+        ));
     }
     Ok(prefix)
 }
@@ -45,26 +53,38 @@ impl Policies {
         let mut fields = BTreeMap::new();
         for pair in words.chunks(2) {
             let field = Field::parse(pair[0].as_ref())?;
-            let value = pair.get(1).ok_or_else(|| Error(format!("{} needs a value", field.name())))?;
+            let value = pair
+                .get(1)
+                .ok_or_else(|| Error(format!("{} needs a value", field.name())))?;
             fields.insert(field, field.setting(value.as_ref())?);
         }
         if fields.is_empty() {
             return Err(Error(format!("policy {} sets no field", quote(prefix))));
         }
         if self.0.len() >= MAX_POLICIES && !self.0.contains_key(prefix) {
-            return Err(Error(format!("there can be at most {MAX_POLICIES} policies")));
+            return Err(Error(format!(
+                "there can be at most {MAX_POLICIES} policies"
+            )));
         }
-        self.0.entry(prefix.to_vec()).or_default().append(&mut fields);
+        self.0
+            .entry(prefix.to_vec())
+            .or_default()
+            .append(&mut fields);
         Ok(())
     }
 
     /// Removes the named fields, or with none the whole policy. Gives how many of either went.
     pub fn remove(&mut self, prefix: &[u8], fields: &[Field]) -> usize {
-        let Some(mut declared) = self.0.remove(prefix) else { return 0 };
+        let Some(mut declared) = self.0.remove(prefix) else {
+            return 0;
+        };
         if fields.is_empty() {
             return 1;
         }
-        let removed = fields.iter().filter_map(|field| declared.remove(field)).count();
+        let removed = fields
+            .iter()
+            .filter_map(|field| declared.remove(field))
+            .count();
         if !declared.is_empty() {
             self.0.insert(prefix.to_vec(), declared);
         }
@@ -88,6 +108,8 @@ impl Policies {
     }
 
     pub(super) fn settings(&self) -> impl Iterator<Item = (&[u8], &Setting)> {
-        self.0.iter().flat_map(|(prefix, fields)| fields.values().map(|s| (show_prefix(prefix), s)))
+        self.0
+            .iter()
+            .flat_map(|(prefix, fields)| fields.values().map(|s| (show_prefix(prefix), s)))
     }
 }

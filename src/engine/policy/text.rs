@@ -18,7 +18,9 @@ const MAX_WORD_BYTES: usize = super::MAX_PREFIX_BYTES + 1;
 impl Policies {
     pub fn parse(text: &[u8]) -> Result<Self, Error> {
         if text.len() > MAX_TEXT_BYTES {
-            return Err(Error(format!("the policies take more than {MAX_TEXT_BYTES} bytes")));
+            return Err(Error(format!(
+                "the policies take more than {MAX_TEXT_BYTES} bytes"
+            )));
         }
         // Left in place, a byte order mark would make a prefix that looks right and matches nothing.
         let mut rest = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
@@ -33,13 +35,18 @@ impl Policies {
                 return Ok(policies);
             }
         }
-        Err(Error(format!("there can be at most {} policies", super::MAX_POLICIES)))
+        Err(Error(format!(
+            "there can be at most {} policies",
+            super::MAX_POLICIES
+        )))
     }
 
     /// The one canonical text of these policies, in printable ASCII.
     pub fn text(&self) -> String {
         let entries = self.0.iter().map(|(prefix, fields)| {
-            let fields = fields.iter().map(|(field, setting)| format!(" {} {}", field.name(), word(&setting.text())));
+            let fields = fields
+                .iter()
+                .map(|(field, setting)| format!(" {} {}", field.name(), word(&setting.text())));
             word(show_prefix(prefix)) + &fields.collect::<String>()
         });
         entries.collect::<Vec<_>>().join("; ")
@@ -64,18 +71,29 @@ fn take_entry(rest: &mut &[u8]) -> Result<Vec<Vec<u8>>, Error> {
             }
             [b'"', ..] => take_quoted(rest)?,
             _ => {
-                let len = rest.iter().take(MAX_WORD_BYTES + 1).take_while(|b| !ends_word(**b)).count();
+                let len = rest
+                    .iter()
+                    .take(MAX_WORD_BYTES + 1)
+                    .take_while(|b| !ends_word(**b))
+                    .count();
                 let (word, after) = rest.split_at(len);
                 *rest = after;
                 word.to_vec()
             }
         };
         if word.len() > MAX_WORD_BYTES {
-            return Err(Error(format!("{} is longer than {} bytes", quote(&word), MAX_WORD_BYTES - 1)));
+            return Err(Error(format!(
+                "{} is longer than {} bytes",
+                quote(&word),
+                MAX_WORD_BYTES - 1
+            )));
         }
         words.push(word);
         if words.len() > MAX_WORDS {
-            return Err(Error(format!("policy {} has too many words: is a ; missing?", quote(&words[0]))));
+            return Err(Error(format!(
+                "policy {} has too many words: is a ; missing?",
+                quote(&words[0])
+            )));
         }
     }
 }
@@ -83,18 +101,26 @@ fn take_entry(rest: &mut &[u8]) -> Result<Vec<Vec<u8>>, Error> {
 fn take_quoted(rest: &mut &[u8]) -> Result<Vec<u8>, Error> {
     let start = *rest;
     let invalid = |expected| Error::invalid("quoted word", start, expected);
-    let digit = |byte: &u8| char::from(*byte).to_digit(16).ok_or_else(|| invalid(r"two hex digits after \x"));
+    let digit = |byte: &u8| {
+        char::from(*byte)
+            .to_digit(16)
+            .ok_or_else(|| invalid(r"two hex digits after \x"))
+    };
     let mut word = Vec::new();
     *rest = &rest[1..];
     while word.len() <= MAX_WORD_BYTES {
         let (byte, after) = match *rest {
             [] => return Err(invalid("a closing quote")),
-            [b'"', next, ..] if !ends_word(*next) => return Err(invalid("a space after the closing quote")),
+            [b'"', next, ..] if !ends_word(*next) => {
+                return Err(invalid("a space after the closing quote"));
+            }
             [b'"', after @ ..] => {
                 *rest = after;
                 break;
             }
-            [b'\\', b'x', high, low, after @ ..] => ((digit(high)? << 4 | digit(low)?) as u8, after),
+            [b'\\', b'x', high, low, after @ ..] => {
+                ((digit(high)? << 4 | digit(low)?) as u8, after)
+            }
             [b'\\', byte @ (b'\\' | b'"'), after @ ..] => (*byte, after),
             [b'\\', ..] => return Err(invalid(r#"only the escapes \xHH, \\ and \""#)),
             [byte, after @ ..] => (*byte, after),
@@ -149,10 +175,14 @@ mod tests {
         for _ in 0..2000 {
             let mut bytes = || -> Vec<u8> {
                 let alphabet = b"a \t\r\n\0\xff\xef\xbb\xbf;\"'\\x0:%";
-                (0..rng.usize(1..8)).map(|_| *rng.choice(alphabet).unwrap()).collect()
+                (0..rng.usize(1..8))
+                    .map(|_| *rng.choice(alphabet).unwrap())
+                    .collect()
             };
             let mut policies = Policies::default();
-            policies.set(&bytes(), &[b"ALLOW".to_vec(), bytes()]).unwrap();
+            policies
+                .set(&bytes(), &[b"ALLOW".to_vec(), bytes()])
+                .unwrap();
             policies.set(&bytes(), &["TTL", "never"]).unwrap();
             assert_eq!(Policies::parse(policies.text().as_bytes()), Ok(policies));
         }
@@ -169,7 +199,10 @@ mod tests {
             ("\"a\"b TTL 1m", "a space after"),
             (r#""\xZZ" TTL 1m"#, "hex digits"),
             (r#""\n" TTL 1m"#, "escapes"),
-            (&format!("{} TTL 1m", "a".repeat(5000)), "longer than 1024 bytes"),
+            (
+                &format!("{} TTL 1m", "a".repeat(5000)),
+                "longer than 1024 bytes",
+            ),
             (&"a: TTL 1m;".repeat(30_000), "at most 10000 policies"),
         ] {
             let error = Policies::parse(text.as_bytes()).unwrap_err().0;

@@ -24,7 +24,12 @@ impl Trie {
 
     fn build(prefixes: &[&[u8]], mut id: u32, depth: usize) -> Self {
         let (first, last) = (prefixes[0], prefixes[prefixes.len() - 1]);
-        let end = depth + first[depth..].iter().zip(&last[depth..]).take_while(|(a, b)| a == b).count();
+        let end = depth
+            + first[depth..]
+                .iter()
+                .zip(&last[depth..])
+                .take_while(|(a, b)| a == b)
+                .count();
         let policy = (first.len() == end).then_some(PolicyId(id));
         id += u32::from(policy.is_some());
         let longer = &prefixes[usize::from(policy.is_some())..];
@@ -37,7 +42,13 @@ impl Trie {
             children.push(Self::build(branch, id, end + 1));
             id += branch.len() as u32;
         }
-        Self { label: first[depth..end].into(), policy, lowest, slots: slots.into(), children: children.into() }
+        Self {
+            label: first[depth..end].into(),
+            policy,
+            lowest,
+            slots: slots.into(),
+            children: children.into(),
+        }
     }
 
     /// The policy of the longest prefix of `key`, or the first policy if there is none.
@@ -46,14 +57,20 @@ impl Trie {
         let (mut node, mut best) = (self, PolicyId::default());
         loop {
             // Labels are a few bytes long, and a call to `memcmp` would cost more than this loop.
-            let Some((head, rest)) = key.split_at_checked(node.label.len()) else { return best };
+            let Some((head, rest)) = key.split_at_checked(node.label.len()) else {
+                return best;
+            };
             if head.iter().zip(&node.label).any(|(a, b)| a != b) {
                 return best;
             }
             best = node.policy.unwrap_or(best);
-            let Some((next, rest)) = rest.split_first() else { return best };
+            let Some((next, rest)) = rest.split_first() else {
+                return best;
+            };
             let slot = node.slots.get(usize::from(next.wrapping_sub(node.lowest)));
-            let Some(child) = slot.and_then(|slot| node.children.get(usize::from(*slot))) else { return best };
+            let Some(child) = slot.and_then(|slot| node.children.get(usize::from(*slot))) else {
+                return best;
+            };
             (node, key) = (child, rest);
         }
     }
@@ -69,14 +86,25 @@ mod tests {
     fn the_trie_agrees_with_a_search_of_every_prefix() {
         let mut rng = fastrand::Rng::with_seed(3);
         for round in 0..200 {
-            let alphabet: Vec<u8> = if round < 5 { (0..=255).collect() } else { vec![0, b'a', b'c', 255] };
+            let alphabet: Vec<u8> = if round < 5 {
+                (0..=255).collect()
+            } else {
+                vec![0, b'a', b'c', 255]
+            };
             let count = if round < 5 { 3000 } else { 20 };
-            let mut word = || -> Vec<u8> { (0..rng.usize(..6)).map(|_| *rng.choice(&alphabet).unwrap()).collect() };
+            let mut word = || -> Vec<u8> {
+                (0..rng.usize(..6))
+                    .map(|_| *rng.choice(&alphabet).unwrap())
+                    .collect()
+            };
             let set: BTreeSet<Vec<u8>> = (0..count).map(|_| word()).chain([Vec::new()]).collect();
             let prefixes: Vec<&[u8]> = set.iter().map(Vec::as_slice).collect();
             let trie = Trie::new(&prefixes);
             for key in (0..200).map(|_| word()) {
-                let expected = prefixes.iter().rposition(|prefix| key.starts_with(prefix)).unwrap();
+                let expected = prefixes
+                    .iter()
+                    .rposition(|prefix| key.starts_with(prefix))
+                    .unwrap();
                 assert_eq!(trie.longest(&key), PolicyId(expected as u32));
             }
         }

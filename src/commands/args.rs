@@ -1,0 +1,145 @@
+//! Reading a command's options.
+
+use crate::engine::time::{MAX_DURATION, Ms, parse_in_unit};
+use crate::engine::ttl::{Jitter, Lifetime};
+use crate::engine::{Error, KeyRef, quote};
+use crate::host::{Context, Str};
+
+/// Callers are kept in tables of bans and suspects.
+const MAX_CALLER_BYTES: usize = 512;
+
+#[inline]
+pub fn key_ref<'a>(ctx: &Context, name: &'a Str) -> KeyRef<'a> {
+    KeyRef {
+        db: ctx.db(),
+        name: name.bytes(),
+    }
+}
+
+/// Keywords in any order and letter case, each at most once.
+pub struct Options<'a> {
+    rest: &'a [&'a Str],
+    /// In upper case.
+    known: &'static [&'static str],
+    /// A bit for each of `known`.
+    given: u32,
+}
+
+impl<'a> Options<'a> {
+    #[inline]
+    pub fn new(rest: &'a [&'a Str], known: &'static [&'static str]) -> Self {
+        Self {
+            rest,
+            known,
+            given: 0,
+        }
+    }
+
+    /// The next keyword, as it is spelt in `known`.
+    #[inline(always)]
+    pub fn next(&mut self) -> Result<Option<&'static str>, Error> {
+        let Some(word) = self.rest.split_off_first() else {
+            return Ok(None);
+        };
+        let word = word.bytes();
+        // Keywords are all letters, and for those one bit tells the cases apart.
+        let same = |known: &&str| {
+            known.len() == word.len() && known.bytes().zip(word).all(|(a, b)| a == b & !0x20)
+        };
+        match self.known.iter().position(same) {
+            Some(index) if self.given & 1 << index == 0 => {
+                self.given |= 1 << index;
+                Ok(Some(self.known[index]))
+            }
+            found => Err(self.unexpected(word, found)),
+        }
+    }
+
+    #[cold]
+    fn unexpected(&self, word: &[u8], repeated: Option<usize>) -> Error {
+        Error(match repeated {
+            Some(index) => format!("{} is given twice", self.known[index]),
+            None => format!(
+                "unknown option {}: expected one of {}",
+                quote(word),
+                self.known.join(", ")
+            ),
+        })
+    }
+
+    /// The value that follows the keyword `name`.
+    #[inline]
+    pub fn value(&mut self, name: &str) -> Result<&'a [u8], Error> {
+        self.rest
+            .split_off_first()
+            .map(|value| value.bytes())
+            .ok_or_else(|| Error(format!("{name} needs a value")))
+    }
+
+    /// Reads `EX`, `PX` and `JITTER`, and hands each other keyword to `other`.
+    #[inline]
+    pub fn lifetime(
+        mut self,
+        mut other: impl FnMut(&'static str) -> Result<(), Error>,
+    ) -> Result<Lifetime, Error> {
+        let (mut ttl, mut unit, mut jitter) = (None, None, None);
+        while let Some(name) = self.next()? {
+            match name {
+                "EX" | "PX" if ttl.is_some() => return Err(exclusive("EX", "PX")),
+                "EX" | "PX" => {
+                    let scale = *unit.insert(if name == "EX" { 1000 } else { 1 });
+                    ttl = Some(time(name, self.value(name)?, scale, 1)?);
+                }
+                "JITTER" => jitter = Some(self.value(name)?),
+                _ => other(name)?,
+            }
+        }
+        Ok(Lifetime {
+            ttl,
+            jitter: jitter.map(|text| Jitter::parse(text, unit)).transpose()?,
+        })
+    }
+}
+
+pub fn exclusive(one: &str, other: &str) -> Error {
+    Error(format!("{one} and {other} cannot be given together"))
+}
+
+/// A bare number of milliseconds, `least` or more.
+#[inline]
+pub fn millis(name: &str, text: &[u8], least: Ms) -> Result<Ms, Error> {
+    time(name, text, 1, least)
+}
+
+#[inline]
+fn time(name: &str, text: &[u8], unit: Ms, least: Ms) -> Result<Ms, Error> {
+    parse_in_unit(text, unit)
+        .filter(|ms| *ms >= least)
+        .ok_or_else(|| {
+            let units = if unit == 1 { "milliseconds" } else { "seconds" };
+            Error::invalid(
+                name,
+                text,
+                &format!(
+                    "a whole number of {units} from {least} to {}",
+                    MAX_DURATION / unit
+                ),
+            )
+        })
+}
+
+pub fn caller(text: &[u8]) -> Result<&[u8], Error> {
+    if text.len() > MAX_CALLER_BYTES {
+        return Err(Error::invalid(
+            "CALLER",
+            text,
+            &format!("at most {MAX_CALLER_BYTES} bytes"),
+        ));
+    }
+    Ok(text)
+}
+
+/// The options of a command that takes only `EX`, `PX` and `JITTER`.
+pub fn lifetime(options: &[&Str]) -> Result<Lifetime, Error> {
+    Options::new(options, &["EX", "PX", "JITTER"]).lifetime(|_| Ok(()))
+}

@@ -1,0 +1,30 @@
+//! The commands. Each parses and checks all its arguments, asks the engine, writes, replicates and
+//! replies, in that order.
+
+mod allow_list;
+mod args;
+mod fill;
+mod gate;
+mod hooks;
+mod policy;
+mod read;
+mod settings;
+mod state;
+mod store;
+mod table;
+mod wake;
+mod watch;
+mod write;
+
+use crate::host::Context;
+
+pub fn load(ctx: &Context) -> Result<(), String> {
+    state::init(ctx)?;
+    settings::load(ctx)?;
+    ctx.register_marker_type()?;
+    for command in table::COMMANDS {
+        ctx.register_command(command.name, command)?;
+    }
+    // Last, so that a failed load leaves the server nothing to call.
+    ctx.subscribe::<hooks::Module>()
+}

@@ -1,0 +1,68 @@
+//! Carrying out the engine's writes.
+//!
+//! Replicas and the AOF get the effect, with absolute times, and never the command that rolled
+//! the dice.
+
+use crate::engine::Write;
+use crate::engine::time::Ms;
+use crate::host::{Context, EventClass, Marker, OpenKey, OwnedStr, Str, word};
+
+/// `key` is `name`, open to write. `value` is the one that came with the call.
+pub fn apply(ctx: &Context, mut key: OpenKey, name: &Str, write: Write, value: Option<&Str>) {
+    use EventClass::{Generic, String};
+    let events: &[_] = match write {
+        Write::Value { expires_at } => {
+            let value = value.expect("only a call with a value stores one");
+            key.set_value(value);
+            if let Some(at) = expires_at {
+                key.set_expiry(expires_at);
+                ctx.replicate(
+                    c"SET",
+                    &[name, value, word!(ctx, "PXAT"), &OwnedStr::number(at)],
+                );
+                &[(String, c"set"), (Generic, c"expire")]
+            } else {
+                ctx.replicate(c"SET", &[name, value]);
+                &[(String, c"set")]
+            }
+        }
+        Write::Null { expires_at } => return mark(ctx, key, name, Marker::Null, Some(expires_at)),
+        Write::Loading { id, expires_at } => {
+            return mark(ctx, key, name, Marker::Loading(id), Some(expires_at));
+        }
+        Write::Expiry {
+            expires_at: Some(at),
+        } => {
+            key.set_expiry(Some(at));
+            ctx.replicate(c"PEXPIREAT", &[name, &OwnedStr::number(at)]);
+            &[(Generic, c"expire")]
+        }
+        Write::Expiry { expires_at: None } => {
+            key.set_expiry(None);
+            ctx.replicate(c"PERSIST", &[name]);
+            &[(Generic, c"persist")]
+        }
+        Write::Delete => {
+            key.delete();
+            ctx.replicate(c"UNLINK", &[name]);
+            &[(Generic, c"del")]
+        }
+    };
+    drop(key);
+    ctx.announce(name, events);
+}
+
+pub fn mark(ctx: &Context, mut key: OpenKey, name: &Str, marker: Marker, expires_at: Option<Ms>) {
+    key.set_marker(marker);
+    key.set_expiry(expires_at);
+    drop(key);
+    let (kind, event): (&Str, _) = match marker {
+        Marker::Null => (word!(ctx, "NULL"), c"cg.null"),
+        Marker::Loading(id) => (&OwnedStr::number(id), c"cg.loading"),
+    };
+    match expires_at {
+        Some(at) => ctx.replicate(c"CG.MARK", &[name, kind, &OwnedStr::number(at)]),
+        None => ctx.replicate(c"CG.MARK", &[name, kind]),
+    }
+    ctx.announce(name, &[(EventClass::Generic, event)]);
+}

@@ -1,0 +1,161 @@
+//! Statistics, alerts, hot keys, suspects and bans.
+
+use super::args;
+use super::state::{engine, state};
+use crate::engine::policy::parse_prefix;
+use crate::engine::time::{Clock, parse_digits, parse_positive_duration};
+use crate::engine::watch::{Event, Status};
+use crate::engine::{Error, Report, quote};
+use crate::host::{Context, Info, Refusal, Str, log_warning, null_markers, panics};
+
+const ALERT_CHANNEL: &str = "cacheguard:alerts";
+const DEFAULT_TOP: usize = 10;
+
+enum Figure {
+    Count(u64),
+    Word(&'static str),
+    Ratio(f64),
+    Unknown,
+}
+
+fn figures(
+    Report {
+        meter,
+        loads,
+        waiters,
+    }: &Report,
+) -> Vec<(&'static str, Figure)> {
+    let load_time = |percent| {
+        meter
+            .load_percentile(percent)
+            .map_or(Figure::Unknown, Figure::Count)
+    };
+    let ratio = |ratio: Option<f64>| ratio.map_or(Figure::Unknown, Figure::Ratio);
+    let rates = meter.rates();
+    let statuses = Status::ALL
+        .iter()
+        .map(|status| (status.name(), Figure::Count(meter.status(*status))));
+    let events = Event::ALL
+        .iter()
+        .map(|event| (event.name(), Figure::Count(meter.event(*event))));
+    let others = [
+        ("loads", Figure::Count(*loads)),
+        ("waiters", Figure::Count(*waiters)),
+        ("level", Figure::Word(meter.level().name())),
+        ("load_ms_p50", load_time(50)),
+        ("load_ms_p90", load_time(90)),
+        ("load_ms_p99", load_time(99)),
+        ("hit_rate", ratio(rates.hit_rate)),
+        ("null_ratio", ratio(rates.null_ratio)),
+        ("baseline_hit_rate", ratio(rates.baseline_hit_rate)),
+        ("baseline_null_ratio", ratio(rates.baseline_null_ratio)),
+    ];
+    statuses.chain(events).chain(others).collect()
+}
+
+pub fn stats(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
+    let report = match args {
+        [_] => engine(ctx).total_report(),
+        [_, prefix] => {
+            let report = engine(ctx).report(parse_prefix(prefix.bytes())?);
+            report.ok_or_else(|| {
+                Refusal::new(format!(
+                    "no policy has the prefix {}",
+                    quote(prefix.bytes())
+                ))
+            })?
+        }
+        _ => return Err(Refusal::Arity),
+    };
+    let figures = figures(&report);
+    ctx.reply_map(figures.len());
+    for (name, figure) in figures {
+        ctx.reply_bulk(name);
+        match figure {
+            Figure::Count(count) => ctx.reply_int(count),
+            Figure::Word(word) => ctx.reply_bulk(word),
+            Figure::Ratio(ratio) => ctx.reply_double(ratio),
+            Figure::Unknown => ctx.reply_nil(),
+        }
+    }
+    Ok(())
+}
+
+pub fn info(ctx: &Context, info: &Info) {
+    let state = state(ctx);
+    for (name, figure) in figures(&state.engine.total_report()) {
+        match figure {
+            Figure::Count(count) => info.field(name, count),
+            Figure::Word(word) => info.field(name, word),
+            Figure::Ratio(ratio) => info.field(name, ratio),
+            Figure::Unknown => {}
+        }
+    }
+    let policies = &state.engine.config().policies;
+    info.field("flights", state.engine.open_flights());
+    info.field("null_markers", null_markers());
+    info.field("policies", policies.prefixes().len());
+    info.field(
+        "policies_digest",
+        state.policies_digest.get_or_init(|| policies.digest()),
+    );
+    info.field("panics", panics());
+}
+
+pub fn raise(ctx: &Context, alert: &str) {
+    log_warning(&format!("alert {alert}"));
+    ctx.publish(ALERT_CHANNEL, alert);
+}
+
+pub fn hot(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
+    reply_pairs(ctx, &engine(ctx).hot_keys(ctx.mono(), how_many(args)?));
+    Ok(())
+}
+
+pub fn suspects(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
+    reply_pairs(ctx, &engine(ctx).suspects(ctx.mono(), how_many(args)?));
+    Ok(())
+}
+
+pub fn ban(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
+    let (caller, ms) = (
+        args::caller(args[1].bytes())?,
+        parse_positive_duration("duration", args[2].bytes())?,
+    );
+    engine(ctx)
+        .bans()
+        .ban(ctx.mono(), caller, ms)
+        .map_err(Refusal::new)?;
+    ctx.reply_ok();
+    Ok(())
+}
+
+pub fn unban(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
+    ctx.reply_int(engine(ctx).bans().unban(ctx.mono(), args[1].bytes()).into());
+    Ok(())
+}
+
+pub fn bans(ctx: &Context, _: &[&Str]) -> Result<(), Refusal> {
+    reply_pairs(ctx, &engine(ctx).bans().list(ctx.mono()));
+    Ok(())
+}
+
+fn how_many(args: &[&Str]) -> Result<usize, Refusal> {
+    match args {
+        [_] => Ok(DEFAULT_TOP),
+        [_, count] => match parse_digits(count.bytes()) {
+            Some(count) => Ok(count as usize),
+            None => Err(Error::invalid("count", count.bytes(), "a whole number").into()),
+        },
+        _ => Err(Refusal::Arity),
+    }
+}
+
+fn reply_pairs(ctx: &Context, pairs: &[(Vec<u8>, u64)]) {
+    ctx.reply_array(pairs.len());
+    for (name, number) in pairs {
+        ctx.reply_array(2);
+        ctx.reply_bulk(name);
+        ctx.reply_int(*number);
+    }
+}

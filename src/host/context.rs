@@ -1,0 +1,181 @@
+//! What a callback can ask of the server and tell it.
+
+use std::ffi::{CStr, CString, c_int};
+use std::ptr;
+use std::sync::Once;
+
+use redis_module::raw::{self, RedisModuleCtx};
+
+use super::{OK, OwnedStr, Str};
+use crate::engine::time::{Clock, Ms, Now};
+
+/// With an evicting policy the server makes room before each command, and may fall a little behind.
+/// Beyond this share of `maxmemory` it is not keeping up.
+const EVICTION_LAG: f32 = 1.05;
+
+/// The server's context for one callback, and the proof that we hold its lock.
+pub struct Context(pub(super) *mut RedisModuleCtx);
+
+/// The class that `notify-keyspace-events` must include for an event to be published.
+#[derive(Clone, Copy)]
+pub enum EventClass {
+    Generic = raw::REDISMODULE_NOTIFY_GENERIC as isize,
+    String = raw::REDISMODULE_NOTIFY_STRING as isize,
+}
+
+impl Context {
+    /// For the callbacks that hold the lock but get no context. It is good for nothing but
+    /// borrowing a [`super::ServerCell`].
+    pub(super) fn lock_only() -> Self {
+        Self(ptr::null_mut())
+    }
+
+    #[inline]
+    pub fn now(&self) -> Now {
+        Now {
+            mono: self.mono(),
+            unix: self.unix(),
+        }
+    }
+
+    #[inline]
+    pub fn db(&self) -> i32 {
+        // SAFETY: the context is live.
+        unsafe { api!(RedisModule_GetSelectedDb)(self.0) }
+    }
+
+    /// For timers. In a command it would move the caller's connection too.
+    pub fn select_db(&self, db: i32) {
+        // SAFETY: the context is live, and the server checks the number.
+        unsafe { api!(RedisModule_SelectDb)(self.0, db) };
+    }
+
+    pub fn client_id(&self) -> u64 {
+        // SAFETY: the context is live.
+        unsafe { api!(RedisModule_GetClientId)(self.0) }
+    }
+
+    /// Redis 8 may make system calls to answer this, so it is never asked per item or on a hit.
+    pub(super) fn flags(&self) -> u32 {
+        // SAFETY: the context is live.
+        unsafe { api!(RedisModule_GetContextFlags)(self.0) as u32 }
+    }
+
+    pub fn may_block(&self) -> bool {
+        self.flags()
+            & (raw::REDISMODULE_CTX_FLAGS_DENY_BLOCKING
+                | raw::REDISMODULE_CTX_FLAGS_LUA
+                | raw::REDISMODULE_CTX_FLAGS_MULTI)
+            == 0
+    }
+
+    pub fn in_cluster(&self) -> bool {
+        self.flags() & raw::REDISMODULE_CTX_FLAGS_CLUSTER != 0
+    }
+
+    pub fn is_primary(&self) -> bool {
+        self.flags() & raw::REDISMODULE_CTX_FLAGS_MASTER != 0
+    }
+
+    /// During `CLIENT PAUSE` or `FAILOVER`, when replicating anything crashes the server.
+    pub fn writes_paused(&self) -> bool {
+        // SAFETY: takes no arguments; we hold the lock.
+        unsafe { api!(RedisModule_AvoidReplicaTraffic)() != 0 }
+    }
+
+    /// Whether the server would refuse a plain `SET` for want of memory.
+    pub fn memory_full(&self) -> bool {
+        // SAFETY: takes no arguments; we hold the lock.
+        let used = unsafe { api!(RedisModule_GetUsedMemoryRatio)() };
+        used >= 1.0 && {
+            let flags = self.flags();
+            let evicts = flags & raw::REDISMODULE_CTX_FLAGS_EVICT != 0;
+            flags & raw::REDISMODULE_CTX_FLAGS_OOM != 0 && (!evicts || used > EVICTION_LAG)
+        }
+    }
+
+    /// Sends a command to the replicas and the AOF.
+    pub fn replicate(&self, command: &CStr, args: &[&Str]) {
+        // SAFETY: the format `v` takes an array of strings and its length, which `args` is.
+        let status = unsafe {
+            api!(RedisModule_Replicate)(
+                self.0,
+                command.as_ptr(),
+                c"v".as_ptr(),
+                args.as_ptr(),
+                args.len(),
+            )
+        };
+        if status != OK {
+            static WARNED: Once = Once::new();
+            WARNED.call_once(|| {
+                log_warning(&format!(
+                    "writes are not being replicated: {command:?} has been renamed"
+                ))
+            });
+        }
+    }
+
+    /// Trips `WATCH` and client-side caching, and raises keyspace events. The key must be closed,
+    /// as a subscriber may write to it.
+    pub fn announce(&self, key: &Str, events: &[(EventClass, &CStr)]) {
+        // SAFETY: the context and the key's name are live, and event names end in a NUL.
+        unsafe {
+            api!(RedisModule_SignalModifiedKey)(self.0, key.raw());
+            for (class, event) in events {
+                api!(RedisModule_NotifyKeyspaceEvent)(
+                    self.0,
+                    *class as c_int,
+                    event.as_ptr(),
+                    key.raw(),
+                );
+            }
+        }
+    }
+
+    pub fn publish(&self, channel: &str, message: &str) {
+        let (channel, message) = (OwnedStr::new(channel), OwnedStr::new(message));
+        // SAFETY: the context and both strings are live.
+        unsafe { api!(RedisModule_PublishMessage)(self.0, channel.raw(), message.raw()) };
+    }
+}
+
+impl Clock for Context {
+    #[inline]
+    fn mono(&self) -> Ms {
+        // SAFETY: takes no arguments.
+        unsafe { api!(RedisModule_MonotonicMicroseconds)() / 1000 }
+    }
+
+    /// The time by which the server judges expiry. From 7.2 it stands still during a script.
+    #[inline]
+    fn unix(&self) -> Ms {
+        // SAFETY: neither takes arguments; we hold the lock.
+        unsafe {
+            match raw::RedisModule_CachedMicroseconds {
+                Some(cached) => cached() as Ms / 1000,
+                None => api!(RedisModule_Milliseconds)() as Ms,
+            }
+        }
+    }
+}
+
+pub fn log_warning(message: &str) {
+    let line = one_line(&format!("cacheguard: {message}"));
+    // SAFETY: logging needs no context, and the line is an argument, never the format.
+    unsafe {
+        if let Some(log) = raw::RedisModule_Log {
+            log(
+                ptr::null_mut(),
+                c"warning".as_ptr(),
+                c"%s".as_ptr(),
+                line.as_ptr(),
+            );
+        }
+    }
+}
+
+/// Text that can break neither a C string, nor the protocol, nor a log.
+pub(super) fn one_line(text: &str) -> CString {
+    CString::new(text.replace(char::is_control, " ")).expect("NUL is a control character")
+}

@@ -1,0 +1,167 @@
+//! Reading and writing one key.
+//!
+//! None of these writes is announced or replicated: that is for the caller, once the key is closed.
+
+use std::ffi::{c_int, c_void};
+use std::marker::PhantomData;
+use std::slice;
+
+use redis_module::raw::{self, RedisModuleKey, RedisModuleType};
+
+use super::{Context, Marker, Str, marker};
+use crate::engine::Seen;
+use crate::engine::time::Ms;
+
+/// Closed when dropped. The handle is null for a missing key that was opened to read.
+pub struct OpenKey<'a>(pub(super) *mut RedisModuleKey, PhantomData<&'a Context>);
+
+impl Context {
+    /// Counts as a keyspace hit or miss.
+    #[inline]
+    pub fn read_key<'a>(&'a self, name: &'a Str) -> OpenKey<'a> {
+        self.open(name, raw::REDISMODULE_READ)
+    }
+
+    /// Opening alone trips no `WATCH`.
+    #[inline]
+    pub fn write_key<'a>(&'a self, name: &'a Str) -> OpenKey<'a> {
+        self.open(name, raw::REDISMODULE_READ | raw::REDISMODULE_WRITE)
+    }
+
+    #[inline]
+    fn open<'a>(&'a self, name: &'a Str, mode: u32) -> OpenKey<'a> {
+        // SAFETY: the context and the name are live for as long as the handle.
+        OpenKey(
+            unsafe { api!(RedisModule_OpenKey)(self.0, name.raw(), mode as c_int) },
+            PhantomData,
+        )
+    }
+}
+
+impl OpenKey<'_> {
+    #[inline]
+    pub(super) fn kind(&self) -> isize {
+        // SAFETY: the handle is open, or null, which this call takes as an empty key.
+        unsafe { api!(RedisModule_KeyType)(self.0) as isize }
+    }
+
+    #[inline]
+    pub fn seen(&self) -> Seen<'_> {
+        match self.kind() {
+            raw::REDISMODULE_KEYTYPE_STRING => {
+                let mut len = 0;
+                // SAFETY: the key holds a string, whose buffer stays until the key is written or
+                // closed. Both need `&mut self`.
+                let bytes = unsafe {
+                    let start = api!(RedisModule_StringDMA)(
+                        self.0,
+                        &mut len,
+                        raw::REDISMODULE_READ as c_int,
+                    );
+                    slice::from_raw_parts(start.cast(), len)
+                };
+                Seen::Value {
+                    bytes,
+                    expires_at: self.expires_at(),
+                }
+            }
+            kind => self.describe(kind),
+        }
+    }
+
+    /// Like [`Self::seen`], but a value shows as empty. Reading a short string's bytes makes the
+    /// server unpack it for good.
+    pub fn seen_unread(&self) -> Seen<'static> {
+        self.describe(self.kind())
+    }
+
+    fn describe(&self, kind: isize) -> Seen<'static> {
+        match kind {
+            raw::REDISMODULE_KEYTYPE_EMPTY => Seen::Missing,
+            raw::REDISMODULE_KEYTYPE_STRING => Seen::Value {
+                bytes: b"",
+                expires_at: self.expires_at(),
+            },
+            _ => match self.module_value(marker::data_type()).map(Marker::from_raw) {
+                Some(Marker::Null) => Seen::Null,
+                Some(Marker::Loading(id)) => Seen::Loading {
+                    id,
+                    expires_at: self.expires_at(),
+                },
+                None => Seen::Other {
+                    expires_at: self.expires_at(),
+                },
+            },
+        }
+    }
+
+    /// The key's value, if it is of this module type.
+    pub(super) fn module_value(&self, data_type: *mut RedisModuleType) -> Option<*mut c_void> {
+        // SAFETY: the handle is open or null; both calls give null unless it holds a module value.
+        unsafe {
+            (api!(RedisModule_ModuleTypeGetType)(self.0) == data_type)
+                .then(|| api!(RedisModule_ModuleTypeGetValue)(self.0))
+        }
+    }
+
+    /// The key must exist.
+    #[inline]
+    fn expires_at(&self) -> Option<Ms> {
+        // SAFETY: the handle is open, and not null since the key exists.
+        unsafe { api!(RedisModule_GetAbsExpire)(self.0) }
+            .try_into()
+            .ok()
+    }
+
+    /// The handle, for a write. The server ignores writes to a key that was opened to read.
+    fn writable(&mut self) -> *mut RedisModuleKey {
+        assert!(!self.0.is_null(), "the key was opened to read");
+        self.0
+    }
+
+    pub fn set_expiry(&mut self, expires_at: Option<Ms>) {
+        let at = expires_at.map_or(raw::REDISMODULE_NO_EXPIRE.into(), |at| at as i64);
+        // SAFETY: the handle is open.
+        unsafe { api!(RedisModule_SetAbsExpire)(self.writable(), at) };
+    }
+
+    /// Replaces whatever the key holds, and clears its expiry.
+    pub fn set_value(&mut self, value: &Str) {
+        // SAFETY: the handle is open, and the server takes its own reference to the value.
+        self.replace(|key| unsafe { api!(RedisModule_StringSet)(key, value.raw()) });
+    }
+
+    /// Replaces whatever the key holds, and clears its expiry.
+    pub fn set_marker(&mut self, marker: Marker) {
+        // SAFETY: the handle is open, and the value is of the type given.
+        self.replace(|key| unsafe {
+            api!(RedisModule_ModuleTypeSetValue)(key, marker::data_type(), marker.into_raw())
+        });
+    }
+
+    /// Keeps the key's LFU standing, as a plain `SET` does and the module API does not.
+    fn replace(&mut self, write: impl FnOnce(*mut RedisModuleKey) -> c_int) {
+        let (key, mut frequency) = (self.writable(), -1);
+        // SAFETY: the handle is open.
+        unsafe { api!(RedisModule_GetLFU)(key, &mut frequency) };
+        write(key);
+        if frequency >= 0 {
+            // SAFETY: the handle is still open.
+            unsafe { api!(RedisModule_SetLFU)(key, frequency) };
+        }
+    }
+
+    /// A large value is freed in the background.
+    pub fn delete(&mut self) {
+        // SAFETY: the handle is open.
+        unsafe { api!(RedisModule_UnlinkKey)(self.writable()) };
+    }
+}
+
+impl Drop for OpenKey<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: the handle is open, or null, which this call ignores.
+        unsafe { api!(RedisModule_CloseKey)(self.0) }
+    }
+}

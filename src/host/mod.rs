@@ -1,0 +1,60 @@
+//! The only code that talks to the server: safe wrappers over the module API.
+//!
+//! It uses redis-module's raw bindings alone. The crate's safe layer allocates on every call, and
+//! turns a NUL in a reply or a `%s` in a log line into a crash.
+//!
+//! Two facts carry most of the `unsafe` here. The server runs a module's callbacks one at a time,
+//! under its global lock (freeing a value is the exception). And a pointer that it passes to a
+//! callback stays valid until that callback returns, which the lifetimes of the wrappers express.
+
+/// A function that every supported server has.
+macro_rules! api {
+    ($name:ident) => {
+        // The server sets these pointers once, before anything else of ours runs.
+        redis_module::raw::$name.expect(concat!("the server lacks ", stringify!($name)))
+    };
+}
+
+mod alloc;
+mod blocking;
+mod cell;
+mod command;
+mod config;
+mod context;
+mod events;
+mod guard;
+mod info;
+mod key;
+mod marker;
+mod module;
+mod param;
+mod reply;
+mod string;
+
+pub use blocking::{Parked, ParkedId, WaitHooks};
+pub use cell::ServerCell;
+pub(crate) use command::handler;
+pub use command::{Access, Command, Entry, Handler, Keys};
+pub use config::{Flag, Number, Text};
+pub use context::{Context, EventClass, log_warning};
+pub use events::{Hooks, TimerId};
+pub use guard::panics;
+pub use info::Info;
+pub use key::OpenKey;
+pub use marker::{Marker, null_markers};
+pub(crate) use module::export_module;
+pub use module::{RawContext, RawString, on_load};
+pub use param::Param;
+pub use reply::Refusal;
+pub(crate) use string::word;
+pub use string::{OwnedStr, Str, Word};
+
+use std::ffi::c_int;
+
+const OK: c_int = redis_module::raw::REDISMODULE_OK as c_int;
+const ERR: c_int = redis_module::raw::REDISMODULE_ERR as c_int;
+
+/// For the API's calls that only say whether they worked.
+fn check(status: c_int, failure: impl FnOnce() -> String) -> Result<(), String> {
+    if status == OK { Ok(()) } else { Err(failure()) }
+}
