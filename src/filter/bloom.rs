@@ -1,9 +1,10 @@
 //! A Bloom filter that grows in layers. Only the newest layer takes items; the others are full.
 
 use super::array::Array;
-use super::kernel::{BATCH, Batch, Cpu, Job, Kernel, Portable, hash_one, prefetch};
+use super::kernel::{BATCH, Batch, Cpu, Job, Kernel, Portable, hash_one};
+use super::layer::Layer;
 use super::room::{Refusal, Room};
-use super::sizing::{self, Shape};
+use super::sizing;
 
 /// The SipHash key.
 pub type HashKey = [u8; 16];
@@ -14,8 +15,8 @@ const EVEN_LAYERS: usize = 128;
 /// More than a layer of 2^32 lines a section can hold; it keeps sums of capacities from overflow.
 const MAX_LAYER_CAPACITY: u64 = 1 << 40;
 
-/// Items hashed and prefetched ahead of the one being tested: enough to cover a miss to memory.
-const AHEAD: usize = 32;
+/// Batches hashed and prefetched ahead of the one being tested: enough to cover a miss to memory.
+const AHEAD: usize = 1;
 
 /// Older layers than these are small enough to stay cached, or too many to prefetch.
 const PREFETCHED_LAYERS: usize = 8;
@@ -68,81 +69,6 @@ impl Params {
     }
 }
 
-pub struct Layer {
-    pub shape: Shape,
-    pub array: Array,
-}
-
-/// The lines and bits of one item, section by section.
-struct Places {
-    state: u64,
-    lines: usize,
-    section_start: usize,
-    end: usize,
-}
-
-impl Iterator for Places {
-    type Item = (usize, u64);
-
-    #[inline(always)]
-    fn next(&mut self) -> Option<(usize, u64)> {
-        if self.section_start == self.end {
-            return None;
-        }
-        if self.section_start > 0 {
-            self.state = mix(self.state);
-        }
-        let within = ((u128::from(self.state) * self.lines as u128) >> 64) as usize;
-        let line = self.section_start + within;
-        self.section_start += self.lines;
-        self.state = mix(self.state);
-        Some((line, self.state))
-    }
-}
-
-/// One step of SplitMix64, which stretches the hash over as many lines as an item needs.
-#[inline(always)]
-fn mix(state: u64) -> u64 {
-    let z = state.wrapping_add(0x9e37_79b9_7f4a_7c15);
-    let z = (z ^ (z >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-    let z = (z ^ (z >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-    z ^ (z >> 31)
-}
-
-impl Layer {
-    #[inline(always)]
-    fn places(&self, hash: u64) -> Places {
-        Places {
-            state: hash,
-            lines: self.shape.lines as usize,
-            section_start: 0,
-            end: self.shape.total_lines() as usize,
-        }
-    }
-
-    #[inline(always)]
-    fn test(&self, kernel: impl Kernel, hash: u64) -> bool {
-        let mut present = true;
-        let mut places = self.places(hash);
-        // In this order a one-section layer has no branch that depends on the answer.
-        while let Some((line, bits)) = places.next()
-            && present
-        {
-            present = kernel.test(&self.array.lines()[line], bits);
-        }
-        present
-    }
-
-    #[inline(always)]
-    fn set(&mut self, kernel: impl Kernel, hash: u64) -> bool {
-        let mut present = true;
-        for (line, bits) in self.places(hash) {
-            present &= kernel.set(&mut self.array.lines_mut()[line], bits);
-        }
-        present
-    }
-}
-
 pub struct Bloom {
     pub params: Params,
     /// Oldest first, and never empty.
@@ -183,7 +109,14 @@ impl Bloom {
     }
 
     pub fn contains(&self, item: &[u8]) -> bool {
-        any_has(&self.layers, Portable, hash_one(self.params.key, item))
+        let mut found = [false];
+        find(
+            &self.layers,
+            Portable,
+            &[hash_one(self.params.key, item)],
+            &mut found,
+        );
+        found[0]
     }
 
     /// Appends to `found` whether each item is present.
@@ -214,38 +147,27 @@ impl Bloom {
             answers: new,
         })
     }
-
-    #[inline(always)]
-    fn prefetch(&self, hashes: &[u64]) {
-        for layer in self.layers.iter().rev().take(PREFETCHED_LAYERS) {
-            let lines = layer.array.lines();
-            for &hash in hashes {
-                for (line, _) in layer.places(hash) {
-                    prefetch(&lines[line]);
-                }
-            }
-        }
-    }
 }
 
+/// Sets `found` for each hash that one of the layers has.
 #[inline(always)]
-fn any_has(layers: &[Layer], kernel: impl Kernel, hash: u64) -> bool {
-    let mut present = false;
+fn find(layers: &[Layer], kernel: impl Kernel, hashes: &[u64], found: &mut [bool]) {
     for layer in layers.iter().rev() {
-        if present {
-            break;
-        }
-        present = layer.test(kernel, hash);
+        layer.find(kernel, hashes, found);
     }
-    present
 }
 
-/// What a [`Pipeline`] does with each hash.
+/// What a [`Pipeline`] does with each batch of hashes.
 trait Step {
     type Error;
 
     fn bloom(&self) -> &Bloom;
-    fn answer(&mut self, kernel: impl Kernel, hash: u64) -> Result<bool, Self::Error>;
+    fn answer(
+        &mut self,
+        kernel: impl Kernel,
+        hashes: &[u64],
+        answers: &mut Vec<bool>,
+    ) -> Result<(), Self::Error>;
 }
 
 /// Looks up.
@@ -257,8 +179,16 @@ impl Step for &Bloom {
     }
 
     #[inline(always)]
-    fn answer(&mut self, kernel: impl Kernel, hash: u64) -> Result<bool, Self::Error> {
-        Ok(any_has(&self.layers, kernel, hash))
+    fn answer(
+        &mut self,
+        kernel: impl Kernel,
+        hashes: &[u64],
+        answers: &mut Vec<bool>,
+    ) -> Result<(), Self::Error> {
+        let mut found = [false; BATCH];
+        find(&self.layers, kernel, hashes, &mut found);
+        answers.extend_from_slice(&found[..hashes.len()]);
+        Ok(())
     }
 }
 
@@ -271,18 +201,32 @@ impl Step for (&mut Bloom, &mut Room<'_>) {
     }
 
     #[inline(always)]
-    fn answer(&mut self, kernel: impl Kernel, hash: u64) -> Result<bool, Refusal> {
+    fn answer(
+        &mut self,
+        kernel: impl Kernel,
+        hashes: &[u64],
+        answers: &mut Vec<bool>,
+    ) -> Result<(), Refusal> {
         let (bloom, room) = self;
-        let full = bloom.layers.len() - usize::from(bloom.vacant > 0);
-        if any_has(&bloom.layers[..full], kernel, hash) {
-            return Ok(false);
+        // A batch that may fill the layer goes item by item, so that batching changes no bit.
+        let together = if bloom.vacant >= BATCH as u64 {
+            BATCH
+        } else {
+            1
+        };
+        for hashes in hashes.chunks(together) {
+            let full = bloom.layers.len() - usize::from(bloom.vacant > 0);
+            let mut found = [false; BATCH];
+            find(&bloom.layers[..full], kernel, hashes, &mut found);
+            if bloom.vacant == 0 && !found[0] {
+                bloom.grow(room)?;
+            }
+            if let Some(newest) = bloom.layers.get_mut(full) {
+                bloom.vacant -= newest.add(kernel, hashes, &mut found);
+            }
+            answers.extend_from_slice(&found.map(|found| !found)[..hashes.len()]);
         }
-        if bloom.vacant == 0 {
-            bloom.grow(room)?;
-        }
-        let new = !bloom.layers[full].set(kernel, hash);
-        bloom.vacant -= u64::from(new);
-        Ok(new)
+        Ok(())
     }
 }
 
@@ -300,24 +244,28 @@ impl<'a, S: Step, I: Iterator<Item = &'a [u8]>> Job for Pipeline<'_, S, I> {
     fn run(mut self, kernel: impl Kernel) -> Self::Output {
         let key = self.step.bloom().params.key;
         let mut batch = Batch::default();
-        let mut ring = [0; 2 * AHEAD];
+        let mut ring = [([0; BATCH], 0); AHEAD + 1];
         let (mut hashed, mut answered) = (0, 0);
         loop {
-            let count = batch.refill(&mut self.items);
-            let hashes = kernel.hash(key, &batch);
-            self.step.bloom().prefetch(&hashes[..count]);
-            ring[hashed % (2 * AHEAD)..][..BATCH].copy_from_slice(&hashes);
-            hashed += count;
+            let (hashes, count) = &mut ring[hashed % (AHEAD + 1)];
+            *count = batch.refill(&mut self.items);
+            *hashes = kernel.hash(key, &batch);
+            for layer in self
+                .step
+                .bloom()
+                .layers
+                .iter()
+                .rev()
+                .take(PREFETCHED_LAYERS)
+            {
+                layer.prefetch(&hashes[..*count]);
+            }
+            hashed += 1;
 
-            let last = count < BATCH;
-            let ready = if last {
-                hashed
-            } else {
-                hashed.saturating_sub(AHEAD)
-            };
-            while answered < ready {
-                let answer = self.step.answer(kernel, ring[answered % ring.len()])?;
-                self.answers.push(answer);
+            let last = *count < BATCH;
+            while answered + if last { 0 } else { AHEAD } < hashed {
+                let (hashes, count) = &ring[answered % (AHEAD + 1)];
+                self.step.answer(kernel, &hashes[..*count], self.answers)?;
                 answered += 1;
             }
             if last {

@@ -2,8 +2,9 @@
 
 use super::array::{Array, Mover, WORDS, relocate_vec};
 use super::bitmap::{self, Bitmap};
-use super::bloom::{Bloom, Layer, Params};
+use super::bloom::{Bloom, Params};
 use super::kernel::Cpu;
+use super::layer::Layer;
 use super::room::{Refusal, Room};
 
 #[derive(Clone, Copy, Debug, PartialEq)]

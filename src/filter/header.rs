@@ -4,10 +4,11 @@ use std::num::NonZeroU64;
 
 use super::array::{Array, LINE_BYTES};
 use super::bitmap::{self, Bitmap};
-use super::bloom::{Bloom, Layer, Params};
+use super::bloom::{Bloom, Params};
 use super::dump::LoadError;
 use super::generation::{Generation, Health, Set};
 use super::kernel::hash_one;
+use super::layer::Layer;
 use super::list::Filter;
 use super::room::Room;
 use super::sizing::{MAX_SECTIONS, Shape};

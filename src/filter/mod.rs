@@ -12,6 +12,7 @@ mod dump;
 mod generation;
 mod header;
 mod kernel;
+mod layer;
 mod list;
 mod room;
 mod sizing;

@@ -92,3 +92,14 @@ pub fn prefetch(line: &Line) {
     #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
     let _ = line;
 }
+
+/// A set bit for each newline, the first byte's lowest.
+#[inline(always)]
+pub fn newlines(block: &[u8; 64]) -> u64 {
+    #[cfg(target_arch = "x86_64")]
+    return x86::newlines(block);
+    #[cfg(not(target_arch = "x86_64"))]
+    block
+        .iter()
+        .rfold(0, |mask, &byte| mask << 1 | u64::from(byte == b'\n'))
+}

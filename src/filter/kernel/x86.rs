@@ -49,8 +49,16 @@ macro_rules! plain_lanes {
     };
 }
 
-/// Keeps the six bits of each byte that name a bit of a word.
-const BIT_NUMBERS: u64 = u64::from_ne_bytes([63; 8]);
+#[inline(always)]
+pub fn newlines(block: &[u8; 64]) -> u64 {
+    let mut mask = 0;
+    for (index, bytes) in cast::<_, [__m128i; 4]>(*block).into_iter().enumerate() {
+        // SAFETY: every x86-64 CPU has SSE2, and these touch no memory.
+        let found = unsafe { _mm_movemask_epi8(_mm_cmpeq_epi8(bytes, _mm_set1_epi8(b'\n' as i8))) };
+        mask |= (found as u64) << (16 * index);
+    }
+    mask
+}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Avx2(());
@@ -75,13 +83,14 @@ impl Avx2 {
     /// The masks for the two halves of a line.
     #[inline(always)]
     fn masks(self, bits: u64) -> [__m256i; 2] {
+        [self.half_mask(bits), self.half_mask(bits >> 32)]
+    }
+
+    #[inline(always)]
+    fn half_mask(self, bits: u64) -> __m256i {
         simd! {
-            let low = _mm_cvtsi64_si128((bits & BIT_NUMBERS) as i64);
-            let high = _mm_srli_epi64::<32>(low);
-            [
-                _mm256_sllv_epi64(self.splat(1), _mm256_cvtepu8_epi64(low)),
-                _mm256_sllv_epi64(self.splat(1), _mm256_cvtepu8_epi64(high)),
-            ]
+            let numbers = _mm256_cvtepu8_epi64(_mm_cvtsi32_si128(bits as i32));
+            _mm256_sllv_epi64(self.splat(1), _mm256_and_si256(numbers, self.splat(63)))
         }
     }
 }
@@ -159,8 +168,9 @@ impl Avx512 {
     #[inline(always)]
     fn mask(self, bits: u64) -> __m512i {
         simd! {
-            let numbers = _mm512_cvtepu8_epi64(_mm_cvtsi64_si128((bits & BIT_NUMBERS) as i64));
-            _mm512_sllv_epi64(self.splat(1), numbers)
+            let numbers = _mm512_cvtepu8_epi64(_mm_cvtsi64_si128(bits as i64));
+            // A rotation takes its count modulo 64.
+            _mm512_rolv_epi64(self.splat(1), numbers)
         }
     }
 }
