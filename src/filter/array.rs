@@ -54,8 +54,19 @@ impl Array {
 
     pub fn try_clone(&self) -> Option<Self> {
         let mut copy = Self::zeroed(self.lines().len() as u64, self.spare)?;
-        copy.lines_mut().copy_from_slice(self.lines());
+        copy.merge(0, self.bytes());
         Some(copy)
+    }
+
+    /// Sets the bits that are set in `bits`, from byte `start` on. Empty pages are left unmapped.
+    pub fn merge(&mut self, start: usize, bits: &[u8]) {
+        const EMPTY_PAGE: [u8; 4096] = [0; _];
+        let ours = self.bytes_mut()[start..].chunks_mut(EMPTY_PAGE.len());
+        for (ours, theirs) in ours.zip(bits.chunks(EMPTY_PAGE.len())) {
+            if theirs != EMPTY_PAGE {
+                ours.iter_mut().zip(theirs).for_each(|(ours, theirs)| *ours |= theirs);
+            }
+        }
     }
 
     #[inline(always)]

@@ -75,11 +75,7 @@ impl Filter {
             .generations_mut()
             .flat_map(Generation::arrays_mut)
             .nth(array);
-        let target = &mut array.ok_or(LoadError::NoSuchChunk)?.bytes_mut()[range];
-        target
-            .iter_mut()
-            .zip(bits)
-            .for_each(|(ours, theirs)| *ours |= theirs);
+        array.ok_or(LoadError::NoSuchChunk)?.merge(range.start, bits);
 
         if let (Some(missing), 1) = (&mut self.missing, complete) {
             missing.set(index, false);

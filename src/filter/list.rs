@@ -7,6 +7,7 @@
 //! | committed | it | it | while it is whole |
 //! | rebuild | the old generation | both | as the old one did |
 
+use std::fmt;
 use std::num::NonZeroU64;
 
 use bitvec::vec::BitVec;
@@ -39,9 +40,9 @@ pub struct Added {
     pub changed: bool,
 }
 
-/// The item at this index is not an integer that a bitmap can hold. Nothing was added.
+/// This item is not an integer that a bitmap can hold. Nothing was added.
 #[derive(Debug, PartialEq, Eq)]
-pub struct NotAnOffset(pub usize);
+pub struct NotAnOffset<'a>(pub &'a [u8]);
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum CommitError {
@@ -49,6 +50,16 @@ pub enum CommitError {
     Lost,
     Overflowed,
     HalfLoaded,
+}
+
+impl fmt::Display for CommitError {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::Lost => "that build was lost (replaced, aborted, deleted or committed already)",
+            Self::Overflowed => "that build had to refuse an id: make room and begin again",
+            Self::HalfLoaded => "the list is half loaded: load its other chunks first",
+        })
+    }
 }
 
 /// A generation that is out of use. Freeing a large one is slow, so the caller chooses where.
@@ -205,13 +216,13 @@ impl Filter {
         &mut self,
         items: impl Iterator<Item = &'a [u8]> + Clone,
         room: &mut Room,
-    ) -> Result<Added, NotAnOffset> {
+    ) -> Result<Added, NotAnOffset<'a>> {
         if self.generations().all(Generation::is_bitmap)
-            && let Some(index) = items
+            && let Some(item) = items
                 .clone()
-                .position(|item| bitmap::offset(item).is_none())
+                .find(|item| bitmap::offset(item).is_none())
         {
-            return Err(NotAnOffset(index));
+            return Err(NotAnOffset(item));
         }
         room.start(self.bytes(), self.missing.is_some());
 

@@ -54,7 +54,6 @@ pub struct Room<'a> {
     limits: Option<Limits>,
     held: u64,
     spent: u64,
-    denied: bool,
     frozen: bool,
 }
 
@@ -65,7 +64,6 @@ impl<'a> Room<'a> {
             limits: None,
             held: 0,
             spent: 0,
-            denied: false,
             frozen: false,
         }
     }
@@ -77,11 +75,6 @@ impl<'a> Room<'a> {
     /// The bytes granted so far.
     pub fn spent(&self) -> u64 {
         self.spent
-    }
-
-    /// Whether memory was refused for a reason that another server would not share.
-    pub fn denied(&self) -> bool {
-        self.denied
     }
 
     /// Says what the filter holds already, and whether its layout is fixed.
@@ -99,20 +92,18 @@ impl<'a> Room<'a> {
             return Err(Refusal::HalfLoaded);
         }
         let limits = self.limits.get_or_insert_with(self.ask);
-        let refusal = if self.held.saturating_add(bytes) > limits.filter_bytes {
-            Refusal::TooLarge
+        if self.held.saturating_add(bytes) > limits.filter_bytes {
+            Err(Refusal::TooLarge)
         } else if self.spent.saturating_add(bytes) > limits.free_bytes {
-            Refusal::NoMemory
+            Err(Refusal::NoMemory)
         } else if let Some(memory) = allocate() {
             self.held += bytes;
             self.spent += bytes;
-            return Ok(memory);
+            Ok(memory)
         } else {
             // Granting nothing after a failure keeps `Limits::free` true.
             limits.free_bytes = 0;
-            Refusal::NoMemory
-        };
-        self.denied = true;
-        Err(refusal)
+            Err(Refusal::NoMemory)
+        }
     }
 }

@@ -106,11 +106,7 @@ fn an_add_repeated_with_what_it_spent_has_the_same_effect() {
         let ask = || limits;
         let mut room = Room::new(&ask);
         add_within(&mut primary, 0..1500, &mut room);
-        let repeat = if room.denied() {
-            Limits::free(room.spent())
-        } else {
-            Limits::NONE
-        };
+        let repeat = Limits::free(room.spent());
         add_within(&mut replica, 0..1500, &mut Room::new(&|| repeat));
         assert!(same(&primary, &replica));
     }
@@ -140,7 +136,7 @@ fn an_id_that_is_no_offset_is_an_error_to_add_and_passes_the_gate() {
     let mut list = committed(Kind::Bitmap, 0..10);
     for id in ["", "-1", "+1", "07", "1.0", " 1", "1\r", "4294967296", "x"].map(str::as_bytes) {
         let added = list.add([b"50", id].into_iter(), &mut Room::unlimited());
-        assert_eq!(added, Err(NotAnOffset(1)));
+        assert_eq!(added, Err(NotAnOffset(id)));
         assert!(matches!(list.verdict(id), Verdict::Open(_)) && !list.contains(id));
     }
     assert_eq!(list.verdict(b"50"), Verdict::Absent);
