@@ -1,14 +1,20 @@
 //! Allow-lists as the gate uses them.
 
+use super::bloom::{Items, add_to};
 use crate::filter::Verdict;
-use crate::host::{Context, Str};
+use crate::host::{Context, OwnedStr, Str};
 
-/// What the list at `list` says about `id`.
-pub fn judge(_ctx: &Context, _list: &Str, _id: &[u8]) -> Verdict {
-    Verdict::Open("the list does not exist")
+/// What the list at `list` says about `id`. Asking counts as a use, which wards off eviction.
+pub fn judge(ctx: &Context, list: &Str, id: &[u8]) -> Verdict {
+    match ctx.read_key(list).filter() {
+        Ok(Some(filter)) => filter.verdict(id),
+        Ok(None) => Verdict::Open("the list does not exist"),
+        Err(_) => Verdict::Open("the list's key holds another type"),
+    }
 }
 
 /// Adds `id` to the list if the list exists and lacks it. True if it did lack it.
-pub fn heal(_ctx: &Context, _list: &Str, _id: &[u8]) -> bool {
-    false
+pub fn heal(ctx: &Context, list: &Str, id: &[u8]) -> bool {
+    let added = add_to(ctx, list, &Items::Separate(&[&OwnedStr::new(id)]), None);
+    matches!(added, Ok(Some(added)) if added.new != [false])
 }

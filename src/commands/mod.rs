@@ -3,6 +3,7 @@
 
 mod allow_list;
 mod args;
+mod bloom;
 mod fill;
 mod gate;
 mod hooks;
@@ -25,6 +26,7 @@ pub fn load(ctx: &Context) -> Result<(), String> {
     for command in table::COMMANDS {
         ctx.register_command(command.name, command)?;
     }
+    bloom::register(ctx)?;
     // Last, so that a failed load leaves the server nothing to call.
     ctx.subscribe::<hooks::Module>()
 }

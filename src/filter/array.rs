@@ -64,7 +64,9 @@ impl Array {
         let ours = self.bytes_mut()[start..].chunks_mut(EMPTY_PAGE.len());
         for (ours, theirs) in ours.zip(bits.chunks(EMPTY_PAGE.len())) {
             if theirs != EMPTY_PAGE {
-                ours.iter_mut().zip(theirs).for_each(|(ours, theirs)| *ours |= theirs);
+                ours.iter_mut()
+                    .zip(theirs)
+                    .for_each(|(ours, theirs)| *ours |= theirs);
             }
         }
     }

@@ -75,7 +75,9 @@ impl Filter {
             .generations_mut()
             .flat_map(Generation::arrays_mut)
             .nth(array);
-        array.ok_or(LoadError::NoSuchChunk)?.merge(range.start, bits);
+        array
+            .ok_or(LoadError::NoSuchChunk)?
+            .merge(range.start, bits);
 
         if let (Some(missing), 1) = (&mut self.missing, complete) {
             missing.set(index, false);

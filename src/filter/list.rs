@@ -218,9 +218,7 @@ impl Filter {
         room: &mut Room,
     ) -> Result<Added, NotAnOffset<'a>> {
         if self.generations().all(Generation::is_bitmap)
-            && let Some(item) = items
-                .clone()
-                .find(|item| bitmap::offset(item).is_none())
+            && let Some(item) = items.clone().find(|item| bitmap::offset(item).is_none())
         {
             return Err(NotAnOffset(item));
         }

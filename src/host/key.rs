@@ -114,7 +114,7 @@ impl OpenKey<'_> {
     }
 
     /// The handle, for a write. The server ignores writes to a key that was opened to read.
-    fn writable(&mut self) -> *mut RedisModuleKey {
+    pub(super) fn writable(&mut self) -> *mut RedisModuleKey {
         assert!(!self.0.is_null(), "the key was opened to read");
         self.0
     }

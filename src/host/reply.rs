@@ -45,6 +45,10 @@ impl Context {
         unsafe { api!(RedisModule_ReplyWithError)(self.0, one_line(text).as_ptr()) };
     }
 
+    pub fn speaks_resp3(&self) -> bool {
+        self.flags() & redis_module::raw::REDISMODULE_CTX_FLAGS_RESP3 != 0
+    }
+
     /// Only constants, since a line break in one would corrupt the protocol.
     pub fn reply_simple(&self, text: &'static CStr) {
         // SAFETY: the context is live, and the text ends in a NUL.
@@ -89,7 +93,6 @@ impl Context {
 
     /// A boolean in RESP3, and 1 or 0 in RESP2.
     #[inline]
-    #[allow(dead_code)]
     pub fn reply_bool(&self, flag: bool) {
         // SAFETY: the context is live.
         unsafe { api!(RedisModule_ReplyWithBool)(self.0, c_int::from(flag)) };

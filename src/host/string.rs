@@ -7,7 +7,7 @@ use std::slice;
 
 use redis_module::raw::RedisModuleString;
 
-use super::{Context, ServerCell};
+use super::{Context, OK, ServerCell};
 
 /// A string that the server holds. Only ever behind a reference, which is the server's pointer, so
 /// `&[&Str]` is an `argv`.
@@ -37,6 +37,22 @@ impl Str {
             )
         }
     }
+
+    /// The number that this spells, by the server's own rules.
+    pub fn integer(&self) -> Option<i64> {
+        let mut number = 0;
+        // SAFETY: the string is live, and the server writes one number.
+        (unsafe { api!(RedisModule_StringToLongLong)(self.raw(), &mut number) } == OK)
+            .then_some(number)
+    }
+
+    /// As [`Self::integer`]. Never NaN.
+    pub fn double(&self) -> Option<f64> {
+        let mut number = 0.0;
+        // SAFETY: the string is live, and the server writes one number.
+        (unsafe { api!(RedisModule_StringToDouble)(self.raw(), &mut number) } == OK)
+            .then_some(number)
+    }
 }
 
 impl AsRef<[u8]> for Str {
@@ -60,6 +76,12 @@ impl OwnedStr {
 
     pub fn number(number: impl itoa::Integer) -> Self {
         Self::new(itoa::Buffer::new().format(number))
+    }
+
+    /// # Safety
+    /// `string` must be null, or a string that the server has left for us to free.
+    pub(super) unsafe fn from_raw(string: *mut RedisModuleString) -> Option<Self> {
+        NonNull::new(string).map(Self)
     }
 
     /// For the calls that take the string over.

@@ -1,0 +1,137 @@
+//! Making a filter and adding to it.
+
+use super::args::{self, Wish};
+use super::{limits, not_found, replay};
+use crate::engine::quote;
+use crate::filter::{Added, Blob, Filter, Limits, NotAnOffset, Params, Room};
+use crate::host::{Context, EventClass, OpenKey, Refusal, Str};
+
+pub enum Items<'a> {
+    Separate(&'a [&'a Str]),
+    /// An argument, and the items in it.
+    Joined(&'a Str, Blob<'a>),
+}
+
+impl<'a> Items<'a> {
+    pub(super) fn joined(text: &'a Str) -> Result<Self, Refusal> {
+        Ok(Self::Joined(text, args::blob(text)?))
+    }
+}
+
+pub fn reserve(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
+    reserve_with(ctx, args[1], args::reserve(&args[2..])?.params()?)
+}
+
+pub fn reserve_with(ctx: &Context, name: &Str, params: Params) -> Result<(), Refusal> {
+    let key = ctx.write_key(name);
+    if key.filter()?.is_some() {
+        return Err(Refusal::new("item exists"));
+    }
+    create(ctx, key, name, params)?;
+    ctx.reply_ok();
+    Ok(())
+}
+
+fn create(ctx: &Context, mut key: OpenKey, name: &Str, params: Params) -> Result<(), Refusal> {
+    key.set_filter(Filter::reserve(params, &mut Room::new(&|| limits(ctx)))?);
+    drop(key);
+    replay::send_reserve(ctx, name, params);
+    ctx.announce(name, &[(EventClass::Generic, c"cg.bf.reserve")]);
+    Ok(())
+}
+
+pub fn add(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
+    let added = add_or_create(
+        ctx,
+        args[1],
+        Some(Wish::DEFAULT),
+        &Items::Separate(&args[2..]),
+    )?;
+    reply_flags(ctx, &added);
+    Ok(())
+}
+
+pub fn madd(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
+    add_many(ctx, args[1], Some(Wish::DEFAULT), &args[2..])
+}
+
+pub fn insert(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
+    let (wish, items) = args::insert(&args[2..])?;
+    add_many(ctx, args[1], wish, items)
+}
+
+fn add_many(ctx: &Context, name: &Str, wish: Option<Wish>, items: &[&Str]) -> Result<(), Refusal> {
+    let added = add_or_create(ctx, name, wish, &Items::Separate(items))?;
+    ctx.reply_array(added.new.len() + usize::from(added.refused.is_some()));
+    reply_flags(ctx, &added);
+    Ok(())
+}
+
+/// A flag for each item taken, then an error for the one refused.
+fn reply_flags(ctx: &Context, added: &Added) {
+    added.new.iter().for_each(|&new| ctx.reply_bool(new));
+    if let Some(refusal) = added.refused {
+        ctx.reply_refusal(&refusal.into());
+    }
+}
+
+pub fn bulk_add(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
+    let added = add_or_create(ctx, args[1], Some(Wish::DEFAULT), &Items::joined(args[2])?)?;
+    if let Some(refusal) = added.refused {
+        return Err(refusal.into());
+    }
+    ctx.reply_int(added.new.iter().map(|&new| u64::from(new)).sum());
+    Ok(())
+}
+
+fn add_or_create(
+    ctx: &Context,
+    name: &Str,
+    wish: Option<Wish>,
+    items: &Items,
+) -> Result<Added, Refusal> {
+    if let Some(added) = add_to(ctx, name, items, None)? {
+        return Ok(added);
+    }
+    let params = wish.ok_or_else(not_found)?.params()?;
+    create(ctx, ctx.write_key(name), name, params)?;
+    add_to(ctx, name, items, None)?.ok_or_else(not_found)
+}
+
+/// Adds to a filter if there is one, growing it by no more than `budget` bytes if that is given.
+pub fn add_to(
+    ctx: &Context,
+    name: &Str,
+    items: &Items,
+    budget: Option<u64>,
+) -> Result<Option<Added>, Refusal> {
+    let mut key = ctx.write_key(name);
+    let Some(filter) = key.filter_mut()? else {
+        return Ok(None);
+    };
+    let ask = || {
+        let limits = limits(ctx);
+        Limits {
+            free_bytes: limits.free_bytes.min(budget.unwrap_or(u64::MAX)),
+            ..limits
+        }
+    };
+    let mut room = Room::new(&ask);
+    let added = match items {
+        Items::Separate(items) => filter.add(items.iter().map(|item| item.bytes()), &mut room),
+        Items::Joined(_, blob) => filter.add(blob.clone(), &mut room),
+    };
+    let added = added.map_err(|NotAnOffset(item)| {
+        Refusal::new(format!(
+            "a bitmap takes only integers from 0 to {}, not {}",
+            u32::MAX,
+            quote(item)
+        ))
+    })?;
+    drop(key);
+    if added.changed {
+        replay::send_add(ctx, name, room.spent(), items);
+        ctx.announce(name, &[(EventClass::Generic, c"cg.bf.add")]);
+    }
+    Ok(Some(added))
+}

@@ -1,0 +1,64 @@
+//! The `CG.BF.*` commands. Where RedisBloom has one, the arguments and error texts are its own.
+//!
+//! Replicas and the AOF never see what a client sent, which may be an alias that they lack or
+//! depend on this server's dice and limits. They get [`replay`]s.
+
+mod add;
+mod args;
+mod build;
+mod dump;
+mod look;
+mod replay;
+mod table;
+
+pub use add::{Items, add_to};
+
+use super::state::engine;
+use crate::filter::{self, Limits};
+use crate::host::{Context, Refusal};
+
+pub fn register(ctx: &Context) -> Result<(), String> {
+    ctx.register_filter_type()?;
+    for command in table::SHARED.iter().chain(table::OWN) {
+        ctx.register_command(command.name, command)?;
+    }
+    if engine(ctx).config().settings.bf_aliases {
+        for command in table::SHARED {
+            let alias = command.name.trim_start_matches("cg.");
+            ctx.register_command(alias, command).map_err(|cause| {
+                format!("{cause}; unload the other Bloom module, or set cacheguard.bf-aliases no")
+            })?;
+        }
+    }
+    Ok(())
+}
+
+/// What the running command may allocate.
+fn limits(ctx: &Context) -> Limits {
+    if ctx.must_obey() {
+        return Limits::NONE;
+    }
+    let filter_bytes = engine(ctx).config().settings.max_filter_bytes;
+    Limits {
+        filter_bytes,
+        free_bytes: ctx.memory_left().unwrap_or(u64::MAX),
+    }
+}
+
+fn not_found() -> Refusal {
+    Refusal::new("not found")
+}
+
+/// An error that RedisBloom sends without an error code.
+fn bare(text: &str) -> Refusal {
+    Refusal::Message(text.into())
+}
+
+impl From<filter::Refusal> for Refusal {
+    fn from(refusal: filter::Refusal) -> Self {
+        match refusal {
+            filter::Refusal::NoMemory => Self::Message(format!("OOM {refusal}")),
+            _ => Self::new(refusal),
+        }
+    }
+}
