@@ -1,0 +1,39 @@
+//! The measurements behind docs/performance.md, one section to a file. Run them with
+//! `scripts/bench`, which checks the options and builds what they need.
+//!
+//! Tables go to standard output as Markdown, and progress to standard error. Every reply is
+//! checked, so that a figure is never that of an error.
+
+mod callgrind;
+mod instructions;
+mod lua_lock;
+mod setup;
+mod table;
+mod workload;
+
+use std::process::ExitCode;
+use std::time::Instant;
+
+use setup::Setup;
+
+type Section = fn(&Setup);
+
+const SECTIONS: &[(&str, Section)] = &[("instructions", instructions::run)];
+
+fn main() -> ExitCode {
+    let Some(setup) = Setup::from_environment() else {
+        eprintln!("error: run this through scripts/bench");
+        return ExitCode::FAILURE;
+    };
+    for name in std::env::args().skip(1) {
+        let Some((_, section)) = SECTIONS.iter().find(|(known, _)| *known == name) else {
+            eprintln!("error: no such section: {name}");
+            return ExitCode::FAILURE;
+        };
+        eprintln!("==> Measuring {name}");
+        let start = Instant::now();
+        section(&setup);
+        eprintln!("==> That took {} s", start.elapsed().as_secs());
+    }
+    ExitCode::SUCCESS
+}

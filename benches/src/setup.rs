@@ -1,0 +1,53 @@
+//! What `scripts/bench` asks to have measured.
+
+use std::env;
+use std::path::{PathBuf, absolute};
+use std::process::Command;
+
+use cacheguard_harness::{Builder, Server};
+
+pub struct Setup {
+    pub programs: Vec<Program>,
+    /// Where to keep callgrind's profiles.
+    pub profiles: Option<PathBuf>,
+}
+
+impl Setup {
+    pub fn from_environment() -> Option<Self> {
+        let path = |name| absolute(env::var_os(name)?).ok();
+        Some(Self {
+            programs: env::split_paths(&env::var_os("BENCH_SERVERS")?)
+                .map(Program::new)
+                .collect(),
+            profiles: path("BENCH_PROFILES"),
+        })
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.programs.iter().map(|program| program.name.as_str())
+    }
+}
+
+/// A server program.
+pub struct Program {
+    pub path: PathBuf,
+    /// Such as `Redis 7.0.15`.
+    pub name: String,
+}
+
+impl Program {
+    fn new(path: PathBuf) -> Self {
+        let output = Command::new(&path).arg("--version").output();
+        let output = output.unwrap_or_else(|error| panic!("cannot run {path:?}: {error}"));
+        let version = String::from_utf8_lossy(&output.stdout).replace(" server v=", " ");
+        let words: Vec<&str> = version.split(' ').take(2).collect();
+        Self {
+            name: words.join(" "),
+            path,
+        }
+    }
+
+    pub fn builder(&self) -> Builder {
+        Server::builder().command([&self.path])
+    }
+}

@@ -1,0 +1,97 @@
+//! The commands that the sections have in common, sent in pipelines of a fixed depth.
+
+use std::ops::Range;
+
+use cacheguard_harness::{Client, Reply};
+
+const PIPELINE: usize = 64;
+pub const VALUE_BYTES: usize = 200;
+
+/// Keys are named for the ids in such a range.
+pub type Ids = Range<usize>;
+
+pub fn key(id: usize) -> String {
+    format!("product:{}", 10_000_000 + id)
+}
+
+pub fn value(bytes: usize) -> String {
+    "v".repeat(bytes)
+}
+
+/// The policy that covers [`key`], and others up to a total of `count`, some of them with
+/// prefixes that begin as it does.
+pub fn set_policies(client: &mut Client, count: usize) {
+    let families = ["user", "price", "product-list", "session", "profile"];
+    let others = (1..count).map(|n| format!("{}:{n}:", families[n % families.len()]));
+    for prefix in others.chain(["product:".to_owned()]) {
+        client.ok(format!("CG.POLICY SET {prefix} TTL 1h STALE 1m"));
+    }
+}
+
+pub fn batches(ids: Ids) -> impl Iterator<Item = Ids> {
+    let end = ids.end;
+    ids.step_by(PIPELINE)
+        .map(move |first| first..end.min(first + PIPELINE))
+}
+
+/// Sends a command for each id, and gives their number.
+#[track_caller]
+pub fn each(
+    client: &mut Client,
+    ids: Ids,
+    command: impl Fn(usize) -> String,
+    expected: impl Fn(&Reply) -> bool,
+) -> usize {
+    for batch in batches(ids.clone()) {
+        for reply in client.pipeline(batch.map(&command)) {
+            assert!(expected(&reply), "unexpected reply: {reply}");
+        }
+    }
+    ids.len()
+}
+
+/// For `SET` and its like: `rest` follows the key.
+pub fn write(client: &mut Client, command: &str, ids: Ids, rest: &str) -> usize {
+    each(
+        client,
+        ids,
+        |id| format!("{command} {} {rest}", key(id)),
+        |reply| *reply == "OK",
+    )
+}
+
+/// For `GET` and `CG.PEEK`.
+pub fn read(client: &mut Client, command: &str, ids: Ids, value: &str) -> usize {
+    each(
+        client,
+        ids,
+        |id| format!("{command} {}", key(id)),
+        |reply| *reply == value,
+    )
+}
+
+pub fn hit(client: &mut Client, ids: Ids, options: &str, value: &str) -> usize {
+    let command = |id| format!("CG.GET {} {options}", key(id));
+    each(client, ids, command, |reply| is_hit(reply, value))
+}
+
+pub fn is_hit(reply: &Reply, value: &str) -> bool {
+    matches!(reply.items(), [status, found, ..] if *status == "hit" && *found == value)
+}
+
+/// Leaves a flight open on each key for the rest of the run.
+pub fn open_flights(client: &mut Client, ids: Ids) -> usize {
+    let command = |id| format!("CG.GET {} LEASE 3600000", key(id));
+    each(client, ids, command, |reply| reply.items()[0] == "load")
+}
+
+/// A miss and its fill count as one.
+pub fn miss_and_fill(client: &mut Client, ids: Ids, value: &str) -> usize {
+    for batch in batches(ids.clone()) {
+        let leases = client.pipeline(batch.clone().map(|id| format!("CG.GET {}", key(id))));
+        let token = |id: usize| leases[id - batch.start].items()[2].text();
+        let fill = |id| format!("CG.FILL {} {} {value}", key(id), token(id));
+        each(client, batch.clone(), fill, |reply| *reply == 1);
+    }
+    ids.len()
+}
