@@ -1,4 +1,11 @@
 //! The module against a real server. Each file is one concern.
 
+mod memory_limit;
+mod pause;
+mod persistence;
 mod reading;
+mod replication;
+mod sentinel;
 mod support;
+mod topology;
+mod traffic;
