@@ -1,0 +1,116 @@
+//! How a run ends: the exit codes, and the last words on standard error.
+
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::{env, fmt};
+
+use anyhow::{Error, Result};
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+pub const HELP: &str = "\
+Examples:
+  cacheguard top --url rediss://ops@cache.internal:6380 --ca ca.pem
+  cacheguard warm ids:product ids.txt
+  cacheguard forecast product:
+  cacheguard help warm
+
+Exit codes:
+    0  done, and nothing needs attention
+    1  failed: bad input, or a server refused
+    2  wrong command line
+    3  needs attention: an alert, an avalanche, nodes that differ, markers that came back
+    4  the module is not loaded on a node
+    5  a node cannot be reached, or refused the login
+  130  interrupted";
+
+const USAGE: u8 = 2;
+const ATTENTION: u8 = 3;
+
+/// The failures that have an exit code of their own.
+#[derive(Debug)]
+pub enum Fault {
+    NoModule { node: String },
+    Unreachable { node: String, cause: String },
+    Interrupted,
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::NoModule { node } => write!(
+                f,
+                "the cacheguard module is not loaded on {node}: \
+                 add `loadmodule /path/to/libcacheguard.so` to its configuration"
+            ),
+            Self::Unreachable { node, cause } => write!(f, "cannot talk to {node}: {cause}"),
+            Self::Interrupted => f.write_str("interrupted"),
+        }
+    }
+}
+
+impl std::error::Error for Fault {}
+
+/// Prints an error and gives its exit code.
+pub fn report(error: &Error) -> ExitCode {
+    eprintln!("cacheguard: {}", without_logins(format!("{error:#}")));
+    ExitCode::from(match error.downcast_ref() {
+        None => 1,
+        Some(Fault::NoModule { .. }) => 4,
+        Some(Fault::Unreachable { .. }) => 5,
+        Some(Fault::Interrupted) => 130,
+    })
+}
+
+pub fn report_usage(usage: &clap::Error) -> ExitCode {
+    if !usage.use_stderr() {
+        usage.exit();
+    }
+    eprint!("{}", without_logins(usage.to_string()));
+    ExitCode::from(USAGE)
+}
+
+/// Ends a run that did its work on the nodes that answered. A node that did not outranks a finding.
+pub fn conclude(failures: &[Error], needs_attention: bool) -> ExitCode {
+    let codes: Vec<ExitCode> = failures.iter().map(report).collect();
+    match codes.first() {
+        Some(code) => *code,
+        None if needs_attention => ExitCode::from(ATTENTION),
+        None => ExitCode::SUCCESS,
+    }
+}
+
+/// A URL typed in the wrong place comes back in messages about arguments and files.
+fn without_logins(message: String) -> String {
+    env::args_os().fold(message, |message, argument| {
+        let argument = argument.to_string_lossy();
+        let login = argument
+            .split_once("://")
+            .and_then(|(_, rest)| rest.rsplit_once('@'));
+        match login {
+            Some((login, _)) => message.replace(&format!("{login}@"), "***@"),
+            None => message,
+        }
+    })
+}
+
+/// Turns Ctrl-C and `SIGTERM` into a flag, for work that has to tidy up. `SIGHUP` is left as it is:
+/// a handler would undo `nohup`, and would keep `top` polling a terminal that is gone.
+pub struct Interrupt(Arc<AtomicBool>);
+
+impl Interrupt {
+    pub fn catch() -> Result<Self> {
+        let flag = Arc::default();
+        for signal in [SIGINT, SIGTERM] {
+            signal_hook::flag::register(signal, Arc::clone(&flag))?;
+        }
+        Ok(Self(flag))
+    }
+
+    pub fn check(&self) -> Result<(), Fault> {
+        if self.0.load(Ordering::Relaxed) {
+            return Err(Fault::Interrupted);
+        }
+        Ok(())
+    }
+}

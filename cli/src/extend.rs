@@ -1,0 +1,207 @@
+//! `cacheguard extend`: moves expiry times later and apart, through `CG.EXPIRE ... GT`.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clap::ArgGroup;
+use serde::Serialize;
+
+use crate::fleet::{self, Fleet, Life, Request};
+use crate::ids::{self, Item};
+use crate::policy::Policies;
+use crate::text::{self, Output, Report, count, parse_duration, parse_positive_duration, span};
+
+const EXAMPLES: &str = "\
+Examples:
+  cacheguard extend product: --ttl 6h --spread 2h --dry-run
+  cacheguard extend product: --ttl 6h --spread 2h
+  cacheguard extend --keys sale.csv --column key --ttl 3d
+
+Stale values are left alone, since one that CG.DEL SOFT invalidated must not turn fresh again.";
+
+/// Keys of a file that are looked at and extended together.
+const PAGE: usize = 1000;
+
+/// A value may have been invalidated since its TTL was read. The reply is -1 if it is stale now.
+const EXTEND_IF_FRESH: &str = "\
+local left = redis.call('PTTL', KEYS[1])
+if left >= 0 and left <= tonumber(ARGV[1]) then return -1 end
+return redis.call('CG.EXPIRE', KEYS[1], 'PX', ARGV[2], 'JITTER', ARGV[3], 'GT')";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES, group(ArgGroup::new("which").required(true)))]
+pub struct Args {
+    /// Extend the keys that start with this
+    #[arg(group = "which", value_parser = text::parse_prefix)]
+    #[arg(conflicts_with_all = ["column", "header", "verbatim"])]
+    prefix: Option<String>,
+    /// Extend the keys in this file, one a line, or - for standard input
+    #[arg(short, long, group = "which", value_name = "FILE")]
+    keys: Option<PathBuf>,
+    /// How long from now each key stays fresh, at least
+    #[arg(long, value_name = "DURATION", value_parser = parse_positive_duration)]
+    ttl: Duration,
+    /// Added at random: a duration, or a share of the TTL
+    #[arg(long, value_name = "DURATION|N%", default_value = "10%", value_parser = Spread::parse)]
+    spread: Spread,
+    /// Count, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    format: ids::Format,
+    #[command(flatten)]
+    connection: fleet::Options,
+}
+
+#[derive(Clone, Copy)]
+enum Spread {
+    Percent(u8),
+    Fixed(Duration),
+}
+
+impl Spread {
+    fn parse(text: &str) -> Result<Self> {
+        let Some(number) = text.strip_suffix('%') else {
+            return parse_duration(text).map(Self::Fixed);
+        };
+        let percent = number.parse().ok().filter(|percent| *percent <= 100);
+        percent
+            .map(Self::Percent)
+            .context("give a whole number from 0% to 100%")
+    }
+
+    fn of(self, ttl: Duration) -> Duration {
+        match self {
+            Self::Percent(percent) => ttl * percent.into() / 100,
+            Self::Fixed(spread) => spread,
+        }
+    }
+}
+
+#[derive(Default, Serialize)]
+struct Extension {
+    dry_run: bool,
+    ttl_ms: u64,
+    spread_ms: u64,
+    /// In a dry run, the most that could be: some draws would fall short of the present TTL.
+    extended: u64,
+    already_longer: u64,
+    no_ttl: u64,
+    stale: u64,
+    missing: u64,
+}
+
+impl Report for Extension {
+    fn lines(&self) -> Vec<String> {
+        let verb = if self.dry_run {
+            "Would extend up to"
+        } else {
+            "Extended"
+        };
+        let mut lines = vec![format!(
+            "{verb} {} to stay fresh for between {} and {}.",
+            count(self.extended, "key"),
+            span(self.ttl_ms / 1000),
+            span((self.ttl_ms + self.spread_ms).div_ceil(1000)),
+        )];
+        let others = [
+            (self.already_longer, "with a longer TTL already"),
+            (self.no_ttl, "with no TTL"),
+            (self.stale, "in the stale window"),
+            (self.missing, "not cached"),
+        ];
+        let others = others.iter().filter(|(keys, _)| *keys > 0);
+        lines.extend(
+            others.map(|(keys, why)| format!("Left alone: {} {why}.", count(*keys, "key"))),
+        );
+        lines
+    }
+}
+
+impl Extension {
+    fn extend(&mut self, fleet: &mut Fleet, policies: &[Policies], keys: &[Vec<u8>]) -> Result<()> {
+        let mut requests = Vec::new();
+        for (key, life) in keys.iter().zip(fleet.lives(keys)?) {
+            let stale = policies.iter().map(|node| node.of(key).stale).max();
+            let stale_ms = stale.unwrap_or_default().as_millis() as u64;
+            match life {
+                Life::Missing | Life::Internal => self.missing += 1,
+                Life::Endless => self.no_ttl += 1,
+                Life::Expiring { left_ms, is_string } => {
+                    let stale_ms = if is_string { stale_ms } else { 0 };
+                    match left_ms.saturating_sub(stale_ms) {
+                        0 => self.stale += 1,
+                        fresh if fresh >= self.ttl_ms + self.spread_ms => self.already_longer += 1,
+                        _ => requests.push(self.request(key, stale_ms)),
+                    }
+                }
+            }
+        }
+        if self.dry_run {
+            self.extended += requests.len() as u64;
+            return Ok(());
+        }
+        for reply in fleet.route::<i64>(&requests)? {
+            match reply {
+                ..0 => self.stale += 1,
+                0 => self.already_longer += 1,
+                1.. => self.extended += 1,
+            }
+        }
+        Ok(())
+    }
+
+    fn request(&self, key: &[u8], stale_ms: u64) -> Request {
+        Request::script(EXTEND_IF_FRESH, key).arg(&[stale_ms, self.ttl_ms, self.spread_ms])
+    }
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let listed = args
+        .keys
+        .as_deref()
+        .map(|path| read_keys(path, &args.format));
+    let listed = listed.transpose().context("nothing was changed")?;
+    let mut fleet = Fleet::open(&args.connection)?;
+    let policies = fleet.ask_primaries(Policies::read)?;
+    let mut extension = Extension {
+        dry_run: args.dry_run,
+        ttl_ms: args.ttl.as_millis() as u64,
+        spread_ms: args.spread.of(args.ttl).as_millis() as u64,
+        ..Extension::default()
+    };
+    let bar = text::progress("keys", listed.as_ref().map(|keys| keys.len() as u64))?;
+    let mut visit = |fleet: &mut Fleet, keys: &[Vec<u8>]| {
+        bar.inc(keys.len() as u64);
+        extension.extend(fleet, &policies, keys)
+    };
+    match listed {
+        Some(keys) => keys
+            .chunks(PAGE)
+            .try_for_each(|keys| visit(&mut fleet, keys))?,
+        None => fleet.scan(&args.prefix.unwrap_or_default(), visit)?,
+    }
+    bar.finish_and_clear();
+    args.output.show(&extension)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// All of them before any is touched, so that a bad line changes nothing.
+fn read_keys(path: &Path, format: &ids::Format) -> Result<Vec<Vec<u8>>> {
+    let mut keys = Vec::new();
+    ids::read(ids::open(path)?, format, |item| {
+        if let Item::Id(key) = item {
+            keys.push(key.to_vec());
+        }
+        Ok(())
+    })?;
+    ensure!(!keys.is_empty(), "the input has no keys");
+    // A key listed twice would get the later of two draws, which skews the spread.
+    keys.sort_unstable();
+    keys.dedup();
+    Ok(keys)
+}

@@ -1,0 +1,102 @@
+//! Walking the keyspace a page at a time, and asking how long keys have to live.
+
+use anyhow::Result;
+use redis::{Cmd, Value, cmd, from_redis_value};
+
+use super::{Fleet, Node, Request};
+
+/// Keys looked at by one `SCAN`: about a millisecond of the server's time.
+const PAGE: usize = 1000;
+
+pub struct Scan {
+    filter: [Vec<u8>; 2],
+    cursor: Option<u64>,
+}
+
+impl Scan {
+    pub const MARKER: &str = "cg-marker";
+    pub const FILTER: &str = "cg-filter";
+
+    pub fn prefix(prefix: &str) -> Self {
+        let mut pattern: Vec<u8> = prefix.bytes().flat_map(|byte| [b'\\', byte]).collect();
+        pattern.push(b'*');
+        Self {
+            filter: [b"MATCH".into(), pattern],
+            cursor: Some(0),
+        }
+    }
+
+    pub fn of_type(name: &str) -> Self {
+        Self {
+            filter: [b"TYPE".into(), name.into()],
+            cursor: Some(0),
+        }
+    }
+
+    fn command(&self) -> Option<Cmd> {
+        let mut command = cmd("SCAN");
+        command.arg(self.cursor?).arg(&self.filter[..]);
+        command.arg("COUNT").arg(PAGE);
+        Some(command)
+    }
+
+    pub fn next_page(&mut self, node: &mut Node) -> Result<Option<Vec<Vec<u8>>>> {
+        let Some(command) = self.command() else {
+            return Ok(None);
+        };
+        let (cursor, keys): (u64, Vec<Vec<u8>>) = node.query(&command)?;
+        self.cursor = (cursor != 0).then_some(cursor);
+        Ok(Some(keys))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Life {
+    Missing,
+    /// A marker or a filter, which is no cached data.
+    Internal,
+    Endless,
+    Expiring {
+        left_ms: u64,
+        is_string: bool,
+    },
+}
+
+impl Fleet {
+    /// Visits the keys of a prefix on every primary.
+    pub fn scan(
+        &mut self,
+        prefix: &str,
+        mut visit: impl FnMut(&mut Self, &[Vec<u8>]) -> Result<()>,
+    ) -> Result<()> {
+        for address in self.primaries() {
+            let mut scan = Scan::prefix(prefix);
+            while let Some(keys) = scan.next_page(self.server(&address)?)? {
+                visit(self, &keys)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Neither command counts as a use of the key, so eviction order is left alone.
+    pub fn lives(&mut self, keys: &[Vec<u8>]) -> Result<Vec<Life>> {
+        let requests: Vec<Request> = keys
+            .iter()
+            .flat_map(|key| [Request::new("TYPE", key), Request::new("PTTL", key)])
+            .collect();
+        let replies: Vec<Value> = self.route(&requests)?;
+        let life = |pair: &[Value]| {
+            let (kind, left_ms): (String, i64) = from_redis_value(Value::Array(pair.to_vec()))?;
+            Ok(match (kind.as_str(), left_ms) {
+                (Scan::MARKER | Scan::FILTER, _) => Life::Internal,
+                (_, -1) => Life::Endless,
+                (_, ..0) => Life::Missing,
+                _ => Life::Expiring {
+                    left_ms: left_ms.unsigned_abs(),
+                    is_string: kind == "string",
+                },
+            })
+        };
+        replies.chunks(2).map(life).collect()
+    }
+}

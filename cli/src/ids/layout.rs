@@ -1,0 +1,184 @@
+//! Where the ids stand: the separator, the column, and the rows above the data.
+
+use std::io::Read;
+
+use anyhow::{Context, Result, bail, ensure};
+use csv::{ByteRecord, Reader, ReaderBuilder};
+
+use super::{Format, clean};
+use crate::text::printable;
+
+const DELIMITERS: [u8; 4] = *b",\t;|";
+/// Rows that are searched for the header, and that must agree on a separator.
+const SAMPLE_ROWS: usize = 50;
+
+#[derive(Clone)]
+pub enum Column {
+    Index(usize),
+    Name(String),
+}
+
+impl Column {
+    pub fn parse(text: &str) -> Result<Self> {
+        match text.parse::<usize>() {
+            Ok(0) => bail!("columns count from 1"),
+            Ok(number) => Ok(Self::Index(number - 1)),
+            Err(_) => Ok(Self::Name(text.to_owned())),
+        }
+    }
+}
+
+pub fn parse_delimiter(text: &str) -> Result<u8> {
+    match text.as_bytes() {
+        b"tab" | br"\t" => Ok(b'\t'),
+        [byte] if !b"\"\r\n".contains(byte) => Ok(*byte),
+        _ => bail!("give one ASCII character, or the word tab"),
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Layout {
+    /// `None` if each line is one id.
+    delimiter: Option<u8>,
+    column: usize,
+    /// Rows that are not blank, down to the header.
+    pub skip: usize,
+}
+
+impl Layout {
+    pub fn detect(head: &[u8], is_whole: bool, format: &Format) -> Result<Self> {
+        let lines = Self {
+            delimiter: None,
+            column: 0,
+            skip: usize::from(format.header),
+        };
+        let delimiters = format.delimiter.map_or(DELIMITERS.into(), |one| vec![one]);
+        let samples = delimiters.into_iter().map(|delimiter| {
+            let layout = Self {
+                delimiter: Some(delimiter),
+                ..lines
+            };
+            (layout, layout.sample(head, is_whole))
+        });
+        match &format.column {
+            None => Ok(lines),
+            Some(Column::Name(name)) => Self::by_name(name, samples.collect()),
+            Some(Column::Index(column)) => Ok(Self {
+                column: *column,
+                ..Self::by_shape(samples.collect())?
+            }),
+        }
+    }
+
+    fn sample(&self, head: &[u8], is_whole: bool) -> Vec<ByteRecord> {
+        let rows = self.reader(head).into_byte_records().flatten();
+        let rows = rows.filter(|row| !is_blank(row));
+        let mut rows: Vec<ByteRecord> = rows.take(SAMPLE_ROWS).collect();
+        if !is_whole && rows.len() > 1 {
+            rows.pop();
+        }
+        rows
+    }
+
+    /// The header is the first row that has the name in it. Titles may stand above it.
+    fn by_name(name: &str, samples: Vec<(Self, Vec<ByteRecord>)>) -> Result<Self> {
+        let wanted = name.trim().to_lowercase();
+        let is_wanted =
+            |cell: &[u8]| clean::bare(&String::from_utf8_lossy(cell)).to_lowercase() == wanted;
+        let headers = samples.iter().filter_map(|(layout, rows)| {
+            let above = rows.iter().position(|row| row.iter().any(is_wanted))?;
+            Some((layout, above, &rows[above]))
+        });
+        let Some((layout, above, header)) = headers.min_by_key(|(_, above, _)| *above) else {
+            let first = samples.iter().filter_map(|(_, rows)| rows.first());
+            let names = first.max_by_key(|row| row.len()).into_iter().flatten();
+            let names: Vec<String> = names.map(clean::excerpt).collect();
+            bail!(
+                "no column is named '{}'; the first row has {}",
+                printable(name),
+                names.join(", ")
+            );
+        };
+        let columns: Vec<usize> = (0..header.len())
+            .filter(|&n| is_wanted(&header[n]))
+            .collect();
+        ensure!(
+            columns.len() == 1,
+            "several columns are named '{}'; give --column a number, with --header",
+            printable(name)
+        );
+        Ok(Self {
+            column: columns[0],
+            skip: above + 1,
+            ..*layout
+        })
+    }
+
+    /// The separator is the one that splits every row.
+    fn by_shape(samples: Vec<(Self, Vec<ByteRecord>)>) -> Result<Self> {
+        let splits = |rows: &[ByteRecord]| rows.iter().all(|row| row.len() > 1);
+        let mut fitting = samples.iter().filter(|(_, rows)| splits(rows));
+        let (layout, _) = fitting.next().unwrap_or(&samples[0]);
+        if let Some((other, _)) = fitting.next() {
+            bail!(
+                "the columns could be separated by '{}' or by '{}'; choose with --delimiter",
+                printable(layout.delimiter.as_slice()),
+                printable(other.delimiter.as_slice())
+            );
+        }
+        Ok(*layout)
+    }
+
+    pub fn reader<R: Read>(&self, input: R) -> Reader<R> {
+        ReaderBuilder::new()
+            .has_headers(false)
+            .flexible(true)
+            .quoting(self.delimiter.is_some())
+            // With line ends made LF, no line has a CR to be split at.
+            .delimiter(self.delimiter.unwrap_or(b'\r'))
+            .terminator(csv::Terminator::Any(b'\n'))
+            .from_reader(input)
+    }
+
+    /// The id of a row, in a table that has `width` columns.
+    pub fn cell<'a>(&self, row: &'a ByteRecord, width: usize, verbatim: bool) -> Result<&'a [u8]> {
+        ensure!(
+            row.len() <= width,
+            "the row has {} columns and the first has {width}, so its id may be out of place; \
+             quote cells that hold the separator, and remove any title above the table",
+            row.len()
+        );
+        let cell = row.get(self.column);
+        let cell = cell.with_context(|| format!("the row has no column {}", self.column + 1))?;
+        if let Some(delimiter) = self.delimiter
+            && row.as_slice().contains(&b'\n')
+        {
+            ensure!(
+                !cell.contains(&b'\n'),
+                "the id runs past the end of the line; is a quote left open?"
+            );
+            ensure!(
+                verbatim
+                    || !row
+                        .iter()
+                        .any(|cell| self.hides_rows(cell, delimiter, width)),
+                "a quoted cell holds what look like further rows; if a quote is left open, export \
+                 the id column alone, and if not, add --verbatim"
+            );
+        }
+        if verbatim { Ok(cell) } else { clean::id(cell) }
+    }
+
+    /// A stray quote in any column swallows the rows below it, and their ids with them.
+    fn hides_rows(&self, cell: &[u8], delimiter: u8, width: usize) -> bool {
+        cell.split(|&byte| byte == b'\n').skip(1).any(|line| {
+            let cells: Vec<&[u8]> = line.split(|&byte| byte == delimiter).collect();
+            let id = cells.get(self.column).and_then(|cell| clean::id(cell).ok());
+            cells.len() >= width && id.is_some_and(|id| !id.is_empty())
+        })
+    }
+}
+
+pub fn is_blank(row: &ByteRecord) -> bool {
+    row.as_slice().iter().all(u8::is_ascii_whitespace)
+}

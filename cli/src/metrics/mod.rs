@@ -1,0 +1,147 @@
+//! `cacheguard metrics`: every node's statistics, printed once or served to Prometheus.
+
+mod exposition;
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::process::ExitCode;
+
+use anyhow::{Context, Error, Result, anyhow};
+use serde::Serialize;
+use tiny_http::{Header, Method, Response, Server};
+
+use crate::fleet::{self, Fleet, Member, Node};
+use crate::stats::{self, PolicyStats};
+use crate::text::{self, Output, Report};
+use crate::{ban, exit};
+
+const EXAMPLES: &str = "\
+Examples:
+  cacheguard metrics
+  cacheguard metrics --listen                  (http://127.0.0.1:9736/metrics)
+  cacheguard metrics --listen 10.0.0.5:9736
+
+One process covers every node. The page has no login and shows your prefixes.";
+
+const CONTENT_TYPE: &str = "Content-Type: text/plain; version=0.0.4; charset=utf-8";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// Serve /metrics instead of printing: on a port of the loopback address, or on address:port
+    #[arg(long, value_name = "[ADDRESS:]PORT", num_args = 0..=1, default_missing_value = "9736")]
+    #[arg(value_parser = parse_listen, conflicts_with = "json")]
+    listen: Option<SocketAddr>,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    connection: fleet::Options,
+}
+
+fn parse_listen(text: &str) -> Result<SocketAddr> {
+    match text.parse::<u16>() {
+        Ok(port) => Ok((Ipv4Addr::LOCALHOST, port).into()),
+        Err(_) => text
+            .parse()
+            .context("give a port, or an IP address and a port"),
+    }
+}
+
+#[derive(Serialize)]
+struct Scrape {
+    nodes: Vec<NodeStats>,
+    down: Vec<Member>,
+}
+
+#[derive(Serialize)]
+struct NodeStats {
+    #[serde(flatten)]
+    member: Member,
+    #[serde(flatten)]
+    totals: Totals,
+    policies: Vec<PolicyStats>,
+}
+
+#[derive(Serialize)]
+struct Totals {
+    policies_digest: String,
+    flights: u64,
+    null_markers: u64,
+    bans: u64,
+    panics: u64,
+}
+
+impl Totals {
+    fn read(node: &mut Node) -> Result<Self> {
+        let info = node.info(&["cacheguard"])?;
+        let field = |name: &str| {
+            let value = info.get(&format!("cacheguard_{name}"));
+            value.with_context(|| format!("INFO cacheguard gives no {name}"))
+        };
+        Ok(Self {
+            policies_digest: field("policies_digest")?.clone(),
+            flights: field("flights")?.parse()?,
+            null_markers: field("null_markers")?.parse()?,
+            bans: ban::bans(node)?.len() as u64,
+            panics: field("panics")?.parse()?,
+        })
+    }
+}
+
+impl Report for Scrape {
+    fn lines(&self) -> Vec<String> {
+        exposition::lines(self)
+    }
+}
+
+fn scrape(fleet: &mut Fleet) -> (Scrape, Vec<Error>) {
+    let survey = fleet.survey(|node| Ok((Totals::read(node)?, stats::read(node)?)));
+    let node = |(member, (totals, policies))| NodeStats {
+        member,
+        totals,
+        policies,
+    };
+    let scrape = Scrape {
+        nodes: survey.answers.into_iter().map(node).collect(),
+        down: survey.silent,
+    };
+    (scrape, survey.failures)
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let mut fleet = Fleet::open(&args.connection)?;
+    let (first, failures) = scrape(&mut fleet);
+    match args.listen {
+        _ if first.nodes.is_empty() => {}
+        Some(address) => serve(&mut fleet, address)?,
+        None => args.output.show(&first)?,
+    }
+    Ok(exit::conclude(&failures, false))
+}
+
+fn serve(fleet: &mut Fleet, address: SocketAddr) -> Result<()> {
+    let server =
+        Server::http(address).map_err(|error| anyhow!("cannot listen on {address}: {error}"))?;
+    let content_type: Header = CONTENT_TYPE.parse().map_err(|()| anyhow!("bad header"))?;
+    text::print([format!("Serving http://{}/metrics", server.server_addr())])?;
+    let mut logged = Vec::new();
+    loop {
+        let request = server.recv().context("cannot accept connections")?;
+        let response = match (request.method(), request.url().split('?').next()) {
+            (Method::Get | Method::Head, Some("/metrics")) => {
+                // If no node answers, the known ones are reported as down.
+                let _ = fleet.rediscover();
+                let (scrape, failures) = scrape(fleet);
+                let messages = fleet::messages(&failures);
+                for message in messages.iter().filter(|message| !logged.contains(*message)) {
+                    eprintln!("cacheguard: {message}");
+                }
+                logged = messages;
+                Response::from_data(scrape.lines().join("\n") + "\n")
+                    .with_header(content_type.clone())
+            }
+            _ => Response::from_string("The metrics are at /metrics.\n").with_status_code(404),
+        };
+        // A scraper that has hung up is its own affair.
+        let _ = request.respond(response);
+    }
+}

@@ -1,0 +1,148 @@
+//! `cacheguard purge`: a server without the module cannot load a file that holds the module's types.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use redis::{Cmd, cmd};
+use serde::Serialize;
+
+use crate::exit;
+use crate::fleet::{self, Fleet, Node, Scan};
+use crate::text::{Output, Report, count};
+
+const EXAMPLES: &str = "\
+Examples:
+  cacheguard purge --filters --dry-run
+  cacheguard purge --filters
+
+It covers every database of every primary, and leaves cached values alone. Stop the code that
+calls CG.* first: the exit code is 3 if markers come back.";
+
+/// A marker may have become somebody's value since the scan saw it.
+const DELETE_IF_TYPE: &str = "\
+if redis.call('TYPE', KEYS[1]).ok ~= ARGV[1] then return 0 end
+return redis.call('UNLINK', KEYS[1])";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// Also remove every Bloom filter and allow-list
+    #[arg(long)]
+    filters: bool,
+    /// Count, and remove nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    connection: fleet::Options,
+}
+
+#[derive(Serialize)]
+struct Purged {
+    dry_run: bool,
+    markers: Tally,
+    filters: Tally,
+    #[serde(skip)]
+    with_filters: bool,
+}
+
+#[derive(Serialize)]
+struct Tally {
+    removed: u64,
+    left: u64,
+}
+
+impl Report for Purged {
+    fn lines(&self) -> Vec<String> {
+        let (markers, filters) = (&self.markers, &self.filters);
+        let verb = if self.dry_run {
+            "Would remove"
+        } else {
+            "Removed"
+        };
+        let mut lines = vec![format!(
+            "{verb} {} and {}.",
+            count(markers.removed, "marker"),
+            count(filters.removed, "filter")
+        )];
+        if self.came_back() {
+            lines.push(format!(
+                "{} and {} are there now. Stop whatever still calls CG.*, and purge again.",
+                count(markers.left, "marker"),
+                count(filters.left, "filter")
+            ));
+        } else if filters.left > 0 {
+            lines.push(format!(
+                "Kept {}. To start without the module, add --filters.",
+                count(filters.left, "filter")
+            ));
+        } else if !self.dry_run {
+            lines.push(
+                "To start without the module, rewrite the AOF and save the RDB on every node, and \
+                 remove the loadmodule and cacheguard.* lines from its configuration."
+                    .to_owned(),
+            );
+        }
+        lines
+    }
+}
+
+impl Purged {
+    fn came_back(&self) -> bool {
+        self.markers.left > 0 || self.with_filters && self.filters.left > 0
+    }
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let mut fleet = Fleet::open(&args.connection)?;
+    fleet.ask_primaries(|_| Ok(()))?;
+    let mut tally = |kind: &str, remove: bool| -> Result<Tally> {
+        let mut sweep = |delete: bool| -> Result<u64> {
+            let counts = fleet.ask_primaries(|node| sweep(node, kind, delete))?;
+            Ok(counts.iter().sum())
+        };
+        let removed = if remove { sweep(!args.dry_run)? } else { 0 };
+        let left = if remove && args.dry_run {
+            0
+        } else {
+            sweep(false)?
+        };
+        Ok(Tally { removed, left })
+    };
+    let purged = Purged {
+        dry_run: args.dry_run,
+        markers: tally(Scan::MARKER, true)?,
+        filters: tally(Scan::FILTER, args.filters)?,
+        with_filters: args.filters,
+    };
+    args.output.show(&purged)?;
+    Ok(exit::conclude(&[], purged.came_back()))
+}
+
+/// Counts or deletes the keys of one type in every database of a node.
+fn sweep(node: &mut Node, kind: &str, delete: bool) -> Result<u64> {
+    let keyspace = node.info(&["keyspace"])?;
+    let mut total = 0;
+    for database in keyspace.keys().filter_map(|name| name.strip_prefix("db")) {
+        node.query::<()>(cmd("SELECT").arg(database))?;
+        let mut scan = Scan::of_type(kind);
+        while let Some(keys) = scan.next_page(node)? {
+            total += if delete {
+                let script = |key| {
+                    cmd("EVAL")
+                        .arg(DELETE_IF_TYPE)
+                        .arg(1)
+                        .arg(key)
+                        .arg(kind)
+                        .take()
+                };
+                let commands: Vec<Cmd> = keys.iter().map(script).collect();
+                node.query_all::<u64>(&commands)?.iter().sum()
+            } else {
+                keys.len() as u64
+            };
+        }
+    }
+    Ok(total)
+}

@@ -1,0 +1,160 @@
+//! `cacheguard warm`: builds an allow-list, and commits it only if every id is known to be in it.
+
+mod build;
+mod lists;
+mod patterns;
+mod source;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use serde::Serialize;
+
+use crate::exit::Interrupt;
+use crate::fleet::{self, Fleet};
+use crate::ids;
+use crate::text::{self, Output, Report, count, printable};
+use build::{Build, Kind};
+use lists::Pattern;
+use source::Source;
+
+const EXAMPLES: &str = "\
+Examples:
+  cacheguard warm ids:product -- mysql -N --quick -e 'SELECT id FROM product' shop
+  cacheguard warm ids:product ids.txt --bitmap
+  cacheguard warm ids:product export.csv --column sku
+  cacheguard warm 'ids:{}' ids.txt --keys 'product:*'      (one list per slot)
+
+A command after -- is the safest source: it starts once the build has begun, and nothing is
+committed unless it succeeds. A file exported earlier lacks the rows inserted since.";
+
+/// For a stream of unknown length with no earlier list to go by. The filter grows if need be.
+const FIRST_GUESS: u64 = 1_000_000;
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// The allow-list's key, as in the policy's ALLOW. With {} in it, each slot gets its own list
+    list: String,
+    /// The ids, one a line unless --column is given [default: standard input]
+    file: Option<PathBuf>,
+    /// Run this export once the build has begun, and read the ids that it prints
+    #[arg(last = true, conflicts_with = "file")]
+    command: Vec<OsString>,
+    /// For a list with {}: a cache key with * for the id, such as 'product:*:price'. Repeat it for
+    /// each kind of key [default: from the policies that name the list]
+    #[arg(short, long, value_name = "PATTERN", value_parser = Pattern::parse)]
+    keys: Vec<Pattern>,
+    /// Build an exact bitmap, for dense integer ids below 2^32
+    #[arg(long, conflicts_with_all = ["rate", "capacity"])]
+    bitmap: bool,
+    /// The share of absent ids that the Bloom filter may let through
+    #[arg(long, default_value = "0.001", value_parser = parse_rate)]
+    rate: f64,
+    /// Ids to make room for [default: a quarter more than the file has lines, or the list has ids]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..1 << 40))]
+    capacity: Option<u64>,
+    /// Commit nothing if fewer ids are read [default: half of what the list holds now]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    min_ids: Option<u64>,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    format: ids::Format,
+    #[command(flatten)]
+    connection: fleet::Options,
+}
+
+fn parse_rate(text: &str) -> Result<f64> {
+    let rate = text.parse().ok().filter(|rate| 0.0 < *rate && *rate < 1.0);
+    rate.context("give a number between 0 and 1, such as 0.001")
+}
+
+#[derive(Serialize)]
+struct Warmed {
+    list: String,
+    kind: &'static str,
+    ids: u64,
+    lists: u64,
+    seconds: f64,
+}
+
+impl Report for Warmed {
+    fn lines(&self) -> Vec<String> {
+        vec![format!(
+            "Committed {}: {} in {}, {:.1} s.",
+            self.list,
+            count(self.ids, "id"),
+            count(self.lists, self.kind),
+            self.seconds
+        )]
+    }
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let start = Instant::now();
+    let source = Source::new(args.file.as_deref(), &args.command)?;
+    let mut fleet = Fleet::open(&args.connection)?;
+    fleet.ask_primaries(|_| Ok(()))?;
+    let lists = patterns::choose_lists(&mut fleet, &args.list, &args.keys)?;
+    let held = build::count_ids(&mut fleet, &lists)?;
+    let lines = source.count_lines()?;
+    let expected = lines.unwrap_or(if held > 0 { held } else { FIRST_GUESS });
+    let kind = if args.bitmap {
+        Kind::Bitmap
+    } else {
+        let ids = args.capacity.unwrap_or(expected + expected / 4);
+        Kind::Bloom {
+            rate: args.rate,
+            capacity: lists.capacity_of_each(ids),
+        }
+    };
+
+    let interrupt = Interrupt::catch()?;
+    let mut build = Build::new(&mut fleet, &lists);
+    let fill = || {
+        build.begin(kind)?;
+        let bar = text::progress("ids", lines)?;
+        let mut feed = source.start(&args.format, &lists, kind)?;
+        let ids = feed.drain(&interrupt, |batches, ids| {
+            bar.set_position(ids);
+            build.add(batches)
+        })?;
+        check_count(ids, held, args.min_ids)?;
+        build.check_primaries()?;
+        interrupt.check()?;
+        anyhow::Ok(ids)
+    };
+    let ids = { fill }().context("nothing was committed")?;
+    build.commit()?;
+
+    args.output.show(&Warmed {
+        list: printable(&args.list),
+        kind: kind.name(),
+        ids,
+        lists: lists.names().len() as u64,
+        seconds: start.elapsed().as_secs_f64(),
+    })?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// An export that died halfway looks, from the other end of a pipe, just like a short table.
+fn check_count(ids: u64, held: u64, min_ids: Option<u64>) -> Result<()> {
+    ensure!(ids > 0, "the input has no ids");
+    let found = count(ids, "id");
+    match min_ids {
+        Some(least) => ensure!(
+            ids >= least,
+            "the input has {found}, under --min-ids {least}"
+        ),
+        None => ensure!(
+            ids >= held / 2,
+            "the input has {found} and the list holds about {held}, so the export may be cut \
+             short; if it is whole, add --min-ids {ids}"
+        ),
+    }
+    Ok(())
+}

@@ -1,0 +1,167 @@
+//! The steps of docs/migrating.md, in order.
+
+use std::fs;
+
+use cacheguard_harness::{Client, Reply, Server, module_path, wait_until};
+
+use crate::run::{lease, lines, status, tool};
+
+const GUIDE: &str = include_str!("../../../docs/migrating.md");
+
+/// Applies a policy that the guide shows.
+#[track_caller]
+fn apply(server: &Server, policy: &str) {
+    assert!(
+        GUIDE.contains(&format!("\n{policy}\n")),
+        "the guide lacks {policy}"
+    );
+    tool(server, "policy apply - --save").input(policy).ok();
+}
+
+#[test]
+fn a_live_cache_moves_over_and_back_to_servers_without_the_module() {
+    let plain = || Server::builder().without_module().config("appendonly yes");
+    let mut primary = plain().start();
+    let mut replica = primary.replica(plain());
+    let (mut old, mut new) = (primary.client(), primary.client());
+    old.ok("SETEX product:1 3000 warm");
+    for node in [&replica, &primary] {
+        let path = module_path().to_str().unwrap();
+        assert_eq!(node.client().call_args(&["MODULE", "LOAD", path]), "OK");
+    }
+    move_in(&primary, &mut old, &mut new);
+    primary.assert_mirrored_by(&replica);
+
+    // Going back: old code first needs what it had while the two ran side by side.
+    apply(&primary, "product: TTL 10m MARKERS no");
+    tool(&primary, "purge").run().ok().says("Kept 1 filter");
+    assert_eq!(old.call("GET product:404"), Reply::Nil);
+    tool(&primary, "purge --filters").run().ok();
+    primary.assert_mirrored_by(&replica);
+
+    for node in [&primary, &replica] {
+        rewrite_files(&mut node.client());
+        remove_config_lines(node);
+    }
+    for node in [&mut primary, &mut replica] {
+        node.restart();
+        let mut client = node.client();
+        assert!(
+            client
+                .call("CG.PEEK product:1")
+                .error()
+                .contains("unknown command")
+        );
+        assert_eq!(client.call("GET product:1"), "warm");
+    }
+    primary.assert_mirrored_by(&replica);
+    let snapshot = fs::read(primary.dir().join("dump.rdb")).unwrap();
+    let restored = Server::builder()
+        .without_module()
+        .file("dump.rdb", snapshot)
+        .start();
+    assert_eq!(restored.client().call("GET product:2"), "fresh");
+}
+
+fn move_in(server: &Server, old: &mut Client, new: &mut Client) {
+    // Side by side, each uses the other's values, and old code never meets a marker.
+    apply(server, "product: TTL 10m MARKERS no");
+    assert_eq!(new.call("CG.GET product:1").to_string(), "[hit, warm, nil]");
+    let token = lease(new, "product:2");
+    assert_eq!(old.call("GET product:2"), Reply::Nil);
+    assert_eq!(new.call(format!("CG.FILL product:2 {token} fresh")), 1);
+    assert_eq!(old.call("GET product:2"), "fresh");
+    let token = lease(new, "product:404");
+    assert_eq!(new.call(format!("CG.FILLNULL product:404 {token}")), 0);
+    assert_eq!(old.call("GET product:404"), Reply::Nil);
+    let token = lease(new, "product:3");
+    new.call("CG.DEL product:3");
+    assert_eq!(new.call(format!("CG.FILL product:3 {token} outdated")), 0);
+
+    // The gate, as a dry run.
+    tool(server, "warm ids:product").input(lines(1..=500)).ok();
+    apply(
+        server,
+        "product: TTL 10m MARKERS no IDRULE int ALLOW ids:product ENFORCE no",
+    );
+    assert_eq!(status(new, "product:9001"), "load");
+    assert_eq!(new.call("CG.STATS product:").field("would_reject"), 1);
+
+    // Old readers are gone: markers, then enforcement.
+    apply(
+        server,
+        "product: TTL 10m IDRULE int ALLOW ids:product ENFORCE no",
+    );
+    let token = lease(new, "product:404");
+    assert_eq!(
+        new.call(format!("CG.FILLNULL product:404 {token} EX 200")),
+        1
+    );
+    assert!(old.call("GET product:404").error().starts_with("WRONGTYPE"));
+    apply(server, "product: TTL 10m IDRULE int ALLOW ids:product");
+    assert_eq!(status(new, "product:9002"), "reject");
+
+    // STALE comes last, because it shortens the freshness of what old code writes.
+    old.ok("SETEX product:5 55 brief");
+    assert_eq!(status(new, "product:5"), "hit");
+    apply(
+        server,
+        "product: TTL 10m IDRULE int ALLOW ids:product STALE 1m",
+    );
+    assert_eq!(status(new, "product:5"), "refresh");
+    assert_eq!(status(new, "product:1"), "hit");
+}
+
+fn rewrite_files(client: &mut Client) {
+    let wait = |client: &mut Client| {
+        wait_until("no rewrite is under way", || {
+            let fields = [
+                "aof_rewrite_in_progress",
+                "aof_rewrite_scheduled",
+                "rdb_bgsave_in_progress",
+            ];
+            fields.iter().all(|field| client.info_int(field) == 0)
+        });
+    };
+    for command in ["BGREWRITEAOF", "BGSAVE"] {
+        wait(client);
+        assert!(client.call(command).text().starts_with("Background"));
+    }
+    wait(client);
+    for field in ["aof_last_bgrewrite_status", "rdb_last_bgsave_status"] {
+        assert_eq!(client.info(field).unwrap(), "ok");
+    }
+}
+
+fn remove_config_lines(server: &Server) {
+    let path = server.dir().join("redis.conf");
+    let config = fs::read_to_string(&path).unwrap();
+    let (ours, kept): (Vec<&str>, Vec<&str>) = config.lines().partition(|line| {
+        line.starts_with("cacheguard.")
+            || line.starts_with("loadmodule") && line.contains("libcacheguard")
+    });
+    assert!(ours.len() >= 2, "--save wrote the module and its policies");
+    fs::write(path, kept.join("\n")).unwrap();
+}
+
+#[test]
+fn purging_without_rewriting_the_aof_is_not_enough() {
+    let mut server = Server::builder()
+        .config("appendonly yes")
+        .config("appendfsync always")
+        .start();
+    server.client().ok("CG.SETNULL product:404 EX 200");
+    tool(&server, "policy apply - --save")
+        .input("product: TTL 10m")
+        .ok();
+    tool(&server, "purge --filters")
+        .run()
+        .ok()
+        .says("rewrite the AOF");
+    remove_config_lines(&server);
+    let log = server.try_restart().unwrap_err();
+    assert!(
+        log.to_lowercase().contains("unknown command 'cg.mark'"),
+        "{log}"
+    );
+}

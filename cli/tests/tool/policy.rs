@@ -1,0 +1,106 @@
+use cacheguard_harness::{Cluster, Server};
+use serde_json::json;
+
+use crate::run::{address, tool};
+
+const FILE: &str = "# The shop\nproduct: TTL 10m STALE 1m\nuser:\n  MAXLOADS 32\n";
+
+fn field(server: &Server, prefix: &str, name: &str) -> String {
+    let fields = server.client().call_args(&["CG.POLICY", "GET", prefix]);
+    fields.field(name).to_string()
+}
+
+#[test]
+fn policies_reach_a_primary_and_its_chained_replicas_from_any_of_them() {
+    let primary = Server::start();
+    let replica = primary.replica(Server::builder());
+    let chained = replica.replica(Server::builder());
+    let sibling = primary.replica(Server::builder());
+    tool(&chained, "policy check -")
+        .input(FILE)
+        .exits(3)
+        .says("+ user: MAXLOADS 32");
+    assert_eq!(field(&primary, "user:", "maxloads"), "0");
+
+    tool(&chained, "policy apply -")
+        .input(FILE)
+        .ok()
+        .says("Applied on 4 nodes");
+    for node in [&primary, &replica, &chained, &sibling] {
+        assert_eq!(field(node, "product:", "stale"), "1m");
+        assert_eq!(field(node, "user:", "maxloads"), "32");
+        tool(node, "policy check -")
+            .input(FILE)
+            .ok()
+            .never_says("differs");
+    }
+}
+
+#[test]
+fn check_names_the_node_of_a_cluster_that_differs_from_the_rest() {
+    let cluster = Cluster::with_replicas(Server::builder());
+    let entry = &cluster.nodes[0];
+    tool(entry, "policy apply -")
+        .input(FILE)
+        .ok()
+        .says("Applied on 6 nodes");
+    tool(entry, "policy check").run().ok();
+
+    cluster.nodes[4]
+        .client()
+        .ok("CG.POLICY SET user: MAXLOADS 8");
+    let report = tool(entry, "policy check --json").run().exits(3).json();
+    let nodes = report["nodes"].as_array().unwrap().iter();
+    let odd: Vec<_> = nodes.filter(|node| node["differs"] == true).collect();
+    let expected = json!({
+        "node": address(&cluster.nodes[4]), "role": "replica", "differs": true,
+        "missing": ["user: MAXLOADS 32"], "extra": ["user: MAXLOADS 8"],
+    });
+    assert_eq!(odd, [&expected]);
+}
+
+#[test]
+fn a_file_that_any_node_refuses_changes_no_node() {
+    let primary = Server::builder().config("cacheguard.secret s3cret").start();
+    let replica = primary.replica(Server::builder());
+    let apply = |text: &str| tool(&primary, "policy apply -").input(text);
+    apply(FILE).ok();
+    apply("a: TTL 1m\n\nb: TTL soon\nc: TTL 1m\n")
+        .exits(1)
+        .says("line 3")
+        .says("soon");
+    apply("a: SIGNED yes\n")
+        .exits(1)
+        .says(&address(&replica))
+        .says("nothing was changed");
+    apply("# nothing\n").exits(1).says("--allow-empty");
+    tool(&primary, "policy check -").input(FILE).ok();
+
+    tool(&primary, "policy apply - --allow-empty")
+        .input("")
+        .ok();
+    assert_eq!(replica.client().call("CG.POLICY LIST").items().len(), 0);
+}
+
+#[test]
+fn saved_policies_survive_a_restart_whatever_their_prefixes_hold() {
+    let mut server = Server::start();
+    let file = "\u{feff}\"a b;#\\\"\" ttl 90s\r\n商品: TTL 2m\r\n";
+    tool(&server, "policy apply - --save")
+        .input(file)
+        .ok()
+        .says("saved on 1 node.");
+    server.restart();
+    assert_eq!(field(&server, "商品:", "ttl"), "2m");
+    assert_eq!(field(&server, "a b;#\"", "ttl"), "90s");
+    tool(&server, "policy check -").input(file).ok();
+}
+
+#[test]
+fn a_replica_without_the_module_is_reported() {
+    let primary = Server::start();
+    let replica = primary.replica(Server::builder().without_module());
+    let outcome = tool(&primary, "policy apply -").input(FILE).exits(4);
+    outcome.says(&format!("not loaded on {}", address(&replica)));
+    assert_eq!(field(&primary, "user:", "maxloads"), "32");
+}

@@ -1,0 +1,78 @@
+# Example alerts. docs/runbook.md says what to do about each.
+groups:
+  - name: cacheguard
+    rules:
+      - alert: CacheguardInvestigate
+        expr: cacheguard_alert_level == 2
+        for: 30s
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.prefix }} on {{ $labels.node }} has far more misses or nulls than usual"
+
+      - alert: CacheguardWatch
+        expr: cacheguard_alert_level == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.prefix }} on {{ $labels.node }} has more misses or nulls than usual"
+
+      - alert: CacheguardLoadsAtCap
+        expr: cacheguard_loads >= cacheguard_max_loads
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.prefix }} on {{ $labels.node }} stays at MAXLOADS, so cold readers queue"
+
+      - alert: CacheguardLoadsFailing
+        expr: rate(cacheguard_reads_total{status="failed"}[2m]) > 0
+        for: 3m
+        labels: { severity: critical }
+        annotations:
+          summary: "Loads of {{ $labels.prefix }} fail, and readers have no stale value to use"
+
+      - alert: CacheguardLeasesLapsing
+        expr: rate(cacheguard_leases_lapsed_total[5m]) > 0.05 * rate(cacheguard_fills_total[5m])
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "Over 5% of the loads of {{ $labels.prefix }} outlast their lease"
+
+      - alert: CacheguardGateOpen
+        expr: rate(cacheguard_gate_open_total[5m]) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.prefix }} on {{ $labels.node }} has no usable allow-list"
+
+      - alert: CacheguardRealIdsRejected
+        expr: increase(cacheguard_false_rejects_total[15m]) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "The allow-list of {{ $labels.prefix }} lacks ids that exist"
+
+      - alert: CacheguardPoliciesDiffer
+        expr: count by (job, instance) (count by (job, instance, policies_digest) (cacheguard_node_info)) > 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The nodes do not have the same policies"
+
+      - alert: CacheguardNodeDown
+        expr: cacheguard_up == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.node }} does not answer, or lacks the module"
+
+      - alert: CacheguardExporterDown
+        expr: up{job="cacheguard"} == 0
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "cacheguard metrics does not answer, so no other alert can fire"
+
+      - alert: CacheguardPanicked
+        expr: increase(cacheguard_panics_total[15m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "The module on {{ $labels.node }} caught a fault of its own; see the server's log"
