@@ -1,5 +1,6 @@
 //! The module against a real server. Each file is one concern.
 
+mod bloom;
 mod memory_limit;
 mod pause;
 mod persistence;
