@@ -62,6 +62,23 @@ mod tests {
     use super::*;
 
     #[test]
+    fn the_manuals_test_vectors_hold() {
+        let manual = include_str!("../../../docs/allow-lists.md");
+        let (_, section) = manual.split_once("### Test vectors").unwrap();
+        let rows: Vec<&str> = section.lines().filter(|l| l.starts_with("| `")).collect();
+        assert_eq!(rows.len(), 4);
+        for row in rows {
+            let cells: Vec<&str> = row.split('|').map(|c| c.trim_matches([' ', '`'])).collect();
+            let [_, secret, day, key, expected, _] = cells[..] else {
+                panic!("{row}");
+            };
+            let noon = day.parse::<Ms>().unwrap() * DAY + DAY / 2;
+            let signed = Signer::new(secret.as_bytes()).sign(noon, key.as_bytes());
+            assert_eq!(signed.unwrap(), expected.as_bytes(), "{row}");
+        }
+    }
+
+    #[test]
     fn a_signature_holds_today_and_tomorrow_under_any_listed_secret() {
         let signed = Signer::new(b"old").sign(10 * DAY, b"k").unwrap();
         let rotated = Signer::new(b" new  old ");
