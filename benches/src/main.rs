@@ -5,10 +5,12 @@
 //! checked, so that a figure is never that of an error.
 
 mod callgrind;
+mod filters;
 mod instructions;
 mod lua_lock;
 mod setup;
 mod table;
+mod timing;
 mod workload;
 
 use std::process::ExitCode;
@@ -18,7 +20,10 @@ use setup::Setup;
 
 type Section = fn(&Setup);
 
-const SECTIONS: &[(&str, Section)] = &[("instructions", instructions::run)];
+const SECTIONS: &[(&str, Section)] = &[
+    ("instructions", instructions::run),
+    ("filters", filters::run),
+];
 
 fn main() -> ExitCode {
     let Some(setup) = Setup::from_environment() else {

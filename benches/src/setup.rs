@@ -8,6 +8,8 @@ use cacheguard_harness::{Builder, Server};
 
 pub struct Setup {
     pub programs: Vec<Program>,
+    /// A RedisBloom module.
+    pub peer: Option<PathBuf>,
     /// Where to keep callgrind's profiles.
     pub profiles: Option<PathBuf>,
 }
@@ -19,8 +21,18 @@ impl Setup {
             programs: env::split_paths(&env::var_os("BENCH_SERVERS")?)
                 .map(Program::new)
                 .collect(),
+            peer: path("BENCH_PEER"),
             profiles: path("BENCH_PROFILES"),
         })
+    }
+
+    /// For what is measured on one server: this kind if it was asked for, or else the first.
+    pub fn preferring(&self, kind: &str) -> &Program {
+        let found = self
+            .programs
+            .iter()
+            .find(|program| program.name.starts_with(kind));
+        found.unwrap_or(&self.programs[0])
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {

@@ -53,14 +53,21 @@ impl Client {
         let lines: Vec<String> = lines.into_iter().collect();
         let mut replies = Vec::with_capacity(lines.len());
         for batch in lines.chunks(1000) {
-            let bytes: Vec<u8> = batch.iter().flat_map(|line| encode(&words(line))).collect();
-            self.stream
-                .get_mut()
-                .write_all(&bytes)
-                .expect("sending a pipeline");
-            replies.extend(batch.iter().map(|_| self.read()));
+            let commands: Vec<Vec<&str>> = batch.iter().map(|line| words(line)).collect();
+            replies.extend(self.pipeline_args(&commands));
         }
         replies
+    }
+
+    /// Runs commands whose arguments may hold any bytes, all sent in one write.
+    #[track_caller]
+    pub fn pipeline_args(&mut self, commands: &[Vec<impl AsRef<[u8]>>]) -> Vec<Reply> {
+        let encoded: Vec<Vec<u8>> = commands.iter().map(|args| encode(args)).collect();
+        self.stream
+            .get_mut()
+            .write_all(&encoded.concat())
+            .expect("sending a pipeline");
+        commands.iter().map(|_| self.read()).collect()
     }
 
     #[track_caller]
