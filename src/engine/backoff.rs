@@ -73,6 +73,10 @@ impl Backoffs {
         self.0.retain(|key| !affected(key));
     }
 
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()

@@ -178,11 +178,7 @@ impl Engine {
     ) -> Option<(TicketId, FlightId)> {
         let id = self.find_ticket(now, key, token)?;
         let flight_id = self.flights.ticket(id).flight?;
-        let flight = self.flights.get(flight_id);
-        if !flight.witness?.matches(seen) {
-            self.void(flight_id);
-            return None;
-        }
-        (flight.holder == Some(id)).then_some((id, flight_id))
+        (self.confirm(flight_id, seen) && self.flights.get(flight_id).holder == Some(id))
+            .then_some((id, flight_id))
     }
 }

@@ -50,6 +50,10 @@ impl<T> Notes<T> {
         (now < *until).then_some(note)
     }
 
+    pub fn len(&self) -> usize {
+        self.by_key.len().max(self.by_ending.len())
+    }
+
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.by_key.is_empty()
@@ -104,6 +108,10 @@ impl Horizons {
         if !self.notes.put(key, until, until) {
             self.for_all = self.for_all.max(until);
         }
+    }
+
+    pub fn len(&self) -> usize {
+        self.notes.len()
     }
 
     pub fn clear(&mut self, key: KeyRef) {

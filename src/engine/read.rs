@@ -13,6 +13,9 @@ use super::{Answer, Engine, Seen, WaiterId, Write};
 const UNINFORMED_PAUSE: Ms = 10;
 /// Leaves room for a quarter of jitter within the longest pause, 100 ms.
 const LONGEST_MEAN_PAUSE: Ms = 80;
+/// A `HOLD` ends by one clock and the value loaded under it by another. So that heat cannot slip
+/// in between the two, it extends no value that is fresh for only this long.
+const LAST_MOMENTS: Ms = 10;
 
 /// The options of a read that bear on its lease.
 #[derive(Debug, Clone, Copy, Default)]
@@ -108,6 +111,7 @@ impl Engine {
         let left = expires_at.map_or(Ms::MAX, |at| at.saturating_sub(now.unix));
         let stale = scope.policy.stale > 0 && left <= scope.policy.stale;
         let ageing = scope.ahead > 0 && left <= scope.policy.stale + scope.ahead;
+        let extensible = pass.turned_hot && left > scope.policy.stale + LAST_MOMENTS;
         let wanted =
             stale || terms.refresh || (ageing && self.lulls.get(now.mono, pass.key).is_none());
         let mut answer = if stale { Answer::Stale } else { Answer::Hit };
@@ -119,7 +123,7 @@ impl Engine {
         }
         // A stale value may have been invalidated, so heat must not bring it back.
         let write = expires_at
-            .filter(|_| pass.turned_hot && !stale)
+            .filter(|_| extensible)
             .and_then(|at| self.extend_hot(now, pass, seen, at));
         Decision {
             outcome: Outcome::Answer(answer),
@@ -188,7 +192,9 @@ impl Engine {
         {
             return None;
         }
-        current.or_else(|| self.open_flight(pass.key, pass.policy, seen))
+        current
+            .filter(|flight| self.confirm(*flight, seen))
+            .or_else(|| self.open_flight(pass.key, pass.policy, seen))
     }
 
     /// `busy`, with what is likely to be left of the load.

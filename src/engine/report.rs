@@ -76,6 +76,13 @@ impl Engine {
         self.flights.len()
     }
 
+    /// How many entries the tables about keys, tokens and waiters hold. An idle engine has none.
+    pub fn records(&self) -> usize {
+        let ceilings = self.scopes.iter().map(|scope| scope.ceiling.records());
+        let notes = self.backoffs.len() + self.holds.len() + self.lulls.len();
+        self.flights.records() + ceilings.sum::<usize>() + notes
+    }
+
     pub fn hot_keys(&self, now: Ms, count: usize) -> Vec<(Vec<u8>, u64)> {
         self.hot.top(now, count)
     }

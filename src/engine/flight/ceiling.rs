@@ -20,6 +20,12 @@ pub(in crate::engine) struct Ceiling {
     queue: BTreeSet<(WaiterId, FlightId)>,
 }
 
+impl Ceiling {
+    pub fn records(&self) -> usize {
+        self.taken as usize + self.queue.len()
+    }
+}
+
 impl Engine {
     fn ceiling_of(&self, policy: PolicyId) -> PolicyId {
         self.scopes[policy].policy.max_loads_owner
@@ -123,6 +129,7 @@ impl Engine {
             }
         }
         self.flights.tickets = tickets;
+        self.flights.recall_draining();
         for waiter in self.flights.waiters.values_mut() {
             waiter.policy = self.scopes.of(&waiter.key.name);
             self.scopes[waiter.policy].waiters += 1;

@@ -103,6 +103,23 @@ impl Flights {
             .expect("a flight outlives every reference to it")
     }
 
+    pub fn records(&self) -> usize {
+        let sizes = [
+            self.all.len(),
+            self.current.len(),
+            self.tickets.len(),
+            self.waiters.len(),
+            self.deadlines.len(),
+            self.idle.len(),
+            self.bound.len(),
+            self.places.len(),
+            self.vacancies.len(),
+            self.crowds.len(),
+            self.restarts.len(),
+        ];
+        sizes.iter().sum()
+    }
+
     pub fn shrink(&mut self) {
         shrink(&mut self.all);
         shrink(&mut self.current);
@@ -129,6 +146,16 @@ impl Engine {
         }
         self.void(id);
         None
+    }
+
+    /// Whether the key is as the flight last saw it, to the byte. If not, that voids the flight.
+    pub(super) fn confirm(&mut self, id: FlightId, seen: Seen) -> bool {
+        let witness = self.flights.get(id).witness;
+        let unchanged = witness.is_some_and(|witness| witness.matches(seen));
+        if !unchanged {
+            self.void(id);
+        }
+        unchanged
     }
 
     /// `None` if there are too many flights.

@@ -37,6 +37,20 @@ impl Flights {
             .expect("a ticket outlives every reference to it")
     }
 
+    /// Makes every draining ticket due, to be aged by a `DRAIN` that may have changed.
+    pub(super) fn recall_draining(&mut self) {
+        let draining = self
+            .tickets
+            .iter()
+            .filter(|(_, ticket)| ticket.holds_place && !ticket.leased);
+        let draining: Vec<_> = draining
+            .map(|(id, ticket)| (*id, ticket.lease_until))
+            .collect();
+        for (id, lapsed_at) in draining {
+            self.reschedule(id, lapsed_at);
+        }
+    }
+
     fn reschedule(&mut self, id: TicketId, due: Ms) {
         let was = std::mem::replace(&mut self.ticket(id).due, due);
         self.deadlines.remove(&(was, Deadline::Ticket(id)));
