@@ -1,0 +1,217 @@
+//! Promises 1 and 2: one live lease, and no fill from before a change.
+
+use cacheguard::engine::time::Ms;
+use cacheguard::engine::{Receipt, Seen, Terms, Token};
+
+use super::{GRACE, Grant, Ledger, Oracle, Standing};
+use crate::model::{Entry, KeyId, Version, seen};
+
+/// A key keeps 64 lapsed tokens. The margin is for those that a late timer has yet to drop.
+const SURELY_KEPT: usize = 48;
+
+impl Grant {
+    pub(super) fn is_leased(&self, now: Ms) -> bool {
+        now < self.lease_until
+    }
+
+    pub(super) fn may_be_good(&self, now: Ms) -> bool {
+        matches!(self.standing, Standing::Good | Standing::Doubtful)
+            && now < self.lease_until + GRACE
+    }
+
+    fn must_be_good(&self, now: Ms) -> bool {
+        self.standing == Standing::Good
+            && self.may_be_good(now)
+            && (self.is_leased(now) || !self.droppable)
+    }
+}
+
+impl Ledger {
+    /// The module's own write, which is no change to the key.
+    pub(super) fn follow(&mut self, entry: Option<Entry>) {
+        self.entry = entry;
+        for grant in &mut self.grants {
+            if grant.standing != Standing::Overtaken {
+                grant.expected = entry;
+            }
+        }
+    }
+
+    fn demote(&mut self, from: Standing, to: Standing) {
+        for grant in &mut self.grants {
+            if grant.standing == from {
+                grant.standing = to;
+            }
+        }
+    }
+
+    fn void_all(&mut self) {
+        for grant in &mut self.grants {
+            grant.standing = Standing::Void;
+        }
+    }
+
+    /// `None` for a token that is unknown, used or forgotten.
+    fn take(&mut self, token: Token) -> Option<Grant> {
+        let index = self.grants.iter().position(|grant| grant.token == token)?;
+        Some(self.grants.remove(index))
+    }
+
+    /// Without a marker that outlasts the token, a plain `DEL` would have nothing to delete.
+    fn check_marker(&self, token_ends_at: Ms) {
+        match seen(&self.entry) {
+            Seen::Value { .. } => {}
+            _ if !self.rules.markers => {}
+            Seen::Loading {
+                expires_at: Some(at),
+                ..
+            } if at >= token_ends_at => {}
+            seen => panic!("promise 2: a first load until {token_ends_at} is marked by {seen:?}"),
+        }
+    }
+}
+
+impl Oracle {
+    pub(super) fn changed(&mut self, key: KeyId, entry: Option<Entry>, announced: bool) {
+        let ledger = &mut self.keys[key];
+        ledger.entry = entry;
+        ledger.era += 1;
+        if announced {
+            return ledger.void_all();
+        }
+        for grant in &mut ledger.grants {
+            grant.standing = match grant.standing {
+                Standing::Void => Standing::Void,
+                _ if grant.expected != entry => Standing::Overtaken,
+                Standing::Overtaken => {
+                    ledger.floor = 0;
+                    let waiters = self.parked.iter_mut().filter(|parked| parked.key == key);
+                    waiters.for_each(|parked| parked.floor = 0);
+                    Standing::Doubtful
+                }
+                _ => Standing::Doubtful,
+            };
+        }
+    }
+
+    pub(super) fn granted(&mut self, key: KeyId, token: Token, terms: Terms) {
+        assert!(Some(token) > self.newest_token, "{token:?} is not new");
+        self.newest_token = Some(token);
+        let (now, ledger) = (self.now, &mut self.keys[key]);
+        ledger.forget_spent(now.mono);
+        ledger.demote(Standing::Overtaken, Standing::Void);
+        let mut rivals = 0;
+        for grant in &ledger.grants {
+            assert!(
+                grant.standing != Standing::Good || !grant.is_leased(now.mono),
+                "promise 1: {token:?} was granted during the lease of {grant:?}"
+            );
+            rivals += usize::from(grant.standing != Standing::Void);
+        }
+        let lease = terms.lease.unwrap_or(ledger.rules.lease);
+        ledger.check_marker(now.unix + lease + GRACE);
+        ledger.grants.push(Grant {
+            token,
+            standing: Standing::Good,
+            expected: ledger.entry,
+            lease_until: now.mono + lease,
+            hold_until: Some(ledger.hold_until).filter(|until| now.mono < *until),
+            connection: terms.connection,
+            released: false,
+            must_hold_place: true,
+            may_hold_place: true,
+            droppable: self.few_flights || rivals >= SURELY_KEPT,
+        });
+        self.check_ceiling(key);
+    }
+
+    pub(super) fn filled(
+        &mut self,
+        key: KeyId,
+        token: Token,
+        version: Option<Version>,
+        room: bool,
+        receipt: Receipt,
+    ) {
+        let (accepted, wrote) = (receipt.accepted, receipt.write.is_some());
+        let (now, ledger) = (self.now, &mut self.keys[key]);
+        ledger.era += 1;
+        let grant = ledger.take(token);
+        let Some(grant) = grant.as_ref().filter(|grant| grant.may_be_good(now.mono)) else {
+            return assert!(
+                !accepted && !wrote,
+                "promise 2: the fill of {token:?} changed the key: {grant:?}"
+            );
+        };
+        let hold_left = (grant.hold_until).map(|until| until.saturating_sub(now.mono));
+        let storable = room
+            && match version {
+                Some(_) => hold_left != Some(0) || ledger.rules.stale > 0,
+                None => hold_left != Some(0) && ledger.rules.markers,
+            };
+        if grant.must_be_good(now.mono) {
+            assert_eq!(accepted, storable, "promise 3: the fill of {grant:?}");
+        }
+        if accepted {
+            assert!(
+                version.or(ledger.last_absent) >= Some(ledger.floor),
+                "promise 2: version {version:?} was stored after {} was announced",
+                ledger.floor
+            );
+            let stored = ledger.entry.expect("an accepted fill stores something");
+            assert!(wrote && stored.version() == version);
+            if let Some(left) = hold_left {
+                let limit = now.unix + left + version.map_or(0, |_| ledger.rules.stale);
+                assert!(
+                    stored.expires_at.is_some_and(|at| at <= limit),
+                    "promise 2: {stored:?} is fresh after its HOLD"
+                );
+            }
+        }
+        if accepted || grant.must_be_good(now.mono) {
+            ledger.void_all();
+        } else {
+            ledger.demote(Standing::Good, Standing::Doubtful);
+        }
+    }
+
+    pub(super) fn failed(&mut self, key: KeyId, token: Token, receipt: Receipt) {
+        let (now, ledger) = (self.now.mono, &mut self.keys[key]);
+        ledger.era += 1;
+        ledger.last_failure = Some(now);
+        let grant = ledger.take(token);
+        if receipt.accepted || receipt.write.is_some() {
+            let allowed = grant.as_ref().is_some_and(|grant| grant.may_be_good(now));
+            assert!(allowed, "promise 2: FAIL took {token:?}: {grant:?}");
+        } else {
+            let due = grant.as_ref().is_some_and(|grant| grant.must_be_good(now));
+            assert!(!due, "promise 3: FAIL refused {grant:?}");
+        }
+    }
+
+    pub(super) fn renewed(&mut self, key: KeyId, token: Token, lease: Option<Ms>, accepted: bool) {
+        let (now, ledger) = (self.now, &mut self.keys[key]);
+        let lease = lease.unwrap_or(ledger.rules.lease);
+        let mut leases = (ledger.grants.iter_mut()).filter(|grant| grant.is_leased(now.mono));
+        match leases.find(|grant| grant.token == token) {
+            Some(grant) if accepted && grant.may_be_good(now.mono) => {
+                grant.lease_until = grant.lease_until.max(now.mono + lease);
+                ledger.check_marker(now.unix + lease + GRACE);
+            }
+            grant if accepted => panic!("promise 1: RENEW took {token:?}: {grant:?}"),
+            Some(grant) if grant.must_be_good(now.mono) => {
+                panic!("promise 3: RENEW refused {grant:?}")
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn closed(&mut self, connection: u64) {
+        for grant in self.keys.iter_mut().flat_map(|ledger| &mut ledger.grants) {
+            if grant.connection == Some(connection) {
+                grant.lease_until = grant.lease_until.min(self.now.mono);
+                grant.released = true;
+            }
+        }
+    }
+}

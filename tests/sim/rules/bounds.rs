@@ -1,0 +1,90 @@
+//! Every table has a bound, and empties again.
+
+use cacheguard::engine::ttl::Lifetime;
+use cacheguard::engine::{Answer, Settings};
+
+use super::{px, start};
+
+/// The room in each table of notes about keys: pauses, holds and refresh lulls.
+const NOTES: usize = 100_000;
+
+#[test]
+fn past_max_flights_the_oldest_lapsed_flight_is_dropped_and_then_readers_are_busy() {
+    let (mut server, key) = start("");
+    let keys = server.keys("k", 100_000);
+    let tokens: Vec<_> = keys.iter().map(|key| server.lease(*key)).collect();
+    assert!(server.is_busy(key));
+    server.pass(5000);
+    server.lease(key);
+    assert_eq!(server.engine.open_flights(), 100_000);
+    assert!(!server.store(keys[0], tokens[0]) && server.store(keys[1], tokens[1]));
+    server.pass(65_000);
+    assert_eq!(server.engine.records(), 0);
+}
+
+#[test]
+fn a_key_whose_leases_keep_lapsing_holds_a_bounded_number_of_tokens() {
+    let (mut server, key) = start("k LEASE 1ms");
+    for _ in 0..100_000 {
+        server.lease(key);
+        server.pass(1);
+        assert!(server.engine.records() < 150);
+    }
+}
+
+#[test]
+fn past_max_null_markers_a_null_answers_its_waiters_and_is_not_kept() {
+    let (mut server, key) = start("");
+    let settings = Settings {
+        max_null_markers: 100,
+        ..Settings::default()
+    };
+    server.configure("", settings);
+    for other in server.keys("k", 100) {
+        server.set_null(other);
+    }
+    let (token, waiter) = (server.lease(key), server.wait(key));
+    assert!(!server.fill(key, token, None, Lifetime::default()));
+    assert_eq!(server.woken(), [(waiter, Answer::Null)]);
+    assert_eq!(server.open(key), None);
+}
+
+#[test]
+fn with_too_many_failing_keys_the_last_get_no_pause() {
+    let (mut server, key) = start("");
+    let keys = server.keys("k", NOTES);
+    for key in keys.iter().chain([&key]) {
+        let token = server.lease(*key);
+        assert!(server.fail(*key, token));
+    }
+    assert_eq!(server.engine.records(), NOTES);
+    assert_eq!(server.read(keys[NOTES - 1]), Answer::Failed(100));
+    server.load(key, 0);
+    server.pass(15_000);
+    assert_eq!(server.engine.records(), 0);
+}
+
+#[test]
+fn a_hold_that_does_not_fit_is_still_honoured() {
+    let (mut server, key) = start("");
+    for key in server.keys("k", NOTES).into_iter().chain([key]) {
+        server.invalidate(key, false, 2000);
+    }
+    assert_eq!(server.engine.records(), NOTES);
+    server.load(key, 0);
+    assert_eq!(server.pttl(key), Some(2000));
+    server.pass(5000);
+    assert_eq!(server.engine.records(), 0);
+}
+
+#[test]
+fn too_many_short_lived_values_still_do_not_refresh_in_a_loop() {
+    let (mut server, key) = start("k AHEAD 1m");
+    for key in server.keys("k", NOTES).into_iter().chain([key]) {
+        server.set(key, 1, px(1000), None);
+    }
+    assert_eq!(server.engine.records(), NOTES);
+    assert_eq!(server.read(key), Answer::Hit);
+    server.pass(5000);
+    assert_eq!(server.engine.records(), 0);
+}

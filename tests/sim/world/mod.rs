@@ -1,0 +1,245 @@
+//! One seed's random world. A step is one command, one commit, or one move of the clock.
+
+mod operators;
+mod readers;
+mod writers;
+
+use std::collections::BTreeMap;
+
+use cacheguard::engine::time::Ms;
+use cacheguard::engine::ttl::Lifetime;
+use cacheguard::engine::{Answer, Outcome, Settings, Token};
+use fastrand::Rng;
+
+use crate::database::Database;
+use crate::layout::{Layout, Rules};
+use crate::model::{Event, Fault, KeyId, Server};
+use crate::oracle::Oracle;
+use readers::{Client, Load};
+
+/// How often each kind of thing happened, to show that a run has tested something.
+pub type Tally = BTreeMap<&'static str, u64>;
+
+/// A way to break a promise on purpose.
+#[derive(Clone, Copy, Default)]
+pub struct Sabotage {
+    pub fault: Option<Fault>,
+    /// Makes the engine's policies differ from the oracle's.
+    pub policies: Option<fn(&mut Layout)>,
+}
+
+type Action = fn(&mut World);
+
+/// Each with its greatest weight. A seed draws its own weights, and leaves some of the last out
+/// altogether, since a rare fault hides when everything happens all the time.
+const ACTIONS: [(Action, u32); 14] = [
+    (World::read, 600),
+    (World::advance, 400),
+    (World::renew, 30),
+    (World::commit, 60),
+    (World::invalidate, 120),
+    (World::evict, 20),
+    (World::meddle, 20),
+    (World::disconnect, 20),
+    (World::unblock, 5),
+    (World::replay_token, 10),
+    (World::flush, 5),
+    (World::change_role, 2),
+    (World::change_policy, 3),
+    (World::change_weather, 8),
+];
+const ALWAYS_PLAYED: usize = 2;
+
+pub struct World {
+    rng: Rng,
+    server: Server,
+    oracle: Oracle,
+    database: Database,
+    layout: Layout,
+    names: Vec<String>,
+    clients: Vec<Client>,
+    connections: u64,
+    /// By when the loader comes back.
+    loads: BTreeMap<(Ms, Token), Load>,
+    /// A token that has been used already.
+    spent: Option<(KeyId, Token)>,
+    /// Running totals of the weights of [`ACTIONS`].
+    weights: [u32; ACTIONS.len()],
+    /// Of a hundred loaders, how many are slow, and as many fail, and half as many die.
+    trouble: u32,
+    /// Of a hundred steps, how many the timer falls behind in.
+    lag: u32,
+    next_cron: Ms,
+    sabotage: Sabotage,
+    verbose: bool,
+    pub tally: Tally,
+}
+
+impl World {
+    pub fn new(seed: u64, sabotage: Sabotage, verbose: bool) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let (cluster, few_flights) = (rng.u8(..4) == 0, rng.u8(..8) == 0);
+        let mut server = Server::new(seed, cluster);
+        server.fault = sabotage.fault;
+        let names: Vec<String> = (0..rng.usize(1..=10))
+            .map(|number| Layout::key_name(&mut rng, number / 2))
+            .collect();
+        for (key, name) in names.iter().enumerate() {
+            assert_eq!(server.key(key as i32 % 2, name), key);
+        }
+        let mut settings = Settings::default();
+        if few_flights {
+            settings.max_flights = rng.u64(1..5);
+        }
+        if rng.u8(..8) == 0 {
+            settings.max_null_markers = 1;
+        }
+        server.configure("", settings);
+
+        let (layout, database) = (Layout::random(&mut rng), Database::new(names.len()));
+        let mut oracle = Oracle::new(server.now, rules(&layout, &names), cluster, few_flights);
+        for (key, row) in database.rows.iter().enumerate() {
+            oracle.committed(key, *row);
+        }
+        let mut total = 0;
+        let weights = std::array::from_fn(|index| {
+            let most = ACTIONS[index].1;
+            if index < ALWAYS_PLAYED || rng.u8(..4) > 0 {
+                total += rng.u32(most / 4..=most);
+            }
+            total
+        });
+        let connections = rng.u64(2..=16);
+        let mut world = Self {
+            server,
+            oracle,
+            database,
+            layout,
+            names,
+            clients: (0..connections).map(Client::new).collect(),
+            connections,
+            loads: BTreeMap::new(),
+            spent: None,
+            weights,
+            trouble: rng.choice([0, 3, 10, 30]).unwrap(),
+            lag: rng.choice([0, 10, 70]).unwrap(),
+            next_cron: 0,
+            sabotage,
+            verbose,
+            tally: Tally::new(),
+            rng,
+        };
+        world.configure();
+        world
+    }
+
+    pub fn step(&mut self) {
+        if !self.finish_a_load() {
+            let draw = self.rng.u32(..self.weights[ACTIONS.len() - 1]);
+            ACTIONS[self.weights.partition_point(|total| *total <= draw)].0(self);
+        }
+        if self.rng.u32(..100) >= self.lag {
+            self.server.settle();
+        } else if self.rng.bool() {
+            self.server.run_slice(self.rng.usize(1..3), self.rng.bool());
+        }
+        self.digest();
+    }
+
+    /// Lets everything under way end, after which the engine must have kept nothing.
+    pub fn drain(&mut self) {
+        loop {
+            self.server.settle();
+            self.digest();
+            if !self.finish_a_load() {
+                let Some(next) = self.next_deadline() else {
+                    break;
+                };
+                self.server.skip(next - self.server.now.mono);
+            }
+        }
+        assert_eq!(self.oracle.waiters(), 0, "promise 3: readers are left");
+        self.server.skip(3_600_000);
+        let engine = &mut self.server.engine;
+        engine.tick(self.server.now);
+        let report = engine.total_report();
+        assert_eq!(
+            (engine.records(), report.loads, report.waiters),
+            (0, 0, 0),
+            "records, loads and waiters are left"
+        );
+    }
+
+    fn next_deadline(&self) -> Option<Ms> {
+        let load = self.loads.first_key_value().map(|((due, _), _)| *due);
+        load.into_iter().chain(self.server.engine.next_wake()).min()
+    }
+
+    /// Often to just before, at or just after a deadline, which is where mistakes are.
+    fn advance(&mut self) {
+        let now = self.server.now.mono;
+        let span = match (self.rng.u32(..1000), self.next_deadline()) {
+            (0, _) => self.rng.u64(..70_000),
+            (1..100, Some(due)) => (due + self.rng.u64(..3)).saturating_sub(now + 1),
+            (100..200, _) => self.rng.u64(..100),
+            _ => self.rng.u64(..8),
+        };
+        self.server.skip(span);
+        if now >= self.next_cron {
+            self.next_cron = now + 100;
+            self.server.engine.tick(self.server.now);
+        }
+    }
+
+    /// Shows the server's events to the oracle, and to the clients that they concern.
+    fn digest(&mut self) {
+        let mut events = std::mem::take(&mut self.server.events);
+        for event in events.drain(..) {
+            if self.verbose {
+                println!("{} {event:?}", self.server.now.mono);
+            }
+            self.oracle.observe(self.server.now, event);
+            if let Event::Woken { waiter, answer, .. } = event {
+                self.wake(waiter, answer);
+            }
+            if let Some(kind) = kind(event) {
+                *self.tally.entry(kind).or_default() += 1;
+            }
+        }
+        self.server.events = events;
+    }
+
+    fn any_key(&mut self) -> KeyId {
+        self.rng.usize(..self.names.len())
+    }
+
+    fn any_lifetime(&mut self) -> Lifetime {
+        Lifetime {
+            ttl: (self.rng.u8(..8) == 0).then(|| self.rng.u64(1..500)),
+            jitter: None,
+        }
+    }
+}
+
+fn rules(layout: &Layout, names: &[String]) -> Vec<Rules> {
+    names.iter().map(|name| layout.rules(name)).collect()
+}
+
+fn kind(event: Event) -> Option<&'static str> {
+    Some(match event {
+        Event::Read { outcome, .. } => match outcome {
+            Outcome::Answer(answer) => answer.status().name(),
+            Outcome::Parked(_) => "parked",
+        },
+        Event::Woken { answer, .. } => match answer {
+            Answer::Load(_) | Answer::Refresh(_) => "woken to load",
+            Answer::Busy(_) => "woken busy",
+            Answer::Failed(_) => "woken by a failure",
+            _ => "woken with a row",
+        },
+        Event::Filled { receipt, .. } if receipt.accepted => "fills stored",
+        Event::Filled { .. } => "fills refused",
+        Event::Renewed { accepted: true, .. } => "renewals",
+        _ => return None,
+    })
+}
