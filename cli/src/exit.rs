@@ -6,10 +6,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::{env, fmt};
 
 use anyhow::{Error, Result};
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 pub const HELP: &str = "\
 Examples:
+  cacheguard drill
   cacheguard top --url rediss://ops@cache.internal:6380 --ca ca.pem
   cacheguard warm ids:product ids.txt
   cacheguard forecast product:
@@ -19,7 +20,8 @@ Exit codes:
     0  done, and nothing needs attention
     1  failed: bad input, or a server refused
     2  wrong command line
-    3  needs attention: an alert, an avalanche, nodes that differ, markers that came back
+    3  needs attention: an alert, an avalanche, nodes that differ, markers that came back,
+       a promise broken in the drill
     4  the module is not loaded on a node
     5  a node cannot be reached, or refused the login
   130  interrupted";
@@ -105,6 +107,12 @@ impl Interrupt {
             signal_hook::flag::register(signal, Arc::clone(&flag))?;
         }
         Ok(Self(flag))
+    }
+
+    /// Adds `SIGHUP`, for short work that a closed terminal must not leave half done.
+    pub fn with_hangup(self) -> Result<Self> {
+        signal_hook::flag::register(SIGHUP, Arc::clone(&self.0))?;
+        Ok(self)
     }
 
     pub fn check(&self) -> Result<(), Fault> {

@@ -1,6 +1,7 @@
 //! The `cacheguard` tool.
 
 mod ban;
+mod drill;
 mod exit;
 mod extend;
 mod fleet;
@@ -28,6 +29,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Play six cache disasters with and without cacheguard, on a throwaway server
+    Drill(drill::Args),
     /// Build or rebuild an allow-list from a file, a pipe or an export command
     Warm(warm::Args),
     /// Watch policies, hot keys and suspects live
@@ -51,6 +54,7 @@ enum Command {
 
 fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
+        Command::Drill(args) => drill::run(args),
         Command::Warm(args) => warm::run(args),
         Command::Top(args) => top::run(args),
         Command::Forecast(args) => forecast::run(args),

@@ -103,6 +103,12 @@ pub fn print(lines: impl IntoIterator<Item = impl AsRef<str>>) -> Result<()> {
     }
 }
 
+/// Writes a line to standard error. Unlike `eprintln!` it does not panic when nobody reads, so
+/// work that has to tidy up still does.
+pub fn note(line: impl AsRef<str>) {
+    let _ = writeln!(io::stderr(), "{}", line.as_ref());
+}
+
 /// What a command found or did, for people or for scripts.
 pub trait Report: Serialize {
     fn lines(&self) -> Vec<String>;

@@ -1,0 +1,205 @@
+//! The shop's database: one table of the drill's own, behind a small pool.
+//!
+//! The table has a random name and is made with a plain `CREATE TABLE`, which fails rather than
+//! adopt one that exists. No statement names any other table.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use sqlx::any::{AnyConnectOptions, AnyPoolOptions};
+use sqlx::sqlite::SqliteConnectOptions;
+use sqlx::{AnyConnection, AnyPool, ConnectOptions, Connection, Executor, Row};
+use tokio::sync::Mutex;
+use tokio::time::{sleep, timeout};
+
+use super::product::Product;
+
+/// How long the database may take to connect, or to create or drop the table.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Rows in one `INSERT`: about 30 KB, far below any server's packet limit.
+const BATCH: u64 = 1_000;
+
+const SQLITE: &str = "SQLite";
+
+pub struct Location {
+    kind: &'static str,
+    options: AnyConnectOptions,
+}
+
+impl Location {
+    /// The user's URL, or else a new SQLite file in `dir`. No error repeats the URL, since it may
+    /// hold a password.
+    pub fn new(url: Option<&str>, dir: &Path) -> Result<Self> {
+        sqlx::any::install_default_drivers();
+        let Some(url) = url else {
+            let file = SqliteConnectOptions::new()
+                .filename(dir.join("shop.sqlite"))
+                .create_if_missing(true);
+            return Ok(Self {
+                kind: SQLITE,
+                options: AnyConnectOptions::from_url(&file.to_url_lossy())?,
+            });
+        };
+        let options: AnyConnectOptions = url
+            .parse()
+            .map_err(|error| anyhow!("--database is not a URL: {error}"))?;
+        let kind = match options.database_url.scheme() {
+            "mysql" | "mariadb" => "MySQL",
+            "postgres" | "postgresql" => "PostgreSQL",
+            _ => bail!("--database takes a mysql://, mariadb:// or postgres:// URL"),
+        };
+        Ok(Self { kind, options })
+    }
+
+    async fn connect(&self) -> Result<AnyConnection> {
+        patiently(AnyConnection::connect_with(&self.options))
+            .await
+            .with_context(|| format!("cannot connect to {}", self.kind))
+    }
+}
+
+pub struct Database {
+    location: Location,
+    table: String,
+    delay: Duration,
+    readers: AnyPool,
+    /// Writers have their own connection, so they neither queue with readers nor lock each other.
+    writer: Mutex<AnyConnection>,
+    /// How often each row has been updated: the truth that answers are held against.
+    updates: RefCell<HashMap<u64, u64>>,
+}
+
+impl Database {
+    /// Opens the whole pool now, so that neither side pays for connecting.
+    pub async fn connect(location: Location, pool: u32, delay: Duration) -> Result<Self> {
+        let mut writer = location.connect().await?;
+        if location.kind == SQLITE {
+            // Readers go on while a row is updated, and a throwaway file needs no syncing.
+            writer
+                .execute("PRAGMA journal_mode = WAL; PRAGMA synchronous = OFF")
+                .await?;
+        }
+        let readers = AnyPoolOptions::new()
+            .max_connections(pool)
+            .test_before_acquire(false)
+            // Longer than a reader waits, so that a long queue shows in the table as errors.
+            .acquire_timeout(Duration::from_secs(3_600))
+            .connect_lazy_with(location.options.clone());
+        let mut opened = Vec::new();
+        for _ in 0..pool {
+            let connection = patiently(readers.acquire()).await.with_context(|| {
+                let count = opened.len();
+                format!("opened only {count} of {pool} database connections: lower --pool")
+            })?;
+            opened.push(connection);
+        }
+        Ok(Self {
+            location,
+            table: format!("cacheguard_drill_{:016x}", fastrand::u64(..)),
+            delay,
+            readers,
+            writer: Mutex::new(writer),
+            updates: RefCell::default(),
+        })
+    }
+
+    pub fn kind(&self) -> &'static str {
+        self.location.kind
+    }
+
+    pub async fn create_table(&self) -> Result<()> {
+        let columns = "id BIGINT PRIMARY KEY, name VARCHAR(40) NOT NULL, cents BIGINT NOT NULL";
+        self.write(&format!("CREATE TABLE {} ({columns})", self.table))
+            .await
+            .with_context(|| format!("cannot create the table {}", self.table))
+    }
+
+    /// Uses a new connection: an interruption may have left the writer's inside a statement.
+    pub async fn drop_table(&self) -> Result<()> {
+        let statement = format!("DROP TABLE {}", self.table);
+        let dropped = async {
+            let mut connection = self.location.connect().await?;
+            patiently(connection.execute(&*statement)).await
+        };
+        dropped
+            .await
+            .map(drop)
+            .with_context(|| format!("the table is left behind, so run `{statement}` yourself"))
+    }
+
+    /// Inserts the products 1 to `count`.
+    pub async fn stock(&self, count: u64) -> Result<()> {
+        for first in (1..=count).step_by(BATCH as usize) {
+            let rows: Vec<String> = (first..=count.min(first + BATCH - 1))
+                .map(|id| Product::after(id, 0))
+                .map(|Product { id, name, cents }| format!("({id}, '{name}', {cents})"))
+                .collect();
+            self.write(&format!(
+                "INSERT INTO {} VALUES {}",
+                self.table,
+                rows.join(",")
+            ))
+            .await
+            .context("cannot stock the shop")?;
+        }
+        Ok(())
+    }
+
+    pub async fn ids(&self) -> Result<Vec<i64>> {
+        let statement = format!("SELECT id FROM {}", self.table);
+        Ok(sqlx::query_scalar(&statement)
+            .fetch_all(&self.readers)
+            .await?)
+    }
+
+    /// One query: waits for a connection, reads the row, and holds the connection for the delay.
+    pub async fn select(&self, id: u64) -> Result<Option<Product>> {
+        let statement = format!("SELECT name, cents FROM {} WHERE id = {id}", self.table);
+        let mut connection = self.readers.acquire().await?;
+        // Unprepared, because each database spells its placeholders differently.
+        let rows = connection.fetch_all(&*statement).await?;
+        if !self.delay.is_zero() {
+            sleep(self.delay).await;
+        }
+        let Some(row) = rows.first() else {
+            return Ok(None);
+        };
+        Ok(Some(Product {
+            id,
+            name: row.try_get(0)?,
+            cents: row.try_get::<i64, _>(1)?.try_into()?,
+        }))
+    }
+
+    pub async fn raise_price(&self, id: u64) -> Result<()> {
+        self.write(&format!(
+            "UPDATE {} SET cents = cents + 1 WHERE id = {id}",
+            self.table
+        ))
+        .await?;
+        *self.updates.borrow_mut().entry(id).or_default() += 1;
+        Ok(())
+    }
+
+    pub fn updates(&self, id: u64) -> u64 {
+        self.updates.borrow().get(&id).copied().unwrap_or(0)
+    }
+
+    async fn write(&self, statement: &str) -> Result<()> {
+        patiently(self.writer.lock().await.execute(statement))
+            .await
+            .map(drop)
+    }
+}
+
+async fn patiently<T>(work: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
+    timeout(PATIENCE, work)
+        .await
+        .map_err(|_| anyhow!("no answer within {PATIENCE:?}"))?
+        // The text of these errors already holds their cause, which would be printed twice.
+        .map_err(|error| anyhow!("{error}"))
+}

@@ -1,0 +1,119 @@
+//! What cacheguard must achieve in each disaster.
+
+use indicatif::HumanCount;
+use serde::Serialize;
+
+use super::disasters::{Disaster, MAX_LOADS};
+use super::report::Outcome;
+use super::size::Size;
+
+/// Pauses that double from 100 ms allow six tries in five seconds. A fixed 100 ms would allow 50.
+const MOST_TRIES_PER_KEY: u64 = 10;
+
+#[derive(Serialize)]
+pub struct Promise {
+    pub target: String,
+    pub measured: String,
+    pub kept: bool,
+}
+
+/// Besides its own target, every promise needs every reader to get a right answer.
+pub fn judge(disaster: Disaster, size: &Size, plain: &Outcome, guarded: &Outcome) -> Promise {
+    let ratio = |part: u64, whole: u64| part as f64 / whole.max(1) as f64;
+    let (target, mut measured, met) = match disaster {
+        Disaster::Breakdown => (
+            "exactly 1 query".to_owned(),
+            HumanCount(guarded.queries).to_string(),
+            guarded.queries == 1,
+        ),
+        Disaster::Penetration => (
+            "under 1% reach the database".to_owned(),
+            format!("{:.2}%", 100.0 * ratio(guarded.queries, guarded.reads)),
+            guarded.queries * 100 < guarded.reads,
+        ),
+        Disaster::Avalanche => {
+            let times = ratio(
+                plain.peak_queries_per_second,
+                guarded.peak_queries_per_second,
+            );
+            (
+                "peak queries a second at least 5 times lower".to_owned(),
+                // Rounded down, so that a near miss does not read as 5.0.
+                format!("{:.1} times", (times * 10.0).floor() / 10.0),
+                times >= 5.0,
+            )
+        }
+        Disaster::Race => (
+            "0 stale values left in the cache".to_owned(),
+            HumanCount(guarded.wrong_answers).to_string(),
+            guarded.wrong_answers == 0,
+        ),
+        Disaster::ColdStart => (
+            format!("at most {MAX_LOADS} queries at once, every reader answered"),
+            HumanCount(guarded.peak_concurrent_queries).to_string(),
+            guarded.peak_concurrent_queries <= MAX_LOADS,
+        ),
+        Disaster::Outage => (
+            format!("stale values, at most {MOST_TRIES_PER_KEY} tries a key"),
+            format!(
+                "{} stale, {:.1} tries",
+                HumanCount(guarded.stale_answers),
+                ratio(guarded.failed_queries, size.outage_keys)
+            ),
+            guarded.stale_answers > 0
+                && guarded.failed_queries <= MOST_TRIES_PER_KEY * size.outage_keys,
+        ),
+    };
+    let faults = guarded.wrong_answers + guarded.errors;
+    if faults > 0 {
+        measured += &format!("; {} reads wrong or failed", HumanCount(faults));
+    }
+    Promise {
+        target,
+        measured,
+        kept: met && faults == 0,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn kept(disaster: Disaster, change: impl FnOnce(&mut Outcome)) -> bool {
+        let plain = Outcome {
+            peak_queries_per_second: 500,
+            ..Outcome::default()
+        };
+        let mut just_enough = Outcome {
+            reads: 101,
+            queries: 1,
+            peak_queries_per_second: 100,
+            peak_concurrent_queries: 16,
+            stale_answers: 1,
+            failed_queries: 1_000,
+            ..Outcome::default()
+        };
+        change(&mut just_enough);
+        judge(disaster, &Size::new(100), &plain, &just_enough).kept
+    }
+
+    #[test]
+    fn a_wrong_answer_or_an_error_breaks_any_promise() {
+        for &disaster in <Disaster as clap::ValueEnum>::value_variants() {
+            assert!(kept(disaster, |_| ()), "{disaster}");
+            assert!(!kept(disaster, |o| o.wrong_answers = 1), "{disaster}");
+            assert!(!kept(disaster, |o| o.errors = 1), "{disaster}");
+        }
+    }
+
+    #[test]
+    fn one_step_past_a_target_breaks_its_promise() {
+        assert!(!kept(Disaster::Breakdown, |o| o.queries = 2));
+        assert!(!kept(Disaster::Breakdown, |o| o.queries = 0));
+        assert!(!kept(Disaster::Penetration, |o| o.reads = 100));
+        assert!(!kept(Disaster::Avalanche, |o| o.peak_queries_per_second = 101));
+        assert!(!kept(Disaster::ColdStart, |o| o.peak_concurrent_queries = 17));
+        assert!(!kept(Disaster::Outage, |o| o.failed_queries = 1_001));
+        assert!(!kept(Disaster::Outage, |o| o.stale_answers = 0));
+    }
+}

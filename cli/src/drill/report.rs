@@ -1,0 +1,131 @@
+//! The results, as `--json` and as a table.
+
+use std::fmt;
+
+use indicatif::HumanCount;
+use serde::Serialize;
+
+use super::cache::Side;
+use super::disasters::Disaster;
+use super::promises::Promise;
+use crate::text::{self, table};
+
+#[derive(Serialize)]
+pub struct Report {
+    pub setup: Setup,
+    pub disasters: Vec<Row>,
+    pub kept: bool,
+}
+
+#[derive(Serialize)]
+pub struct Setup {
+    pub server: String,
+    pub database: &'static str,
+    pub products: u64,
+    pub pool: u32,
+    pub delay_ms: u64,
+    pub cores: usize,
+    pub policy: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct Row {
+    pub disaster: Disaster,
+    pub story: String,
+    pub plain: Outcome,
+    pub cacheguard: Outcome,
+    pub promise: Promise,
+}
+
+/// One side's figures for one disaster.
+#[derive(Default, Serialize)]
+pub struct Outcome {
+    pub reads: u64,
+    pub queries: u64,
+    pub failed_queries: u64,
+    pub peak_concurrent_queries: u64,
+    pub peak_queries_per_second: u64,
+    pub wrong_answers: u64,
+    pub errors: u64,
+    pub stale_answers: u64,
+    pub p50_ms: f64,
+    pub p99_ms: f64,
+    pub queries_per_100ms: Vec<u64>,
+}
+
+impl Report {
+    pub fn new(setup: Setup, disasters: Vec<Row>) -> Self {
+        Self {
+            kept: disasters.iter().all(|row| row.promise.kept),
+            setup,
+            disasters,
+        }
+    }
+}
+
+impl Row {
+    pub fn sides(&self) -> [(Side, &Outcome); 2] {
+        [
+            (Side::Plain, &self.plain),
+            (Side::Cacheguard, &self.cacheguard),
+        ]
+    }
+}
+
+impl fmt::Display for Setup {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{} products in {}, a pool of {}, {} ms added to each query, {}",
+            HumanCount(self.products),
+            self.database,
+            self.pool,
+            self.delay_ms,
+            self.server
+        )?;
+        self.policy
+            .iter()
+            .try_for_each(|policy| write!(f, ", policy {policy:?}"))
+    }
+}
+
+impl text::Report for Report {
+    fn lines(&self) -> Vec<String> {
+        let headings = [
+            "||database|peak|peak a|wrong||p50|p99",
+            "||queries|at once|second|answers|errors|ms|ms",
+        ];
+        let mut figures: Vec<Vec<String>> = headings
+            .map(|line| line.split('|').map(str::to_owned).collect())
+            .into();
+        let mut verdicts = Vec::new();
+        for row in &self.disasters {
+            let names = [row.disaster.to_string(), String::new()];
+            for (name, (side, outcome)) in names.into_iter().zip(row.sides()) {
+                figures.push([vec![name, side.to_string()], outcome.cells()].concat());
+            }
+            let promise = &row.promise;
+            verdicts.push(vec![
+                row.disaster.to_string(),
+                if promise.kept { "kept" } else { "BROKEN" }.to_owned(),
+                format!("{}: {}", promise.target, promise.measured),
+            ]);
+        }
+        [table(&figures, 2), table(&verdicts, 3)].join(&String::new())
+    }
+}
+
+impl Outcome {
+    fn cells(&self) -> Vec<String> {
+        let counts = [
+            self.queries,
+            self.peak_concurrent_queries,
+            self.peak_queries_per_second,
+            self.wrong_answers,
+            self.errors,
+        ];
+        let counts = counts.map(|count| HumanCount(count).to_string());
+        let times = [self.p50_ms, self.p99_ms].map(|ms| format!("{ms:.1}"));
+        counts.into_iter().chain(times).collect()
+    }
+}

@@ -1,0 +1,125 @@
+use std::{fs, thread};
+
+use serde_json::Value;
+
+use crate::{Drill, both};
+
+fn play(disaster: &str) -> Value {
+    Drill::new(&["--json", "--only", disaster]).run().kept()
+}
+
+#[test]
+fn a_crowd_at_one_expired_key_makes_one_query() {
+    let report = play("breakdown");
+    assert_eq!(both(&report, "reads"), (100, 100));
+    let (plain, guarded) = both(&report, "queries");
+    assert!(plain > 1);
+    assert_eq!(guarded, 1);
+}
+
+#[test]
+fn the_gate_stops_absent_ids_and_the_plain_side_caches_the_repeated_ones() {
+    let report = play("penetration");
+    assert_eq!(both(&report, "reads"), (2_000, 2_000));
+    assert_eq!(both(&report, "wrong_answers"), (0, 0));
+    let (plain, guarded) = both(&report, "queries");
+    assert!((1_010..2_000).contains(&plain), "{plain}");
+    assert!(guarded < 20, "{guarded}");
+}
+
+/// How far the peak falls depends on the machine keeping time, so this holds the verdict to the
+/// counts rather than the counts to the target.
+#[test]
+fn an_avalanche_reloads_every_key_and_is_judged_by_its_peaks() {
+    let finished = Drill::new(&["--json", "--only", "avalanche"]).run();
+    let report = finished.json();
+    assert_eq!(both(&report, "reads"), (4_800, 4_800));
+    assert_eq!(both(&report, "wrong_answers"), (0, 0));
+    let (plain, guarded) = both(&report, "queries");
+    assert!(plain >= 400);
+    // A key that expires during its early refresh is loaded once more.
+    assert!((400..=800).contains(&guarded), "{guarded}");
+    let (plain, guarded) = both(&report, "peak_queries_per_second");
+    assert!(guarded < plain, "{guarded} against {plain}");
+    assert_eq!(finished.code == Some(0), plain >= 5 * guarded);
+}
+
+#[test]
+fn the_race_leaves_every_plain_key_stale_and_no_guarded_one() {
+    let report = play("race");
+    assert_eq!(both(&report, "wrong_answers"), (20, 0));
+    assert_eq!(both(&report, "queries"), (20, 40));
+}
+
+#[test]
+fn a_cold_start_stays_under_the_ceiling_and_answers_everyone() {
+    let report = play("cold-start");
+    assert_eq!(both(&report, "reads"), (800, 800));
+    assert_eq!(both(&report, "errors"), (0, 0));
+    assert!((1..=16).contains(&both(&report, "peak_concurrent_queries").1));
+    assert!((1..=100).contains(&both(&report, "queries").1));
+}
+
+#[test]
+fn an_outage_fails_readers_unless_a_stale_window_covers_them() {
+    // Side by side, since both mostly wait for the clock.
+    let no_window =
+        thread::spawn(|| Drill::new(&["--json", "--only", "outage", "--policy", "STALE 0"]).run());
+    let report = play("outage");
+    let (plain_failures, guarded_failures) = both(&report, "failed_queries");
+    assert_eq!(both(&report, "errors"), (plain_failures, 0));
+    assert!((2..=20).contains(&guarded_failures), "{guarded_failures}");
+    assert!(plain_failures > guarded_failures);
+    assert!(both(&report, "stale_answers").1 > 0);
+
+    let no_window = no_window.join().unwrap();
+    assert_eq!(no_window.code, Some(3));
+    assert_eq!(no_window.json()["kept"], false);
+    assert!(both(&no_window.json(), "errors").1 > 0);
+}
+
+#[test]
+fn a_policy_that_breaks_a_promise_shows_in_the_table_and_the_exit_code() {
+    let args = ["--only", "penetration,breakdown", "--policy", "ENFORCE no"];
+    let finished = Drill::new(&args).run();
+    assert_eq!(finished.code, Some(3));
+    for line in [
+        "breakdown    kept    exactly 1 query: 1\n",
+        "penetration  BROKEN  under 1% reach the database: 50.50%\n",
+    ] {
+        assert!(
+            finished.stdout.contains(line),
+            "{}{}",
+            finished.stdout,
+            finished.stderr
+        );
+    }
+}
+
+#[test]
+fn the_picture_and_the_timeline_show_the_counted_queries() {
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("drill.svg");
+    let svg = path.to_str().unwrap();
+    let args = [
+        "--json", "--only", "race", "--svg", svg, "--policy", "TTL 1m",
+    ];
+    let report = Drill::new(&args).run().kept();
+    let timeline = report["disasters"][0]["cacheguard"]["queries_per_100ms"].as_array();
+    assert_eq!(
+        timeline
+            .unwrap()
+            .iter()
+            .filter_map(Value::as_u64)
+            .sum::<u64>(),
+        40
+    );
+    let picture = fs::read_to_string(path).unwrap();
+    for text in [
+        "GET/SETEX: 20 left stale",
+        "cacheguard: 0 left stale",
+        "&quot;TTL 1m&quot;",
+    ] {
+        assert!(picture.contains(text), "{picture}");
+    }
+}
