@@ -1,11 +1,19 @@
 //! The module against a real server. Each file is one concern.
 
+mod abuse;
 mod bloom;
+mod fencing;
+mod freshness;
+mod lifetimes;
+mod manners;
 mod memory_limit;
+mod overload;
 mod pause;
 mod persistence;
+mod policies;
 mod reading;
 mod replication;
+mod screening;
 mod sentinel;
 mod support;
 mod topology;

@@ -1,0 +1,160 @@
+//! Runs the manual's examples.
+//!
+//! A fenced block tagged `redis-cli` holds commands after `> `, each followed by its reply as
+//! redis-cli prints it. Each page gets a fresh server. Two spaces and `#` start a comment. A value
+//! that holds `…`, or whose comment ends in `varies`, is checked by type alone; if it is a string,
+//! such as a token, later commands that repeat it get the real one.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use cacheguard_harness::{Reply, Server};
+
+fn pages() -> Vec<PathBuf> {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let manual = fs::read_dir(root.join("docs")).unwrap();
+    manual
+        .map(|entry| entry.unwrap().path())
+        .filter(|path| path.extension().is_some_and(|extension| extension == "md"))
+        .chain([root.join("README.md")])
+        .collect()
+}
+
+/// Each command of a page, with the lines of its reply.
+fn examples(page: &str) -> Vec<(&str, Vec<&str>)> {
+    let blocks = page.split("```redis-cli\n").skip(1);
+    let mut examples: Vec<(&str, Vec<&str>)> = Vec::new();
+    for line in blocks.flat_map(|block| block.lines().take_while(|line| *line != "```")) {
+        match line.strip_prefix("> ") {
+            Some(command) => examples.push((uncommented(command), Vec::new())),
+            None if line.is_empty() => {}
+            None => examples.last_mut().expect("a command").1.push(line),
+        }
+    }
+    examples
+}
+
+fn uncommented(line: &str) -> &str {
+    line.split("  #").next().unwrap().trim_end()
+}
+
+fn printed(reply: &Reply) -> Vec<String> {
+    vec![match reply {
+        Reply::Nil => "(nil)".into(),
+        Reply::Int(number) => format!("(integer) {number}"),
+        Reply::Bulk(_) => format!("{reply:?}").replace("\\'", "'"),
+        Reply::Array(items) if items.is_empty() => "(empty array)".into(),
+        Reply::Array(items) => {
+            let width = items.len().to_string().len();
+            let numbered = |(item, number)| {
+                let mut label = format!("{number:width$}) ");
+                printed(item)
+                    .into_iter()
+                    .map(move |line| std::mem::replace(&mut label, " ".repeat(width + 2)) + &line)
+            };
+            return items.iter().zip(1..).flat_map(numbered).collect();
+        }
+        other => other.to_string(),
+    }]
+}
+
+/// A printed line as its numbering and type, and its value.
+fn split_value(line: &str) -> (&str, &str) {
+    match line.split_once('"') {
+        Some((before, text)) => (&line[..=before.len()], text.trim_end_matches('"')),
+        None => line.rsplit_once(' ').unwrap_or(("", line)),
+    }
+}
+
+/// Gives how many commands the page has.
+fn run(path: &Path) -> usize {
+    let page = fs::read_to_string(path).unwrap();
+    let examples = examples(&page);
+    if examples.is_empty() {
+        return 0;
+    }
+    let server = Server::start();
+    let mut client = server.client();
+    let mut stand_ins: Vec<(&str, String)> = Vec::new();
+    for (command, shown) in &examples {
+        let words = command.split(' ').map(|word| {
+            let known = stand_ins.iter().rfind(|(shown, _)| *shown == word);
+            known.map_or(word, |(_, real)| real)
+        });
+        let real = printed(&client.call_inline(&words.collect::<Vec<_>>().join(" ")));
+        let context = format!("{}\n> {command}\n{}", path.display(), real.join("\n"));
+        assert_eq!(real.len(), shown.len(), "{context}");
+        for (real, shown) in real.iter().zip(shown) {
+            if !shown.ends_with("varies") && !shown.contains('…') {
+                assert_eq!(real, uncommented(shown), "{context}");
+                continue;
+            }
+            let (real, shown) = (split_value(real), split_value(uncommented(shown)));
+            assert_eq!(real.0, shown.0, "{context}");
+            if real.0.ends_with('"') && shown.1.parse::<f64>().is_err() {
+                stand_ins.push((shown.1, real.1.to_owned()));
+            }
+        }
+    }
+    examples.len()
+}
+
+#[test]
+fn every_example_gives_the_reply_that_its_page_shows() {
+    let commands: usize = pages().iter().map(|page| run(page)).sum();
+    assert!(commands > 50, "only {commands} examples were found");
+}
+
+#[test]
+fn every_command_setting_and_policy_field_is_in_the_manual() {
+    let manual: String = pages().iter().flat_map(fs::read_to_string).collect();
+    let server = Server::start();
+    let mut client = server.client();
+    let commands = client.call("COMMAND LIST FILTERBY MODULE cacheguard");
+    let commands = commands.items().iter().map(|name| name.text());
+    let mut names: Vec<String> = commands
+        .map(|name| name.to_uppercase().replace('|', " "))
+        .collect();
+    for (field, _) in client.call("CG.POLICY GET *").pairs() {
+        names.push(field.text().to_uppercase());
+    }
+    for (setting, _) in client.call("CONFIG GET cacheguard.*").pairs() {
+        names.push(setting.text().replace("cacheguard.", ""));
+    }
+    assert!(names.len() > 60, "{names:?}");
+    names.retain(|name| !manual.contains(&format!("`{name}")));
+    assert_eq!(names, [""; 0]);
+}
+
+#[test]
+fn every_link_between_pages_leads_to_a_file_and_a_heading() {
+    let anchor = |heading: &str| {
+        let kept = |c: &char| c.is_alphanumeric() || " -_".contains(*c);
+        let text: String = heading.chars().filter(kept).collect();
+        text.trim().to_lowercase().replace(' ', "-")
+    };
+    let mut broken = Vec::new();
+    for path in pages() {
+        let page = fs::read_to_string(&path).unwrap();
+        let prose: String = page.split("```").step_by(2).collect();
+        for (link, _) in prose.split("](").skip(1).flat_map(|s| s.split_once(')')) {
+            let (file, heading) = link.split_once('#').unwrap_or((link, ""));
+            let target = match file {
+                "" => path.clone(),
+                _ => path.parent().unwrap().join(file),
+            };
+            let has_heading = |text: String| {
+                let mut headings = text.lines().filter(|line| line.starts_with('#'));
+                headings.any(|line| anchor(line) == heading)
+            };
+            let found = match heading {
+                "" => target.exists(),
+                _ => fs::read_to_string(target).is_ok_and(has_heading),
+            };
+            if !found && !link.starts_with("https://") {
+                broken.push(format!("{}: {link}", path.display()));
+            }
+        }
+    }
+    assert_eq!(broken, [""; 0]);
+}
