@@ -32,7 +32,8 @@ pub struct Flag {
 /// Empty by default.
 pub struct Text {
     pub name: &'static CStr,
-    /// Kept out of `CONFIG GET *`, the slow log and `MONITOR`.
+    /// Kept out of `CONFIG GET *`. It is also flagged for redaction from the slow log, but no server
+    /// yet heeds that flag for a module's setting.
     pub secret: bool,
     pub get: fn(&Context) -> Vec<u8>,
     pub set: fn(&Context, &[u8]) -> Result<(), Error>,
