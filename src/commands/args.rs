@@ -2,11 +2,9 @@
 
 use crate::engine::time::{MAX_DURATION, Ms, parse_in_unit};
 use crate::engine::ttl::{Jitter, Lifetime};
+use crate::engine::watch::MAX_CALLER_BYTES;
 use crate::engine::{Error, KeyRef, quote};
 use crate::host::{Context, Str};
-
-/// Callers are kept in tables of bans and suspects.
-const MAX_CALLER_BYTES: usize = 512;
 
 #[inline]
 pub fn key_ref<'a>(ctx: &Context, name: &'a Str) -> KeyRef<'a> {

@@ -52,10 +52,8 @@ impl Engine {
     /// `None` if no policy has exactly this prefix.
     pub fn report(&self, prefix: &[u8]) -> Option<Report> {
         let scope = &self.scopes[self.scopes.exactly(prefix)?];
-        let mut meter = Meter::default();
-        meter.absorb(&scope.meter);
         Some(Report {
-            meter,
+            meter: scope.meter.clone(),
             loads: scope.loads,
             waiters: scope.waiters,
         })

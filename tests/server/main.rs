@@ -18,3 +18,4 @@ mod sentinel;
 mod support;
 mod topology;
 mod traffic;
+mod watching;

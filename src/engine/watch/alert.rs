@@ -44,10 +44,9 @@ pub struct Alert {
 }
 
 impl Alert {
-    /// One line of ASCII JSON. The empty prefix is written `*`, as in a policy.
+    /// One line of ASCII JSON.
     pub fn json(&self, prefix: &[u8]) -> String {
         let share = |share: Option<f64>| share.map_or("null".into(), |s| format!("{s:.4}"));
-        let prefix = if prefix.is_empty() { b"*" } else { prefix };
         let fields = [
             ("prefix", json_string(prefix)),
             ("level", json_string(self.level.name().as_bytes())),
@@ -116,7 +115,6 @@ mod tests {
             "baseline_hit_rate": 0.95, "baseline_null_ratio": null
         }"#;
         assert_eq!(parsed(b"product:"), expected.parse().unwrap());
-        assert_eq!(parsed(b"")["prefix"], String::from("*").into());
     }
 
     #[test]
