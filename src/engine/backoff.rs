@@ -19,8 +19,7 @@ struct Backoff {
 pub(super) struct Backoffs(Notes<Backoff>);
 
 impl Backoffs {
-    /// Starts the pause that follows `failures` in a row, and gives its length. With the table
-    /// full there is none.
+    /// Starts the pause that follows `failures` in a row, and gives its length.
     pub fn start(
         &mut self,
         now: Ms,
@@ -36,11 +35,8 @@ impl Backoffs {
             retry_at: now + pause,
             witness,
         };
-        if self.0.put(key, now + pause + REMEMBERED, backoff) {
-            pause
-        } else {
-            0
-        }
+        self.0.put(key, now + pause + REMEMBERED, backoff);
+        pause
     }
 
     /// What is left of the key's pause. A key that has been written since has none.

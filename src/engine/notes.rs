@@ -32,17 +32,19 @@ impl<T> Default for Notes<T> {
 }
 
 impl<T> Notes<T> {
-    /// False if the table is full.
-    pub fn put(&mut self, key: KeyRef, until: Ms, note: T) -> bool {
+    /// A full table drops the note that ends first, and gives its end.
+    pub fn put(&mut self, key: KeyRef, until: Ms, note: T) -> Option<Ms> {
         self.take(key);
-        if self.by_key.len() >= MAX_NOTES {
-            return false;
-        }
         self.serial += 1;
         let (key, ending) = (Key::from(key), (until, self.serial));
         self.by_ending.insert(ending, key.clone());
         self.by_key.insert(key, (ending, note));
-        true
+        if self.by_key.len() <= MAX_NOTES {
+            return None;
+        }
+        let ((until, _), key) = self.by_ending.pop_first()?;
+        self.by_key.remove(&key);
+        Some(until)
     }
 
     pub fn get(&self, now: Ms, key: KeyRef) -> Option<&T> {
@@ -96,7 +98,8 @@ pub(super) fn shrink<K: Eq + std::hash::Hash, V>(table: &mut HashMap<K, V>) {
     }
 }
 
-/// A moment per key. What does not fit applies to every key, which errs on the safe side.
+/// A moment per key. When they do not all fit, the earliest applies to every key, which errs on
+/// the safe side.
 #[derive(Default)]
 pub(super) struct Horizons {
     notes: Notes<Ms>,
@@ -105,8 +108,8 @@ pub(super) struct Horizons {
 
 impl Horizons {
     pub fn set(&mut self, key: KeyRef, until: Ms) {
-        if !self.notes.put(key, until, until) {
-            self.for_all = self.for_all.max(until);
+        if let Some(dropped) = self.notes.put(key, until, until) {
+            self.for_all = self.for_all.max(dropped);
         }
     }
 

@@ -6,7 +6,7 @@ use crate::model::Fault;
 use crate::seeds::play;
 use crate::world::Sabotage;
 
-/// A sixth of the default run.
+/// A tenth of the default run.
 const SEEDS: u64 = 100;
 
 fn assert_noticed(promise: &str, sabotage: Sabotage) {

@@ -7,7 +7,7 @@ use crate::world::{Sabotage, Tally, World};
 
 /// Many short worlds find more than a few long ones, and their events are few enough to read.
 const STEPS_PER_SEED: u64 = 5000;
-const DEFAULT_STEPS: u64 = 3_000_000;
+const DEFAULT_STEPS: u64 = 5_000_000;
 
 /// Gives what happened, or what the oracle or the engine panicked with.
 pub fn play(seed: u64, sabotage: Sabotage, verbose: bool) -> Result<Tally, String> {

@@ -11,6 +11,9 @@ use crate::engine::policy::PolicyId;
 use crate::engine::time::{Ms, Now};
 use crate::engine::{Answer, Decision, Engine, Key, Outcome, Seen, Terms};
 
+/// A crowd that queues for one key rewrites its marker only this often.
+const QUEUE_MARKER_STEP: Ms = 1000;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct WaiterId(u64);
 
@@ -87,13 +90,10 @@ impl Engine {
         }
         self.review(flight);
         // A flight that only queues needs a marker too: when its turn comes, the marker is the
-        // proof that the key's slot is still here.
-        let first = untouched && self.flights.get(flight).waiters.len() == 1;
-        let write = if first {
-            self.mark(flight, now.unix + TOKEN_GRACE)
-        } else {
-            None
-        };
+        // proof that the key's slot is still here. Nobody removes it if the wait ends first, so it
+        // lasts little longer, or readers of junk ids would fill the memory with them.
+        let until = (now.unix + terms.wait.min(TOKEN_GRACE)).next_multiple_of(QUEUE_MARKER_STEP);
+        let write = untouched.then(|| self.mark(flight, until)).flatten();
         Decision {
             outcome: Outcome::Parked(id),
             write,

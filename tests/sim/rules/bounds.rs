@@ -1,9 +1,10 @@
 //! Every table has a bound, and empties again.
 
 use cacheguard::engine::ttl::Lifetime;
-use cacheguard::engine::{Answer, Settings};
+use cacheguard::engine::{Answer, Settings, Terms};
 
 use super::{px, start};
+use crate::model::Event;
 
 /// The room in each table of notes about keys: pauses, holds and refresh lulls.
 const NOTES: usize = 100_000;
@@ -50,18 +51,50 @@ fn past_max_null_markers_a_null_answers_its_waiters_and_is_not_kept() {
 }
 
 #[test]
-fn with_too_many_failing_keys_the_last_get_no_pause() {
+fn a_failing_key_gets_its_pause_however_many_have_failed_before() {
     let (mut server, key) = start("");
-    let keys = server.keys("k", NOTES);
-    for key in keys.iter().chain([&key]) {
-        let token = server.lease(*key);
-        assert!(server.fail(*key, token));
+    for key in server.keys("k", NOTES).into_iter().chain([key]) {
+        let token = server.lease(key);
+        assert!(server.fail(key, token));
     }
     assert_eq!(server.engine.records(), NOTES);
-    assert_eq!(server.read(keys[NOTES - 1]), Answer::Failed(100));
-    server.load(key, 0);
+    assert_eq!(server.read(key), Answer::Failed(100));
     server.pass(15_000);
     assert_eq!(server.engine.records(), 0);
+}
+
+#[test]
+fn holds_that_are_over_make_room_without_touching_other_keys() {
+    let (mut server, key) = start("k JITTER 0");
+    for other in server.keys("k", NOTES) {
+        server.invalidate(other, false, 10);
+    }
+    server.skip(10);
+    let held = server.key(0, "held");
+    server.invalidate(held, false, 2000);
+    server.load(key, 0);
+    server.load(held, 0);
+    assert_eq!(server.pttl(key), Some(300_000));
+    assert_eq!(server.pttl(held), Some(2000));
+}
+
+#[test]
+fn a_reader_that_gives_up_in_the_queue_leaves_a_marker_for_at_most_a_second() {
+    let (mut server, key) = start("* MAXLOADS 1");
+    server.lease(key);
+    let junk = server.key(0, "junk");
+    let terms = Terms {
+        wait: 100,
+        ..Terms::default()
+    };
+    server.events.clear();
+    for _ in 0..3000 {
+        server.pass(1);
+        server.get(junk, terms);
+    }
+    let wrote = |event: &&Event| matches!(event, Event::Wrote { .. });
+    assert_eq!(server.events.iter().filter(wrote).count(), 4);
+    assert!((100..1100).contains(&server.pttl(junk).unwrap()));
 }
 
 #[test]
@@ -71,8 +104,10 @@ fn a_hold_that_does_not_fit_is_still_honoured() {
         server.invalidate(key, false, 2000);
     }
     assert_eq!(server.engine.records(), NOTES);
-    server.load(key, 0);
-    assert_eq!(server.pttl(key), Some(2000));
+    for key in [server.key(0, "k0"), key] {
+        server.load(key, 0);
+        assert_eq!(server.pttl(key), Some(2000));
+    }
     server.pass(5000);
     assert_eq!(server.engine.records(), 0);
 }
@@ -84,7 +119,9 @@ fn too_many_short_lived_values_still_do_not_refresh_in_a_loop() {
         server.set(key, 1, px(1000), None);
     }
     assert_eq!(server.engine.records(), NOTES);
-    assert_eq!(server.read(key), Answer::Hit);
+    for key in [server.key(0, "k0"), key] {
+        assert_eq!(server.read(key), Answer::Hit);
+    }
     server.pass(5000);
     assert_eq!(server.engine.records(), 0);
 }
