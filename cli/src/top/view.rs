@@ -14,6 +14,9 @@ const HISTORY: usize = 60;
 /// Below this, two sparklines say too little, and only that of the database's load is drawn.
 const NARROWEST_SPARKLINE: usize = 10;
 const LONGEST_PREFIX: usize = 24;
+/// Of keys and callers. JSON has them in full.
+const LONGEST_NAME: usize = 120;
+const SHORTEST_NAME: usize = 9;
 
 /// Each policy's reads, and its loads of the database, a second.
 #[derive(Default)]
@@ -69,7 +72,7 @@ fn cells(row: &Row) -> Vec<String> {
     };
     let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".to_owned());
     vec![
-        truncate_str(&row.prefix, LONGEST_PREFIX, "…").into_owned(),
+        shorten(&row.prefix, LONGEST_PREFIX),
         level.to_string(),
         short(row.reads_per_second),
         or_dash(row.hit_rate.map(|rate| format!("{:.1}", rate * 100.0))),
@@ -126,22 +129,44 @@ fn policies(frame: &Frame, history: Option<&History>, width: usize) -> Vec<Strin
     lines
 }
 
-/// Hot keys and suspects, side by side.
-fn rankings(frame: &Frame, width: usize) -> Vec<String> {
-    let half = (width / 2).max(20);
-    let name = |name: &str| truncate_str(name, half - 16, "…").into_owned();
-    let mut hot = vec![vec!["HOT KEY".to_owned(), "READ/s".to_owned()]];
-    for key in &frame.hot_keys {
-        hot.push(vec![name(&key.key), short(key.reads_per_second as f64)]);
+/// Cuts out the middle, since keys differ in their first and last parts.
+fn shorten(name: &str, width: usize) -> String {
+    let reversed = |text: &str| text.chars().rev().collect::<String>();
+    match measure_text_width(name) {
+        0 => "(empty)".to_owned(),
+        length if length <= width => name.to_owned(),
+        _ => {
+            let tail = reversed(&truncate_str(&reversed(name), width / 2, ""));
+            format!("{}{tail}", truncate_str(name, width.div_ceil(2), "…"))
+        }
     }
+}
+
+/// Hot keys and suspects, side by side. Keys get the room that callers leave.
+fn rankings(frame: &Frame, width: usize) -> Vec<String> {
+    const GAP: usize = 4;
+    let room = |room: usize| room.clamp(SHORTEST_NAME, LONGEST_NAME);
     let mut suspects = vec![vec!["SUSPECT".to_owned(), "COUNT".to_owned()]];
     for suspect in &frame.suspects {
-        let banned = if suspect.banned { "banned" } else { "" };
-        let count = short(suspect.count as f64);
-        suspects.push(vec![name(&suspect.caller), count, banned.to_owned()]);
+        let mut row = vec![
+            shorten(&suspect.caller, room(width / 4)),
+            short(suspect.count as f64),
+        ];
+        row.extend(suspect.banned.then(|| "banned".to_owned()));
+        suspects.push(row);
     }
-    let (hot, suspects) = (table(&hot, 1), table(&suspects, 1));
-    let indent = measure_text_width(&hot[0]) + 6;
+    let suspects = table(&suspects, 1);
+    let taken = suspects.iter().map(|line| measure_text_width(line)).max();
+    let left = width.saturating_sub(taken.unwrap_or(0) + GAP + "  READ/s".len());
+    let mut hot = vec![vec!["HOT KEY".to_owned(), "READ/s".to_owned()]];
+    for key in &frame.hot_keys {
+        hot.push(vec![
+            shorten(&key.key, room(left)),
+            short(key.reads_per_second as f64),
+        ]);
+    }
+    let hot = table(&hot, 1);
+    let indent = measure_text_width(&hot[0]) + GAP;
     let line = |n: usize| {
         let [left, right] = [&hot, &suspects].map(|side| side.get(n).map_or("", String::as_str));
         let line = format!("{}{right}", pad_str(left, indent, Alignment::Left, None));
@@ -203,6 +228,12 @@ mod tests {
     fn a_sparkline_is_flat_only_at_zero() {
         assert_eq!(sparkline(&[0.0, 1.0, 50.0, 100.0]), "▁▂▅█");
         assert_eq!(sparkline(&[0.0, 0.0]), "▁▁");
+    }
+
+    #[test]
+    fn a_long_name_keeps_both_its_ends() {
+        assert_eq!(shorten("shop:product:detail:123", 10), "shop…l:123");
+        assert_eq!(shorten("商品商品:商品商品", 8), "商…商品");
     }
 
     #[test]
