@@ -32,6 +32,11 @@ pub fn is_invisible(character: char) -> bool {
         || matches!(character, '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2060}' | '\u{feff}')
 }
 
+/// The twins of ASCII that Chinese and Japanese keyboards type, such as `１` and `：`.
+pub fn is_full_width(character: char) -> bool {
+    ('！'..='～').contains(&character)
+}
+
 pub fn parse_duration(text: &str) -> Result<Duration> {
     ensure!(
         !text.contains('M'),

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 
-use crate::text::{is_invisible, printable};
+use crate::text::{is_full_width, is_invisible, printable};
 
 /// Bytes of a cell that a message quotes.
 const EXCERPT: usize = 60;
@@ -40,7 +40,11 @@ pub fn excerpt(cell: &[u8]) -> String {
 }
 
 fn doubt(id: &str) -> Option<&'static str> {
-    if id.contains([',', ';', '\t', '|']) {
+    if is_reformatted_number(id) {
+        Some("looks like a number that a spreadsheet reformatted; export the column as text")
+    } else if is_spreadsheet_error(id) {
+        Some("is a spreadsheet's error; mend the cell")
+    } else if id.contains([',', ';', '\t', '|']) {
         Some("has a separator in it; choose a column with --column and --delimiter")
     } else if id.contains(['"', '“', '”', '‘']) || id.starts_with('\'') {
         Some("has a stray quote; remove it")
@@ -48,11 +52,16 @@ fn doubt(id: &str) -> Option<&'static str> {
         Some("has a space in it; leave only ids in the input")
     } else if id.contains(is_invisible) {
         Some("has an invisible character in it; remove that")
-    } else if is_reformatted_number(id) {
-        Some("looks like a number that a spreadsheet reformatted; export the column as text")
+    } else if id.contains(is_full_width) {
+        Some("has a full-width character in it; type that in ASCII")
     } else {
         None
     }
+}
+
+/// Such as `#REF!`, `#NAME?`, `#N/A` or `####`.
+fn is_spreadsheet_error(id: &str) -> bool {
+    id.starts_with('#') && (id.ends_with(['!', '?', '#']) || id == "#N/A")
 }
 
 /// Such as `1001.0`, `1.23457E+11` or `1.001`.
@@ -62,7 +71,7 @@ fn is_reformatted_number(id: &str) -> bool {
     let is_scientific = id.split_once(['e', 'E']).is_some_and(|(left, right)| {
         is_decimal(left) && right.strip_prefix('+').is_some_and(is_digits)
     });
-    let mut groups = id.split(['.', '\'', '’']);
+    let mut groups = id.split(['.', ',', '\'', '’', ' ', '\u{a0}', '\u{202f}']);
     let is_grouped = groups
         .next()
         .is_some_and(|first| is_digits(first) && first.len() <= 3)

@@ -5,6 +5,7 @@
 
 mod clean;
 mod layout;
+mod strays;
 #[cfg(test)]
 mod tests;
 
@@ -18,6 +19,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 
 pub use clean::excerpt;
 use layout::{Column, Layout};
+use strays::Strays;
 
 /// Enough of the start to find the header and the separator in.
 const HEAD_BYTES: u64 = 64 << 10;
@@ -92,13 +94,14 @@ pub fn read(
     let input = Cursor::new(head).chain(input).chain(&b"\n"[..]);
     let mut rows = layout.reader(input.take(MAX_ROW_BYTES));
     let (mut row, mut seen) = (ByteRecord::new(), 0usize);
-    let mut width = None;
+    let (mut width, mut strays) = (None, Strays::default());
     while rows
         .read_byte_record(&mut row)
         .context("cannot read the input")?
     {
         let is_cut = rows.get_ref().limit() == 0;
         rows.get_mut().set_limit(MAX_ROW_BYTES);
+        let line = || first_line(&row, rows.position());
         let mut step = || {
             ensure!(!is_cut, "the row is over 16 MiB; is a quote left open?");
             if layout::is_blank(&row) {
@@ -115,12 +118,19 @@ pub fn read(
             match cell {
                 [] => Ok(()),
                 _ if seen == 1 && is_heading(cell) => take(Item::Heading(cell)),
-                _ => take(Item::Id(cell)),
+                // Any word in the first row may be a header, which does no harm.
+                _ if seen == 1 && cell[0].is_ascii_alphabetic() || format.verbatim => {
+                    take(Item::Id(cell))
+                }
+                _ => {
+                    strays.note(cell, line);
+                    take(Item::Id(cell))
+                }
             }
         };
-        step().with_context(|| format!("line {}", first_line(&row, rows.position())))?;
+        step().with_context(|| format!("line {}", line()))?;
     }
-    Ok(())
+    strays.check()
 }
 
 /// A row's own position is that of any blank lines before it, so this counts back from its end.

@@ -91,6 +91,26 @@ fn what_could_be_misread_is_refused_with_its_line() {
             &lines,
             "line 1: '=\"007\"' has a stray quote",
         ),
+        (
+            b"id\n\"1,001\"\n",
+            &named,
+            "line 2: '1,001' looks like a number",
+        ),
+        (
+            "1\n１２\n".as_bytes(),
+            &lines,
+            "line 2: '１２' has a full-width",
+        ),
+        (
+            b"a\n#REF!\n",
+            &lines,
+            "line 2: '#REF!' is a spreadsheet's error",
+        ),
+        (
+            b"1\nNaN\n3\nNaN\n5\n6\n",
+            &lines,
+            "line 2: 'NaN' stands among ids that are numbers",
+        ),
         (b"caf\xe9\n", &lines, r"line 1: 'caf\xe9' is not UTF-8"),
         (b"PK\x03\x04\0\0", &lines, "the input is not text"),
         (
@@ -123,6 +143,14 @@ fn what_could_be_misread_is_refused_with_its_line() {
     ] {
         let error = ids(input, format).unwrap_err();
         assert!(error.starts_with(start), "{error}");
+    }
+}
+
+#[test]
+fn words_among_numbers_pass_as_a_header_as_nulls_or_when_they_are_many() {
+    for input in ["sku 1 2 3 4", "1 2 NULL 3 4 -5", "1 2 3 4 a b c d"] {
+        let found = ids(input.replace(' ', "\n"), &Format::default());
+        assert_eq!(found.unwrap(), input);
     }
 }
 

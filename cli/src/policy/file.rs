@@ -3,7 +3,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::text::{is_invisible, printable};
+use crate::text::{is_full_width, is_invisible, printable};
 
 #[derive(Debug)]
 pub struct Entry {
@@ -94,6 +94,11 @@ fn bare_length(text: &str) -> Result<usize> {
         "{} has an invisible character in it",
         printable(word)
     );
+    ensure!(
+        !word.contains(is_full_width),
+        "{} has a full-width character in it; if that is meant, put the word in double quotes",
+        printable(word)
+    );
     Ok(word.len())
 }
 
@@ -136,6 +141,7 @@ mod tests {
                 "line 2: only straight double quotes",
             ),
             ("\u{200b}a: TTL 1m", "invisible"),
+            ("a： TTL 1m", "full-width"),
             ("\"a: TTL 1m", "not closed"),
             ("TTL 1m", "line 1: TTL needs a prefix"),
             ("cacheguard.policies \"a: TTL 1m\"", "leave out"),
