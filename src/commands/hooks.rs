@@ -21,6 +21,11 @@ impl Hooks for Module {
         drive(ctx, |engine| engine.databases_changed(affected));
     }
 
+    /// Redis has ended every wait by now, but a Valkey cluster node has not.
+    fn role_changed(ctx: &Context) {
+        drive(ctx, |engine| engine.role_changed());
+    }
+
     fn connection_closed(ctx: &Context, client_id: u64) {
         drive(ctx, |engine| {
             engine.connection_closed(ctx.mono(), client_id)

@@ -16,6 +16,7 @@ pub trait Hooks {
     fn string_written(ctx: &Context, key: &Str);
     /// Any key of these databases may have changed.
     fn databases_changed(ctx: &Context, affected: impl Fn(i32) -> bool);
+    fn role_changed(ctx: &Context);
     fn connection_closed(ctx: &Context, client_id: u64);
     /// `hz` times a second.
     fn cron(ctx: &Context);
@@ -123,9 +124,8 @@ unsafe extern "C" fn on_event<H: Hooks>(
             let swap = unsafe { *data.cast::<raw::RedisModuleSwapDbInfo>() };
             H::databases_changed(ctx, |db| db == swap.dbnum_first || db == swap.dbnum_second);
         }
-        (raw::REDISMODULE_EVENT_LOADING | raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED, _) => {
-            H::databases_changed(ctx, |_| true);
-        }
+        (raw::REDISMODULE_EVENT_LOADING, _) => H::databases_changed(ctx, |_| true),
+        (raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED, _) => H::role_changed(ctx),
         _ => {}
     });
 }

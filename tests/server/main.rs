@@ -6,6 +6,7 @@ mod fencing;
 mod freshness;
 mod lifetimes;
 mod manners;
+mod cluster;
 mod memory_limit;
 mod overload;
 mod pause;

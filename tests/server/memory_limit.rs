@@ -201,7 +201,7 @@ fn active_defragmentation_moves_markers_and_changes_nothing() {
     let before = server.content();
     if let Reply::Error(error) = client.call("CONFIG SET activedefrag yes") {
         assert!(error.contains("Jemalloc"), "{error}");
-        return eprintln!("not run: this server was built without active defragmentation");
+        return not_run("this server was built without active defragmentation");
     }
     wait_until("markers have been moved", || {
         client.info_int("active_defrag_key_hits") > 100

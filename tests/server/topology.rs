@@ -1,5 +1,8 @@
 //! Steps that the stories about replicas, restarts and clusters share.
 
+use std::io::{self, Write};
+use std::thread;
+
 use cacheguard_harness::{Client, Reply, Server, wait_until};
 
 use crate::support::*;
@@ -84,6 +87,13 @@ pub fn rewrite_aof(server: &Server) {
     wait_for_info(server, "aof_rewrite_scheduled", "0");
     wait_for_info(server, "aof_rewrite_in_progress", "0");
     wait_for_info(server, "aof_last_bgrewrite_status", "ok");
+}
+
+/// Says that a test does not apply to this server, past the capture that hides a passing test's
+/// output.
+pub fn not_run(why: &str) {
+    let test = thread::current();
+    writeln!(io::stderr(), "{} not run: {why}", test.name().unwrap()).unwrap();
 }
 
 pub fn numbered(prefix: &str, count: usize) -> impl Iterator<Item = String> {

@@ -289,6 +289,17 @@ impl Engine {
         flights.into_iter().for_each(|id| self.void(id));
     }
 
+    /// The server has become a replica or a primary. Every key may have changed, and a replica
+    /// gets no fills, so nobody is left waiting for one.
+    pub fn role_changed(&mut self) {
+        self.databases_changed(|_| true);
+        let mut flights: Vec<FlightId> = self.flights.all.keys().copied().collect();
+        flights.sort_unstable();
+        for id in flights {
+            self.answer_waiters(id, || Verdict::Busy);
+        }
+    }
+
     /// Meets at most `limit` of the deadlines that have passed.
     pub fn expire(&mut self, now: Ms, limit: usize) {
         for _ in 0..limit {

@@ -9,7 +9,7 @@ use super::{Deadline, FlightId, TOKEN_GRACE};
 use crate::engine::gate::Pass;
 use crate::engine::policy::PolicyId;
 use crate::engine::time::{Ms, Now};
-use crate::engine::{Answer, Decision, Engine, Key, Outcome, Seen, Terms};
+use crate::engine::{Answer, Decision, Engine, Key, KeyRef, Outcome, Seen, Terms};
 
 /// A crowd that queues for one key rewrites its marker only this often.
 const QUEUE_MARKER_STEP: Ms = 1000;
@@ -248,7 +248,7 @@ impl Engine {
                 excused: false,
             };
             self.decide(now, &pass, seen, &terms, Some(id))
-        } else if let Some(flight) = self.current_flight(key, seen) {
+        } else if let Some(flight) = self.flight_to_resume(key, policy, seen) {
             self.flights.get(flight).waiters.remove(&id);
             let (token, write) = self.grant(now, flight, &terms);
             Decision {
@@ -266,5 +266,17 @@ impl Engine {
             self.dismiss(now, id, answer);
         }
         decision
+    }
+
+    /// The key's flight, if its lease may be granted outside a command. In a cluster only an
+    /// existing marker proves that the slot is still here, and a flight that began under
+    /// `MARKERS no` has none, so it must not write its first one now.
+    fn flight_to_resume(&mut self, key: KeyRef, policy: PolicyId, seen: Seen) -> Option<FlightId> {
+        let flight = self.current_flight(key, seen)?;
+        if self.cluster && seen == Seen::Missing && self.scopes[policy].policy.markers {
+            self.void(flight);
+            return None;
+        }
+        Some(flight)
     }
 }
