@@ -20,6 +20,7 @@ mod write;
 use crate::host::Context;
 
 pub fn load(ctx: &Context) -> Result<(), String> {
+    store::check_replicable(ctx)?;
     state::init(ctx)?;
     settings::load(ctx)?;
     ctx.register_marker_type()?;

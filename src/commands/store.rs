@@ -7,6 +7,18 @@ use crate::engine::Write;
 use crate::engine::time::Ms;
 use crate::host::{Context, EventClass, Marker, OpenKey, OwnedStr, Str, word};
 
+/// The server replicates a module's write only under a name that it knows. Without one of these,
+/// replicas would keep values that their primary has replaced or deleted.
+pub fn check_replicable(ctx: &Context) -> Result<(), String> {
+    let needed = ["SET", "PEXPIREAT", "PERSIST", "UNLINK"];
+    match needed.iter().find(|name| !ctx.has_command(name)) {
+        Some(name) => Err(format!(
+            "it replicates its writes as {name}, which rename-command has taken away"
+        )),
+        None => Ok(()),
+    }
+}
+
 /// `key` is `name`, open to write. `value` is the one that came with the call.
 pub fn apply(ctx: &Context, mut key: OpenKey, name: &Str, write: Write, value: Option<&Str>) {
     use EventClass::{Generic, String};

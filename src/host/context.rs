@@ -1,8 +1,8 @@
 //! What a callback can ask of the server and tell it.
 
 use std::ffi::{CStr, CString, c_int};
-use std::ptr;
 use std::sync::Once;
+use std::{io, ptr};
 
 use redis_module::raw::{self, RedisModuleCtx};
 
@@ -92,6 +92,15 @@ impl Context {
             let evicts = flags & raw::REDISMODULE_CTX_FLAGS_EVICT != 0;
             flags & raw::REDISMODULE_CTX_FLAGS_OOM != 0 && (!evicts || used > EVICTION_LAG)
         }
+    }
+
+    /// False if `rename-command` has taken this name away.
+    pub fn has_command(&self, name: &str) -> bool {
+        let (name, mut keys) = (OwnedStr::new(name), 0);
+        // SAFETY: the context is live, and `argv` is one live string. A name alone has no keys,
+        // so there is no result to free.
+        unsafe { api!(RedisModule_GetCommandKeys)(self.0, &mut name.raw(), 1, &mut keys) };
+        io::Error::last_os_error().kind() != io::ErrorKind::NotFound
     }
 
     /// Sends a command to the replicas and the AOF.

@@ -104,6 +104,19 @@ fn a_replica_refuses_to_grant_leases_and_answers_peek() {
 }
 
 #[test]
+fn the_module_does_not_load_where_its_writes_could_not_be_replicated() {
+    let without = |name| Server::builder().config(format!("rename-command {name} \"\""));
+    for name in ["SET", "PEXPIREAT", "PERSIST", "UNLINK"] {
+        let log = without(name).try_start().err().unwrap();
+        assert!(
+            log.contains(&format!("{name}, which rename-command")),
+            "{log}"
+        );
+    }
+    without("FLUSHALL").start().client().ok("CG.SET k v");
+}
+
+#[test]
 fn a_diskless_resynchronisation_replaces_the_markers_and_their_count() {
     let primary = Server::start();
     write_every_effect(&primary, "new");
