@@ -7,6 +7,8 @@ mod freshness;
 mod lifetimes;
 mod manners;
 mod cluster;
+mod formats;
+mod installing;
 mod memory_limit;
 mod overload;
 mod pause;
