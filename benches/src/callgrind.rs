@@ -79,6 +79,12 @@ impl<'a> Counted<'a> {
         }
     }
 
+    /// Counts the second of two passes, when buffers have grown and tables have settled.
+    pub fn count_warm(&mut self, label: &str, work: impl Fn(&mut Client) -> usize) -> Cost {
+        work(&mut self.client);
+        self.count(label, work)
+    }
+
     fn dump(&mut self) -> String {
         assert_eq!(self.client.call("ECHO dump"), "dump");
         self.dumps += 1;

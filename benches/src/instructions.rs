@@ -147,12 +147,6 @@ pub fn run(setup: &Setup) {
     );
 }
 
-/// Counts the second of two passes, when buffers have grown and tables have settled.
-fn warm(server: &mut Counted, label: &str, work: impl Fn(&mut Client) -> usize) -> Cost {
-    work(&mut server.client);
-    server.count(label, work)
-}
-
 /// Keys that no other pass uses.
 fn cold_keys(pass: usize) -> Ids {
     KEYS.end * pass..KEYS.end * (pass + 1)
@@ -167,9 +161,7 @@ fn large(server: &mut Counted, label: &str, work: fn(&mut Client, &str) -> usize
             LARGE_KEYS,
             &format!("{value} EX 3600"),
         );
-        warm(server, &format!("{label}-{kb}kb"), |client| {
-            work(client, &value)
-        })
+        server.count_warm(&format!("{label}-{kb}kb"), |client| work(client, &value))
     })
 }
 
@@ -178,17 +170,15 @@ fn plain(setup: &Setup, program: &Program) -> Plain {
     let value = &value(VALUE_BYTES);
     write(&mut server.client, "SET", KEYS, &format!("{value} EX 3600"));
     let lock = LuaLock::load(&mut server.client);
-    let get = warm(server, "get", |client| read(client, "GET", KEYS, value));
+    let get = server.count_warm("get", |client| read(client, "GET", KEYS, value));
     lock.miss_and_fill(&mut server.client, cold_keys(1), value);
     Plain {
         get,
         lua_fill: server.count("lua-fill", |client| {
             lock.miss_and_fill(client, cold_keys(2), value)
         }),
-        lua_hit: warm(server, "lua-hit", |client| {
-            lock.hit(client, cold_keys(2), value)
-        }),
-        set: warm(server, "set", |client| write(client, "SET", KEYS, value)),
+        lua_hit: server.count_warm("lua-hit", |client| lock.hit(client, cold_keys(2), value)),
+        set: server.count_warm("set", |client| write(client, "SET", KEYS, value)),
         get_large: large(server, "get", |client, value| {
             read(client, "GET", LARGE_KEYS, value)
         }),
@@ -205,28 +195,20 @@ fn guarded(setup: &Setup, program: &Program) -> Guarded {
     assert!(policies.allocations > 0.0, "the profile hides allocations");
     miss_and_fill(&mut server.client, KEYS, value);
     Guarded {
-        hit: warm(server, "hit", |client| hit(client, KEYS, "", value)),
-        hit_waiting: warm(server, "hit-wait", |client| {
-            hit(client, KEYS, "WAIT 1000", value)
-        }),
-        peek: warm(server, "peek", |client| {
-            read(client, "CG.PEEK", KEYS, value)
-        }),
+        hit: server.count_warm("hit", |client| hit(client, KEYS, "", value)),
+        hit_waiting: server.count_warm("hit-wait", |client| hit(client, KEYS, "WAIT 1000", value)),
+        peek: server.count_warm("peek", |client| read(client, "CG.PEEK", KEYS, value)),
         fill: {
             miss_and_fill(&mut server.client, cold_keys(1), value);
             server.count("fill", |client| miss_and_fill(client, cold_keys(2), value))
         },
-        set: warm(server, "set-module", |client| {
-            write(client, "SET", KEYS, value)
-        }),
+        set: server.count_warm("set-module", |client| write(client, "SET", KEYS, value)),
         set_in_flight: {
             workload::open_flights(
                 &mut server.client,
                 cold_keys(3).start..cold_keys(3).start + 1,
             );
-            warm(server, "set-in-flight", |client| {
-                write(client, "SET", KEYS, value)
-            })
+            server.count_warm("set-in-flight", |client| write(client, "SET", KEYS, value))
         },
         hit_large: large(server, "hit", |client, value| {
             hit(client, LARGE_KEYS, "", value)

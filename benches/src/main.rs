@@ -5,10 +5,14 @@
 //! checked, so that a figure is never that of an error.
 
 mod callgrind;
+mod crowd;
 mod filters;
 mod instructions;
 mod lua_lock;
+mod memory;
+mod scale;
 mod setup;
+mod stall;
 mod table;
 mod timing;
 mod workload;
@@ -23,6 +27,10 @@ type Section = fn(&Setup);
 const SECTIONS: &[(&str, Section)] = &[
     ("instructions", instructions::run),
     ("filters", filters::run),
+    ("crowd", crowd::run),
+    ("stall", stall::run),
+    ("scale", scale::run),
+    ("memory", memory::run),
 ];
 
 fn main() -> ExitCode {

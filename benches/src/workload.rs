@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use cacheguard_harness::{Client, Reply};
+use cacheguard_harness::{Client, Reply, Server};
 
 const PIPELINE: usize = 64;
 pub const VALUE_BYTES: usize = 200;
@@ -23,9 +23,10 @@ pub fn value(bytes: usize) -> String {
 pub fn set_policies(client: &mut Client, count: usize) {
     let families = ["user", "price", "product-list", "session", "profile"];
     let others = (1..count).map(|n| format!("{}:{n}:", families[n % families.len()]));
-    for prefix in others.chain(["product:".to_owned()]) {
-        client.ok(format!("CG.POLICY SET {prefix} TTL 1h STALE 1m"));
-    }
+    let prefixes = others.chain(["product:".to_owned()]);
+    let policies: Vec<String> = prefixes.map(|prefix| prefix + " TTL 1h STALE 1m").collect();
+    let reply = client.call_args(&["CONFIG", "SET", "cacheguard.policies", &policies.join("; ")]);
+    assert_eq!(reply, "OK");
 }
 
 pub fn batches(ids: Ids) -> impl Iterator<Item = Ids> {
@@ -83,6 +84,27 @@ pub fn is_hit(reply: &Reply, value: &str) -> bool {
 pub fn open_flights(client: &mut Client, ids: Ids) -> usize {
     let command = |id| format!("CG.GET {} LEASE 3600000", key(id));
     each(client, ids, command, |reply| reply.items()[0] == "load")
+}
+
+/// Takes the lease on a cold key, and gives the command that fills it.
+pub fn lease(client: &mut Client, id: usize, value: &str) -> String {
+    let reply = client.call(format!("CG.GET {} LEASE 60000", key(id)));
+    format!("CG.FILL {} {} {value}", key(id), reply.items()[2].text())
+}
+
+pub fn wait_command(id: usize) -> String {
+    format!("CG.GET {} WAIT 60000", key(id))
+}
+
+/// Opens connections, each of which the server has accepted.
+pub fn connect(server: &Server, count: usize) -> Vec<Client> {
+    let mut clients = Vec::with_capacity(count);
+    // More at a time would overflow the server's backlog.
+    for batch in batches(0..count) {
+        clients.extend(batch.map(|_| server.client()));
+        assert_eq!(clients.last_mut().expect("a client").call("PING"), "PONG");
+    }
+    clients
 }
 
 /// A miss and its fill count as one.
