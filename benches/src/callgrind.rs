@@ -1,7 +1,8 @@
 //! Counting the instructions that a server runs, in all its threads but not in the kernel.
 
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{fs, thread};
 
 use cacheguard_harness::{Builder, Client, Server};
 use tempfile::TempDir;
@@ -44,13 +45,13 @@ impl<'a> Counted<'a> {
             &out_file,
         ];
         let words = wrapper.into_iter().map(PathBuf::from);
-        // Housekeeping goes by the clock, and callgrind makes a command last 50 times as long.
         let server = builder
             .command(words.chain([program.path.clone()]))
-            .config("hz 1")
             .config("slowlog-log-slower-than 10000000")
             .start();
         let mut client = server.client();
+        // Housekeeping goes by the clock, and callgrind makes a command last 50 times as long.
+        client.ok("DEBUG PAUSE-CRON 1");
         client.ok("DEBUG SET-ACTIVE-EXPIRE 0");
         Self {
             client,
@@ -83,6 +84,20 @@ impl<'a> Counted<'a> {
     pub fn count_warm(&mut self, label: &str, work: impl Fn(&mut Client) -> usize) -> Cost {
         work(&mut self.client);
         self.count(label, work)
+    }
+
+    /// The cost of a second's housekeeping, which the other counts leave out.
+    pub fn count_idle(&mut self, label: &str) -> Cost {
+        const SECONDS: u64 = 3;
+        self.client.ok("DEBUG PAUSE-CRON 0");
+        // What has been put off is done first.
+        thread::sleep(Duration::from_secs(1));
+        let cost = self.count(label, |_| {
+            thread::sleep(Duration::from_secs(SECONDS));
+            SECONDS as usize
+        });
+        self.client.ok("DEBUG PAUSE-CRON 1");
+        cost
     }
 
     fn dump(&mut self) -> String {

@@ -1,8 +1,9 @@
 //! Whether a command costs the same with ten times the flights, policies or keys.
 
+use std::io::ErrorKind;
 use std::thread;
 
-use cacheguard_harness::Client;
+use cacheguard_harness::{Client, Reply};
 
 use crate::callgrind::Counted;
 use crate::setup::{Program, Setup};
@@ -10,16 +11,18 @@ use crate::table::{Table, whole};
 use crate::timing::{cpu_ns_each, medians};
 use crate::workload::{self, Ids, VALUE_BYTES, each, hit, miss_and_fill, write};
 
-const COUNTED_COMMANDS: [&str; 3] = ["`CG.GET` hit", "miss and fill", "`SET`"];
+const COUNTED: [&str; 4] = ["`CG.GET` hit", "miss and fill", "`SET`", "an idle second"];
 const KEYS_PER_COUNT: usize = 1280;
 /// Clear of the keys that are counted.
 const FIRST_FLIGHT: usize = 1_000_000;
 
-const TIMED_COMMANDS: [&str; 3] = ["`GET`", "`CG.GET` hit", "miss and fill"];
-/// Keys are made so many at a time, well within the client's patience.
-const PART: usize = 500_000;
+const TIMED: [&str; 3] = ["`GET`", "`CG.GET` hit", "miss and fill"];
+/// Short, so that ten million fit in little over a gigabyte.
+const POPULATED_BYTES: usize = 64;
 const RUNS: usize = 7;
-const KEYS_PER_RUN: usize = 32_000;
+const READS_PER_RUN: usize = 32_000;
+/// So few that a million keys and all the fills do not outgrow their table.
+const FILLS_PER_RUN: usize = 6400;
 /// A prime, so that stepping by it visits keys in scattered order and none twice.
 const STRIDE: usize = 1_000_003;
 
@@ -33,38 +36,43 @@ pub fn run(setup: &Setup) {
     let keys = keys(program);
 
     let table = Table::new(
-        &format!("per command, {}", program.name),
-        ["before", "after", "growth"],
+        &format!("tenfold growth, {}", program.name),
+        ["before", "after", "ratio"],
     );
-    for (change, commands, unit, [before, after]) in [
-        (
-            "10,000 to 100,000 flights",
-            COUNTED_COMMANDS,
-            "instructions",
-            flights,
-        ),
-        (
-            "100 to 1,000 policies",
-            COUNTED_COMMANDS,
-            "instructions",
-            policies,
-        ),
-        ("1 to 10 million keys", TIMED_COMMANDS, "CPU ns", keys),
-    ] {
-        for (command, (before, after)) in commands.iter().zip(before.into_iter().zip(after)) {
-            table.row(
-                &format!("{change}: {command}, {unit}"),
-                [
-                    whole(before),
-                    whole(after),
-                    format!("{:.2}", after / before),
-                ],
-            );
-        }
+    compare(
+        &table,
+        "10,000 to 100,000 flights, instructions",
+        COUNTED,
+        flights,
+    );
+    compare(
+        &table,
+        "100 to 1,000 policies, instructions",
+        COUNTED,
+        policies,
+    );
+    compare(&table, "1 to 10 million keys, CPU ns", TIMED, keys);
+}
+
+fn compare<const N: usize>(
+    table: &Table,
+    change: &str,
+    work: [&str; N],
+    [before, after]: [[f64; N]; 2],
+) {
+    for (work, (before, after)) in work.iter().zip(before.into_iter().zip(after)) {
+        table.row(
+            &format!("{change}: {work}"),
+            [
+                whole(before),
+                whole(after),
+                format!("{:.2}", after / before),
+            ],
+        );
     }
 }
 
-fn flights(setup: &Setup, program: &Program) -> [[f64; 3]; 2] {
+fn flights(setup: &Setup, program: &Program) -> [[f64; 4]; 2] {
     // The misses that are counted need flights of their own.
     let builder = program.builder().config("cacheguard.max-flights 101000");
     let server = &mut Counted::start(setup, program, builder);
@@ -81,7 +89,7 @@ fn flights(setup: &Setup, program: &Program) -> [[f64; 3]; 2] {
     })
 }
 
-fn policies(setup: &Setup, program: &Program) -> [[f64; 3]; 2] {
+fn policies(setup: &Setup, program: &Program) -> [[f64; 4]; 2] {
     [100, 1000].map(|policies| {
         let server = &mut Counted::start(setup, program, program.builder());
         workload::set_policies(&mut server.client, policies);
@@ -89,8 +97,8 @@ fn policies(setup: &Setup, program: &Program) -> [[f64; 3]; 2] {
     })
 }
 
-/// The instructions of [`COUNTED_COMMANDS`], after a pass that warms up.
-fn count(server: &mut Counted, label: &str) -> [f64; 3] {
+/// The instructions of [`COUNTED`], after a pass that warms up.
+fn count(server: &mut Counted, label: &str) -> [f64; 4] {
     const KEYS: Ids = 0..KEYS_PER_COUNT;
     let value = &workload::value(VALUE_BYTES);
     let clear = |client: &mut Client| {
@@ -113,19 +121,25 @@ fn count(server: &mut Counted, label: &str) -> [f64; 3] {
         write(client, "SET", KEYS, value)
     });
     clear(&mut server.client);
-    [hit, fill, set].map(|cost| cost.instructions)
+    let idle = server.count_idle(&format!("{label}-idle"));
+    [hit, fill, set, idle].map(|cost| cost.instructions)
 }
 
-/// The CPU time of [`TIMED_COMMANDS`]. What more keys cost is cache misses, which are no
+/// The CPU time of [`TIMED`]. What more keys cost is cache misses, which are no
 /// instructions.
 fn keys(program: &Program) -> [[f64; 3]; 2] {
     let mut servers = [1_000_000, 10_000_000].map(|keys| {
         let server = program.builder().start();
         let mut client = server.client();
         workload::set_policies(&mut client, 20);
-        for part in 0..keys / PART {
-            client.ok(format!("DEBUG POPULATE {PART} product:{part}"));
-        }
+        // In one command, which sizes the table first and so leaves no rehashing under way.
+        client.send(format!("DEBUG POPULATE {keys} product {POPULATED_BYTES}"));
+        // On a busy machine it outlasts the client's patience.
+        while client
+            .try_read()
+            .is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
+        {}
+        assert_eq!(client.call("DBSIZE"), keys as i64);
         (client, keys, server)
     });
     let [a, b, c, d, e, f] = medians(RUNS, |run| {
@@ -138,35 +152,20 @@ fn keys(program: &Program) -> [[f64; 3]; 2] {
 }
 
 fn time(client: &mut Client, keys: usize, run: usize) -> [f64; 3] {
-    let pass = |n: usize| (run * 2 + n) * KEYS_PER_RUN..(run * 2 + n + 1) * KEYS_PER_RUN;
-    let scattered = |command: &str, id: usize| {
-        let id = id * STRIDE % keys;
-        format!("{command} product:{}:{}", id / PART, id % PART)
+    let mut read = |pass: usize, command: &str, expected: fn(&Reply) -> bool| {
+        let ids = pass * READS_PER_RUN..(pass + 1) * READS_PER_RUN;
+        let scattered = |id| format!("{command} product:{}", id * STRIDE % keys);
+        cpu_ns_each(client, |client| each(client, ids, scattered, expected))
     };
+    let get = read(2 * run, "GET", |reply| {
+        reply.bytes().len() == POPULATED_BYTES
+    });
+    let hit = read(2 * run + 1, "CG.GET", |reply| reply.items()[0] == "hit");
+    let cold = run * FILLS_PER_RUN..(run + 1) * FILLS_PER_RUN;
     let value = workload::value(VALUE_BYTES);
     [
-        cpu_ns_each(client, |client| {
-            each(
-                client,
-                pass(0),
-                |id| scattered("GET", id),
-                |reply| reply.bytes().starts_with(b"value:"),
-            )
-        }),
-        cpu_ns_each(client, |client| {
-            each(
-                client,
-                pass(1),
-                |id| scattered("CG.GET", id),
-                |reply| reply.items()[0] == "hit",
-            )
-        }),
-        cpu_ns_each(client, |client| {
-            miss_and_fill(
-                client,
-                pass(0).start..pass(0).start + KEYS_PER_RUN / 5,
-                &value,
-            )
-        }),
+        get,
+        hit,
+        cpu_ns_each(client, |client| miss_and_fill(client, cold, &value)),
     ]
 }
