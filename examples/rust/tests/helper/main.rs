@@ -1,0 +1,38 @@
+//! The Rust helper against real servers. The shared stories run on a server and on a cluster.
+
+mod stories;
+mod support;
+mod trouble;
+
+macro_rules! on_a_server_and_a_cluster {
+    ($($story:ident,)*) => {
+        mod server {
+            $(#[tokio::test(flavor = "multi_thread")]
+            async fn $story() {
+                crate::stories::$story(crate::support::server().await).await;
+            })*
+        }
+        mod cluster {
+            $(#[tokio::test(flavor = "multi_thread")]
+            async fn $story() {
+                crate::stories::$story(crate::support::cluster().await).await;
+            })*
+        }
+    };
+}
+
+on_a_server_and_a_cluster! {
+    any_bytes_an_empty_value_and_an_absent_row_are_each_loaded_once,
+    a_ttl_overrides_the_policy_and_a_bad_one_takes_no_lease,
+    twenty_readers_on_one_connection_share_one_load_and_one_polls,
+    a_reader_outlasts_the_deadline_of_the_one_that_polled_for_it,
+    a_load_outlives_its_reader,
+    a_loader_that_fails_or_panics_or_misnames_its_rows_fails_the_flight,
+    a_stale_value_is_served_while_it_is_refreshed_in_the_background,
+    a_reader_never_gets_a_load_that_began_before_a_delete,
+    each_reader_is_judged_by_its_own_id_signature_and_caller,
+    a_page_of_fifty_makes_one_query_and_goes_straight_to_each_node,
+    overlapping_pages_under_maxloads_load_each_key_once,
+    a_key_of_another_type_strands_no_other_key,
+    reads_go_on_and_share_loads_without_enough_replicas,
+}

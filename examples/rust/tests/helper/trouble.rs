@@ -1,0 +1,55 @@
+use std::fs;
+
+use cacheguard_example_servers::lossy_proxy;
+use cacheguard_harness::{Server, wait_until};
+use cacheguard_helper::{CacheGuard, Error};
+
+use crate::support::{Database, builder, connect, patient, some};
+
+async fn assert_reads_without_writing(server: &Server) {
+    let guard = CacheGuard::new(connect(&server.url()).await);
+    let db = Database::new([("cold", "loaded")]);
+    let page = guard.get_or_load_many(&["warm", "cold"], db.many(), patient());
+    let page = page.await.unwrap();
+    assert_eq!(
+        (&page["warm"], &page["cold"]),
+        (&some("v"), &some("loaded"))
+    );
+    assert_eq!(server.client().call("EXISTS cold"), 0);
+}
+
+#[tokio::test]
+async fn reads_go_on_at_a_replica() {
+    let primary = builder().start();
+    primary.client().ok("SET warm v");
+    assert_reads_without_writing(&primary.replica(builder())).await;
+}
+
+#[tokio::test]
+async fn reads_go_on_while_the_server_cannot_save() {
+    let server = builder().config("save 3600 1").start();
+    let mut client = server.client();
+    client.ok("SET warm v");
+    fs::create_dir(server.dir().join("dump.rdb")).unwrap();
+    client.call("BGSAVE");
+    wait_until("the save fails", || {
+        client.info("rdb_last_bgsave_status").unwrap() == "err"
+    });
+    assert_reads_without_writing(&server).await;
+}
+
+#[tokio::test]
+async fn a_lost_reply_leaves_no_lease_behind_and_costs_no_second_load() {
+    let server = builder().start();
+    let url = format!("redis://127.0.0.1:{}", lossy_proxy(server.port()).unwrap());
+    let db = Database::new([("lose-CG.GET:k", "v"), ("lose-CG.FILL:k", "v")]);
+    let read = async |key| {
+        let guard = CacheGuard::new(connect(&url).await).on_error(drop);
+        guard.get_or_load(key, db.one(), patient()).await
+    };
+    assert!(matches!(read("lose-CG.GET:k").await, Err(Error::Redis(_))));
+    for key in ["lose-CG.GET:k", "lose-CG.FILL:k", "lose-CG.FILL:k"] {
+        assert_eq!(read(key).await.unwrap(), some("v"));
+    }
+    assert_eq!(db.queries().len(), 2);
+}
