@@ -1,0 +1,331 @@
+"""Read through cacheguard with redis-py: `Redis`, `RedisCluster` or a Sentinel's client.
+
+Copy this file into your project, and share one `CacheGuard` between your threads:
+
+    guard = CacheGuard(redis.Redis())
+    value = guard.get_or_load("product:7", load_product)  # bytes, or None: no such row
+
+Every reader sends its own CG.GET, so the server judges each caller and signature. Of the readers
+that find a key busy, one polls and the rest wait in the process, holding no connection.
+"""
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from redis import Redis, RedisCluster
+from redis.exceptions import MaxConnectionsError, ReadOnlyError, ResponseError
+
+Row = bytes | str | None
+Loader = Callable[[str], Row]
+BatchLoader = Callable[[list[str]], Mapping[str, Row]]
+
+# Twice the default lease, so that a reader outlasts a loader that hangs.
+TIMEOUT = 10.0
+# While the server refuses writes, the process grants its own leases, on the server's defaults.
+_LOCAL_LEASE = 5.0
+_LOCAL_PAUSE = 0.1
+# redis-py's default pools raise when they are empty; a connection is back in about a round trip.
+_POOL_PAUSE = 0.005
+
+
+class CacheGuardError(Exception):
+    """The guard gave no answer."""
+
+
+class RejectedError(CacheGuardError):
+    """The server refused the read. `reason` is banned, signature, id or filter."""
+
+    def __init__(self, key: str, reason: str) -> None:
+        super().__init__(f"the read of {key!r} was rejected: {reason}")
+        self.key, self.reason = key, reason
+
+
+class LoadFailedError(CacheGuardError):
+    """Another reader's load failed, and none is allowed for `retry_after` seconds."""
+
+    def __init__(self, key: str, retry_after: float) -> None:
+        super().__init__(f"the last load of {key!r} failed; retry in {retry_after} s")
+        self.key, self.retry_after = key, retry_after
+
+
+class DeadlineError(CacheGuardError, TimeoutError):
+    """The timeout passed first."""
+
+    def __init__(self) -> None:
+        super().__init__("the cache gave no answer before the deadline")
+
+
+@dataclass
+class _Read:
+    """One call of the guard."""
+
+    loader: BatchLoader
+    timeout: float
+    ttl: float | None
+    caller: str | None
+    signatures: Mapping[str, str | None]
+    arrived: float = field(default_factory=time.monotonic)
+    found: dict[str, bytes | RejectedError | None] = field(default_factory=dict)
+    polls: set[str] = field(default_factory=set)
+
+    def __post_init__(self) -> None:
+        if self.ttl is not None and not 0 < self.ttl < math.inf:
+            raise ValueError(f"ttl must be a positive number of seconds, not {self.ttl}")
+
+    def time_left(self) -> float:
+        left = self.arrived + self.timeout - time.monotonic()
+        if left <= 0:
+            raise DeadlineError
+        return left
+
+    def get(self, key: str) -> list[Any]:
+        # BOUND frees the lease if the connection drops, so a resent CG.GET is granted it again.
+        command = ["CG.GET", key, "BOUND"]
+        for name, value in ("CALLER", self.caller), ("SIG", self.signatures.get(key)):
+            command += [name, value] if value else []
+        return command
+
+    def fill(self, key: str, token: bytes, value: bytes | None) -> list[Any]:
+        if value is None:
+            return ["CG.FILLNULL", key, token]
+        expiry = ["PX", math.ceil(self.ttl * 1000)] if self.ttl else []
+        return ["CG.FILL", key, token, value, *expiry]
+
+
+@dataclass
+class _Round:
+    """What one CG.GET per key leaves to do. A local lease has no token."""
+
+    asked: float = field(default_factory=time.monotonic)
+    tokens: dict[str, bytes | None] = field(default_factory=dict)
+    busy: dict[str, float] = field(default_factory=dict)
+    error: Exception | None = None
+
+    def note(self, read: _Read, key: str, reply: Any) -> None:
+        match reply:
+            case [b"hit" | b"stale" | b"null", value, _]:
+                read.found[key] = value
+            case [b"refresh", value, token]:
+                read.found[key], self.tokens[key] = value, token
+            case [b"load", _, token]:
+                self.tokens[key] = token
+            case [b"busy", _, ms]:
+                self.busy[key] = int(ms) / 1000
+            case [b"failed", _, ms]:
+                self.error = LoadFailedError(key, int(ms) / 1000)
+            case [b"reject", _, reason]:
+                read.found[key] = RejectedError(key, reason.decode())
+            case Exception():
+                self.error = reply
+            case _:
+                self.error = CacheGuardError(f"unknown reply for {key!r}: {reply!r}")
+
+
+@dataclass
+class _Wait:
+    """The readers of one busy key, and the load that ended their wait, if it ran here."""
+
+    over: threading.Event = field(default_factory=threading.Event)
+    asked: float = -math.inf
+    value: bytes | None = None
+
+
+def _log(error: Exception) -> None:
+    logging.getLogger("cacheguard").warning("a refresh or a fill failed: %r", error)
+
+
+def _refuses_writes(reply: object) -> bool:
+    return isinstance(reply, ReadOnlyError) or (
+        isinstance(reply, ResponseError) and str(reply).startswith(("MISCONF", "NOREPLICAS"))
+    )
+
+
+def _values(keys: Iterable[str], rows: Mapping[str, Row]) -> dict[str, bytes | None]:
+    values: dict[str, bytes | None] = dict.fromkeys(keys)
+    for key, row in rows.items():
+        # Rows filed under the wrong names would all be cached as absent.
+        if key not in values:
+            raise ValueError(f"the loader returned {key!r}, which is not one of its keys")
+        if not isinstance(row, Row):
+            raise TypeError(f"the loader returned {type(row).__name__}, not bytes, str or None")
+        values[key] = row.encode() if isinstance(row, str) else row
+    return values
+
+
+class CacheGuard:
+    """`on_error` hears of what no reader can: a refresh or a fill that failed."""
+
+    def __init__(
+        self, client: Redis | RedisCluster, *, on_error: Callable[[Exception], None] = _log
+    ) -> None:
+        self._client = client
+        self._on_error = on_error
+        self._waits: dict[str, _Wait] = {}
+        self._local_leases: dict[str, float] = {}
+        self._background: set[threading.Thread] = set()
+        self._lock = threading.Lock()
+
+    def get_or_load(
+        self,
+        key: str,
+        loader: Loader,
+        *,
+        timeout: float = TIMEOUT,
+        ttl: float | None = None,
+        caller: str | None = None,
+        signature: str | None = None,
+    ) -> bytes | None:
+        """Gives the key's value, or None if its row is absent, as `loader(key)` does.
+
+        The timeout bounds the waiting. It cannot interrupt the loader, which runs in this thread.
+        """
+        read = _Read(lambda _: {key: loader(key)}, timeout, ttl, caller, {key: signature})
+        self._read(read, [key])
+        if isinstance(value := read.found[key], RejectedError):
+            raise value
+        return value
+
+    def get_or_load_many(
+        self,
+        keys: Iterable[str],
+        loader: BatchLoader,
+        *,
+        timeout: float = TIMEOUT,
+        ttl: float | None = None,
+        caller: str | None = None,
+        signatures: Mapping[str, str] | None = None,
+    ) -> dict[str, bytes | None]:
+        """Reads a page, in order. `loader(missing_keys)` leaves absent rows out.
+
+        A key that an id rule or an allow-list rejects counts as absent, and spoils no page.
+        """
+        page: dict[str, bytes | None] = dict.fromkeys(keys)
+        read = _Read(loader, timeout, ttl, caller, signatures or {})
+        self._read(read, list(page))
+        for key, value in read.found.items():
+            if not isinstance(value, RejectedError):
+                page[key] = value
+            elif value.reason not in ("id", "filter"):
+                raise value
+        return page
+
+    def drain(self) -> None:
+        """Waits for the loads that run in the background. Call it before closing the client."""
+        with self._lock:
+            threads = list(self._background)
+        for thread in threads:
+            thread.join()
+
+    def _read(self, read: _Read, keys: list[str]) -> None:
+        try:
+            while keys := [key for key in keys if key not in read.found]:
+                read.time_left()
+                todo = self._ask(read, keys)
+                must_load = any(key not in read.found for key in todo.tokens)
+                # A reader that is about to load cannot poll for the others.
+                self._stop_polling(read, keep=() if must_load else todo.busy)
+                if must_load:
+                    read.found.update(self._load(read, todo))
+                elif todo.tokens:
+                    self._refresh(read, todo)
+                if todo.error:
+                    raise todo.error
+                if todo.busy and not must_load:
+                    self._wait(read, todo.busy)
+        finally:
+            self._stop_polling(read)
+
+    def _ask(self, read: _Read, keys: list[str]) -> _Round:
+        todo = _Round()
+        replies = dict(zip(keys, self._send([read.get(k) for k in keys], read), strict=True))
+        if refused := [key for key in keys if _refuses_writes(replies[key])]:
+            peeked = self._send([["CG.PEEK", key] for key in refused], read)
+            replies.update(zip(refused, map(self._from_peek, refused, peeked), strict=True))
+        for key, reply in replies.items():
+            todo.note(read, key, reply)
+        return todo
+
+    def _from_peek(self, key: str, value: object) -> object:
+        """Puts a reply of CG.PEEK as CG.GET would have."""
+        if value is not None:
+            return value if isinstance(value, Exception) else [b"hit", value, None]
+        with self._lock:
+            if self._local_leases.get(key, -math.inf) > time.monotonic():
+                return [b"busy", None, _LOCAL_PAUSE * 1000]
+            self._local_leases[key] = time.monotonic() + _LOCAL_LEASE
+        return [b"load", None, None]
+
+    def _load(self, read: _Read, todo: _Round) -> dict[str, bytes | None]:
+        values: dict[str, bytes | None] = {}
+        try:
+            values = _values(todo.tokens, read.loader(list(todo.tokens)))
+            return values
+        finally:
+            commands = [
+                read.fill(key, token, values[key]) if values else ["CG.FAIL", key, token]
+                for key, token in todo.tokens.items()
+                if token
+            ]
+            replies = self._send(commands)
+            for key in todo.tokens:
+                self._local_leases.pop(key, None)
+                self._wake(key, todo.asked if values else -math.inf, values.get(key))
+            if errors := [reply for reply in replies if isinstance(reply, Exception)]:
+                self._on_error(errors[0])
+
+    def _refresh(self, read: _Read, todo: _Round) -> None:
+        def run() -> None:
+            try:
+                self._load(read, todo)
+            except Exception as error:
+                self._on_error(error)
+            finally:
+                with self._lock:
+                    self._background.discard(thread)
+
+        thread = threading.Thread(target=run, name="cacheguard-refresh")
+        with self._lock:
+            thread.start()
+            self._background.add(thread)
+
+    def _wait(self, read: _Read, busy: dict[str, float]) -> None:
+        with self._lock:
+            read.polls |= busy.keys() - self._waits.keys()
+            waits = {key: self._waits.setdefault(key, _Wait()) for key in busy}
+        pause = min(busy.values()) if read.polls else threading.TIMEOUT_MAX
+        next(iter(waits.values())).over.wait(min(pause, read.time_left()))
+        for key, wait in waits.items():
+            # A load that began before this reader came may have missed a write that it has seen.
+            if wait.over.is_set() and wait.asked > read.arrived:
+                read.found[key] = wait.value
+
+    def _stop_polling(self, read: _Read, keep: Iterable[str] = ()) -> None:
+        for key in read.polls.difference(keep):
+            read.polls.remove(key)
+            self._wake(key)
+
+    def _wake(self, key: str, asked: float = -math.inf, value: bytes | None = None) -> None:
+        with self._lock:
+            wait = self._waits.pop(key, None)
+        if wait:
+            wait.asked, wait.value = asked, value
+            wait.over.set()
+
+    def _send(self, commands: list[list[Any]], read: _Read | None = None) -> list[Any]:
+        """Gives a reply or an error per command, so that one bad key loses no other's token."""
+        give_up = read.arrived + read.timeout if read else time.monotonic() + TIMEOUT
+        while True:
+            pipeline = self._client.pipeline(transaction=False)
+            for command in commands:
+                pipeline.execute_command(*command, NEVER_DECODE=True)
+            try:
+                return list(pipeline.execute(raise_on_error=False))
+            except Exception as error:
+                if not isinstance(error, MaxConnectionsError) or time.monotonic() > give_up:
+                    return [error] * len(commands)
+            time.sleep(_POOL_PAUSE)
