@@ -56,8 +56,22 @@ fn assert_slot_is_empty(cluster: &Cluster, node: usize, slot: u16) {
     }
 }
 
+fn lacks_atomic_migration() -> bool {
+    let server = Server::builder().config("cluster-enabled yes").start();
+    let help = server.client().call("CLUSTER HELP").to_string();
+    let lacks = !help.contains("MIGRATESLOTS") && !help.contains("MIGRATION");
+    if lacks {
+        not_run("this server has no atomic slot migration");
+    }
+    lacks
+}
+
 /// Valkey has the source push the slot, and Redis has the target pull it.
-fn move_slot_atomically(cluster: &Cluster, tag: &str, from: usize, to: usize) {
+fn move_slot_atomically(
+    cluster: &Cluster,
+    (tag, from, to): (&str, usize, usize),
+    meanwhile: impl FnOnce(),
+) {
     let (mut source, mut target) = (cluster.nodes[from].client(), cluster.nodes[to].client());
     let (help, slot) = (source.call("CLUSTER HELP").to_string(), cluster.slot(tag));
     if help.contains("MIGRATESLOTS") {
@@ -72,6 +86,7 @@ fn move_slot_atomically(cluster: &Cluster, tag: &str, from: usize, to: usize) {
             matches!(task, Reply::Bulk(_))
         });
     }
+    meanwhile();
     wait_until("the slot has moved", || {
         let moved = matches!(source.call(format!("EXISTS {tag}")), Reply::Error(_));
         moved && target.call(format!("EXISTS {tag}")) == 0
@@ -207,24 +222,58 @@ fn a_reshard_under_load_strands_nobody_and_leaves_nothing_stale() {
 
 #[test]
 fn atomic_slot_migration_carries_markers_and_is_safe_under_load() {
-    let server = Server::builder().config("cluster-enabled yes").start();
-    let help = server.client().call("CLUSTER HELP").to_string();
-    if !help.contains("MIGRATESLOTS") && !help.contains("MIGRATION") {
-        return not_run("this server has no atomic slot migration");
+    if lacks_atomic_migration() {
+        return;
     }
     let cluster = steady(Server::builder());
     readers_parked_on_a_moving_slot_are_sent_on(&cluster, || {
-        move_slot_atomically(&cluster, "{b}", 0, 1);
+        move_slot_atomically(&cluster, ("{b}", 0, 1), || {});
     });
 
     let traffic = Traffic::start(&cluster.nodes[..3], tagged_keys());
     let moves = [("{f}", 0, 2), ("{b}", 1, 0), ("{j}", 0, 1), ("{f}", 2, 0)];
     for (tag, from, to) in moves {
-        move_slot_atomically(&cluster, tag, from, to);
+        move_slot_atomically(&cluster, (tag, from, to), || {});
         traffic.run_for(100);
         assert_slot_is_empty(&cluster, from, cluster.slot(tag));
     }
     traffic.finish(|line| cluster.call(line));
+    assert_sound(&cluster, AS_FORMED);
+}
+
+#[test]
+fn leases_that_pass_on_in_several_slots_at_once_do_not_upset_an_atomic_migration() {
+    if lacks_atomic_migration() {
+        return;
+    }
+    let cluster = steady(Server::builder());
+    let source = &cluster.nodes[0];
+    let (mut client, mut holder) = (source.client(), source.client());
+    let mut waiters = ["{f}k", "{b}k", "{j}k"].map(|key| {
+        let lease = holder.call(format!("CG.GET {key} BOUND LEASE 600000"));
+        token(&lease, "load");
+        park(source, &format!("{key} LEASE 900000"))
+    });
+    // A slow snapshot, so that the new markers follow it as one transaction over three slots.
+    client.ok("CONFIG SET rdb-key-save-delay 1000000");
+    let forks = client.info_int("total_forks");
+    let mut answers = Vec::new();
+    move_slot_atomically(&cluster, ("{b}", 0, 1), || {
+        wait_until("the snapshot begins", || {
+            client.info_int("total_forks") > forks
+        });
+        drop(holder);
+        answers.extend(waiters.iter_mut().map(|waiter| status(&waiter.read())));
+    });
+    assert_eq!(client.info_int("total_forks"), forks + 1, "it was retried");
+    // On a very slow machine the slot has gone first, and its reader is told to retry.
+    let renewed = cluster.call("PTTL {b}k").int() > 700_000;
+    assert_eq!(
+        answers,
+        ["load", if renewed { "load" } else { "busy" }, "load"]
+    );
+    assert_slot_is_empty(&cluster, 0, cluster.slot("{b}"));
+    assert_eq!(cluster.nodes[1].client().call("DBSIZE"), 1);
     assert_sound(&cluster, AS_FORMED);
 }
 

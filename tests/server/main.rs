@@ -2,13 +2,13 @@
 
 mod abuse;
 mod bloom;
+mod cluster;
 mod fencing;
+mod formats;
 mod freshness;
+mod installing;
 mod lifetimes;
 mod manners;
-mod cluster;
-mod formats;
-mod installing;
 mod memory_limit;
 mod overload;
 mod pause;

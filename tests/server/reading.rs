@@ -299,6 +299,21 @@ fn every_way_of_ending_a_wait_from_outside_leaves_the_flight_sound() {
 }
 
 #[test]
+fn unblocking_a_reader_right_after_its_fill_still_gives_it_one_reply() {
+    let server = Server::start();
+    let (mut loader, mut reader) = (server.client(), server.client());
+    let (token, id) = (lease(&mut loader, "k"), reader.call("CLIENT ID"));
+    reader.send("CG.GET k WAIT 600000");
+    wait_until("the reader is parked", || stat(&mut loader, "waiters") == 1);
+    loader.pipeline([
+        format!("CG.FILL k {token} v"),
+        format!("CLIENT UNBLOCK {id}"),
+    ]);
+    assert!(["hit", "busy"].contains(&status(&reader.read()).as_str()));
+    expect(&mut reader, "PING", "PONG");
+}
+
+#[test]
 fn a_wait_that_ends_just_as_the_fill_comes_still_gets_one_reply() {
     let server = Server::start();
     let (mut loader, mut reader) = (server.client(), server.client());
