@@ -92,8 +92,8 @@ pub fn rewrite_aof(server: &Server) {
 /// Says that a test does not apply to this server, past the capture that hides a passing test's
 /// output.
 pub fn not_run(why: &str) {
-    let test = thread::current();
-    writeln!(io::stderr(), "{} not run: {why}", test.name().unwrap()).unwrap();
+    let line = format!("{} not run: {why}\n", thread::current().name().unwrap());
+    io::stderr().write_all(line.as_bytes()).unwrap();
 }
 
 pub fn numbered(prefix: &str, count: usize) -> impl Iterator<Item = String> {
