@@ -1,5 +1,8 @@
 //! The zeroed memory that holds a layer's or a bitmap segment's bits.
 
+use std::hint::black_box;
+use std::sync::atomic::{AtomicU8, Ordering};
+
 use bytemuck::allocation::try_zeroed_slice_box;
 
 /// One cache line. Its words are kept little-endian, so its bytes are the same on every CPU.
@@ -7,6 +10,16 @@ pub type Line = [u64; WORDS];
 
 pub const WORDS: usize = 8;
 pub const LINE_BYTES: u64 = size_of::<Line>() as u64;
+
+pub const PAGE_BYTES: usize = 4096;
+
+/// Writes to a line, without changing it and without a separate read.
+pub fn rewrite(line: &mut Line) {
+    // SAFETY: the byte is ours alone while the line is borrowed, and needs no alignment.
+    let byte = unsafe { AtomicU8::from_ptr(line.as_mut_ptr().cast()) };
+    // Seeing the zero, the compiler would turn this into a read.
+    byte.fetch_or(black_box(0), Ordering::Relaxed);
+}
 
 /// An allocator's offer to move allocations to less fragmented memory.
 pub trait Mover {
@@ -60,7 +73,7 @@ impl Array {
 
     /// Sets the bits that are set in `bits`, from byte `start` on. Empty pages are left unmapped.
     pub fn merge(&mut self, start: usize, bits: &[u8]) {
-        const EMPTY_PAGE: [u8; 4096] = [0; _];
+        const EMPTY_PAGE: [u8; PAGE_BYTES] = [0; _];
         let ours = self.bytes_mut()[start..].chunks_mut(EMPTY_PAGE.len());
         for (ours, theirs) in ours.zip(bits.chunks(EMPTY_PAGE.len())) {
             if theirs != EMPTY_PAGE {

@@ -15,8 +15,9 @@ const EVEN_LAYERS: usize = 128;
 /// More than a layer of 2^32 lines a section can hold; it keeps sums of capacities from overflow.
 const MAX_LAYER_CAPACITY: u64 = 1 << 40;
 
-/// Batches hashed and prefetched ahead of the one being tested: enough to cover a miss to memory.
-const AHEAD: usize = 1;
+/// Items prefetched back to back. In a large filter each needs a walk of the page tables, and walks
+/// overlap only with those that start close by: spread among the hashing, they take twice as long.
+const BURST: usize = 8 * BATCH;
 
 /// Older layers than these are small enough to stay cached, or too many to prefetch.
 const PREFETCHED_LAYERS: usize = 8;
@@ -157,7 +158,7 @@ fn find(layers: &[Layer], kernel: impl Kernel, hashes: &[u64], found: &mut [bool
     }
 }
 
-/// What a [`Pipeline`] does with each batch of hashes.
+/// What a [`Pipeline`] does with each burst of hashes.
 trait Step {
     type Error;
 
@@ -185,9 +186,9 @@ impl Step for &Bloom {
         hashes: &[u64],
         answers: &mut Vec<bool>,
     ) -> Result<(), Self::Error> {
-        let mut found = [false; BATCH];
-        find(&self.layers, kernel, hashes, &mut found);
-        answers.extend_from_slice(&found[..hashes.len()]);
+        let start = answers.len();
+        answers.resize(start + hashes.len(), false);
+        find(&self.layers, kernel, hashes, &mut answers[start..]);
         Ok(())
     }
 }
@@ -204,33 +205,32 @@ impl Step for (&mut Bloom, &mut Room<'_>) {
     fn answer(
         &mut self,
         kernel: impl Kernel,
-        hashes: &[u64],
+        mut hashes: &[u64],
         answers: &mut Vec<bool>,
     ) -> Result<(), Refusal> {
         let (bloom, room) = self;
-        // A batch that may fill the layer goes item by item, so that batching changes no bit.
-        let together = if bloom.vacant >= BATCH as u64 {
-            BATCH
-        } else {
-            1
-        };
-        for hashes in hashes.chunks(together) {
+        while !hashes.is_empty() {
+            // Never more together than the layer can take, so that batching changes no bit.
+            let (now, later) = hashes.split_at(bloom.vacant.clamp(1, hashes.len() as u64) as usize);
             let full = bloom.layers.len() - usize::from(bloom.vacant > 0);
-            let mut found = [false; BATCH];
-            find(&bloom.layers[..full], kernel, hashes, &mut found);
+            let found = &mut [false; BURST][..now.len()];
+            find(&bloom.layers[..full], kernel, now, found);
             if bloom.vacant == 0 && !found[0] {
                 bloom.grow(room)?;
             }
             if let Some(newest) = bloom.layers.get_mut(full) {
-                bloom.vacant -= newest.add(kernel, hashes, &mut found);
+                let capacity = bloom.params.capacities().nth(full).unwrap_or(bloom.vacant);
+                newest.map_pages(capacity - bloom.vacant, now);
+                bloom.vacant -= newest.add(kernel, now, found);
             }
-            answers.extend_from_slice(&found.map(|found| !found)[..hashes.len()]);
+            answers.extend(found.iter().map(|found| !found));
+            hashes = later;
         }
         Ok(())
     }
 }
 
-/// Hashes items and prefetches their lines some way ahead of the step that reads them.
+/// Hashes a burst of items, prefetches all their lines, and only then reads them.
 struct Pipeline<'v, S, I> {
     step: S,
     items: I,
@@ -243,32 +243,23 @@ impl<'a, S: Step, I: Iterator<Item = &'a [u8]>> Job for Pipeline<'_, S, I> {
     #[inline(always)]
     fn run(mut self, kernel: impl Kernel) -> Self::Output {
         let key = self.step.bloom().params.key;
-        let mut batch = Batch::default();
-        let mut ring = [([0; BATCH], 0); AHEAD + 1];
-        let (mut hashed, mut answered) = (0, 0);
+        let (mut items, mut batch, mut hashes) = (self.items, Batch::default(), [0; BURST]);
         loop {
-            let (hashes, count) = &mut ring[hashed % (AHEAD + 1)];
-            *count = batch.refill(&mut self.items);
-            *hashes = kernel.hash(key, &batch);
-            for layer in self
-                .step
-                .bloom()
-                .layers
-                .iter()
-                .rev()
-                .take(PREFETCHED_LAYERS)
-            {
-                layer.prefetch(&hashes[..*count]);
+            let mut count = 0;
+            for hashes in hashes.as_chunks_mut().0 {
+                let taken = batch.refill(&mut items);
+                kernel.hash(key, &batch, hashes);
+                count += taken;
+                if taken < BATCH {
+                    break;
+                }
             }
-            hashed += 1;
-
-            let last = *count < BATCH;
-            while answered + if last { 0 } else { AHEAD } < hashed {
-                let (hashes, count) = &ring[answered % (AHEAD + 1)];
-                self.step.answer(kernel, &hashes[..*count], self.answers)?;
-                answered += 1;
+            let layers = &self.step.bloom().layers;
+            for layer in layers.iter().rev().take(PREFETCHED_LAYERS) {
+                layer.prefetch(&hashes[..count]);
             }
-            if last {
+            self.step.answer(kernel, &hashes[..count], self.answers)?;
+            if count < BURST {
                 return Ok(());
             }
         }

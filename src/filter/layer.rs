@@ -1,8 +1,13 @@
 //! One layer of a Bloom filter, and where in it an item's bits lie.
 
-use super::array::Array;
+use super::array::{Array, LINE_BYTES, PAGE_BYTES, rewrite};
 use super::kernel::{Kernel, prefetch};
 use super::sizing::Shape;
+
+const LINES_PER_PAGE: u64 = PAGE_BYTES as u64 / LINE_BYTES;
+
+/// With this many items for each page, all but 2% of the pages have one.
+const ITEMS_TO_MAP_A_PAGE: u64 = 4;
 
 pub struct Layer {
     pub shape: Shape,
@@ -66,6 +71,22 @@ impl Layer {
             for _ in 1..shape.sections {
                 place = place.next(shape);
                 prefetch(&lines[place.line(shape)]);
+            }
+        }
+    }
+
+    /// Before an add to a layer with so few `items` that its pages may be unmapped, writes to each
+    /// line needed. Reading first would fault twice: for a shared page of zeros, then for its copy.
+    pub fn map_pages(&mut self, items: u64, hashes: &[u64]) {
+        let (shape, lines) = (self.shape, self.array.lines_mut());
+        if items >= u64::from(shape.lines) / LINES_PER_PAGE * ITEMS_TO_MAP_A_PAGE {
+            return;
+        }
+        for &hash in hashes {
+            let mut place = Place::first(hash);
+            for _ in 0..shape.sections {
+                rewrite(&mut lines[place.line(shape)]);
+                place = place.next(shape);
             }
         }
     }

@@ -14,11 +14,7 @@ use redis_module::raw::{
 
 use super::guard::guard;
 use super::{Context, OpenKey, OwnedStr, Refusal, log_warning};
-use crate::filter::{FORMAT_VERSION, Filter, LoadError, Mover, Room};
-
-/// Freeing costs about as much for each page of bits as for each element of a list, which is the
-/// unit in which the server decides what to free in the background.
-const PAGE_BYTES: u64 = 4096;
+use crate::filter::{FORMAT_VERSION, Filter, LoadError, Mover, PAGE_BYTES, Room};
 
 /// The server's allocator hands out, and may move, only blocks with at most this alignment.
 const MOVABLE_ALIGNMENT: usize = 8;
@@ -189,8 +185,9 @@ unsafe extern "C" fn free(value: *mut c_void) {
 unsafe extern "C" fn free_effort(_: *mut RedisModuleString, value: *const c_void) -> usize {
     // SAFETY: `value` is the server's.
     let bytes = unsafe { with(value, Filter::bytes) }.unwrap_or(0);
-    // Zero would mean "always in the background".
-    (bytes / PAGE_BYTES).max(1) as usize
+    // A page costs about as much to free as an element of a list, which is the server's unit. Zero
+    // would mean "always in the background".
+    (bytes as usize / PAGE_BYTES).max(1)
 }
 
 unsafe extern "C" fn copy(

@@ -17,7 +17,7 @@ use super::bloom::HashKey;
 /// An instruction set. Having a value of the type proves that this CPU runs it.
 pub trait Kernel: Copy {
     /// SipHash-1-3 of each item. What follows the batch's last item is unspecified.
-    fn hash(self, key: HashKey, batch: &Batch) -> [u64; BATCH];
+    fn hash(self, key: HashKey, batch: &Batch, hashes: &mut [u64; BATCH]);
 
     /// Whether the line has all eight bits: in word `w`, the one that byte `w` of `bits` names.
     fn test(self, line: &Line, bits: u64) -> bool;

@@ -12,8 +12,8 @@ fn mask(bits: u64, word: usize) -> u64 {
 
 impl Kernel for Portable {
     #[inline(always)]
-    fn hash(self, key: HashKey, batch: &Batch) -> [u64; BATCH] {
-        batch.hash_singly(key)
+    fn hash(self, key: HashKey, batch: &Batch, hashes: &mut [u64; BATCH]) {
+        batch.hash_singly(key, hashes);
     }
 
     #[inline(always)]

@@ -7,7 +7,7 @@ use siphasher::sip::SipHasher13;
 
 use super::HashKey;
 
-/// Items hashed together: two AVX-512 vectors, whose rounds overlap in the CPU.
+/// Items hashed together: two AVX-512 vectors.
 pub const BATCH: usize = 16;
 
 /// Whole words of the longest item hashed in a lane. A longer one would keep the others idle.
@@ -56,59 +56,84 @@ impl<'a> Batch<'a> {
     /// Replaces the items with the next ones, and gives their number.
     #[inline(always)]
     pub fn refill(&mut self, items: &mut impl Iterator<Item = &'a [u8]>) -> usize {
-        self.len = 0;
-        while self.len < BATCH {
+        let mut len = 0;
+        while len < BATCH {
             let Some(item) = items.next() else { break };
-            self.items[self.len] = item;
-            self.len += 1;
+            self.items[len] = item;
+            len += 1;
         }
-        self.len
+        self.len = len;
+        len
     }
 
-    pub fn hash_singly(&self, key: HashKey) -> [u64; BATCH] {
-        let mut hashes = [0; BATCH];
+    pub fn hash_singly(&self, key: HashKey, hashes: &mut [u64; BATCH]) {
         for (hash, item) in hashes.iter_mut().zip(&self.items[..self.len]) {
             *hash = hash_one(key, item);
         }
-        hashes
     }
 
     #[inline(always)]
-    pub fn hash_in_lanes<L: Lanes>(&self, cpu: L, key: HashKey) -> [u64; BATCH] {
+    pub fn hash_in_lanes<L: Lanes>(&self, cpu: L, key: HashKey, hashes: &mut [u64; BATCH]) {
         if self.len < MIN_ITEMS {
-            return self.hash_singly(key);
+            return self.hash_singly(key, hashes);
         }
         // Row `w` holds word `w` of each item, so that a vector loads from adjacent words.
         let mut rows = [[0; BATCH]; MAX_WORDS];
-        let (mut counts, mut tails, mut longest) = ([0; BATCH], [0; BATCH], 0);
+        let (mut counts, mut tails) = ([0; BATCH], [0; BATCH]);
+        let (mut shortest, mut longest) = (MAX_WORDS, 0);
         for (lane, item) in self.items[..self.len].iter().enumerate() {
             let words = item.as_chunks().0;
             if words.len() > MAX_WORDS {
-                return self.hash_singly(key);
+                return self.hash_singly(key, hashes);
             }
             for (row, word) in rows.iter_mut().zip(words) {
                 row[lane] = u64::from_le_bytes(*word);
             }
             counts[lane] = words.len() as u64;
             tails[lane] = last_word(item);
+            shortest = shortest.min(words.len());
             longest = longest.max(words.len());
         }
 
-        let mut hashes = [0; BATCH];
-        for lane in (0..BATCH).step_by(L::WIDTH) {
-            let mut state = State::new(cpu, key);
-            let counts = cpu.load(&counts[lane..]);
-            for (index, row) in rows[..longest].iter().enumerate() {
-                let (before, index) = (state.v, cpu.splat(index as u64));
-                state.absorb(cpu.load(&row[lane..]));
-                for (now, before) in state.v.iter_mut().zip(before) {
-                    *now = cpu.if_greater(counts, index, *now, before);
+        // One vector's rounds are a chain that leaves the CPU half idle, so two go side by side.
+        for first in (0..BATCH).step_by(2 * L::WIDTH) {
+            let mut pair = [
+                (first, State::new(cpu, key)),
+                (first + L::WIDTH, State::new(cpu, key)),
+            ];
+            for row in &rows[..shortest] {
+                for (lane, state) in &mut pair {
+                    state.absorb(cpu.load(&row[*lane..]));
                 }
             }
-            state.absorb(cpu.load(&tails[lane..]));
-            cpu.store(state.finish(), &mut hashes[lane..]);
+            for (index, row) in rows[..longest].iter().enumerate().skip(shortest) {
+                for (lane, state) in &mut pair {
+                    let (before, index) = (state.v, cpu.splat(index as u64));
+                    state.absorb(cpu.load(&row[*lane..]));
+                    for (now, before) in state.v.iter_mut().zip(before) {
+                        *now = cpu.if_greater(cpu.load(&counts[*lane..]), index, *now, before);
+                    }
+                }
+            }
+            for (lane, state) in &mut pair {
+                state.absorb(cpu.load(&tails[*lane..]));
+                state.v[2] = cpu.xor(state.v[2], cpu.splat(0xff));
+            }
+            for _ in 0..3 {
+                for (_, state) in &mut pair {
+                    state.round();
+                }
+            }
+            for (
+                lane,
+                State {
+                    v: [a, b, c, d], ..
+                },
+            ) in pair
+            {
+                cpu.store(cpu.xor(cpu.xor(a, b), cpu.xor(c, d)), &mut hashes[lane..]);
+            }
         }
-        hashes
     }
 }
 
@@ -167,16 +192,5 @@ impl<L: Lanes> State<L> {
         self.v[3] = self.cpu.xor(self.v[3], word);
         self.round();
         self.v[0] = self.cpu.xor(self.v[0], word);
-    }
-
-    #[inline(always)]
-    fn finish(mut self) -> L::Vector {
-        let cpu = self.cpu;
-        self.v[2] = cpu.xor(self.v[2], cpu.splat(0xff));
-        for _ in 0..3 {
-            self.round();
-        }
-        let [a, b, c, d] = self.v;
-        cpu.xor(cpu.xor(a, b), cpu.xor(c, d))
     }
 }

@@ -97,8 +97,8 @@ impl Avx2 {
 
 impl Kernel for Avx2 {
     #[inline(always)]
-    fn hash(self, key: HashKey, batch: &Batch) -> [u64; BATCH] {
-        batch.hash_in_lanes(self, key)
+    fn hash(self, key: HashKey, batch: &Batch, hashes: &mut [u64; BATCH]) {
+        batch.hash_in_lanes(self, key, hashes);
     }
 
     #[inline(always)]
@@ -177,8 +177,8 @@ impl Avx512 {
 
 impl Kernel for Avx512 {
     #[inline(always)]
-    fn hash(self, key: HashKey, batch: &Batch) -> [u64; BATCH] {
-        batch.hash_in_lanes(self, key)
+    fn hash(self, key: HashKey, batch: &Batch, hashes: &mut [u64; BATCH]) {
+        batch.hash_in_lanes(self, key, hashes);
     }
 
     #[inline(always)]

@@ -17,7 +17,9 @@ impl Job for Hash<'_> {
     type Output = [u64; BATCH];
 
     fn run(self, kernel: impl Kernel) -> Self::Output {
-        kernel.hash(self.0, self.1)
+        let mut hashes = [0; BATCH];
+        kernel.hash(self.0, self.1, &mut hashes);
+        hashes
     }
 }
 
