@@ -1,7 +1,8 @@
 //! Many readers of one cold key: parked by the module, or polling the Lua lock.
+//!
+//! One thread plays all the readers. A thread for each would starve the server of the CPU.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Barrier, OnceLock};
+use std::collections::VecDeque;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -16,6 +17,8 @@ use crate::workload::{self, VALUE_BYTES, is_hit, wait_command};
 const RUNS: usize = 5;
 const POLL: Duration = Duration::from_millis(100);
 const LOAD_TIME: Duration = Duration::from_millis(500);
+/// The most readers that ask before their replies are read.
+const BURST: usize = 64;
 
 #[derive(Clone, Copy)]
 enum Guard<'a> {
@@ -60,47 +63,62 @@ fn stampede(guard: Guard, loader: &mut Client, readers: &mut [Client]) -> [f64; 
     let value = &workload::value(VALUE_BYTES);
     loader.ok("FLUSHALL");
     let fill = guard.lease(loader, value);
-    let count = readers.len();
-    let (start, done) = (&OnceLock::<Instant>::new(), &Barrier::new(count + 1));
-    thread::scope(|scope| {
-        let threads: Vec<_> = (0..)
-            .zip(readers)
-            .map(|(rank, reader)| {
-                scope.spawn(move || {
-                    // Arrivals are spread over one polling period, so that the fill favours no phase.
-                    sleep_until(*start.wait() + POLL * rank / count as u32);
-                    let commands = catch_unwind(AssertUnwindSafe(|| guard.read(reader, value)));
-                    let answered_at = Instant::now();
-                    // A thread that exited now would take the CPU from the readers behind it.
-                    done.wait();
-                    (commands.expect("an answer"), answered_at)
-                })
-            })
-            .collect();
-        let cpu_before = cpu_seconds(&loader.call("INFO cpu"));
-        sleep_until(*start.get_or_init(|| Instant::now() + POLL) + LOAD_TIME);
-        let filled_at = Instant::now();
-        loader.send(fill);
-        done.wait();
-        assert_eq!(loader.read(), 1);
-        let cpu = cpu_seconds(&loader.call("INFO cpu")) - cpu_before;
-        let results: Vec<_> = threads
+    let cpu_before = cpu_seconds(&loader.call("INFO cpu"));
+    let (start, count) = (Instant::now(), readers.len());
+    // Arrivals are spread over one polling period, so that the fill favours no phase.
+    let arrivals = (0..).map(|rank| start + POLL * rank / count as u32);
+    let mut due: VecDeque<(Instant, &mut Client)> = arrivals.zip(readers).collect();
+    let (mut asking, mut answered, mut commands) = (Vec::new(), Vec::new(), 0);
+    let mut filled_at = None;
+    while answered.len() < count {
+        let fill_due = filled_at.is_none().then_some(start + LOAD_TIME);
+        let next = due
+            .front()
+            .map(|(at, _)| *at)
             .into_iter()
-            .map(|thread| thread.join().expect("a reader"))
-            .collect();
-        let waits = || {
-            results
-                .iter()
-                .map(|(_, at)| (*at - filled_at).as_secs_f64())
-        };
-        let commands: usize = results.iter().map(|(commands, _)| commands).sum();
-        [
-            commands as f64,
-            cpu,
-            percentile(50, waits()),
-            percentile(99, waits()),
-        ]
-    })
+            .chain(fill_due)
+            .min();
+        sleep_until(next.expect("something to wait for"));
+        let now = Instant::now();
+        if fill_due.is_some_and(|at| at <= now) {
+            filled_at = Some(now);
+            assert_eq!(loader.call(&fill), 1);
+        }
+        let ready = due
+            .iter()
+            .take(BURST)
+            .take_while(|(at, _)| *at <= now)
+            .count();
+        for (_, reader) in due.drain(..ready) {
+            reader.send(guard.read_command());
+            asking.push(reader);
+        }
+        commands += ready;
+        if matches!(guard, Guard::Module) && filled_at.is_none() {
+            continue;
+        }
+        for reader in asking.drain(..) {
+            let reply = reader.read();
+            if is_hit(&reply, value) {
+                answered.push(
+                    filled_at
+                        .expect("a fill before a hit")
+                        .elapsed()
+                        .as_secs_f64(),
+                );
+            } else {
+                assert_eq!(reply.items()[0], "busy");
+                due.push_back((Instant::now() + POLL, reader));
+            }
+        }
+    }
+    let cpu = cpu_seconds(&loader.call("INFO cpu")) - cpu_before;
+    [
+        commands as f64,
+        cpu,
+        percentile(50, answered.clone()),
+        percentile(99, answered),
+    ]
 }
 
 impl Guard<'_> {
@@ -115,20 +133,10 @@ impl Guard<'_> {
         }
     }
 
-    /// Reads until it has the value, and gives the number of commands that took.
-    fn read(self, reader: &mut Client, value: &str) -> usize {
-        let mut commands = 0;
-        loop {
-            commands += 1;
-            let reply = reader.call(match self {
-                Self::Module => wait_command(0),
-                Self::Lua(lock) => lock.read_command(0),
-            });
-            if is_hit(&reply, value) {
-                return commands;
-            }
-            assert_eq!(reply.items()[0], "busy");
-            thread::sleep(POLL);
+    fn read_command(self) -> String {
+        match self {
+            Self::Module => wait_command(0),
+            Self::Lua(lock) => lock.read_command(0),
         }
     }
 }
