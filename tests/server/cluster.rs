@@ -381,3 +381,19 @@ fn a_cluster_that_goes_down_and_recovers_strands_nobody() {
         assert_eq!(waiter.read().to_string(), "[hit, v, nil]");
     }
 }
+
+#[test]
+fn a_list_moves_atomically_to_a_node_with_a_smaller_limit() {
+    if lacks_atomic_migration() {
+        return;
+    }
+    let cluster = Cluster::start(Server::builder());
+    let (mut source, mut target) = (cluster.nodes[0].client(), cluster.nodes[1].client());
+    target.ok("CONFIG SET cacheguard.max-filter-bytes 1kb");
+    let token = source.call("CG.BF.BEGIN ids:{b} 0.01 10000").text();
+    source.call("CG.BF.ADD ids:{b} 7").int();
+    source.ok(format!("CG.BF.COMMIT ids:{{b}} {token}"));
+    let digest = source.call("DEBUG DIGEST-VALUE ids:{b}");
+    move_slot_atomically(&cluster, ("{b}", 0, 1), || {});
+    assert_eq!(target.call("DEBUG DIGEST-VALUE ids:{b}"), digest);
+}
