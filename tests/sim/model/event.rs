@@ -56,6 +56,7 @@ pub enum Event {
         accepted: bool,
     },
     Closed(u64),
+    RoleChanged,
     /// The timer has nothing more to do just now.
     Settled,
 }

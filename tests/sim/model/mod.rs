@@ -114,7 +114,8 @@ impl Server {
     }
 
     pub fn change_role(&mut self) {
-        self.engine.databases_changed(|_| true);
+        self.engine.role_changed();
+        self.events.push(Event::RoleChanged);
         (0..self.keyspace.names.len()).for_each(|key| self.note_announced(key));
     }
 

@@ -22,6 +22,14 @@ impl Ledger {
         self.grants.iter().filter(running).count()
     }
 
+    /// New rules count what the old ones did. With no ceiling, that is only the good leases.
+    pub(super) fn carry_places_over(&mut self, now: Ms) {
+        for grant in &mut self.grants {
+            grant.must_hold_place &= grant.is_running(now, self.rules)
+                && (self.rules.ceiling.is_some() || grant.standing == Standing::Good);
+        }
+    }
+
     /// Keeps the ledger short.
     pub(super) fn forget_spent(&mut self, now: Ms) {
         self.grants.retain(|grant| {
@@ -62,17 +70,5 @@ impl Oracle {
                 grant.may_hold_place &= grant.is_running(self.now.mono, ledger.rules);
             }
         }
-    }
-
-    /// New rules count what the old ones did. With no ceiling, that is only the good leases.
-    pub fn reconfigure(&mut self, now: Ms, rules: Vec<Rules>) {
-        for (ledger, rules) in self.keys.iter_mut().zip(rules) {
-            let old = std::mem::replace(&mut ledger.rules, rules);
-            for grant in &mut ledger.grants {
-                grant.must_hold_place &= grant.is_running(now, old)
-                    && (old.ceiling.is_some() || grant.standing == Standing::Good);
-            }
-        }
-        self.settled = false;
     }
 }

@@ -37,7 +37,7 @@ impl Ledger {
         }
     }
 
-    fn demote(&mut self, from: Standing, to: Standing) {
+    pub(super) fn demote(&mut self, from: Standing, to: Standing) {
         for grant in &mut self.grants {
             if grant.standing == from {
                 grant.standing = to;

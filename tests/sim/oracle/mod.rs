@@ -73,6 +73,8 @@ struct Parked {
     until: Ms,
     floor: Version,
     era: u64,
+    /// The key may no longer be this server's, so the wait may end early with `busy`.
+    adrift: bool,
 }
 
 pub struct Oracle {
@@ -156,12 +158,34 @@ impl Oracle {
                 accepted,
             } => self.renewed(key, token, lease, accepted),
             Event::Closed(connection) => self.closed(connection),
+            Event::RoleChanged => self
+                .parked
+                .iter_mut()
+                .for_each(|parked| parked.adrift = true),
             Event::Settled => {
                 self.release_drained();
                 self.check_nobody_is_stranded();
             }
         }
         self.settled = matches!(event, Event::Settled);
+    }
+
+    pub fn reconfigure(&mut self, now: Ms, rules: Vec<Rules>) {
+        for (key, rules) in rules.into_iter().enumerate() {
+            self.keys[key].carry_places_over(now);
+            self.keys[key].rules = rules;
+            if self.lacks_proof_of_slot(key) {
+                self.keys[key].demote(Standing::Good, Standing::Doubtful);
+                let waiters = self.parked.iter_mut().filter(|parked| parked.key == key);
+                waiters.for_each(|parked| parked.adrift = true);
+            }
+        }
+        self.settled = false;
+    }
+
+    /// In a cluster, a load that began under `MARKERS no` is given up once markers are wanted.
+    fn lacks_proof_of_slot(&self, key: KeyId) -> bool {
+        self.cluster && self.keys[key].rules.markers && self.keys[key].entry.is_none()
     }
 
     pub fn committed(&mut self, key: KeyId, row: Row) {

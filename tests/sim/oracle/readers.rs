@@ -53,6 +53,7 @@ impl Oracle {
             until: self.now.mono + terms.wait,
             floor: ledger.floor,
             era: ledger.era,
+            adrift: self.lacks_proof_of_slot(key),
         });
     }
 
@@ -85,6 +86,7 @@ impl Oracle {
             Answer::Busy(_) => assert!(
                 self.now.mono > parked.until
                     || self.few_flights
+                    || parked.adrift
                     || (self.cluster && ledger.era != parked.era)
                     || matches!(seen(&ledger.entry), Seen::Other { .. }),
                 "promise 3: {parked:?} was sent away early"
@@ -116,7 +118,9 @@ impl Oracle {
 
     fn check_no_line_is_jumped(&self, key: KeyId, older: usize) {
         let jumped = self.parked[..older].iter().find(|parked| {
-            parked.key == key && parked.era == self.keys[key].era && self.now.mono <= parked.until
+            (parked.key, parked.era) == (key, self.keys[key].era)
+                && self.now.mono <= parked.until
+                && !parked.adrift
         });
         assert!(jumped.is_none(), "promise 3: {jumped:?} was passed over");
     }

@@ -15,10 +15,11 @@ impl World {
         self.server.flush(db);
     }
 
-    /// A demotion, which closes parked clients first, and a promotion.
+    /// A demotion and a promotion. Some servers close their parked clients first.
     pub(super) fn change_role(&mut self) {
+        let closes = self.rng.bool();
         for client in 0..self.clients.len() {
-            if self.clients[client].parked.is_some() {
+            if closes && self.clients[client].parked.is_some() {
                 self.reconnect(client);
             }
         }
