@@ -12,8 +12,12 @@ impl Hooks for Module {
     /// Every plain `SET` pays for this.
     #[inline]
     fn string_written(ctx: &Context, key: &Str) {
-        if engine(ctx).minds_writes() {
-            drive(ctx, |engine| engine.key_changed(key_ref(ctx, key)));
+        if !engine(ctx).minds_writes() {
+            return;
+        }
+        let key = key_ref(ctx, key);
+        if engine(ctx).minds(key) {
+            drive(ctx, |engine| engine.key_changed(key));
         }
     }
 

@@ -1,5 +1,6 @@
 //! The engine's view of the keyspace: what a key holds, and what to write to it.
 
+use std::hash::{Hash, Hasher};
 use std::rc::Rc;
 
 use siphasher::sip::SipHasher13;
@@ -9,14 +10,14 @@ use super::time::Ms;
 /// Marker ids leave the top bits free, so that a marker fits in a pointer and a signed integer.
 pub const MARKER_ID_MAX: u64 = (1 << 62) - 1;
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Key {
     pub db: i32,
     pub name: Rc<[u8]>,
 }
 
 /// Hashes as [`Key`] does, to look one up without copying its name.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct KeyRef<'a> {
     pub db: i32,
     pub name: &'a [u8],
@@ -28,6 +29,22 @@ impl Key {
             db: self.db,
             name: &self.name,
         }
+    }
+}
+
+impl Hash for Key {
+    #[inline]
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        self.as_ref().hash(hasher);
+    }
+}
+
+impl Hash for KeyRef<'_> {
+    /// The name comes last, so it needs no length before it.
+    #[inline]
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        hasher.write_i32(self.db);
+        hasher.write(self.name);
     }
 }
 

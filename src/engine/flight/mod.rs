@@ -275,6 +275,12 @@ impl Engine {
         !self.flights.current.is_empty() || !self.backoffs.is_empty()
     }
 
+    /// False when [`Self::key_changed`] would do nothing for this key.
+    #[inline]
+    pub fn minds(&self, key: KeyRef) -> bool {
+        self.flights.current.contains_key(&key) || !self.backoffs.is_empty()
+    }
+
     /// Every key of these databases may have changed.
     pub fn databases_changed(&mut self, affected: impl Fn(i32) -> bool) {
         self.backoffs.end_where(|key| affected(key.db));

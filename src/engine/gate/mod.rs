@@ -49,7 +49,7 @@ pub struct Listing<'a> {
 
 impl Engine {
     /// The first step of every read. A rejection is the reader's final answer.
-    #[inline]
+    #[inline(always)]
     pub fn screen<'a>(
         &mut self,
         clock: &impl Clock,
@@ -76,6 +76,7 @@ impl Engine {
         Ok(pass)
     }
 
+    #[inline(never)]
     fn examine(
         &mut self,
         clock: &impl Clock,

@@ -1,49 +1,85 @@
 //! Longest-prefix look-up, which every read pays for.
 //!
-//! The trie is rebuilt whenever the policies change, so it can be compact and read-only: each
-//! branch finds its child with one table look-up, however many children it has.
+//! The trie is rebuilt whenever the policies change, so it can be compact and read-only. A look-up
+//! reads only the bytes of the key at which prefixes differ, each with one table look-up, and then
+//! compares the key with the one prefix that this leaves.
 
 use super::PolicyId;
 
 pub struct Trie {
-    /// The bytes that lead here after the one that chose this child.
-    label: Box<[u8]>,
-    policy: Option<PolicyId>,
+    root: Node,
+    /// For each policy, its prefix and the policy of the next shorter one.
+    prefixes: Vec<(Box<[u8]>, PolicyId)>,
+}
+
+struct Node {
+    /// How many bytes all the prefixes under this node share. The next byte picks a child.
+    depth: usize,
+    /// That of the longest prefix which ends here or on the way here.
+    policy: PolicyId,
     /// The byte that `slots[0]` stands for.
     lowest: u8,
     /// For each next byte, a position in `children`, or one past their end.
     slots: Box<[u8]>,
-    children: Box<[Trie]>,
+    children: Box<[Node]>,
 }
 
 impl Trie {
-    /// `prefixes` are distinct, sorted and not none. Each one's position is its policy.
+    /// `prefixes` are distinct and sorted, and the first is empty. Each one's position is its policy.
     pub fn new(prefixes: &[&[u8]]) -> Self {
-        Self::build(prefixes, 0, 0)
+        let mut table = Vec::with_capacity(prefixes.len());
+        Self {
+            root: Node::build(prefixes, 0, PolicyId::default(), &mut table),
+            prefixes: table,
+        }
     }
 
-    fn build(prefixes: &[&[u8]], mut id: u32, depth: usize) -> Self {
+    /// The policy of the longest prefix of `key`.
+    #[inline]
+    pub fn longest(&self, key: &[u8]) -> PolicyId {
+        let mut node = &self.root;
+        while let Some(child) = node.child(key) {
+            node = child;
+        }
+        let mut policy = node.policy;
+        while policy != PolicyId::default() {
+            let (prefix, shorter) = &self.prefixes[policy.0 as usize];
+            if key.starts_with(prefix) {
+                break;
+            }
+            policy = *shorter;
+        }
+        policy
+    }
+}
+
+impl Node {
+    /// `prefixes` share at least `known` bytes, and are the next ones that `table` lacks.
+    fn build(
+        prefixes: &[&[u8]],
+        known: usize,
+        mut policy: PolicyId,
+        table: &mut Vec<(Box<[u8]>, PolicyId)>,
+    ) -> Self {
         let (first, last) = (prefixes[0], prefixes[prefixes.len() - 1]);
-        let end = depth
-            + first[depth..]
-                .iter()
-                .zip(&last[depth..])
-                .take_while(|(a, b)| a == b)
-                .count();
-        let policy = (first.len() == end).then_some(PolicyId(id));
-        id += u32::from(policy.is_some());
-        let longer = &prefixes[usize::from(policy.is_some())..];
-        let lowest = longer.first().map_or(0, |prefix| prefix[end]);
+        let pairs = first[known..].iter().zip(&last[known..]);
+        let depth = known + pairs.take_while(|(a, b)| a == b).count();
+        let mut longer = prefixes;
+        if first.len() == depth {
+            table.push((first.into(), policy));
+            (policy, longer) = (PolicyId(table.len() as u32 - 1), &prefixes[1..]);
+        }
+
+        let lowest = longer.first().map_or(0, |prefix| prefix[depth]);
         let (mut slots, mut children) = (Vec::new(), Vec::new());
-        for branch in longer.chunk_by(|a, b| a[end] == b[end]) {
+        for branch in longer.chunk_by(|a, b| a[depth] == b[depth]) {
             // With 256 children there is no gap, so `u8::MAX` never stands for two things.
-            slots.resize(usize::from(branch[0][end] - lowest), u8::MAX);
+            slots.resize(usize::from(branch[0][depth] - lowest), u8::MAX);
             slots.push(children.len() as u8);
-            children.push(Self::build(branch, id, end + 1));
-            id += branch.len() as u32;
+            children.push(Self::build(branch, depth + 1, policy, table));
         }
         Self {
-            label: first[depth..end].into(),
+            depth,
             policy,
             lowest,
             slots: slots.into(),
@@ -51,28 +87,11 @@ impl Trie {
         }
     }
 
-    /// The policy of the longest prefix of `key`, or the first policy if there is none.
     #[inline]
-    pub fn longest(&self, mut key: &[u8]) -> PolicyId {
-        let (mut node, mut best) = (self, PolicyId::default());
-        loop {
-            // Labels are a few bytes long, and a call to `memcmp` would cost more than this loop.
-            let Some((head, rest)) = key.split_at_checked(node.label.len()) else {
-                return best;
-            };
-            if head.iter().zip(&node.label).any(|(a, b)| a != b) {
-                return best;
-            }
-            best = node.policy.unwrap_or(best);
-            let Some((next, rest)) = rest.split_first() else {
-                return best;
-            };
-            let slot = node.slots.get(usize::from(next.wrapping_sub(node.lowest)));
-            let Some(child) = slot.and_then(|slot| node.children.get(usize::from(*slot))) else {
-                return best;
-            };
-            (node, key) = (child, rest);
-        }
+    fn child(&self, key: &[u8]) -> Option<&Self> {
+        let byte = key.get(self.depth)?.wrapping_sub(self.lowest);
+        let slot = self.slots.get(usize::from(byte))?;
+        self.children.get(usize::from(*slot))
     }
 }
 

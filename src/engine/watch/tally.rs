@@ -29,13 +29,20 @@ impl History {
         self.counts.iter().copied().map(u64::from).sum()
     }
 
+    /// Moves on by one slice, and gives the count that this drops.
+    #[inline]
+    fn age(&mut self) -> u32 {
+        let dropped = self.counts[SLICES - 1];
+        for series in [&mut self.counts, &mut self.variances] {
+            series.copy_within(..SLICES - 1, 1);
+            series[0] = 0;
+        }
+        dropped
+    }
+
     fn aged(mut self, slices: u64) -> Self {
-        // One step is the usual case, and a move of fixed size compiles to a few instructions.
         for _ in 0..slices.min(SLICES as u64) {
-            for series in [&mut self.counts, &mut self.variances] {
-                series.copy_within(..SLICES - 1, 1);
-                series[0] = 0;
-            }
+            self.age();
         }
         self
     }
@@ -86,10 +93,10 @@ impl Tally {
         }
         let slices = self.lag(now);
         self.slice += slices;
-        for (place, history) in self.places.iter_mut().zip(&mut self.histories) {
-            if place.total > 0 {
-                *history = history.aged(slices);
-                place.total = history.total().try_into().unwrap_or(u32::MAX);
+        for _ in 0..slices.min(SLICES as u64) {
+            let entries = self.places.iter_mut().zip(&mut self.histories);
+            for (place, history) in entries.filter(|(place, _)| place.total > 0) {
+                place.total = place.total.saturating_sub(history.age());
             }
         }
         slices
