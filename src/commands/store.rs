@@ -60,14 +60,12 @@ pub fn apply(ctx: &Context, mut key: OpenKey, name: &Str, write: Write, value: O
             &[(Generic, c"del")]
         }
     };
-    drop(key);
-    ctx.announce(name, events);
+    ctx.close_and_announce(key, name, events);
 }
 
 pub fn mark(ctx: &Context, mut key: OpenKey, name: &Str, marker: Marker, expires_at: Option<Ms>) {
     key.set_marker(marker);
     key.set_expiry(expires_at);
-    drop(key);
     let (kind, event): (&Str, _) = match marker {
         Marker::Null => (word!(ctx, "NULL"), c"cg.null"),
         Marker::Loading(id) => (&OwnedStr::number(id), c"cg.loading"),
@@ -76,5 +74,5 @@ pub fn mark(ctx: &Context, mut key: OpenKey, name: &Str, marker: Marker, expires
         Some(at) => ctx.replicate(c"CG.MARK", &[name, kind, &OwnedStr::number(at)]),
         None => ctx.replicate(c"CG.MARK", &[name, kind]),
     }
-    ctx.announce(name, &[(EventClass::Generic, event)]);
+    ctx.close_and_announce(key, name, &[(EventClass::Generic, event)]);
 }

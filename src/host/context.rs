@@ -6,7 +6,7 @@ use std::{io, ptr};
 
 use redis_module::raw::{self, RedisModuleCtx};
 
-use super::{OK, OwnedStr, Str};
+use super::{OK, OpenKey, OwnedStr, Str};
 use crate::engine::time::{Clock, Ms, Now};
 
 /// With an evicting policy the server makes room before each command, and may fall a little behind.
@@ -128,17 +128,31 @@ impl Context {
     /// Trips `WATCH` and client-side caching, and raises keyspace events. The key must be closed,
     /// as a subscriber may write to it.
     pub fn announce(&self, key: &Str, events: &[(EventClass, &CStr)]) {
-        // SAFETY: the context and the key's name are live, and event names end in a NUL.
-        unsafe {
-            api!(RedisModule_SignalModifiedKey)(self.0, key.raw());
-            for (class, event) in events {
+        // SAFETY: the context and the key's name are live.
+        unsafe { api!(RedisModule_SignalModifiedKey)(self.0, key.raw()) };
+        self.notify(key, events);
+    }
+
+    /// Closes a key that has been written, and [announces](Self::announce) it. The server is left
+    /// to signal the key as it closes, which spares Redis 8 from looking it up again.
+    pub fn close_and_announce(&self, key: OpenKey, name: &Str, events: &[(EventClass, &CStr)]) {
+        self.signal_on_close(true);
+        drop(key);
+        self.signal_on_close(false);
+        self.notify(name, events);
+    }
+
+    fn notify(&self, key: &Str, events: &[(EventClass, &CStr)]) {
+        for (class, event) in events {
+            // SAFETY: the context and the key's name are live, and event names end in a NUL.
+            unsafe {
                 api!(RedisModule_NotifyKeyspaceEvent)(
                     self.0,
                     *class as c_int,
                     event.as_ptr(),
                     key.raw(),
-                );
-            }
+                )
+            };
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::ffi::{c_int, c_void};
 use std::ptr;
+use std::sync::atomic::{AtomicI32, Ordering};
 
 use redis_module::raw;
 pub use redis_module::raw::{RedisModuleCtx as RawContext, RedisModuleString as RawString};
@@ -12,6 +13,12 @@ use super::{Context, ERR, OK, log_warning};
 /// Valkey migrates slots atomically only if every module sets this. Redis's header lacks it.
 const VALKEY_ATOMIC_SLOT_MIGRATION: c_int = 1 << 5;
 const OLDEST_SERVER: c_int = 0x07_00_00;
+
+/// Without the first, a damaged `RESTORE` payload would kill the server.
+static OPTIONS: AtomicI32 = AtomicI32::new(
+    (raw::REDISMODULE_OPTIONS_HANDLE_IO_ERRORS | raw::REDISMODULE_OPTIONS_HANDLE_REPL_ASYNC_LOAD)
+        as c_int,
+);
 
 /// Defines the symbol that the server calls, with `$load` to do the rest.
 macro_rules! export_module {
@@ -78,20 +85,27 @@ impl Context {
         if argc > 0 {
             return Err("it takes no arguments; its settings are cacheguard.* lines".into());
         }
-        // Without the first, a damaged RESTORE payload would kill the server.
-        let mut options = (raw::REDISMODULE_OPTIONS_HANDLE_IO_ERRORS
-            | raw::REDISMODULE_OPTION_NO_IMPLICIT_SIGNAL_MODIFIED
-            | raw::REDISMODULE_OPTIONS_HANDLE_REPL_ASYNC_LOAD) as c_int;
         let mut function: *mut c_void = ptr::null_mut();
-        // SAFETY: the context is live, and `GetApi` writes one pointer.
-        unsafe {
-            if api!(RedisModule_GetApi)(c"ValkeyModule_Alloc".as_ptr(), (&raw mut function).cast())
-                == OK
-            {
-                options |= VALKEY_ATOMIC_SLOT_MIGRATION;
-            }
-            api!(RedisModule_SetModuleOptions)(self.0, options);
+        // SAFETY: the name ends in a NUL, and `GetApi` writes one pointer.
+        let is_valkey = unsafe {
+            api!(RedisModule_GetApi)(c"ValkeyModule_Alloc".as_ptr(), (&raw mut function).cast())
+        } == OK;
+        if is_valkey {
+            OPTIONS.fetch_or(VALKEY_ATOMIC_SLOT_MIGRATION, Ordering::Relaxed);
         }
+        self.signal_on_close(false);
         Ok(())
+    }
+
+    /// Sets the module's options, and with them whether closing a key that is open to write trips
+    /// `WATCH`. As a rule it must not, since a refused fill writes nothing.
+    #[inline]
+    pub(super) fn signal_on_close(&self, signal: bool) {
+        let mut options = OPTIONS.load(Ordering::Relaxed);
+        if !signal {
+            options |= raw::REDISMODULE_OPTION_NO_IMPLICIT_SIGNAL_MODIFIED as c_int;
+        }
+        // SAFETY: the context is live, and the server only stores the number.
+        unsafe { api!(RedisModule_SetModuleOptions)(self.0, options) };
     }
 }
