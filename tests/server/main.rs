@@ -3,6 +3,7 @@
 mod abuse;
 mod bloom;
 mod cluster;
+mod docs;
 mod fencing;
 mod formats;
 mod freshness;

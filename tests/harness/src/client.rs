@@ -33,6 +33,17 @@ impl Client {
         self.read()
     }
 
+    /// Runs a command as it would be typed into redis-cli: the server reads the quotes and escapes.
+    #[track_caller]
+    pub fn call_inline(&mut self, line: &str) -> Reply {
+        let bytes = [line, "\r\n"].concat().into_bytes();
+        self.stream
+            .get_mut()
+            .write_all(&bytes)
+            .expect("sending a command");
+        self.read()
+    }
+
     /// Like [`Self::call`], for a server that may go away.
     pub fn try_call(&mut self, line: impl AsRef<str>) -> io::Result<Reply> {
         self.stream
