@@ -190,6 +190,7 @@ export class CacheGuard {
     throw new DeadlineError();
   }
 
+  /** The loop: ask for the keys, load those that fall to this reader, wait for the rest. */
   async #read(read: Read, keys: string[]): Promise<void> {
     try {
       while ((keys = keys.filter((key) => !read.found.has(key))).length > 0) {
@@ -251,6 +252,7 @@ export class CacheGuard {
     return ["load", null, null];
   }
 
+  /** Calls the loader once, and ends every token, whatever the loader does. */
   async #load(read: Read, todo: Round): Promise<Values> {
     let values: Values | undefined;
     try {
@@ -276,6 +278,7 @@ export class CacheGuard {
     return send(this.#client, "CG.FILL", key, [token, value, ...expiry]);
   }
 
+  /** A key's first reader pauses, to poll again. The others sleep until it is done. */
   async #wait(read: Read, busy: Round["busy"]): Promise<void> {
     const waits = new Map<string, Wait>();
     let pauseMs = read.deadline - performance.now();

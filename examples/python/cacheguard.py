@@ -222,6 +222,7 @@ class CacheGuard:
             thread.join()
 
     def _read(self, read: _Read, keys: list[str]) -> None:
+        """The loop: ask for the keys, load those that fall to this reader, wait for the rest."""
         try:
             while keys := [key for key in keys if key not in read.found]:
                 read.time_left()
@@ -242,12 +243,12 @@ class CacheGuard:
 
     def _ask(self, read: _Read, keys: list[str]) -> _Round:
         todo = _Round()
-        replies = dict(zip(keys, self._send([read.get(k) for k in keys], read), strict=True))
+        replies = self._send([read.get(key) for key in keys], read)
         if refused := [key for key in keys if _refuses_writes(replies[key])]:
             peeked = self._send([["CG.PEEK", key] for key in refused], read)
-            replies.update(zip(refused, map(self._from_peek, refused, peeked), strict=True))
-        for key, reply in replies.items():
-            todo.note(read, key, reply)
+            replies |= {key: self._from_peek(key, value) for key, value in peeked.items()}
+        for key in keys:
+            todo.note(read, key, replies[key])
         return todo
 
     def _from_peek(self, key: str, value: object) -> object:
@@ -261,6 +262,7 @@ class CacheGuard:
         return [b"load", None, None]
 
     def _load(self, read: _Read, todo: _Round) -> dict[str, bytes | None]:
+        """Calls the loader once, and ends every token, whatever the loader does."""
         values: dict[str, bytes | None] = {}
         try:
             values = _values(todo.tokens, read.loader(list(todo.tokens)))
@@ -275,7 +277,7 @@ class CacheGuard:
             for key in todo.tokens:
                 self._local_leases.pop(key, None)
                 self._wake(key, todo.asked if values else -math.inf, values.get(key))
-            if errors := [reply for reply in replies if isinstance(reply, Exception)]:
+            if errors := [reply for reply in replies.values() if isinstance(reply, Exception)]:
                 self._on_error(errors[0])
 
     def _refresh(self, read: _Read, todo: _Round) -> None:
@@ -294,6 +296,7 @@ class CacheGuard:
             self._background.add(thread)
 
     def _wait(self, read: _Read, busy: dict[str, float]) -> None:
+        """A key's first reader pauses, to poll again. The others sleep until it is done."""
         with self._lock:
             read.polls |= busy.keys() - self._waits.keys()
             waits = {key: self._waits.setdefault(key, _Wait()) for key in busy}
@@ -316,16 +319,17 @@ class CacheGuard:
             wait.asked, wait.value = asked, value
             wait.over.set()
 
-    def _send(self, commands: list[list[Any]], read: _Read | None = None) -> list[Any]:
-        """Gives a reply or an error per command, so that one bad key loses no other's token."""
+    def _send(self, commands: list[list[Any]], read: _Read | None = None) -> dict[str, Any]:
+        """Gives a reply or an error by key, so that one bad key loses no other's token."""
         give_up = read.arrived + read.timeout if read else time.monotonic() + TIMEOUT
+        keys = [command[1] for command in commands]
         while True:
             pipeline = self._client.pipeline(transaction=False)
             for command in commands:
                 pipeline.execute_command(*command, NEVER_DECODE=True)
             try:
-                return list(pipeline.execute(raise_on_error=False))
+                return dict(zip(keys, pipeline.execute(raise_on_error=False), strict=True))
             except Exception as error:
                 if not isinstance(error, MaxConnectionsError) or time.monotonic() > give_up:
-                    return [error] * len(commands)
+                    return dict.fromkeys(keys, error)
             time.sleep(_POOL_PAUSE)

@@ -248,6 +248,7 @@ class CacheGuard:
             self._on_error(error)
 
     async def _read(self, read: _Read, keys: list[str]) -> None:
+        """The loop: ask for the keys, load those that fall to this reader, wait for the rest."""
         await self._client.initialize()
         try:
             while keys := [key for key in keys if key not in read.found]:
@@ -269,12 +270,12 @@ class CacheGuard:
 
     async def _ask(self, read: _Read, keys: list[str]) -> _Round:
         todo = _Round()
-        replies = dict(zip(keys, await self._send([read.get(k) for k in keys], read), strict=True))
+        replies = await self._send([read.get(key) for key in keys], read)
         if refused := [key for key in keys if _refuses_writes(replies[key])]:
             peeked = await self._send([["CG.PEEK", key] for key in refused], read)
-            replies.update(zip(refused, map(self._from_peek, refused, peeked), strict=True))
-        for key, reply in replies.items():
-            todo.note(read, key, reply)
+            replies |= {key: self._from_peek(key, value) for key, value in peeked.items()}
+        for key in keys:
+            todo.note(read, key, replies[key])
         return todo
 
     def _from_peek(self, key: str, value: object) -> object:
@@ -287,6 +288,7 @@ class CacheGuard:
         return [b"load", None, None]
 
     async def _load(self, read: _Read, todo: _Round) -> dict[str, bytes | None]:
+        """Calls the loader once, and ends every token, whatever the loader does."""
         values: dict[str, bytes | None] = {}
         try:
             values = _values(todo.tokens, await read.loader(list(todo.tokens)))
@@ -301,10 +303,11 @@ class CacheGuard:
             for key in todo.tokens:
                 self._local_leases.pop(key, None)
                 self._wake(key, todo.asked if values else -math.inf, values.get(key))
-            if errors := [reply for reply in replies if isinstance(reply, Exception)]:
+            if errors := [reply for reply in replies.values() if isinstance(reply, Exception)]:
                 self._on_error(errors[0])
 
     async def _wait(self, read: _Read, busy: dict[str, float]) -> None:
+        """A key's first reader pauses, to poll again. The others sleep until it is done."""
         read.polls |= busy.keys() - self._waits.keys()
         waits = {key: self._waits.setdefault(key, _Wait()) for key in busy}
         pause = min(busy.values()) if read.polls else math.inf
@@ -326,32 +329,30 @@ class CacheGuard:
             wait.asked, wait.value = asked, value
             wait.over.set()
 
-    async def _send(self, commands: list[list[Any]], read: _Read | None = None) -> list[Any]:
-        """Gives a reply or an error per command, so that one bad key loses no other's token."""
+    async def _send(self, commands: list[list[Any]], read: _Read | None = None) -> dict[str, Any]:
+        """Gives a reply or an error by key, so that one bad key loses no other's token."""
         give_up = read.arrived + read.timeout if read else time.monotonic() + TIMEOUT
         if not isinstance(self._client, RedisCluster) or len(commands) < 2:
             return await self._pipeline(commands, give_up)
         # A cluster's pipeline that cannot reach one node drops the replies of the others.
-        by_node: dict[object, dict[int, list[Any]]] = {}
-        for n, command in enumerate(commands):
+        by_node: dict[object, list[list[Any]]] = {}
+        for command in commands:
             node = None
             with contextlib.suppress(SlotNotCoveredError):
                 node = self._client.get_node_from_key(command[1])
-            by_node.setdefault(node and node.name, {})[n] = command
-        parts = (self._pipeline(list(part.values()), give_up) for part in by_node.values())
-        replies: dict[int, Any] = {}
-        for part, answers in zip(by_node.values(), await asyncio.gather(*parts), strict=True):
-            replies.update(zip(part, answers, strict=True))
-        return [replies[n] for n in range(len(commands))]
+            by_node.setdefault(node and node.name, []).append(command)
+        parts = await asyncio.gather(*(self._pipeline(part, give_up) for part in by_node.values()))
+        return {key: reply for part in parts for key, reply in part.items()}
 
-    async def _pipeline(self, commands: list[list[Any]], give_up: float) -> list[Any]:
+    async def _pipeline(self, commands: list[list[Any]], give_up: float) -> dict[str, Any]:
+        keys = [command[1] for command in commands]
         while True:
             pipeline = self._client.pipeline(transaction=False)
             for command in commands:
                 pipeline.execute_command(*command, NEVER_DECODE=True)
             try:
-                return list(await pipeline.execute(raise_on_error=False))
+                return dict(zip(keys, await pipeline.execute(raise_on_error=False), strict=True))
             except Exception as error:
                 if not isinstance(error, MaxConnectionsError) or time.monotonic() > give_up:
-                    return [error] * len(commands)
+                    return dict.fromkeys(keys, error)
             await asyncio.sleep(_POOL_PAUSE)

@@ -210,6 +210,7 @@ impl<C: ConnectionLike + Clone + Send + Sync + 'static> CacheGuard<C> {
         found.unwrap_or_else(|_| Err(Error::Invalid("the read's task was stopped".into())))
     }
 
+    /// The loop: ask for the keys, load those that fall to this reader, wait for the rest.
     async fn read(
         &self,
         read: &Arc<Read>,
@@ -299,6 +300,7 @@ impl<C: ConnectionLike + Clone + Send + Sync + 'static> CacheGuard<C> {
         Ok(Reply::Load(None))
     }
 
+    /// Calls the loader once, and ends every token, whatever the loader does.
     async fn load(
         &self,
         read: &Read,
@@ -334,6 +336,7 @@ impl<C: ConnectionLike + Clone + Send + Sync + 'static> CacheGuard<C> {
         Ok(values.collect())
     }
 
+    /// A key's first reader pauses, to poll again. The others sleep until it is done.
     async fn wait(
         &self,
         read: &Read,

@@ -253,6 +253,15 @@ for (const [name, connect] of Object.entries(clients)) {
 
     if (name !== "ioredis" && name !== "node-redis") return;
 
+    it("counts an id that the allow-list lacks as absent", async () => {
+      await cache.policy("ALLOW ids");
+      const build = await cache.client.call("CG.BF.BEGIN", "ids", "BITMAP");
+      await cache.client.call("CG.BF.ADD", "ids", 1);
+      await cache.client.call("CG.BF.COMMIT", "ids", build);
+      const page = await guard.getOrLoadMany(["1", "2"], new Database(ROWS).many);
+      assert.deepEqual(texts(page), { 1: ROWS[1], 2: null });
+    });
+
     it("reads on while the server cannot save", async () => {
       await cache.client.set("app:warm", "");
       await cache.whileFailingToSave(readsWithoutWriting);

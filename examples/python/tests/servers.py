@@ -46,6 +46,12 @@ class Cache:
         """No lease lapses unless the test says so."""
         self.config("cacheguard.policies", "* LEASE 1h" + (fields and f"; p: {fields}"))
 
+    def allow_only(self, row_id):
+        self.policy("ALLOW ids")
+        build = self.call("CG.BF.BEGIN", "ids", "BITMAP")
+        self.call("CG.BF.ADD", "ids", row_id)
+        self.call("CG.BF.COMMIT", "ids", build)
+
     def lease(self, key, *options):
         status, _, token = self.call("CG.GET", key, *options)
         assert status == b"load"

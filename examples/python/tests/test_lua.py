@@ -92,6 +92,14 @@ def test_a_page_calls_its_loader_once(cache, protocol):
     assert cache.call("EVAL", page, 50, *keys) == [[], 0, b"cached", b"loaded", 0]
 
 
+def test_an_id_that_the_allow_list_lacks_is_absent(primary):
+    primary.allow_only(1)
+    page = "cacheguard.get_or_load_many(KEYS, function(keys) return {[keys[1]] = 'v'} end)"
+    assert primary.call("EVAL", f"{HELPER} return cjson.encode({page})", 2, "p:2", "p:1") == (
+        b'{"p:1":"v"}'
+    )
+
+
 def test_a_key_of_another_type_strands_no_other_key(cache):
     cache.client.rpush(KEY, "item")
     page = HELPER + "cacheguard.get_or_load_many(KEYS, function(k) return {[k[1]] = 'v'} end)"

@@ -140,7 +140,8 @@ def test_an_asyncio_load_outlives_its_reader(primary, cancel):
 
         async with redis.asyncio.Redis(host=HOST, port=PRIMARY) as client:
             guard = cacheguard_asyncio.CacheGuard(client)
-            reader = asyncio.create_task(guard.get_or_load("p:1", slow, timeout=1))
+            timeout = PATIENCE if cancel else 2
+            reader = asyncio.create_task(guard.get_or_load("p:1", slow, timeout=timeout))
             await began.wait()
             if cancel:
                 reader.cancel()

@@ -1,7 +1,7 @@
 import pytest
 import redis
 from database import Database, unused
-from servers import PATIENCE
+from servers import HOST, PATIENCE, PRIMARY
 
 KEYS = [f"p:{n}" for n in range(1, 51)]
 ROWS = {key: key.encode() for key in KEYS}
@@ -49,6 +49,14 @@ def test_a_rejected_id_is_absent_but_a_bad_signature_fails_the_page(guard, cache
     assert page == {"p:1": b"p:1", "p:x": None}
     with pytest.raises(helper.RejectedError, match="signature"):
         guard.get_or_load_many([*keys, "p:2"], unused, signatures=signatures)
+
+
+def test_an_id_that_the_allow_list_lacks_is_absent(primary, library, guard_for):
+    primary.allow_only(1)
+    db = Database(ROWS)
+    guard = guard_for(library.Redis(host=HOST, port=PRIMARY))
+    assert guard.get_or_load_many(["p:1", "p:2"], db.many) == {"p:1": b"p:1", "p:2": None}
+    assert db.queries == [["p:1"]]
 
 
 def test_a_key_of_another_type_strands_no_other_key(guard, cache):

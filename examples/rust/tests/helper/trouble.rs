@@ -39,6 +39,21 @@ async fn reads_go_on_while_the_server_cannot_save() {
 }
 
 #[tokio::test]
+async fn an_id_that_the_allow_list_lacks_is_absent() {
+    let server = builder().start();
+    let mut client = server.client();
+    client.ok("CG.POLICY SET p: ALLOW ids");
+    let build = client.call("CG.BF.BEGIN ids BITMAP").text();
+    client.call("CG.BF.ADD ids 1");
+    client.ok(format!("CG.BF.COMMIT ids {build}"));
+    let guard = CacheGuard::new(connect(&server.url()).await);
+    let db = Database::new([("p:1", "v"), ("p:2", "v")]);
+    let page = guard.get_or_load_many(&["p:1", "p:2"], db.many(), patient());
+    let page = page.await.unwrap();
+    assert_eq!((&page["p:1"], &page["p:2"]), (&some("v"), &None));
+}
+
+#[tokio::test]
 async fn a_lost_reply_leaves_no_lease_behind_and_costs_no_second_load() {
     let server = builder().start();
     let url = format!("redis://127.0.0.1:{}", lossy_proxy(server.port()).unwrap());
