@@ -9,10 +9,10 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use sqlx::any::{AnyConnectOptions, AnyPoolOptions};
+use sqlx::any::AnyConnectOptions;
 use sqlx::sqlite::SqliteConnectOptions;
-use sqlx::{AnyConnection, AnyPool, ConnectOptions, Connection, Executor, Row};
-use tokio::sync::Mutex;
+use sqlx::{AnyConnection, ConnectOptions, Connection, Executor, Row};
+use tokio::sync::{Mutex, Semaphore};
 use tokio::time::{sleep, timeout};
 
 use super::product::Product;
@@ -66,7 +66,10 @@ pub struct Database {
     location: Location,
     table: String,
     delay: Duration,
-    readers: AnyPool,
+    /// The pool. sqlx's own pings a connection after each use, which doubles the round trips.
+    readers: Vec<Mutex<AnyConnection>>,
+    /// A permit for each idle reader, handed out in order of arrival.
+    idle: Semaphore,
     /// Writers have their own connection, so they neither queue with readers nor lock each other.
     writer: Mutex<AnyConnection>,
     /// How often each row has been updated: the truth that answers are held against.
@@ -83,24 +86,18 @@ impl Database {
                 .execute("PRAGMA journal_mode = WAL; PRAGMA synchronous = OFF")
                 .await?;
         }
-        let readers = AnyPoolOptions::new()
-            .max_connections(pool)
-            .test_before_acquire(false)
-            // Longer than a reader waits, so that a long queue shows in the table as errors.
-            .acquire_timeout(Duration::from_secs(3_600))
-            .connect_lazy_with(location.options.clone());
-        let mut opened = Vec::new();
-        for _ in 0..pool {
-            let connection = patiently(readers.acquire()).await.with_context(|| {
-                let count = opened.len();
+        let mut readers = Vec::new();
+        for count in 0..pool {
+            let connection = location.connect().await.with_context(|| {
                 format!("opened only {count} of {pool} database connections: lower --pool")
             })?;
-            opened.push(connection);
+            readers.push(Mutex::new(connection));
         }
         Ok(Self {
             location,
             table: format!("cacheguard_drill_{:016x}", fastrand::u64(..)),
             delay,
+            idle: Semaphore::new(readers.len()),
             readers,
             writer: Mutex::new(writer),
             updates: RefCell::default(),
@@ -152,14 +149,19 @@ impl Database {
     pub async fn ids(&self) -> Result<Vec<i64>> {
         let statement = format!("SELECT id FROM {}", self.table);
         Ok(sqlx::query_scalar(&statement)
-            .fetch_all(&self.readers)
+            .fetch_all(&mut *self.writer.lock().await)
             .await?)
     }
 
     /// One query: waits for a connection, reads the row, and holds the connection for the delay.
     pub async fn select(&self, id: u64) -> Result<Option<Product>> {
         let statement = format!("SELECT name, cents FROM {} WHERE id = {id}", self.table);
-        let mut connection = self.readers.acquire().await?;
+        let _turn = self.idle.acquire().await?;
+        let idle = self
+            .readers
+            .iter()
+            .find_map(|reader| reader.try_lock().ok());
+        let mut connection = idle.context("no idle connection")?;
         // Unprepared, because each database spells its placeholders differently.
         let rows = connection.fetch_all(&*statement).await?;
         if !self.delay.is_zero() {

@@ -30,15 +30,14 @@ fn the_gate_stops_absent_ids_and_the_plain_side_caches_the_repeated_ones() {
 /// How far the peak falls depends on the machine keeping time, so this holds the verdict to the
 /// counts rather than the counts to the target.
 #[test]
-fn an_avalanche_reloads_every_key_and_is_judged_by_its_peaks() {
+fn an_avalanche_reloads_each_key_once_and_is_judged_by_its_peaks() {
     let finished = Drill::new(&["--json", "--only", "avalanche"]).run();
     let report = finished.json();
     assert_eq!(both(&report, "reads"), (4_800, 4_800));
     assert_eq!(both(&report, "wrong_answers"), (0, 0));
     let (plain, guarded) = both(&report, "queries");
     assert!(plain >= 400);
-    // A key that expires during its early refresh is loaded once more.
-    assert!((400..=800).contains(&guarded), "{guarded}");
+    assert_eq!(guarded, 400);
     let (plain, guarded) = both(&report, "peak_queries_per_second");
     assert!(guarded < plain, "{guarded} against {plain}");
     assert_eq!(finished.code == Some(0), plain >= 5 * guarded);
