@@ -21,7 +21,7 @@ Exit codes:
     1  failed: bad input, or a server refused
     2  wrong command line
     3  needs attention: an alert, an avalanche, nodes that differ, markers that came back,
-       a promise broken in the drill
+       a target missed in the drill
     4  the module is not loaded on a node
     5  a node cannot be reached, or refused the login
   130  interrupted";
