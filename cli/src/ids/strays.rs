@@ -21,12 +21,8 @@ impl Strays {
         }
         // This is how databases print a row that has no id.
         let is_null = matches!(id, b"NULL" | br"\N");
-        if id
-            .strip_prefix(b"-")
-            .unwrap_or(id)
-            .iter()
-            .all(u8::is_ascii_digit)
-        {
+        let digits = id.strip_prefix(b"-").unwrap_or(id);
+        if !digits.is_empty() && digits.iter().all(u8::is_ascii_digit) {
             self.numbers += 1;
         } else if !is_null && self.words.iter().all(|(word, _)| word != id) {
             self.words.push((id.to_vec(), line()));

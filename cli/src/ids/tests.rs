@@ -111,6 +111,7 @@ fn what_could_be_misread_is_refused_with_its_line() {
             &lines,
             "line 2: 'NaN' stands among ids that are numbers",
         ),
+        (b"1\n2\n-\n4\n5\n", &lines, "line 3: '-' stands among"),
         (b"caf\xe9\n", &lines, r"line 1: 'caf\xe9' is not UTF-8"),
         (b"PK\x03\x04\0\0", &lines, "the input is not text"),
         (

@@ -13,8 +13,7 @@ const BLOCKS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█
 const HISTORY: usize = 60;
 /// Below this, two sparklines say too little, and only that of the database's load is drawn.
 const NARROWEST_SPARKLINE: usize = 10;
-const LONGEST_PREFIX: usize = 24;
-/// Of keys and callers. JSON has them in full.
+/// Of prefixes, keys and callers. JSON has them in full.
 const LONGEST_NAME: usize = 120;
 const SHORTEST_NAME: usize = 9;
 
@@ -59,7 +58,7 @@ fn short(value: f64) -> String {
     }
 }
 
-fn cells(row: &Row) -> Vec<String> {
+fn cells(row: &Row, width: usize) -> Vec<String> {
     let level = match row.level {
         Level::Normal => style("normal").green(),
         Level::Watch => style("watch").yellow().bold(),
@@ -72,7 +71,7 @@ fn cells(row: &Row) -> Vec<String> {
     };
     let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".to_owned());
     vec![
-        shorten(&row.prefix, LONGEST_PREFIX),
+        shorten(&row.prefix, width / 5),
         level.to_string(),
         short(row.reads_per_second),
         or_dash(row.hit_rate.map(|rate| format!("{:.1}", rate * 100.0))),
@@ -99,7 +98,7 @@ const ESSENTIAL: usize = 9;
 /// The table of policies, with as many columns and as long sparklines as fit.
 fn policies(frame: &Frame, history: Option<&History>, width: usize) -> Vec<String> {
     let mut rows = vec![HEADINGS.map(String::from).to_vec()];
-    rows.extend(frame.policies.iter().map(cells));
+    rows.extend(frame.policies.iter().map(|row| cells(row, width)));
     let Some(history) = history else {
         return table(&rows, 2);
     };
@@ -131,6 +130,7 @@ fn policies(frame: &Frame, history: Option<&History>, width: usize) -> Vec<Strin
 
 /// Cuts out the middle, since keys differ in their first and last parts.
 fn shorten(name: &str, width: usize) -> String {
+    let width = width.clamp(SHORTEST_NAME, LONGEST_NAME);
     let reversed = |text: &str| text.chars().rev().collect::<String>();
     match measure_text_width(name) {
         0 => "(empty)".to_owned(),
@@ -145,11 +145,10 @@ fn shorten(name: &str, width: usize) -> String {
 /// Hot keys and suspects, side by side. Keys get the room that callers leave.
 fn rankings(frame: &Frame, width: usize) -> Vec<String> {
     const GAP: usize = 4;
-    let room = |room: usize| room.clamp(SHORTEST_NAME, LONGEST_NAME);
     let mut suspects = vec![vec!["SUSPECT".to_owned(), "COUNT".to_owned()]];
     for suspect in &frame.suspects {
         let mut row = vec![
-            shorten(&suspect.caller, room(width / 4)),
+            shorten(&suspect.caller, width / 4),
             short(suspect.count as f64),
         ];
         row.extend(suspect.banned.then(|| "banned".to_owned()));
@@ -161,7 +160,7 @@ fn rankings(frame: &Frame, width: usize) -> Vec<String> {
     let mut hot = vec![vec!["HOT KEY".to_owned(), "READ/s".to_owned()]];
     for key in &frame.hot_keys {
         hot.push(vec![
-            shorten(&key.key, room(left)),
+            shorten(&key.key, left),
             short(key.reads_per_second as f64),
         ]);
     }
@@ -178,7 +177,12 @@ fn rankings(frame: &Frame, width: usize) -> Vec<String> {
 /// Everything, for a pipe or a log.
 pub fn once(frame: &Frame) -> Vec<String> {
     let gap = vec![String::new()];
-    [policies(frame, None, 0), gap, rankings(frame, usize::MAX)].concat()
+    [
+        policies(frame, None, usize::MAX),
+        gap,
+        rankings(frame, usize::MAX),
+    ]
+    .concat()
 }
 
 /// What fits on a screen.
@@ -233,7 +237,7 @@ mod tests {
     #[test]
     fn a_long_name_keeps_both_its_ends() {
         assert_eq!(shorten("shop:product:detail:123", 10), "shop…l:123");
-        assert_eq!(shorten("商品商品:商品商品", 8), "商…商品");
+        assert_eq!(shorten("商品商品:商品商品", 9), "商品…商品");
     }
 
     #[test]
