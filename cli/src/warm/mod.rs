@@ -52,7 +52,7 @@ pub struct Args {
     #[arg(long, conflicts_with_all = ["rate", "capacity"])]
     bitmap: bool,
     /// The share of absent ids that the Bloom filter may let through
-    #[arg(long, default_value = "0.001", value_parser = parse_rate)]
+    #[arg(long, default_value = "0.01", value_parser = parse_rate)]
     rate: f64,
     /// Ids to make room for [default: a quarter more than the file has lines, or the list has ids]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..1 << 40))]
@@ -70,7 +70,7 @@ pub struct Args {
 
 fn parse_rate(text: &str) -> Result<f64> {
     let rate = text.parse().ok().filter(|rate| 0.0 < *rate && *rate < 1.0);
-    rate.context("give a number between 0 and 1, such as 0.001")
+    rate.context("give a number between 0 and 1, such as 0.01")
 }
 
 #[derive(Serialize)]
@@ -103,20 +103,24 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let held = build::count_ids(&mut fleet, &lists)?;
     let lines = source.count_lines()?;
     let expected = lines.unwrap_or(if held > 0 { held } else { FIRST_GUESS });
+    let capacity = args.capacity.unwrap_or(expected + expected / 4);
     let kind = if args.bitmap {
         Kind::Bitmap
     } else {
-        let ids = args.capacity.unwrap_or(expected + expected / 4);
         Kind::Bloom {
             rate: args.rate,
-            capacity: lists.capacity_of_each(ids),
+            capacity: lists.capacity_of_each(capacity),
         }
     };
 
     let interrupt = Interrupt::catch()?;
     let mut build = Build::new(&mut fleet, &lists);
     let fill = || {
-        build.begin(kind)?;
+        let begun = build.begin(kind);
+        begun.with_context(|| match held {
+            0 => "the build cannot begin",
+            _ => "the build cannot begin beside the old list, which stays until the commit",
+        })?;
         let bar = text::progress("ids", lines)?;
         let mut feed = source.start(&args.format, &lists, kind)?;
         let ids = feed.drain(&interrupt, |batches, ids| {
@@ -130,6 +134,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
     };
     let ids = { fill }().context("nothing was committed")?;
     build.commit()?;
+    if !args.bitmap && ids > capacity {
+        eprintln!(
+            "cacheguard: note: the list outgrew its room for {}; \
+             with a larger --capacity it would be smaller and faster",
+            count(capacity, "id")
+        );
+    }
 
     args.output.show(&Warmed {
         list: printable(&args.list),

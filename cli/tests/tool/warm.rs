@@ -47,7 +47,7 @@ fn a_file_becomes_a_committed_list_that_passes_all_its_ids() {
         (&60_000.into(), &1.into())
     );
     assert_eq!(rejected(&mut client, 1..=60_000), 0);
-    assert!(rejected(&mut client, 100_000..110_000) > 9950);
+    assert!(rejected(&mut client, 100_000..110_000) > 9900);
     assert_eq!(client.call("CG.BF.INFO ids CAPACITY").items()[0], 75_000);
 }
 
@@ -184,6 +184,27 @@ fn a_list_that_outgrows_its_limit_is_not_committed() {
     let outcome = tool(&server, "warm ids --bitmap").input("1\n20000000\n40000000\n");
     outcome.exits(1).says("nothing was committed");
     assert_eq!(client.call("EXISTS ids"), 0);
+}
+
+#[test]
+fn a_rebuild_with_no_room_for_both_generations_says_so() {
+    let (server, mut client) = shop();
+    client.ok("CONFIG SET cacheguard.max-filter-bytes 2mb");
+    let warm = || tool(&server, "warm ids --capacity 1000000").input("1\n");
+    warm().ok();
+    warm()
+        .exits(1)
+        .says("beside the old list")
+        .says("max-filter-bytes");
+    assert_eq!(rejected(&mut client, [1, 2]), 1);
+}
+
+#[test]
+fn a_list_that_outgrows_its_capacity_is_whole_and_gets_a_note() {
+    let (server, mut client) = shop();
+    let outcome = tool(&server, "warm ids --capacity 10").input(lines(1..=500));
+    outcome.ok().says("outgrew its room for 10 ids");
+    assert_eq!(rejected(&mut client, 1..=500), 0);
 }
 
 #[test]
