@@ -66,7 +66,7 @@ impl Engine {
     fn land(&mut self, now: Now, key: KeyRef, seen: Seen, fill: &Fill, id: TicketId) -> Receipt {
         let ticket = self.flights.ticket(id);
         let (flight_id, policy, fresh_until) = (ticket.flight, ticket.policy, ticket.fresh_until);
-        self.scopes[policy].record_load(now.mono - ticket.granted_at);
+        self.scopes[policy].record_load(now.mono, now.mono - ticket.granted_at);
         self.redeem(id);
         let Some(flight_id) = flight_id else {
             return Receipt::default();

@@ -9,6 +9,28 @@ use super::watch::Meter;
 
 /// `AHEAD auto` allows for a load this many times slower than usual.
 const AHEAD_LOADS: Ms = 3;
+/// It widens by at most one part in so many of the time that passes, and so adds at most that
+/// share to the rate of loads. Unchecked, slow loads would bring more loads forward, and slow the
+/// database further.
+const WIDENING: Ms = 8;
+
+/// What `AHEAD auto` stands for.
+#[derive(Clone, Copy, Default)]
+struct AutoAhead {
+    lead: Ms,
+    /// When it last moved or had no need to. `None` until a load has been timed.
+    moved_at: Option<Ms>,
+}
+
+impl AutoAhead {
+    fn follow(&mut self, now: Ms, typical_load: Ms) {
+        let wanted = typical_load * AHEAD_LOADS;
+        let step = self.moved_at.map_or(wanted, |at| (now - at) / WIDENING);
+        if step > 0 || wanted <= self.lead {
+            (self.lead, self.moved_at) = (wanted.min(self.lead + step), Some(now));
+        }
+    }
+}
 
 pub(super) struct Scope {
     pub prefix: Box<[u8]>,
@@ -16,6 +38,7 @@ pub(super) struct Scope {
     pub meter: Meter,
     /// `AHEAD` as a duration, kept current so that a hit need not work it out.
     pub ahead: Ms,
+    auto_ahead: AutoAhead,
     pub loads: u64,
     pub waiters: u64,
     /// In use if this policy is the one that sets `MAXLOADS`, or the first.
@@ -33,6 +56,7 @@ impl Scope {
             policy,
             meter: Meter::default(),
             ahead: 0,
+            auto_ahead: AutoAhead::default(),
             loads: 0,
             waiters: 0,
             ceiling: Ceiling::default(),
@@ -43,14 +67,16 @@ impl Scope {
         scope
     }
 
-    pub fn record_load(&mut self, ms: Ms) {
+    pub fn record_load(&mut self, now: Ms, ms: Ms) {
         self.meter.record_load(ms);
+        self.auto_ahead
+            .follow(now, self.meter.typical_load().unwrap_or(0));
         self.update_ahead();
     }
 
     fn update_ahead(&mut self) {
         let ahead = match self.policy.ahead {
-            Ahead::Auto => self.meter.typical_load().unwrap_or(0) * AHEAD_LOADS,
+            Ahead::Auto => self.auto_ahead.lead,
             Ahead::By(ms) => ms,
         };
         self.ahead = self.policy.ttl.ms().map_or(ahead, |ttl| ahead.min(ttl / 2));
@@ -93,6 +119,7 @@ impl Scopes {
             let scope = &mut self[id];
             (scope.meter, scope.audited, scope.next_complaint) =
                 (old.meter, old.audited, old.next_complaint);
+            scope.auto_ahead = old.auto_ahead;
             scope.update_ahead();
         }
         orphans

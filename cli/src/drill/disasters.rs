@@ -148,8 +148,7 @@ async fn avalanche(stage: &Rc<Stage>, size: &Size) -> Result<Outcome> {
     const FRESH: Duration = Duration::from_secs(1);
     /// A third of what the defaults give (10% of 5 minutes), to keep the drill short.
     const JITTER: Duration = Duration::from_secs(10);
-    // No refresh ahead: when the database is slow it brings loads forward, undoing the jitter.
-    stage.guard("STALE 1m AHEAD 0").await?;
+    stage.guard("STALE 1m").await?;
     let keys = size.avalanche_keys;
     stage.warm(keys, FRESH, JITTER).await?;
     // One more second, so that the last key to expire is read too.

@@ -1,5 +1,7 @@
 //! Refreshing ahead, and how refreshes spread out.
 
+use std::collections::VecDeque;
+
 use cacheguard::engine::Answer;
 use cacheguard::engine::time::Ms;
 use cacheguard::engine::ttl::Lifetime;
@@ -32,6 +34,34 @@ fn auto_is_off_until_a_load_is_measured_and_then_follows_the_load_time() {
         }
         assert_eq!(lead(&mut server, key), Some(expected));
     }
+}
+
+/// 500 keys a second come due, and the database, which can do 1,000, stalls for a second.
+#[test]
+fn a_slow_database_does_not_pull_refreshes_forward_faster_than_it_can_bear() {
+    let (mut server, _) = start("k TTL 1m STALE 1m JITTER 0");
+    let keys = server.keys("k", 10_000);
+    for (key, place) in keys.iter().zip(0..) {
+        server.set(*key, 1, px(1000 + 2 * place), None);
+    }
+    let (mut queue, mut loads) = (VecDeque::new(), [0; 15]);
+    for ms in 0..15_000 {
+        // Each key is read ten times a second.
+        for key in keys.iter().skip(ms % 100).step_by(100) {
+            if let Answer::Refresh(token) = server.read(*key) {
+                queue.push_back((*key, token));
+                loads[ms / 1000] += 1;
+            }
+        }
+        server.pass(1);
+        if !(3000..4000).contains(&ms)
+            && let Some((key, token)) = queue.pop_front()
+        {
+            server.store(key, token);
+        }
+        server.events.clear();
+    }
+    assert!(loads.iter().all(|loads| *loads < 750), "{loads:?}");
 }
 
 #[test]
