@@ -26,15 +26,15 @@ pub fn printable(bytes: impl AsRef<[u8]>) -> String {
     text
 }
 
-/// Control characters, and the marks without width that text picks up from web pages.
+/// Control characters, and the marks without width that text picks up from web pages. The
+/// joiners are left out, since Persian words and emoji are spelt with them.
 pub fn is_invisible(character: char) -> bool {
     character.is_control()
-        || matches!(character, '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2060}' | '\u{feff}')
-}
-
-/// The twins of ASCII that Chinese and Japanese keyboards type, such as `１` and `：`.
-pub fn is_full_width(character: char) -> bool {
-    ('！'..='～').contains(&character)
+        || matches!(
+            character,
+            '\u{ad}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{202a}'
+                ..='\u{202e}' | '\u{2060}' | '\u{feff}'
+        )
 }
 
 pub fn parse_duration(text: &str) -> Result<Duration> {

@@ -1,23 +1,37 @@
-//! One cell as an id: without its padding and quotes, or refused if it looks damaged.
+//! One cell as an id: without its padding and quotes, or refused if it may not be the real one.
 
 use anyhow::{Result, bail};
 
-use crate::text::{is_full_width, is_invisible, printable};
+use crate::text::{is_invisible, printable};
 
 /// Bytes of a cell that a message quotes.
 const EXCERPT: usize = 60;
 
-pub fn id(cell: &[u8]) -> Result<&[u8]> {
+/// `may_be_row` if nothing has shown yet that the cell is a single column.
+pub fn id(cell: &[u8], may_be_row: bool) -> Result<&[u8]> {
     let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_' | b':');
     if cell.iter().all(is_plain) {
         return Ok(cell);
     }
-    let doubt = match str::from_utf8(cell).map(bare) {
-        Err(_) => "is not UTF-8; save the file as UTF-8",
-        Ok(id) => match doubt(id) {
-            Some(doubt) => doubt,
-            None => return Ok(id.as_bytes()),
-        },
+    let doubt = match str::from_utf8(cell).map(|text| (text, bare(text))) {
+        Err(_) => "is not UTF-8; save the file as UTF-8 text",
+        Ok((_, id)) if is_reformatted_number(id) => {
+            "looks like a number that was reformatted; export the column as plain digits"
+        }
+        Ok((text, _)) if may_be_row && has_columns(text.trim()) => {
+            "has a separator in it; choose a column with --column and --delimiter"
+        }
+        Ok((_, id))
+            if id
+                .trim_start_matches('=')
+                .starts_with(['"', '\'', '“', '‘']) =>
+        {
+            "has a stray quote; remove it"
+        }
+        Ok((_, id)) if id.contains(is_invisible) => {
+            "has an invisible character in it; save the file as plain UTF-8 text"
+        }
+        Ok((_, id)) => return Ok(id.as_bytes()),
     };
     bail!(
         "{} {doubt}, or add --verbatim if that is the id as it stands",
@@ -39,42 +53,36 @@ pub fn excerpt(cell: &[u8]) -> String {
     format!("'{}{more}'", printable(&cell[..cell.len().min(EXCERPT)]))
 }
 
-fn doubt(id: &str) -> Option<&'static str> {
-    if is_reformatted_number(id) {
-        Some("looks like a number that a spreadsheet reformatted; export the column as text")
-    } else if is_spreadsheet_error(id) {
-        Some("is a spreadsheet's error; mend the cell")
-    } else if id.contains([',', ';', '\t', '|']) {
-        Some("has a separator in it; choose a column with --column and --delimiter")
-    } else if id.contains(['"', '“', '”', '‘']) || id.starts_with('\'') {
-        Some("has a stray quote; remove it")
-    } else if id.contains(char::is_whitespace) {
-        Some("has a space in it; leave only ids in the input")
-    } else if id.contains(is_invisible) {
-        Some("has an invisible character in it; remove that")
-    } else if id.contains(is_full_width) {
-        Some("has a full-width character in it; type that in ASCII")
-    } else {
-        None
-    }
+/// Text has spaces and wide commas of its own, so those count only after a number. So do quoted
+/// separators: a spreadsheet that did not know the separator puts quotes around the whole row.
+fn has_columns(line: &str) -> bool {
+    const SEPARATORS: [char; 4] = [',', ';', '\t', '|'];
+    let is_gap = |c| SEPARATORS.contains(&c) || matches!(c, ' ' | '，');
+    let text = bare(line);
+    let is_quoted = line.starts_with('"') && !text.contains('"');
+    text.split_once(is_gap)
+        .is_some_and(|(first, _)| is_digits(first))
+        || !is_quoted && text.contains(SEPARATORS)
 }
 
-/// Such as `#REF!`, `#NAME?`, `#N/A` or `####`.
-fn is_spreadsheet_error(id: &str) -> bool {
-    id.starts_with('#') && (id.ends_with(['!', '?', '#']) || id == "#N/A")
-}
-
-/// Such as `1001.0`, `1.23457E+11` or `1.001`.
+/// Such as `1001.0`, `1.23457E+11`, `1,001` or `１２`.
 fn is_reformatted_number(id: &str) -> bool {
-    let is_digits = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
-    let is_decimal = |text: &str| text.splitn(2, '.').all(is_digits);
-    let is_scientific = id.split_once(['e', 'E']).is_some_and(|(left, right)| {
-        is_decimal(left) && right.strip_prefix('+').is_some_and(is_digits)
+    let is_float = id.split_once('.').is_some_and(|(whole, fraction)| {
+        is_digits(whole) && is_digits(fraction) && fraction.trim_matches('0').is_empty()
     });
-    let mut groups = id.split(['.', ',', '\'', '’', ' ', '\u{a0}', '\u{202f}']);
+    let is_scientific = id.split_once(['e', 'E']).is_some_and(|(left, right)| {
+        left.splitn(2, ['.', ',']).all(is_digits) && right.strip_prefix('+').is_some_and(is_digits)
+    });
+    // Four groups may be an IP address.
+    let mut groups = id.splitn(3, ['.', ',', '\'', '’', ' ', '\u{a0}', '\u{202f}']);
     let is_grouped = groups
         .next()
-        .is_some_and(|first| is_digits(first) && first.len() <= 3)
+        .is_some_and(|first| is_digits(first) && first.len() <= 3 && first != id)
         && groups.all(|group| is_digits(group) && group.len() == 3);
-    is_scientific || !is_digits(id) && (is_decimal(id) || is_grouped)
+    let is_wide = !id.is_empty() && id.chars().all(|c| ('０'..='９').contains(&c));
+    is_float || is_scientific || is_grouped || is_wide
+}
+
+fn is_digits(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
 }

@@ -1,10 +1,9 @@
 //! Where the ids stand: the separator, the column, and the rows above the data.
 
-use std::io::Read;
-
 use anyhow::{Context, Result, bail, ensure};
-use csv::{ByteRecord, Reader, ReaderBuilder};
+use csv::ByteRecord;
 
+use super::rows::{Row, is_blank, is_line_end, parser};
 use super::{Format, clean};
 use crate::text::printable;
 
@@ -39,8 +38,10 @@ pub fn parse_delimiter(text: &str) -> Result<u8> {
 #[derive(Clone, Copy)]
 pub struct Layout {
     /// `None` if each line is one id.
-    delimiter: Option<u8>,
+    pub delimiter: Option<u8>,
     column: usize,
+    /// No header, option or table has shown what the separator is, so a cell could be a whole row.
+    is_guess: bool,
     /// Rows that are not blank, down to the header.
     pub skip: usize,
 }
@@ -50,6 +51,7 @@ impl Layout {
         let lines = Self {
             delimiter: None,
             column: 0,
+            is_guess: format.delimiter.is_none(),
             skip: usize::from(format.header),
         };
         let delimiters = format.delimiter.map_or(DELIMITERS.into(), |one| vec![one]);
@@ -71,7 +73,7 @@ impl Layout {
     }
 
     fn sample(&self, head: &[u8], is_whole: bool) -> Vec<ByteRecord> {
-        let rows = self.reader(head).into_byte_records().flatten();
+        let rows = parser(head, self.delimiter).into_byte_records().flatten();
         let rows = rows.filter(|row| !is_blank(row));
         let mut rows: Vec<ByteRecord> = rows.take(SAMPLE_ROWS).collect();
         if !is_whole && rows.len() > 1 {
@@ -109,6 +111,7 @@ impl Layout {
         );
         Ok(Self {
             column: columns[0],
+            is_guess: false,
             skip: above + 1,
             ..*layout
         })
@@ -118,7 +121,9 @@ impl Layout {
     fn by_shape(samples: Vec<(Self, Vec<ByteRecord>)>) -> Result<Self> {
         let splits = |rows: &[ByteRecord]| rows.iter().all(|row| row.len() > 1);
         let mut fitting = samples.iter().filter(|(_, rows)| splits(rows));
-        let (layout, _) = fitting.next().unwrap_or(&samples[0]);
+        let Some((layout, _)) = fitting.next() else {
+            return Ok(samples[0].0);
+        };
         if let Some((other, _)) = fitting.next() {
             bail!(
                 "the columns could be separated by '{}' or by '{}'; choose with --delimiter",
@@ -126,59 +131,59 @@ impl Layout {
                 printable(other.delimiter.as_slice())
             );
         }
-        Ok(*layout)
-    }
-
-    pub fn reader<R: Read>(&self, input: R) -> Reader<R> {
-        ReaderBuilder::new()
-            .has_headers(false)
-            .flexible(true)
-            .quoting(self.delimiter.is_some())
-            // With line ends made LF, no line has a CR to be split at.
-            .delimiter(self.delimiter.unwrap_or(b'\r'))
-            .terminator(csv::Terminator::Any(b'\n'))
-            .from_reader(input)
+        Ok(Self {
+            is_guess: false,
+            ..*layout
+        })
     }
 
     /// The id of a row, in a table that has `width` columns.
-    pub fn cell<'a>(&self, row: &'a ByteRecord, width: usize, verbatim: bool) -> Result<&'a [u8]> {
+    pub fn id<'a>(&self, row: &Row<'a>, width: usize, verbatim: bool) -> Result<&'a [u8]> {
+        let cell = match self.delimiter {
+            Some(_) => self.cell(row.cells, width)?,
+            None => row.raw,
+        };
+        if verbatim {
+            Ok(cell)
+        } else {
+            clean::id(cell, self.is_guess)
+        }
+    }
+
+    fn cell<'a>(&self, cells: &'a ByteRecord, width: usize) -> Result<&'a [u8]> {
         ensure!(
-            row.len() <= width,
+            cells.len() <= width,
             "the row has {} columns and the first has {width}, so its id may be out of place; \
              quote cells that hold the separator, and remove any title above the table",
-            row.len()
+            cells.len()
         );
-        let cell = row.get(self.column);
+        let cell = cells.get(self.column);
         let cell = cell.with_context(|| format!("the row has no column {}", self.column + 1))?;
-        if let Some(delimiter) = self.delimiter
-            && row.as_slice().contains(&b'\n')
-        {
+        ensure!(
+            !cell.iter().any(is_line_end),
+            "the id has a line break in it"
+        );
+        Ok(cell)
+    }
+
+    /// A stray quote in any column swallows the rows below it, and their ids with them. The parser
+    /// lets that pass, so a cell of several lines must stand in the input as a CSV writer puts it.
+    pub fn check_quotes(&self, row: &Row) -> Result<()> {
+        let has_break = row.cells.as_slice().iter().any(is_line_end);
+        let Some(delimiter) = self.delimiter.filter(|_| has_break) else {
+            return Ok(());
+        };
+        let raw = String::from_utf8_lossy(row.raw);
+        for cell in row.cells.iter().filter(|cell| cell.iter().any(is_line_end)) {
+            let quoted = format!("\"{}\"", String::from_utf8_lossy(cell).replace('"', "\"\""));
+            // Database shells print tabs or bars and quote nothing, so two quotes can pair by chance.
+            let may_be_rows = b"\t|".contains(&delimiter) && cell.contains(&delimiter);
             ensure!(
-                !cell.contains(&b'\n'),
-                "the id runs past the end of the line; is a quote left open?"
-            );
-            ensure!(
-                verbatim
-                    || !row
-                        .iter()
-                        .any(|cell| self.hides_rows(cell, delimiter, width)),
-                "a quoted cell holds what look like further rows; if a quote is left open, export \
-                 the id column alone, and if not, add --verbatim"
+                raw.contains(&quoted) && !may_be_rows,
+                "a quote is left open and would swallow the rows below; mend it, or export the id \
+                 column alone"
             );
         }
-        if verbatim { Ok(cell) } else { clean::id(cell) }
+        Ok(())
     }
-
-    /// A stray quote in any column swallows the rows below it, and their ids with them.
-    fn hides_rows(&self, cell: &[u8], delimiter: u8, width: usize) -> bool {
-        cell.split(|&byte| byte == b'\n').skip(1).any(|line| {
-            let cells: Vec<&[u8]> = line.split(|&byte| byte == delimiter).collect();
-            let id = cells.get(self.column).and_then(|cell| clean::id(cell).ok());
-            cells.len() >= width && id.is_some_and(|id| !id.is_empty())
-        })
-    }
-}
-
-pub fn is_blank(row: &ByteRecord) -> bool {
-    row.as_slice().iter().all(u8::is_ascii_whitespace)
 }

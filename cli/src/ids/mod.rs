@@ -5,26 +5,23 @@
 
 mod clean;
 mod layout;
-mod strays;
+mod rows;
 #[cfg(test)]
 mod tests;
 
 use std::fs::File;
-use std::io::{self, Cursor, Read};
+use std::io::{self, BufRead, BufReader, Cursor, Read};
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
-use csv::ByteRecord;
+use anyhow::{Context, Result};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
 pub use clean::excerpt;
 use layout::{Column, Layout};
-use strays::Strays;
+use rows::{Rows, is_line_end};
 
 /// Enough of the start to find the header and the separator in.
 const HEAD_BYTES: u64 = 64 << 10;
-/// Keeps memory bounded when a quote never closes or the input has no line ends.
-const MAX_ROW_BYTES: u64 = 16 << 20;
 
 #[derive(clap::Args, Clone, Default)]
 #[group(skip)]
@@ -54,16 +51,27 @@ pub fn open(path: &Path) -> Result<Box<dyn Read + Send>> {
     Ok(Box::new(file))
 }
 
-/// The input as UTF-8 with no byte order mark, and with LF for line ends.
+/// The input as UTF-8 with no byte order mark.
 pub fn decoded(input: impl Read) -> impl Read {
-    let input = DecodeReaderBytesBuilder::new()
+    DecodeReaderBytesBuilder::new()
         .utf8_passthru(true)
         .strip_bom(true)
-        .build(input);
-    LineEnds {
-        input,
-        after_cr: false,
+        .build(input)
+}
+
+/// The lines that are not empty, counted without parsing them.
+pub fn count_lines(input: impl Read) -> io::Result<u64> {
+    let mut input = BufReader::with_capacity(1 << 16, decoded(input));
+    let starts_line = |(before, byte): &(&u8, &u8)| is_line_end(before) & !is_line_end(byte);
+    let (mut lines, mut before) = (0, b'\n');
+    while let chunk @ [first, rest @ ..] = input.fill_buf()? {
+        lines += u64::from(starts_line(&(&before, first)));
+        lines += chunk.iter().zip(rest).filter(starts_line).count() as u64;
+        let used = chunk.len();
+        before = chunk[used - 1];
+        input.consume(used);
     }
+    Ok(lines)
 }
 
 pub enum Item<'a> {
@@ -85,86 +93,33 @@ pub fn read(
     if head.trim_ascii().is_empty() && is_whole {
         return Ok(());
     }
-    ensure!(
-        format.verbatim || !head.contains(&0),
-        "the input is not text; unpack an archive first, and save a workbook as CSV"
-    );
     let layout = Layout::detect(&head, is_whole, format)?;
     // The last line end puts a line break into a cell whose quote is still open at the end.
     let input = Cursor::new(head).chain(input).chain(&b"\n"[..]);
-    let mut rows = layout.reader(input.take(MAX_ROW_BYTES));
-    let (mut row, mut seen) = (ByteRecord::new(), 0usize);
-    let (mut width, mut strays) = (None, Strays::default());
-    while rows
-        .read_byte_record(&mut row)
-        .context("cannot read the input")?
-    {
-        let is_cut = rows.get_ref().limit() == 0;
-        rows.get_mut().set_limit(MAX_ROW_BYTES);
-        let line = || first_line(&row, rows.position());
+    let mut rows = Rows::new(input, layout.delimiter);
+    let (mut seen, mut width) = (0, 0);
+    while let Some(row) = rows.read().context("cannot read the input")? {
+        if rows::is_blank(row.cells) {
+            continue;
+        }
+        seen += 1;
+        if seen <= layout.skip.max(1) {
+            width = row.cells.len();
+        }
         let mut step = || {
-            ensure!(!is_cut, "the row is over 16 MiB; is a quote left open?");
-            if layout::is_blank(&row) {
-                return Ok(());
-            }
-            seen += 1;
-            if seen >= layout.skip {
-                width.get_or_insert(row.len());
-            }
+            layout.check_quotes(&row)?;
             if seen <= layout.skip {
                 return Ok(());
             }
-            let cell = layout.cell(&row, width.unwrap_or(1), format.verbatim)?;
-            match cell {
+            match layout.id(&row, width, format.verbatim)? {
                 [] => Ok(()),
-                _ if seen == 1 && is_heading(cell) => take(Item::Heading(cell)),
-                // Any word in the first row may be a header, which does no harm.
-                _ if seen == 1 && cell[0].is_ascii_alphabetic() || format.verbatim => {
-                    take(Item::Id(cell))
-                }
-                _ => {
-                    strays.note(cell, line);
-                    take(Item::Id(cell))
-                }
+                id if seen == 1 && is_heading(id) => take(Item::Heading(id)),
+                id => take(Item::Id(id)),
             }
         };
-        step().with_context(|| format!("line {}", line()))?;
+        step().with_context(|| format!("line {}", row.line))?;
     }
-    strays.check()
-}
-
-/// A row's own position is that of any blank lines before it, so this counts back from its end.
-fn first_line(row: &ByteRecord, end: &csv::Position) -> u64 {
-    let breaks = row.as_slice().iter().filter(|&&byte| byte == b'\n').count();
-    let earliest = row.position().map_or(1, csv::Position::line);
-    end.line().saturating_sub(breaks as u64 + 1).max(earliest)
-}
-
-/// Turns CRLF and a lone CR into LF, so that lines are counted alike in every file.
-struct LineEnds<R> {
-    input: R,
-    after_cr: bool,
-}
-
-impl<R: Read> Read for LineEnds<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        loop {
-            let filled = self.input.read(buffer)?;
-            if filled == 0 || !self.after_cr && !buffer[..filled].contains(&b'\r') {
-                return Ok(filled);
-            }
-            let mut kept = 0;
-            for at in 0..filled {
-                let byte = buffer[at];
-                buffer[kept] = if byte == b'\r' { b'\n' } else { byte };
-                kept += usize::from(!(self.after_cr && byte == b'\n'));
-                self.after_cr = byte == b'\r';
-            }
-            if kept > 0 {
-                return Ok(kept);
-            }
-        }
-    }
+    Ok(())
 }
 
 fn is_heading(cell: &[u8]) -> bool {

@@ -66,92 +66,135 @@ fn a_numbered_column_keeps_the_first_row_unless_it_is_a_header() {
 }
 
 #[test]
-fn what_could_be_misread_is_refused_with_its_line() {
-    let (lines, named) = (Format::default(), column("id"));
-    for (input, format, start) in [
+fn ordinary_ids_pass_as_lines_and_as_cells() {
+    let ordinary = [
+        "o'brien+shop@example.org",
+        "AB-12/3.5",
+        "1.10",
+        "192.168.100.200",
+        "12e34",
+        "#1?",
+        "0b9e6a1c-5f0e-4c57-9d0e-3a1f6c2b7d88",
+        "New York",
+        "nail 5\"",
+        "苹果（红）",
+        "商品：一，二",
+        "می\u{200c}خواهم",
+        "1",
+        "2",
+        "3",
+        "4",
+    ];
+    let expected = ordinary.map(crate::text::printable).join(" ");
+    assert_eq!(
+        ids(ordinary.join("\n"), &Format::default()).unwrap(),
+        expected
+    );
+    let rows = ordinary.map(|id| format!("x,\"{}\"\r\n", id.replace('"', "\"\"")));
+    assert_eq!(ids(rows.concat(), &column("2")).unwrap(), expected);
+    assert_eq!(
+        ids("1\n2\n3\n4\n5\nA6\n", &Format::default()).unwrap(),
+        "1 2 3 4 5 A6"
+    );
+}
+
+#[test]
+fn quoted_cells_may_hold_separators_and_line_breaks() {
+    let table = "id,text\r\n\"Smith, J\",\"In\r\nred,blue\r\n\"\"5\"\",6\"\r\nauth0|7,\r\n";
+    assert_eq!(ids(table, &column("id")).unwrap(), "Smith, J auth0|7");
+    assert_eq!(
+        ids("\"Smith, J\"\n", &Format::default()).unwrap(),
+        "Smith, J"
+    );
+}
+
+#[test]
+fn a_line_that_could_be_misread_is_refused_with_its_number() {
+    for (line, cause) in [
+        ("2,nail", "has a separator"),
+        ("\"2\",\"nail\"", "has a separator"),
+        ("\"2;nail\"", "has a separator"),
+        ("2 nail", "has a separator"),
+        ("1001.0", "looks like a number"),
+        ("1.2E+11", "looks like a number"),
+        ("1.234.567", "looks like a number"),
+        ("\"1,001\"", "looks like a number"),
+        ("１２", "looks like a number"),
+        ("=\"007\"", "has a stray quote"),
+        ("\"", "has a stray quote"),
+        ("1\u{200b}", "has an invisible"),
+        ("1\x002\0", "has an invisible"),
+    ] {
+        for above in ["1\n\n", "1\r\n\r\n", "1\r2\r"] {
+            let error = ids(format!("{above}{line}"), &Format::default()).unwrap_err();
+            assert!(
+                error.starts_with("line 3: ") && error.contains(cause),
+                "{error}"
+            );
+        }
+    }
+    let error = ids(b"caf\xe9\n", &Format::default()).unwrap_err();
+    assert!(error.starts_with(r"line 1: 'caf\xe9' is not UTF-8"));
+}
+
+#[test]
+fn a_table_that_could_be_misread_is_refused() {
+    for (input, name, start) in [
         (
-            &b"1\r\n\r\n2,nail\r\n"[..],
-            &lines,
-            "line 3: '2,nail' has a separator",
-        ),
-        (b"1\n(1 row)", &lines, "line 2: '(1 row)' has a space"),
-        (b"1001.0\n", &lines, "line 1: '1001.0' looks like a number"),
-        (
-            b"1.2E+11\n",
-            &lines,
-            "line 1: '1.2E+11' looks like a number",
-        ),
-        (
-            b"1.234.567\n",
-            &lines,
-            "line 1: '1.234.567' looks like a number",
-        ),
-        (
-            b"=\"007\"\n",
-            &lines,
-            "line 1: '=\"007\"' has a stray quote",
-        ),
-        (
-            b"id\n\"1,001\"\n",
-            &named,
-            "line 2: '1,001' looks like a number",
-        ),
-        (
-            "1\n１２\n".as_bytes(),
-            &lines,
-            "line 2: '１２' has a full-width",
-        ),
-        (
-            b"a\n#REF!\n",
-            &lines,
-            "line 2: '#REF!' is a spreadsheet's error",
-        ),
-        (
-            b"1\nNaN\n3\nNaN\n5\n6\n",
-            &lines,
-            "line 2: 'NaN' stands among ids that are numbers",
-        ),
-        (b"1\n2\n-\n4\n5\n", &lines, "line 3: '-' stands among"),
-        (b"caf\xe9\n", &lines, r"line 1: 'caf\xe9' is not UTF-8"),
-        (b"PK\x03\x04\0\0", &lines, "the input is not text"),
-        (
-            b"name,id\nbolt, big,2\n",
-            &named,
+            "name,id\nbolt, big,2\n",
+            "id",
             "line 2: the row has 3 columns",
         ),
         (
-            b"name,id\nnail,1\nbolt\n",
-            &named,
+            "name,id\nnail,1\nbolt\n",
+            "id",
             "line 3: the row has no column 2",
         ),
         (
-            b"id,name\n1,\"nail\n2,bolt\n",
-            &named,
-            "line 2: a quoted cell holds",
+            "id,x\n\"1\n2\",3\n",
+            "id",
+            "line 2: the id has a line break",
         ),
-        (b"name,id\nnail,\"1", &named, "line 2: the id runs past"),
-        (b"id,ID\n1,2\n", &named, "several columns are named 'id'"),
+        ("id,ID\n1,2\n", "id", "several columns are named 'id'"),
         (
-            b"sku;name\n1;a\n",
-            &named,
+            "sku;name\n1;a\n",
+            "id",
             "no column is named 'id'; the first row has 'sku', 'name'",
         ),
         (
-            b"1;a,b\n2;c,d\n",
-            &column("1"),
+            "1;a,b\n2;c,d\n",
+            "1",
             "the columns could be separated by ',' or by ';'",
         ),
+        ("Products\n1;a\n", "1", "line 2: '1;a' has a separator"),
     ] {
-        let error = ids(input, format).unwrap_err();
+        let error = ids(input, &column(name)).unwrap_err();
         assert!(error.starts_with(start), "{error}");
     }
 }
 
 #[test]
-fn words_among_numbers_pass_as_a_header_as_nulls_or_when_they_are_many() {
-    for input in ["sku 1 2 3 4", "1 2 NULL 3 4 -5", "1 2 3 4 a b c d"] {
-        let found = ids(input.replace(' ', "\n"), &Format::default());
-        assert_eq!(found.unwrap(), input);
+fn a_stray_quote_swallows_no_row_in_silence() {
+    for input in [
+        "id,name\n1,\"nail\n2,bolt\n",
+        "name,id\nnail,\"1",
+        "name,id\n\"nail,1\n\"bolt\",2\n",
+        "id,name,price\n1,\"nail,5\n2,\"bolt\",6\n",
+        "id\tname\n1\t\"nail\n2\tbolt 5\"\n",
+        "\nid,\"name\n1,\"nail\"\n2,bolt\n",
+    ] {
+        let error = ids(input, &column("id")).unwrap_err();
+        assert!(error.starts_with("line 2: a quote is left open"), "{error}");
+    }
+}
+
+#[test]
+fn ids_and_lines_are_whole_across_buffers_whatever_ends_them() {
+    let numbers: Vec<String> = (0..30_000).map(|n| n.to_string()).collect();
+    for end in ["\n", "\r\n", "\r", "\n\n"] {
+        let input = numbers.join(end);
+        assert_eq!(count_lines(input.as_bytes()).unwrap(), 30_000);
+        assert_eq!(ids(input, &Format::default()).unwrap(), numbers.join(" "));
     }
 }
 

@@ -3,7 +3,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::text::{is_full_width, is_invisible, printable};
+use crate::text::{is_invisible, printable};
 
 #[derive(Debug)]
 pub struct Entry {
@@ -15,7 +15,7 @@ pub struct Entry {
 /// A line that starts with one of `fields` goes on with the policy above it.
 pub fn parse(text: &str, fields: &[String]) -> Result<Vec<Entry>> {
     let mut entries: Vec<Entry> = Vec::new();
-    for (line, content) in (1..).zip(text.lines()) {
+    for (line, content) in (1..).zip(text.replace("\r\n", "\n").split(['\r', '\n'])) {
         let is_field = |word: &str| fields.iter().any(|field| field.eq_ignore_ascii_case(word));
         let words = words(content).with_context(|| format!("line {line}"))?;
         for words in words.split(|word| *word == ";") {
@@ -95,7 +95,7 @@ fn bare_length(text: &str) -> Result<usize> {
         printable(word)
     );
     ensure!(
-        !word.contains(is_full_width),
+        !word.contains(|c| ('！'..='～').contains(&c)),
         "{} has a full-width character in it; if that is meant, put the word in double quotes",
         printable(word)
     );
@@ -117,6 +117,7 @@ mod tests {
         for text in [
             "a: TTL 1m STALE 5s; b: TTL 2m",
             "# shop\na: TTL 1m STALE 5s # hot; very\n\n  b:\tTTL\u{a0}2m;\n",
+            "a: TTL 1m # hot\rSTALE 5s\r\nb: TTL 2m\r",
             "a:\n  TTL 1m\n  STALE 5s\nb:\n  TTL 2m\n",
         ] {
             assert_eq!(read(text).unwrap(), "a: TTL 1m STALE 5s | b: TTL 2m");

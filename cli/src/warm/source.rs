@@ -1,7 +1,7 @@
 //! Where the ids come from, and the thread that reads them while the server takes earlier ones.
 
 use std::ffi::OsString;
-use std::io::{self, BufRead, BufReader, IsTerminal, Read};
+use std::io::{self, IsTerminal, Read};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
@@ -52,17 +52,8 @@ impl Source {
         if !path.metadata().with_context(unreadable)?.is_file() {
             return Ok(None);
         }
-        let mut input = BufReader::with_capacity(1 << 16, ids::decoded(ids::open(path)?));
-        let mut lines = 0;
-        loop {
-            let chunk = input.fill_buf().with_context(unreadable)?;
-            if chunk.is_empty() {
-                return Ok(Some(lines));
-            }
-            lines += chunk.iter().filter(|&&byte| byte == b'\n').count() as u64;
-            let used = chunk.len();
-            input.consume(used);
-        }
+        let lines = ids::count_lines(ids::open(path)?);
+        lines.map(Some).with_context(unreadable)
     }
 
     pub fn start(self, format: &Format, lists: &Lists, kind: Kind) -> Result<Feed> {
