@@ -8,6 +8,8 @@ use std::{env, fmt};
 use anyhow::{Error, Result};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
+use crate::text::note;
+
 pub const HELP: &str = "\
 Examples:
   cacheguard drill
@@ -55,7 +57,7 @@ impl std::error::Error for Fault {}
 
 /// Prints an error and gives its exit code.
 pub fn report(error: &Error) -> ExitCode {
-    eprintln!("cacheguard: {}", without_logins(format!("{error:#}")));
+    note(without_logins(format!("cacheguard: {error:#}")));
     ExitCode::from(match error.downcast_ref() {
         None => 1,
         Some(Fault::NoModule { .. }) => 4,
@@ -68,7 +70,7 @@ pub fn report_usage(usage: &clap::Error) -> ExitCode {
     if !usage.use_stderr() {
         usage.exit();
     }
-    eprint!("{}", without_logins(usage.to_string()));
+    note(without_logins(usage.to_string()).trim_end());
     ExitCode::from(USAGE)
 }
 

@@ -194,9 +194,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
 fn read_keys(path: &Path, format: &ids::Format) -> Result<Vec<Vec<u8>>> {
     let mut keys = Vec::new();
     ids::read(ids::open(path)?, format, |item| {
-        if let Item::Id(key) = item {
-            keys.push(key.to_vec());
-        }
+        // What looks like a header may be a key, and is counted as not cached if it is none.
+        let (Item::Id(key) | Item::Heading(key)) = item;
+        keys.push(key.to_vec());
         Ok(())
     })?;
     ensure!(!keys.is_empty(), "the input has no keys");

@@ -137,7 +137,8 @@ fn parse_url(text: &str) -> Result<ConnectionInfo> {
     );
     let info = url.into_connection_info().context(URL_FORM)?;
     let mut login = info.redis_settings().clone();
-    if let (None, Ok(password)) = (login.password(), env::var("CACHEGUARD_PASSWORD")) {
+    let password = env::var("CACHEGUARD_PASSWORD").unwrap_or_default();
+    if login.password().is_none() && !password.is_empty() {
         login = login.set_password(password);
     }
     ensure!(

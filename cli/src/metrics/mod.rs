@@ -133,7 +133,7 @@ fn serve(fleet: &mut Fleet, address: SocketAddr) -> Result<()> {
                 let (scrape, failures) = scrape(fleet);
                 let messages = fleet::messages(&failures);
                 for message in messages.iter().filter(|message| !logged.contains(*message)) {
-                    eprintln!("cacheguard: {message}");
+                    text::note(format!("cacheguard: {message}"));
                 }
                 logged = messages;
                 Response::from_data(scrape.lines().join("\n") + "\n")

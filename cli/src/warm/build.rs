@@ -5,6 +5,7 @@ use redis::Value;
 
 use super::lists::{Batch, Lists};
 use crate::fleet::{Fleet, Request};
+use crate::text::note;
 
 #[derive(Clone, Copy)]
 pub enum Kind {
@@ -124,9 +125,9 @@ impl Drop for Build<'_> {
             .map(|name| Request::new("CG.BF.ABORT", name))
             .collect();
         if self.fleet.route::<Value>(&requests).is_err() {
-            eprintln!(
+            note(
                 "cacheguard: note: the unfinished build could not be dropped; it rejects nothing, \
-                 and the next run replaces it"
+                 and the next run replaces it",
             );
         }
     }

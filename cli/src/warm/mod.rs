@@ -135,11 +135,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let ids = { fill }().context("nothing was committed")?;
     build.commit()?;
     if !args.bitmap && ids > capacity {
-        eprintln!(
+        text::note(format!(
             "cacheguard: note: the list outgrew its room for {}; \
              with a larger --capacity it would be smaller and faster",
             count(capacity, "id")
-        );
+        ));
     }
 
     args.output.show(&Warmed {

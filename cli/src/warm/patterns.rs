@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use super::lists::{Lists, Pattern};
 use crate::fleet::{Fleet, Request, slot};
 use crate::policy::{Policies, Policy};
-use crate::text::printable;
+use crate::text::{note, printable};
 
 /// Any id will do to see which part of a key the server takes for the id.
 const PROBE: &[u8] = b"4294967291";
@@ -20,7 +20,7 @@ pub fn choose_lists(fleet: &mut Fleet, list: &str, given: &[Pattern]) -> Result<
             "--keys is for a list with {{}} in its name"
         );
         if fleet.is_cluster() {
-            eprintln!("cacheguard: note: a cluster's ALLOW can only name a list with {{}} in it");
+            note("cacheguard: note: a cluster's ALLOW can only name a list with {} in it");
         }
         return Ok(Lists::single(list));
     }

@@ -217,3 +217,20 @@ fn a_tls_cluster_is_reached_on_its_tls_ports() {
         .ok()
         .says("1 key,");
 }
+
+#[test]
+fn an_empty_password_variable_is_no_password() {
+    let server = Server::start();
+    tool(&server, "ban --list")
+        .env("CACHEGUARD_PASSWORD", "")
+        .run()
+        .ok();
+}
+
+#[test]
+fn the_exit_code_holds_when_nobody_reads_the_errors() {
+    let server = Server::start();
+    let mut warm = tool(&server, "warm ids").spawn();
+    drop(warm.child().stderr.take());
+    warm.finish().exits(1);
+}

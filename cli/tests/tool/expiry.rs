@@ -134,6 +134,16 @@ fn a_prefix_is_no_pattern() {
 }
 
 #[test]
+fn a_first_key_that_looks_like_a_header_is_extended() {
+    let server = Server::start();
+    server.client().ok("SET shop:next_id 7 EX 1000");
+    tool(&server, "extend --keys - --ttl 1d")
+        .input("shop:next_id\n")
+        .ok();
+    assert!(server.client().call("TTL shop:next_id").int() > 1000);
+}
+
+#[test]
 fn both_cover_a_cluster_and_a_bad_key_list_changes_nothing() {
     let cluster = Cluster::start(Server::builder());
     let entry = &cluster.nodes[0];
