@@ -8,7 +8,7 @@ use std::{env, fmt};
 use anyhow::{Error, Result};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
-use crate::text::note;
+use crate::text::{note, printable};
 
 pub const HELP: &str = "\
 Examples:
@@ -91,10 +91,15 @@ fn without_logins(message: String) -> String {
         let login = argument
             .split_once("://")
             .and_then(|(_, rest)| rest.rsplit_once('@'));
-        match login {
-            Some((login, _)) => message.replace(&format!("{login}@"), "***@"),
-            None => message,
-        }
+        let Some((login, _)) = login else {
+            return message;
+        };
+        // Messages escape a file's name in one way, and other text in another.
+        let quoted = format!("{login:?}");
+        let spellings = [login, &quoted[1..quoted.len() - 1], &printable(login)];
+        spellings.iter().fold(message, |message, login| {
+            message.replace(&format!("{login}@"), "***@")
+        })
     })
 }
 

@@ -234,3 +234,13 @@ fn the_exit_code_holds_when_nobody_reads_the_errors() {
     drop(warm.child().stderr.take());
     warm.finish().exits(1);
 }
+
+#[test]
+fn a_password_stays_hidden_where_a_message_escapes_it() {
+    let server = Server::start();
+    let url = server.url().replace("://", r#"://ops:a"b\secret@"#);
+    for line in ["warm ids", "policy check", "warm ids --column"] {
+        let outcome = tool(&server, line).arg(&url).input("id\n1\n");
+        outcome.exits(1).says("***@").never_says("secret");
+    }
+}
