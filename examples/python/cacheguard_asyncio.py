@@ -208,6 +208,8 @@ class CacheGuard:
 
         A key that an id rule or an allow-list rejects counts as absent, and spoils no page.
         """
+        if isinstance(keys, str):
+            raise TypeError("give a list of keys, or read one key with get_or_load")
         page: dict[str, bytes | None] = dict.fromkeys(keys)
         read = _Read(loader, timeout, ttl, caller, signatures or {})
         await self._run(read, list(page))

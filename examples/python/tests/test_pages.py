@@ -24,6 +24,11 @@ def test_an_empty_page_makes_no_query(guard):
     assert guard.get_or_load_many([], unused) == {}
 
 
+def test_one_key_is_not_read_as_a_page_of_its_letters(guard):
+    with pytest.raises(TypeError, match="list of keys"):
+        guard.get_or_load_many("p:1", unused)
+
+
 def test_overlapping_pages_on_a_small_pool_load_each_key_once(guard, start):
     db = Database(ROWS)
     pages = [KEYS[n:] + KEYS[:n] for n in range(0, 50, 4)]
