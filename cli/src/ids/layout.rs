@@ -169,8 +169,8 @@ impl Layout {
     /// A stray quote in any column swallows the rows below it, and their ids with them. The parser
     /// lets that pass, so a cell of several lines must stand in the input as a CSV writer puts it.
     pub fn check_quotes(&self, row: &Row) -> Result<()> {
-        let has_break = row.cells.as_slice().iter().any(is_line_end);
-        let Some(delimiter) = self.delimiter.filter(|_| has_break) else {
+        let has_break = || row.cells.as_slice().iter().any(is_line_end);
+        let Some(delimiter) = self.delimiter.filter(|_| has_break()) else {
             return Ok(());
         };
         let raw = String::from_utf8_lossy(row.raw);
