@@ -1,7 +1,7 @@
 //! The zeroed memory that holds a layer's or a bitmap segment's bits.
 
 use std::hint::black_box;
-use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering};
 
 use bytemuck::allocation::try_zeroed_slice_box;
 
@@ -12,6 +12,14 @@ pub const WORDS: usize = 8;
 pub const LINE_BYTES: u64 = size_of::<Line>() as u64;
 
 pub const PAGE_BYTES: usize = 4096;
+
+/// Atomic, since large filters are freed on other threads.
+static ALL_BYTES: AtomicUsize = AtomicUsize::new(0);
+
+/// What the bits of all the filters in this process take.
+pub fn all_filters_bytes() -> usize {
+    ALL_BYTES.load(Ordering::Relaxed)
+}
 
 /// Writes to a line, without changing it and without a separate read.
 pub fn rewrite(line: &mut Line) {
@@ -58,6 +66,7 @@ impl Array {
         let words = usize::try_from(lines).ok()?.checked_mul(WORDS)?;
         let words = try_zeroed_slice_box(words.checked_add(spare.into())?).ok()?;
         let start = boundary(&words, spare);
+        ALL_BYTES.fetch_add(size_of_val(&*words), Ordering::Relaxed);
         Some(Self {
             words,
             start,
@@ -123,6 +132,12 @@ impl Array {
         if usize::from(self.start) != span.start {
             self.words.copy_within(span, self.start.into());
         }
+    }
+}
+
+impl Drop for Array {
+    fn drop(&mut self) {
+        ALL_BYTES.fetch_sub(self.allocated_bytes(), Ordering::Relaxed);
     }
 }
 

@@ -20,7 +20,7 @@ mod sizing;
 #[cfg(test)]
 mod tests;
 
-pub use array::{Mover, PAGE_BYTES};
+pub use array::{Mover, PAGE_BYTES, all_filters_bytes};
 pub use blob::Blob;
 pub use bloom::{HashKey, Params};
 pub use dump::LoadError;

@@ -5,6 +5,10 @@ use std::ptr;
 use redis_module::raw;
 
 use super::Context;
+use crate::filter::all_filters_bytes;
+
+/// The allocator may round a size up by a quarter.
+const ROUNDING: f64 = 1.25;
 
 impl Context {
     /// Whether the command comes from our primary or from the AOF, and so was accepted before.
@@ -20,14 +24,16 @@ impl Context {
         if used == 0.0 {
             return None;
         }
-        // The allocator may round a size up by a quarter.
-        let mut share = (1.0 - used).max(0.0) / 1.25;
-        // A cache that evicts is always full, and makes room afterwards. Past half of its memory it
-        // would have to evict most of itself, the new key perhaps included.
+        let max = self.max_memory() as f64;
+        let mut share = (1.0 - used).max(0.0) / ROUNDING;
+        // A cache that evicts is always full, and makes room afterwards. But a `volatile-*` policy
+        // cannot evict a filter and no other should have to, so what filters take is no room. Past
+        // half of the rest, the cache would have to evict most of itself.
         if self.flags() & raw::REDISMODULE_CTX_FLAGS_EVICT != 0 && !self.memory_full() {
-            share = share.max(0.5);
+            let filters = all_filters_bytes() as f64 * ROUNDING / max;
+            share = share.max((1.0 - filters) / 2.0);
         }
-        Some((share * self.max_memory() as f64) as u64)
+        Some((share * max) as u64)
     }
 
     fn max_memory(&self) -> u64 {

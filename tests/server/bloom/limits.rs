@@ -90,6 +90,29 @@ fn a_cache_that_evicts_makes_room_for_a_list() {
 }
 
 #[test]
+fn filters_are_not_given_room_that_only_evicting_filters_could_make() {
+    let server = Server::builder()
+        .config("maxmemory 40mb\nmaxmemory-policy volatile-lru")
+        .start();
+    let mut client = server.client();
+    // Each is a little under half of the memory.
+    const LARGE: &str = "0.01 13000000";
+    build(&mut client, "ids", LARGE, 0..10);
+    for key in ["ids", "other"] {
+        let reply = client.call(format!("CG.BF.BEGIN {key} {LARGE}"));
+        assert!(reply.error().contains("would not fit"), "{reply}");
+    }
+    client.ok("CG.SET k v");
+
+    client.call("DEL ids");
+    let value = "v".repeat(100_000);
+    client.pipeline((0..400).map(|n| format!("SET k{n} {value} EX 1000")));
+    cacheguard_harness::wait_until("a deleted filter's share is free again", || {
+        client.call(format!("CG.BF.RESERVE other {LARGE}")) == "OK"
+    });
+}
+
+#[test]
 fn a_blob_past_the_limit_is_refused_and_changes_nothing() {
     let (_server, mut client) = start();
     let blob = "\n".repeat((1 << 22) + 1);
