@@ -18,7 +18,7 @@ pub enum Kind {
 pub enum Health {
     /// It took every id that it was offered.
     Whole,
-    /// It refused an id and the caller was told. Look-ups are right, but it cannot reject reads.
+    /// It refused an id. Look-ups are right, but it cannot be committed or reject reads.
     Overflowed,
     /// It lacks an id that the caller believes added, so every look-up answers "maybe".
     Blind,

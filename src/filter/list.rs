@@ -56,7 +56,7 @@ impl fmt::Display for CommitError {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(match self {
             Self::Lost => "that build was lost (replaced, aborted, deleted or committed already)",
-            Self::Overflowed => "that build had to refuse an id: make room and begin again",
+            Self::Overflowed => "that build had to refuse an id, for want of room or because a bitmap cannot hold it: begin again",
             Self::HalfLoaded => "the list is half loaded: load its other chunks first",
         })
     }
@@ -217,17 +217,22 @@ impl Filter {
         items: impl Iterator<Item = &'a [u8]> + Clone,
         room: &mut Room,
     ) -> Result<Added, NotAnOffset<'a>> {
-        if self.generations().all(Generation::is_bitmap)
+        // An old Bloom generation must still learn such an item, so only the build fails over it.
+        let mut unfit = false;
+        if self.next.as_deref().unwrap_or(&self.front).is_bitmap()
             && let Some(item) = items.clone().find(|item| bitmap::offset(item).is_none())
         {
-            return Err(NotAnOffset(item));
+            if self.front.is_bitmap() {
+                return Err(NotAnOffset(item));
+            }
+            unfit = true;
         }
         room.start(self.bytes(), self.missing.is_some());
 
         let newest = self.next.as_deref_mut().unwrap_or(&mut self.front);
         let (mut new, refused) = newest.add_each(items.clone(), room, |_| false);
         let mut changed = new.contains(&true);
-        if refused.is_some() && newest.health == Health::Whole {
+        if (unfit || refused.is_some()) && newest.health == Health::Whole {
             newest.health = Health::Overflowed;
             changed = true;
         }

@@ -111,6 +111,24 @@ fn a_bitmap_takes_only_canonical_integers_and_is_small_whatever_they_are() {
 }
 
 #[test]
+fn a_bitmap_that_could_not_hold_an_item_does_not_replace_a_bloom_filter() {
+    let (primary, mut client) = start();
+    let replica = primary.replica(Server::builder());
+    // The second is an export with CRLF line ends, which would leave the bitmap empty.
+    for blob in ["1\n2\nx", "1\r\n2\r\n"] {
+        build(&mut client, "ids", BLOOM, 1..3);
+        let token = begin(&mut client, "ids", "BITMAP");
+        client.call_args(&["CG.BF.BULKADD", "ids", blob]).int();
+        let reply = client.call(format!("CG.BF.COMMIT ids {token}"));
+        assert!(reply.error().contains("a bitmap cannot hold"), "{reply}");
+        let found = client.call_args(&["CG.BF.BULKEXISTS", "ids", blob]);
+        assert!(!found.bytes().contains(&b'0'), "{found}");
+        assert!(has_all(&mut client, "ids", 1..3) && rejects(&mut client, "ids"));
+        primary.assert_mirrored_by(&replica);
+    }
+}
+
+#[test]
 fn begin_names_a_bad_argument_and_keeps_the_build_under_way() {
     let (_server, mut client) = start();
     let token = begin(&mut client, "ids", BLOOM);
