@@ -2,8 +2,6 @@
 
 use std::collections::HashMap;
 
-use super::MAX_CALLER_BYTES;
-
 /// At most some five megabytes of names, and a sweep well under a millisecond.
 const MAX_BANS: usize = 10_000;
 
@@ -17,12 +15,6 @@ pub struct Bans {
 impl Bans {
     /// Bans a caller for `ms` from now, in place of any ban that it has.
     pub fn ban(&mut self, now: u64, caller: &[u8], ms: u64) -> Result<(), String> {
-        if caller.len() > MAX_CALLER_BYTES {
-            return Err(format!("a caller has at most {MAX_CALLER_BYTES} bytes"));
-        }
-        if ms == 0 {
-            return Err("a ban's duration must be more than 0".into());
-        }
         self.tick(now);
         if self.ends.len() >= MAX_BANS && !self.ends.contains_key(caller) {
             return Err(format!("too many bans: a node holds at most {MAX_BANS}"));
@@ -102,13 +94,5 @@ mod tests {
         assert!(bans.ban(99, b"eve", 1).unwrap_err().contains("10000"));
         assert_eq!(bans.ban(99, &7_u64.to_be_bytes(), 50), Ok(()));
         assert_eq!(bans.ban(100, b"eve", 1), Ok(()));
-    }
-
-    #[test]
-    fn an_overlong_caller_or_no_duration_is_refused() {
-        let mut bans = Bans::default();
-        assert!(bans.ban(0, &[0; 513], 1).unwrap_err().contains("512"));
-        assert!(bans.ban(0, b"eve", 0).unwrap_err().contains("duration"));
-        assert!(bans.is_empty());
     }
 }
