@@ -194,3 +194,64 @@ impl<L: Lanes> State<L> {
         self.v[0] = self.cpu.xor(self.v[0], word);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::array::from_fn;
+
+    use super::*;
+
+    /// AVX-512's width in plain arithmetic, so that a CPU without it still tests that layout.
+    #[derive(Clone, Copy)]
+    struct EightLanes;
+
+    type Vector = [u64; 8];
+
+    impl Lanes for EightLanes {
+        type Vector = Vector;
+        const WIDTH: usize = 8;
+
+        fn splat(self, word: u64) -> Vector {
+            [word; 8]
+        }
+
+        fn load(self, words: &[u64]) -> Vector {
+            from_fn(|lane| words[lane])
+        }
+
+        fn store(self, vector: Vector, words: &mut [u64]) {
+            words[..8].copy_from_slice(&vector);
+        }
+
+        fn add(self, a: Vector, b: Vector) -> Vector {
+            from_fn(|lane| a[lane].wrapping_add(b[lane]))
+        }
+
+        fn xor(self, a: Vector, b: Vector) -> Vector {
+            from_fn(|lane| a[lane] ^ b[lane])
+        }
+
+        fn rotate<const LEFT: i32>(self, a: Vector) -> Vector {
+            a.map(|word| word.rotate_left(LEFT as u32))
+        }
+
+        fn if_greater(self, a: Vector, b: Vector, then: Vector, otherwise: Vector) -> Vector {
+            from_fn(|lane| if a[lane] > b[lane] { then } else { otherwise }[lane])
+        }
+    }
+
+    #[test]
+    fn eight_lanes_hash_as_siphasher_does() {
+        let mut rng = fastrand::Rng::with_seed(5);
+        let bytes: [u8; 200] = from_fn(|_| rng.u8(..));
+        for round in 0..1000 {
+            let key = rng.u128(..).to_le_bytes();
+            let mut items = (0..round % (BATCH + 1)).map(|at| &bytes[at..][..rng.usize(..72)]);
+            let (mut batch, mut ours, mut theirs) = (Batch::default(), [0; BATCH], [0; BATCH]);
+            let len = batch.refill(&mut items);
+            batch.hash_in_lanes(EightLanes, key, &mut ours);
+            batch.hash_singly(key, &mut theirs);
+            assert_eq!(ours[..len], theirs[..len]);
+        }
+    }
+}
