@@ -6,9 +6,9 @@ use anyhow::{Result, ensure};
 
 use crate::fleet::slot::{self, SLOTS};
 
-/// Ids in one `BULKADD`. Each may fault in a fresh page of a new filter, at some microseconds a
-/// page, and the command must still end well within 10 ms.
-const BATCH_IDS: usize = 1000;
+/// Ids in one `BULKADD`. Each may fault in a fresh page of a new filter, at up to 20 µs a
+/// page on a virtual machine, and the command must still end well within 10 ms.
+const BATCH_IDS: usize = 250;
 /// Bytes held back for all lists together, which bounds the client's memory.
 const HELD_BYTES: usize = 16 << 20;
 /// The same for a single list, which gains nothing from waiting.
