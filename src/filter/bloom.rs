@@ -15,8 +15,7 @@ const EVEN_LAYERS: usize = 128;
 /// More than a layer of 2^32 lines a section can hold; it keeps sums of capacities from overflow.
 const MAX_LAYER_CAPACITY: u64 = 1 << 40;
 
-/// Items prefetched back to back. In a large filter each needs a walk of the page tables, and walks
-/// overlap only with those that start close by: spread among the hashing, they take twice as long.
+/// Items whose lines are all prefetched before the first is read.
 const BURST: usize = 8 * BATCH;
 
 /// Older layers than these are small enough to stay cached, or too many to prefetch.
@@ -118,6 +117,13 @@ impl Bloom {
             &mut found,
         );
         found[0]
+    }
+
+    #[inline(always)]
+    fn prefetch(&self, hashes: &[u64]) {
+        for layer in self.layers.iter().rev().take(PREFETCHED_LAYERS) {
+            layer.prefetch(hashes);
+        }
     }
 
     /// Appends to `found` whether each item is present.
@@ -249,14 +255,16 @@ impl<'a, S: Step, I: Iterator<Item = &'a [u8]>> Job for Pipeline<'_, S, I> {
             for hashes in hashes.as_chunks_mut().0 {
                 let taken = batch.refill(&mut items);
                 kernel.hash(key, &batch, hashes);
+                if kernel.prefetches_each_batch() {
+                    self.step.bloom().prefetch(&hashes[..taken]);
+                }
                 count += taken;
                 if taken < BATCH {
                     break;
                 }
             }
-            let layers = &self.step.bloom().layers;
-            for layer in layers.iter().rev().take(PREFETCHED_LAYERS) {
-                layer.prefetch(&hashes[..count]);
+            if !kernel.prefetches_each_batch() {
+                self.step.bloom().prefetch(&hashes[..count]);
             }
             self.step.answer(kernel, &hashes[..count], self.answers)?;
             if count < BURST {

@@ -24,6 +24,16 @@ pub trait Kernel: Copy {
 
     /// Sets those bits, and says whether they were all set before.
     fn set(self, line: &mut Line, bits: u64) -> bool;
+
+    /// Whether to prefetch a batch's lines as soon as it is hashed, or many batches' back to back.
+    ///
+    /// In a large filter each line needs a walk of the page tables. On Zen 3 walks overlap only
+    /// with those that start close by: spread among the hashing, they take twice as long. On Zen 4
+    /// a long run of them stalls the core, and a batch at a time makes a bulk command 15% faster.
+    #[inline(always)]
+    fn prefetches_each_batch(self) -> bool {
+        false
+    }
 }
 
 /// Work to be compiled once for each kernel.

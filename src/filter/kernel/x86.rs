@@ -194,6 +194,11 @@ impl Kernel for Avx512 {
         *line = cast(simd!(_mm512_or_si512(before, mask)));
         present
     }
+
+    #[inline(always)]
+    fn prefetches_each_batch(self) -> bool {
+        true
+    }
 }
 
 impl Lanes for Avx512 {
