@@ -9,7 +9,7 @@ use redis::cmd;
 use serde::Serialize;
 
 use crate::exit;
-use crate::fleet::{self, Fleet, Member, Node, Survey};
+use crate::fleet::{self, Fleet, Member, Node, Replies};
 use crate::text::{Output, Report, count, parse_positive_duration, printable, span};
 
 const EXAMPLES: &str = "\
@@ -54,7 +54,7 @@ pub fn ban(args: BanArgs) -> Result<ExitCode> {
     let Some((caller, duration)) = args.caller.zip(args.duration) else {
         return list(&mut fleet, &args.output);
     };
-    let survey = fleet.survey(|node| {
+    let replies = fleet.ask_all(|node| {
         let was_banned = bans(node)?
             .iter()
             .any(|(name, _)| name == caller.as_bytes());
@@ -63,18 +63,18 @@ pub fn ban(args: BanArgs) -> Result<ExitCode> {
         Ok(was_banned)
     });
     let done = format!("Banned for {}", humantime::format_duration(duration));
-    Change::conclude(done, &caller, &survey, &args.output)
+    BanChange::report(done, &caller, &replies, &args.output)
 }
 
 pub fn unban(args: UnbanArgs) -> Result<ExitCode> {
     let mut fleet = Fleet::open(&args.connection)?;
-    let survey = fleet.survey(|node| node.query(cmd("CG.UNBAN").arg(&args.caller)));
-    let done = if survey.answers.iter().any(|(_, was_banned)| *was_banned) {
+    let replies = fleet.ask_all(|node| node.query(cmd("CG.UNBAN").arg(&args.caller)));
+    let done = if replies.answers.iter().any(|(_, was_banned)| *was_banned) {
         "Unbanned"
     } else {
         "Was not banned"
     };
-    Change::conclude(done.to_owned(), &args.caller, &survey, &args.output)
+    BanChange::report(done.to_owned(), &args.caller, &replies, &args.output)
 }
 
 /// Callers, and the milliseconds that each ban has left.
@@ -83,43 +83,43 @@ pub fn bans(node: &mut Node) -> Result<Vec<(Vec<u8>, u64)>> {
 }
 
 #[derive(Serialize)]
-struct Change {
+struct BanChange {
     #[serde(skip)]
     done: String,
     caller: String,
-    nodes: Vec<Before>,
+    nodes: Vec<NodeBefore>,
     errors: Vec<String>,
 }
 
 #[derive(Serialize)]
-struct Before {
+struct NodeBefore {
     #[serde(flatten)]
     member: Member,
     was_banned: bool,
 }
 
-impl Change {
-    fn conclude(
+impl BanChange {
+    fn report(
         done: String,
         caller: &str,
-        survey: &Survey<bool>,
+        replies: &Replies<bool>,
         output: &Output,
     ) -> Result<ExitCode> {
-        let before = |(member, was_banned): &(Member, bool)| Before {
+        let before = |(member, was_banned): &(Member, bool)| NodeBefore {
             member: member.clone(),
             was_banned: *was_banned,
         };
         output.show(&Self {
             done,
             caller: printable(caller),
-            nodes: survey.answers.iter().map(before).collect(),
-            errors: fleet::messages(&survey.failures),
+            nodes: replies.answers.iter().map(before).collect(),
+            errors: fleet::messages(&replies.failures),
         })?;
-        Ok(exit::conclude(&survey.failures, false))
+        Ok(exit::conclude(&replies.failures, false))
     }
 }
 
-impl Report for Change {
+impl Report for BanChange {
     fn lines(&self) -> Vec<String> {
         if self.nodes.is_empty() {
             return Vec::new();
@@ -135,7 +135,7 @@ impl Report for Change {
 }
 
 #[derive(Serialize)]
-struct Listing {
+struct BanList {
     bans: Vec<Ban>,
     errors: Vec<String>,
 }
@@ -148,28 +148,28 @@ struct Ban {
 }
 
 fn list(fleet: &mut Fleet, output: &Output) -> Result<ExitCode> {
-    let survey = fleet.survey(bans);
+    let replies = fleet.ask_all(bans);
     let mut all: BTreeMap<&[u8], Ban> = BTreeMap::new();
-    for (member, bans) in &survey.answers {
+    for (member, bans) in &replies.answers {
         for (caller, left_ms) in bans {
             let ban = all.entry(caller).or_insert_with(|| Ban {
                 caller: printable(caller),
                 seconds_left: 0,
-                missing_on: survey.answers.iter().map(|(m, _)| m.clone()).collect(),
+                missing_on: replies.answers.iter().map(|(m, _)| m.clone()).collect(),
             });
             ban.seconds_left = ban.seconds_left.max(left_ms.div_ceil(1000));
             ban.missing_on.retain(|other| other != member);
         }
     }
     let differs = all.values().any(|ban| !ban.missing_on.is_empty());
-    output.show(&Listing {
+    output.show(&BanList {
         bans: all.into_values().collect(),
-        errors: fleet::messages(&survey.failures),
+        errors: fleet::messages(&replies.failures),
     })?;
-    Ok(exit::conclude(&survey.failures, differs))
+    Ok(exit::conclude(&replies.failures, differs))
 }
 
-impl Report for Listing {
+impl Report for BanList {
     fn lines(&self) -> Vec<String> {
         if self.bans.is_empty() && self.errors.is_empty() {
             return vec!["No bans.".to_owned()];

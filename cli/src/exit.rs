@@ -1,4 +1,4 @@
-//! How a run ends: the exit codes, and the last words on standard error.
+//! How a run ends: the exit codes, and the error message.
 
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -74,7 +74,8 @@ pub fn report_usage(usage: &clap::Error) -> ExitCode {
     ExitCode::from(USAGE)
 }
 
-/// Ends a run that did its work on the nodes that answered. A node that did not outranks a finding.
+/// Ends a run that did its work on the nodes that answered. If a node failed, its exit code
+/// is used even when something else needs attention.
 pub fn conclude(failures: &[Error], needs_attention: bool) -> ExitCode {
     let codes: Vec<ExitCode> = failures.iter().map(report).collect();
     match codes.first() {
@@ -84,7 +85,7 @@ pub fn conclude(failures: &[Error], needs_attention: bool) -> ExitCode {
     }
 }
 
-/// A URL typed in the wrong place comes back in messages about arguments and files.
+/// Hides passwords: messages about arguments and files repeat a URL typed in the wrong place.
 fn without_logins(message: String) -> String {
     env::args_os().fold(message, |message, argument| {
         let argument = argument.to_string_lossy();
@@ -103,7 +104,7 @@ fn without_logins(message: String) -> String {
     })
 }
 
-/// Turns Ctrl-C and `SIGTERM` into a flag, for work that has to tidy up. `SIGHUP` is left as it is:
+/// Turns Ctrl-C and `SIGTERM` into a flag, for work that has to clean up. `SIGHUP` is left as it is:
 /// a handler would undo `nohup`, and would keep `top` polling a terminal that is gone.
 pub struct Interrupt(Arc<AtomicBool>);
 

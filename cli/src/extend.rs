@@ -1,4 +1,4 @@
-//! `cacheguard extend`: moves expiry times later and apart, through `CG.EXPIRE ... GT`.
+//! `cacheguard extend`: makes TTLs longer and spreads them, through `CG.EXPIRE ... GT`.
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use clap::ArgGroup;
 use serde::Serialize;
 
-use crate::fleet::{self, Fleet, Life, Request};
+use crate::fleet::{self, Fleet, KeyState, Request};
 use crate::ids::{self, Item};
 use crate::policy::Policies;
 use crate::text::{self, Output, Report, count, parse_duration, parse_positive_duration, span};
@@ -83,11 +83,11 @@ impl Spread {
 }
 
 #[derive(Default, Serialize)]
-struct Extension {
+struct ExtendReport {
     dry_run: bool,
     ttl_ms: u64,
     spread_ms: u64,
-    /// In a dry run, the most that could be: some draws would fall short of the present TTL.
+    /// In a dry run, the most that could be: some random TTLs would be shorter than the present one.
     extended: u64,
     already_longer: u64,
     no_ttl: u64,
@@ -95,7 +95,7 @@ struct Extension {
     missing: u64,
 }
 
-impl Report for Extension {
+impl Report for ExtendReport {
     fn lines(&self) -> Vec<String> {
         let verb = if self.dry_run {
             "Would extend up to"
@@ -122,16 +122,16 @@ impl Report for Extension {
     }
 }
 
-impl Extension {
+impl ExtendReport {
     fn extend(&mut self, fleet: &mut Fleet, policies: &[Policies], keys: &[Vec<u8>]) -> Result<()> {
         let mut requests = Vec::new();
-        for (key, life) in keys.iter().zip(fleet.lives(keys)?) {
+        for (key, state) in keys.iter().zip(fleet.key_states(keys)?) {
             let stale = policies.iter().map(|node| node.of(key).stale).max();
             let stale_ms = stale.unwrap_or_default().as_millis() as u64;
-            match life {
-                Life::Missing | Life::Internal => self.missing += 1,
-                Life::Endless => self.no_ttl += 1,
-                Life::Expiring { left_ms, is_string } => {
+            match state {
+                KeyState::Missing | KeyState::Internal => self.missing += 1,
+                KeyState::NoTtl => self.no_ttl += 1,
+                KeyState::Expiring { left_ms, is_string } => {
                     let stale_ms = if is_string { stale_ms } else { 0 };
                     match left_ms.saturating_sub(stale_ms) {
                         0 => self.stale += 1,
@@ -168,16 +168,16 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let listed = listed.transpose().context("nothing was changed")?;
     let mut fleet = Fleet::open(&args.connection)?;
     let policies = fleet.ask_primaries(Policies::read)?;
-    let mut extension = Extension {
+    let mut report = ExtendReport {
         dry_run: args.dry_run,
         ttl_ms: args.ttl.as_millis() as u64,
         spread_ms: args.spread.of(args.ttl).as_millis() as u64,
-        ..Extension::default()
+        ..ExtendReport::default()
     };
     let bar = text::progress("keys", listed.as_ref().map(|keys| keys.len() as u64))?;
     let mut visit = |fleet: &mut Fleet, keys: &[Vec<u8>]| {
         bar.inc(keys.len() as u64);
-        extension.extend(fleet, &policies, keys)
+        report.extend(fleet, &policies, keys)
     };
     match listed {
         Some(keys) => keys
@@ -186,11 +186,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
         None => fleet.scan(&args.prefix.unwrap_or_default(), visit)?,
     }
     bar.finish_and_clear();
-    args.output.show(&extension)?;
+    args.output.show(&report)?;
     Ok(ExitCode::SUCCESS)
 }
 
-/// All of them before any is touched, so that a bad line changes nothing.
+/// Reads all the keys before any is changed, so that a bad line changes nothing.
 fn read_keys(path: &Path, format: &ids::Format) -> Result<Vec<Vec<u8>>> {
     let mut keys = Vec::new();
     ids::read(ids::open(path)?, format, |item| {
@@ -200,7 +200,7 @@ fn read_keys(path: &Path, format: &ids::Format) -> Result<Vec<Vec<u8>>> {
         Ok(())
     })?;
     ensure!(!keys.is_empty(), "the input has no keys");
-    // A key listed twice would get the later of two draws, which skews the spread.
+    // A key listed twice would get the longer of two random TTLs, which skews the spread.
     keys.sort_unstable();
     keys.dedup();
     Ok(keys)

@@ -18,7 +18,7 @@ Examples:
 It covers every database of every primary, and leaves cached values alone. Stop the code that
 calls CG.* first: the exit code is 3 if markers come back.";
 
-/// A marker may have become somebody's value since the scan saw it.
+/// A marker may have become a value since the scan saw it.
 const DELETE_IF_TYPE: &str = "\
 if redis.call('TYPE', KEYS[1]).ok ~= ARGV[1] then return 0 end
 return redis.call('UNLINK', KEYS[1])";
@@ -39,21 +39,21 @@ pub struct Args {
 }
 
 #[derive(Serialize)]
-struct Purged {
+struct PurgeReport {
     dry_run: bool,
-    markers: Tally,
-    filters: Tally,
+    markers: Counts,
+    filters: Counts,
     #[serde(skip)]
     with_filters: bool,
 }
 
 #[derive(Serialize)]
-struct Tally {
+struct Counts {
     removed: u64,
     left: u64,
 }
 
-impl Report for Purged {
+impl Report for PurgeReport {
     fn lines(&self) -> Vec<String> {
         let (markers, filters) = (&self.markers, &self.filters);
         let verb = if self.dry_run {
@@ -88,7 +88,7 @@ impl Report for Purged {
     }
 }
 
-impl Purged {
+impl PurgeReport {
     fn came_back(&self) -> bool {
         self.markers.left > 0 || self.with_filters && self.filters.left > 0
     }
@@ -97,31 +97,35 @@ impl Purged {
 pub fn run(args: Args) -> Result<ExitCode> {
     let mut fleet = Fleet::open(&args.connection)?;
     fleet.ask_primaries(|_| Ok(()))?;
-    let mut tally = |kind: &str, remove: bool| -> Result<Tally> {
-        let mut sweep = |delete: bool| -> Result<u64> {
-            let counts = fleet.ask_primaries(|node| sweep(node, kind, delete))?;
+    let mut purge = |kind: &str, remove: bool| -> Result<Counts> {
+        let mut on_primaries = |delete: bool| -> Result<u64> {
+            let counts = fleet.ask_primaries(|node| count_or_delete(node, kind, delete))?;
             Ok(counts.iter().sum())
         };
-        let removed = if remove { sweep(!args.dry_run)? } else { 0 };
+        let removed = if remove {
+            on_primaries(!args.dry_run)?
+        } else {
+            0
+        };
         let left = if remove && args.dry_run {
             0
         } else {
-            sweep(false)?
+            on_primaries(false)?
         };
-        Ok(Tally { removed, left })
+        Ok(Counts { removed, left })
     };
-    let purged = Purged {
+    let report = PurgeReport {
         dry_run: args.dry_run,
-        markers: tally(Scan::MARKER, true)?,
-        filters: tally(Scan::FILTER, args.filters)?,
+        markers: purge(Scan::MARKER, true)?,
+        filters: purge(Scan::FILTER, args.filters)?,
         with_filters: args.filters,
     };
-    args.output.show(&purged)?;
-    Ok(exit::conclude(&[], purged.came_back()))
+    args.output.show(&report)?;
+    Ok(exit::conclude(&[], report.came_back()))
 }
 
 /// Counts or deletes the keys of one type in every database of a node.
-fn sweep(node: &mut Node, kind: &str, delete: bool) -> Result<u64> {
+fn count_or_delete(node: &mut Node, kind: &str, delete: bool) -> Result<u64> {
     let keyspace = node.info(&["keyspace"])?;
     let mut total = 0;
     for database in keyspace.keys().filter_map(|name| name.strip_prefix("db")) {

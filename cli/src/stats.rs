@@ -14,7 +14,7 @@ pub const STATUSES: [&str; 8] = [
     "hit", "stale", "refresh", "load", "null", "busy", "failed", "reject",
 ];
 
-/// From calm to alarming.
+/// From best to worst.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Level {
@@ -30,7 +30,7 @@ pub struct PolicyStats {
     pub level: Level,
     /// 0 for none.
     pub max_loads: u64,
-    /// The numbers of `CG.STATS`, less those that are nil.
+    /// The numbers of `CG.STATS`, without those that are nil.
     #[serde(flatten)]
     pub figures: BTreeMap<String, serde_json::Number>,
 }
@@ -42,7 +42,7 @@ impl PolicyStats {
 }
 
 pub fn read(node: &mut Node) -> Result<Vec<PolicyStats>> {
-    // A policy can be deleted between the two questions.
+    // A policy can be deleted between CG.POLICY LIST and CG.STATS.
     read_once(node).or_else(|error| match error.is::<crate::exit::Fault>() {
         true => Err(error),
         false => read_once(node),

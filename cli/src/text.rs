@@ -11,7 +11,7 @@ use serde::Serialize;
 /// Far beyond any cache's TTL, and far below what overflows a time in milliseconds.
 const LONGEST_DURATION: Duration = Duration::from_secs(3650 * 86_400);
 
-/// Users' bytes as text that cannot drive a terminal. Different bytes give different text.
+/// Users' bytes as text with no control characters for a terminal. Different bytes give different text.
 pub fn printable(bytes: impl AsRef<[u8]>) -> String {
     let mut text = String::new();
     for chunk in bytes.as_ref().utf8_chunks() {
@@ -26,7 +26,7 @@ pub fn printable(bytes: impl AsRef<[u8]>) -> String {
     text
 }
 
-/// Control characters, and the marks without width that text picks up from web pages. The
+/// Control characters, and the marks without width that come with text copied from the web. The
 /// joiners are left out, since Persian words and emoji are spelt with them.
 pub fn is_invisible(character: char) -> bool {
     character.is_control()
@@ -96,7 +96,7 @@ pub fn table(rows: &[Vec<String>], left: usize) -> Vec<String> {
     rows.iter().map(line).collect()
 }
 
-/// Writes lines to standard output. A reader that has left, such as `head`, is no error.
+/// Writes lines to standard output. A closed pipe, as after `head`, is not an error.
 pub fn print(lines: impl IntoIterator<Item = impl AsRef<str>>) -> Result<()> {
     let mut out = io::stdout().lock();
     let written = lines
@@ -109,7 +109,7 @@ pub fn print(lines: impl IntoIterator<Item = impl AsRef<str>>) -> Result<()> {
 }
 
 /// Writes a line to standard error. Unlike `eprintln!` it does not panic when nobody reads, so
-/// work that has to tidy up still does.
+/// work that has to clean up still does.
 pub fn note(line: impl AsRef<str>) {
     let _ = writeln!(io::stderr(), "{}", line.as_ref());
 }
@@ -136,7 +136,7 @@ impl Output {
     }
 }
 
-/// A bar on standard error, or a counter if the total is unknown. Only a terminal sees it.
+/// A bar on standard error, or a counter if the total is unknown. It is drawn only on a terminal.
 pub fn progress(noun: &str, total: Option<u64>) -> Result<ProgressBar> {
     let (bar, template) = match total {
         Some(total) => (

@@ -82,7 +82,7 @@ impl Fleet {
     }
 
     fn read_shards(&mut self, from: &Address) -> Result<Topology> {
-        let port_field = if self.dialer.uses_tls() {
+        let port_field = if self.connector.uses_tls() {
             "tls-port"
         } else {
             "port"
@@ -100,13 +100,13 @@ impl Fleet {
             for node in nodes {
                 let node = Fields::from_redis_value(node)?;
                 let port = field(&node, port_field).or_else(|_| field(&node, "port"))?;
-                let address = from.neighbour(&field::<String>(&node, "endpoint")?, port);
+                let address = from.announced(&field::<String>(&node, "endpoint")?, port);
                 let role = Role::from_server(&field::<String>(&node, "role")?);
                 let failed = field::<String>(&node, "health")?.starts_with("fail");
                 members.push((Member { role, address }, failed));
             }
-            // A dead primary keeps its title after a failover, until it returns as a replica. With
-            // no heir it stays the primary, so that its keys are not left out in silence.
+            // After a failover the dead node is still listed as a primary, until it returns. Count
+            // it as one only if no replica took over: then commands fail, and do not skip its keys.
             let is_served = members
                 .iter()
                 .any(|(member, failed)| member.role == Role::Primary && !failed);
@@ -126,21 +126,21 @@ impl Fleet {
         Ok(topology)
     }
 
-    /// Climbs to the primary, then descends to every replica, chained ones too.
+    /// Finds the primary first, and from it every replica, chained ones too.
     fn follow_replication(&mut self, from: &Address, info: &Info) -> Topology {
         let mut chain = VecDeque::from([from.clone()]);
         let mut above = primary_of(from, info);
         while let Some(address) = above.take().filter(|address| !chain.contains(address)) {
             above = self
-                .describe(&address)
+                .try_info(&address)
                 .and_then(|info| primary_of(&address, &info));
             chain.push_back(address);
         }
         let top = chain.back().cloned();
         let (mut members, mut seen) = (Vec::new(), HashSet::new());
         while let Some(address) = chain.pop_front() {
-            // One server may go by two addresses: the URL's, and the one that its primary sees.
-            let info = self.describe(&address).unwrap_or_default();
+            // One server may have two addresses: the URL's, and the one that its primary sees.
+            let info = self.try_info(&address).unwrap_or_default();
             if !seen.insert(info.get("run_id").cloned().unwrap_or(address.to_string())) {
                 continue;
             }
@@ -158,8 +158,8 @@ impl Fleet {
         }
     }
 
-    /// A node that does not answer is still a member: whoever needs it will say what is wrong.
-    fn describe(&mut self, address: &Address) -> Option<Info> {
+    /// A node that does not answer is still a member: the command that needs it reports the error.
+    fn try_info(&mut self, address: &Address) -> Option<Info> {
         self.server(address).ok()?.info(&SECTIONS).ok()
     }
 }
@@ -172,7 +172,7 @@ fn field<T: FromRedisValue>(fields: &Fields, name: &str) -> Result<T> {
 
 fn primary_of(node: &Address, info: &Info) -> Option<Address> {
     let port = info.get("master_port")?.parse().ok()?;
-    Some(node.neighbour(info.get("master_host")?, port))
+    Some(node.announced(info.get("master_host")?, port))
 }
 
 fn replicas_of(node: &Address, info: &Info) -> Vec<Address> {
@@ -183,7 +183,7 @@ fn replicas_of(node: &Address, info: &Info) -> Vec<Address> {
             .collect();
         // Backup tools follow a primary too, but listen on no port.
         let port = parts.get("port")?.parse().ok().filter(|port| *port != 0)?;
-        Some(node.neighbour(parts.get("ip")?, port))
+        Some(node.announced(parts.get("ip")?, port))
     };
     let lines = (0..).map_while(|n: usize| info.get(&format!("slave{n}")));
     lines.filter_map(address).collect()

@@ -1,7 +1,8 @@
-//! Every node behind one URL: a cluster, or a primary with its replicas.
+//! All the nodes that are found from one URL: a cluster, or a primary with its replicas.
 
-mod dial;
+mod connect;
 mod discover;
+mod failover;
 mod node;
 mod route;
 mod scan;
@@ -12,33 +13,34 @@ use std::collections::hash_map::Entry;
 
 use anyhow::{Error, Result};
 
-use dial::Dialer;
-pub use dial::{Address, Options};
+use connect::Connector;
+pub use connect::{Address, Options};
 use discover::Topology;
 pub use discover::{Member, Role};
+pub use failover::ReplicationIds;
 use node::Info;
 pub use node::Node;
 pub use route::Request;
-pub use scan::{Life, Scan};
+pub use scan::{KeyState, Scan};
 
 pub struct Fleet {
-    dialer: Dialer,
+    connector: Connector,
     topology: Topology,
     nodes: HashMap<Address, Node>,
 }
 
 /// What each node answered, and why the others did not.
-pub struct Survey<T> {
+pub struct Replies<T> {
     pub answers: Vec<(Member, T)>,
-    pub silent: Vec<Member>,
-    /// In the order of `silent`.
+    pub failed: Vec<Member>,
+    /// In the order of `failed`.
     pub failures: Vec<Error>,
 }
 
 impl Fleet {
     pub fn open(options: &Options) -> Result<Self> {
         let mut fleet = Self {
-            dialer: Dialer::new(options)?,
+            connector: Connector::new(options)?,
             topology: Topology::default(),
             nodes: HashMap::new(),
         };
@@ -46,9 +48,9 @@ impl Fleet {
         Ok(fleet)
     }
 
-    /// Learns the nodes anew, from the URL's node or else from any other that is known.
+    /// Finds the nodes again, from the URL's node or else from any other that is known.
     pub fn rediscover(&mut self) -> Result<()> {
-        let mut found = self.discover(&self.dialer.seed.clone());
+        let mut found = self.discover(&self.connector.first_node.clone());
         for member in self.topology.members.clone() {
             found = found.or_else(|error| self.discover(&member.address).map_err(|_| error));
         }
@@ -77,7 +79,7 @@ impl Fleet {
         }
         Ok(match self.nodes.entry(address.clone()) {
             Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => entry.insert(Node::connect(&self.dialer, address)?),
+            Entry::Vacant(entry) => entry.insert(Node::connect(&self.connector, address)?),
         })
     }
 
@@ -88,30 +90,30 @@ impl Fleet {
         Ok(node)
     }
 
-    /// Asks the primaries something that all of them must answer.
+    /// Asks every primary, and fails if any of them does.
     pub fn ask_primaries<T>(&mut self, ask: impl Fn(&mut Node) -> Result<T>) -> Result<Vec<T>> {
         let primaries = self.primaries();
         let answers = primaries.iter().map(|address| ask(self.node(address)?));
         answers.collect()
     }
 
-    /// Asks every node, replicas included, carrying on past those that fail.
-    pub fn survey<T>(&mut self, mut ask: impl FnMut(&mut Node) -> Result<T>) -> Survey<T> {
-        let mut survey = Survey {
+    /// Asks every node, replicas included. A node that fails does not stop the others.
+    pub fn ask_all<T>(&mut self, mut ask: impl FnMut(&mut Node) -> Result<T>) -> Replies<T> {
+        let mut replies = Replies {
             answers: Vec::new(),
-            silent: Vec::new(),
+            failed: Vec::new(),
             failures: Vec::new(),
         };
         for member in self.topology.members.clone() {
             match self.node(&member.address).and_then(&mut ask) {
-                Ok(answer) => survey.answers.push((member, answer)),
+                Ok(answer) => replies.answers.push((member, answer)),
                 Err(error) => {
-                    survey.silent.push(member);
-                    survey.failures.push(error);
+                    replies.failed.push(member);
+                    replies.failures.push(error);
                 }
             }
         }
-        survey
+        replies
     }
 }
 

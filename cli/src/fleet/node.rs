@@ -5,23 +5,23 @@ use std::collections::HashMap;
 use anyhow::{Context, Error, Result, anyhow};
 use redis::{Cmd, Connection, FromRedisValue, RedisError, Value, cmd};
 
-use super::dial::{Address, Dialer};
+use super::connect::{Address, Connector};
 use crate::exit::Fault;
 use crate::text::printable;
 
-/// The fields of an `INFO` reply. Of a repeated field, the last stands.
+/// The fields of an `INFO` reply. A repeated field has its last value.
 pub type Info = HashMap<String, String>;
 
 pub struct Node {
     pub address: Address,
     connection: Connection,
-    /// After a failed read or write nobody knows which reply comes next.
+    /// Set after a failed read or write, when replies can no longer be matched to commands.
     pub(super) broken: bool,
 }
 
 impl Node {
-    pub(super) fn connect(dialer: &Dialer, address: &Address) -> Result<Self> {
-        let connection = dialer.connect(address);
+    pub(super) fn connect(connector: &Connector, address: &Address) -> Result<Self> {
+        let connection = connector.connect(address);
         Ok(Self {
             connection: connection.map_err(|error| unreachable(address, &error))?,
             address: address.clone(),
@@ -69,16 +69,16 @@ impl Node {
             return Ok(());
         }
         let sent = self.connection.send_packed_command(&bytes);
-        sent.map_err(|error| self.break_off(&error))
+        sent.map_err(|error| self.mark_broken(&error))
     }
 
     /// The next reply, which may be an error reply.
     pub(super) fn receive(&mut self) -> Result<Value> {
         let reply = self.connection.recv_response();
-        reply.map_err(|error| self.break_off(&error))
+        reply.map_err(|error| self.mark_broken(&error))
     }
 
-    fn break_off(&mut self, error: &RedisError) -> Error {
+    fn mark_broken(&mut self, error: &RedisError) -> Error {
         self.broken = true;
         unreachable(&self.address, error)
     }
@@ -86,7 +86,8 @@ impl Node {
 
 pub(super) fn decode<T: FromRedisValue>(from: &Address, reply: Value) -> Result<T> {
     let Value::ServerError(error) = &reply else {
-        return T::from_redis_value(reply).with_context(|| format!("{from} gave an odd reply"));
+        return T::from_redis_value(reply)
+            .with_context(|| format!("{from} gave an unexpected reply"));
     };
     let detail = error.details().unwrap_or_default();
     Err(match error.code() {
@@ -100,7 +101,7 @@ pub(super) fn decode<T: FromRedisValue>(from: &Address, reply: Value) -> Result<
     })
 }
 
-/// Servers escape what they quote, so a backslash of theirs is not doubled again.
+/// Servers escape what they quote, so their backslashes are not doubled again.
 fn readable(message: &str) -> String {
     printable(message).replace(r"\\", r"\")
 }

@@ -11,10 +11,10 @@ use redis::{Cmd, FromRedisValue, Value, cmd};
 use super::node::decode;
 use super::{Address, Fleet, Role, slot};
 
-/// Commands in flight at once: enough to hide the round trip, few enough that other clients get
-/// their turn within milliseconds.
+/// Commands sent before any reply is read: enough to hide the round trip, and few enough that
+/// other clients wait only milliseconds.
 const WINDOW: usize = 256;
-/// Redirections settle in two hops, unless nodes disagree for a moment during a migration.
+/// Redirections end after two hops, unless nodes disagree for a moment during a migration.
 const HOPS_BEFORE_PAUSING: usize = 3;
 const PAUSE: Duration = Duration::from_millis(20);
 
@@ -50,10 +50,10 @@ impl Request {
 }
 
 /// A request that has no final reply yet.
-struct Errand {
+struct Pending {
     index: usize,
     /// The node that an `ASK` named, for one try.
-    detour: Option<Address>,
+    ask_target: Option<Address>,
 }
 
 impl Fleet {
@@ -70,8 +70,8 @@ impl Fleet {
     ) -> Result<Vec<Result<T>>> {
         let mut outcomes = Vec::with_capacity(requests.len());
         for window in requests.chunks(WINDOW) {
-            let replies = self.settle(window).inspect_err(|_| {
-                // Other nodes may have replies on their way that nobody will read.
+            let replies = self.run_window(window).inspect_err(|_| {
+                // Unread replies of other nodes would be taken for those of the next command.
                 self.nodes.clear();
             })?;
             outcomes.extend(replies.into_values());
@@ -79,34 +79,34 @@ impl Fleet {
         Ok(outcomes)
     }
 
-    fn settle<T: FromRedisValue>(
+    fn run_window<T: FromRedisValue>(
         &mut self,
         requests: &[Request],
     ) -> Result<BTreeMap<usize, Result<T>>> {
         let mut outcomes = BTreeMap::new();
-        let mut errands: Vec<Errand> = (0..requests.len())
-            .map(|index| Errand {
+        let mut pending: Vec<Pending> = (0..requests.len())
+            .map(|index| Pending {
                 index,
-                detour: None,
+                ask_target: None,
             })
             .collect();
         let (start, mut hops) = (Instant::now(), 0);
-        while !errands.is_empty() {
+        while !pending.is_empty() {
             hops += 1;
-            let is_lingering = hops > HOPS_BEFORE_PAUSING;
-            if is_lingering {
+            let is_slow = hops > HOPS_BEFORE_PAUSING;
+            if is_slow {
                 thread::sleep(PAUSE);
             }
-            let may_retry = !is_lingering || start.elapsed() < self.dialer.timeout;
-            for (address, sent) in self.dispatch(requests, std::mem::take(&mut errands))? {
-                for Errand { index, detour } in sent {
+            let may_retry = !is_slow || start.elapsed() < self.connector.timeout;
+            for (address, sent) in self.send_pending(requests, std::mem::take(&mut pending))? {
+                for Pending { index, ask_target } in sent {
                     let node = self.server(&address)?;
-                    if detour.is_some() {
+                    if ask_target.is_some() {
                         node.receive()?;
                     }
                     let reply = node.receive()?;
                     match self.redirect(&address, &reply, index, requests[index].slot)? {
-                        Some(errand) if may_retry => errands.push(errand),
+                        Some(request) if may_retry => pending.push(request),
                         _ => drop(outcomes.insert(index, decode(&address, reply))),
                     }
                 }
@@ -115,42 +115,42 @@ impl Fleet {
         Ok(outcomes)
     }
 
-    /// Sends to every node before any reply is read, so that the nodes work side by side.
-    fn dispatch(
+    /// Sends to every node before any reply is read, so that the nodes work in parallel.
+    fn send_pending(
         &mut self,
         requests: &[Request],
-        errands: Vec<Errand>,
-    ) -> Result<BTreeMap<Address, Vec<Errand>>> {
+        pending: Vec<Pending>,
+    ) -> Result<BTreeMap<Address, Vec<Pending>>> {
         let fallback = self.primaries().into_iter().next();
         let fallback = fallback.context("there is no primary")?;
-        let mut rounds: BTreeMap<Address, Vec<Errand>> = BTreeMap::new();
-        for errand in errands {
-            let owner = self.topology.owners.get(&requests[errand.index].slot);
-            let address = errand.detour.as_ref().or(owner).unwrap_or(&fallback);
-            rounds.entry(address.clone()).or_default().push(errand);
+        let mut by_node: BTreeMap<Address, Vec<Pending>> = BTreeMap::new();
+        for request in pending {
+            let owner = self.topology.owners.get(&requests[request.index].slot);
+            let address = request.ask_target.as_ref().or(owner).unwrap_or(&fallback);
+            by_node.entry(address.clone()).or_default().push(request);
         }
-        for (address, errands) in &rounds {
-            let commands = errands.iter().flat_map(|errand| {
-                let asking = errand.detour.as_ref().map(|_| &*ASKING);
-                asking.into_iter().chain([&requests[errand.index].command])
+        for (address, pending) in &by_node {
+            let commands = pending.iter().flat_map(|request| {
+                let asking = request.ask_target.as_ref().map(|_| &*ASKING);
+                asking.into_iter().chain([&requests[request.index].command])
             });
             self.server(address)?.send(commands)?;
         }
-        Ok(rounds)
+        Ok(by_node)
     }
 
-    /// The next try, if the reply calls for one.
+    /// The next try, if the reply asks for one.
     fn redirect(
         &mut self,
         from: &Address,
         reply: &Value,
         index: usize,
         slot: u16,
-    ) -> Result<Option<Errand>> {
+    ) -> Result<Option<Pending>> {
         let Value::ServerError(error) = reply else {
             return Ok(None);
         };
-        let detour = match error.code() {
+        let ask_target = match error.code() {
             "TRYAGAIN" | "CLUSTERDOWN" => None,
             "ASK" => Some(self.destination(from, error.details())?),
             "MOVED" => {
@@ -160,16 +160,16 @@ impl Fleet {
             }
             _ => return Ok(None),
         };
-        Ok(Some(Errand { index, detour }))
+        Ok(Some(Pending { index, ask_target }))
     }
 
     /// Reads the `slot host:port` of a redirection.
     fn destination(&self, from: &Address, detail: Option<&str>) -> Result<Address> {
         let parse = || {
             let (host, port) = detail?.split_once(' ')?.1.rsplit_once(':')?;
-            Some(from.neighbour(host, port.parse().ok()?))
+            Some(from.announced(host, port.parse().ok()?))
         };
-        let address = parse().with_context(|| format!("{from} gave an odd redirection"))?;
+        let address = parse().with_context(|| format!("{from} gave an unexpected redirection"))?;
         let member = self.members().iter().find(|m| m.address == address);
         ensure!(
             member.is_some_and(|member| member.role == Role::Primary),

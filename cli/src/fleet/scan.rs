@@ -1,4 +1,4 @@
-//! Walking the keyspace a page at a time, and asking how long keys have to live.
+//! Scanning the keyspace a page at a time, and reading the types and TTLs of keys.
 
 use anyhow::Result;
 use redis::{Cmd, Value, cmd, from_redis_value};
@@ -51,11 +51,11 @@ impl Scan {
 }
 
 #[derive(Clone, Copy)]
-pub enum Life {
+pub enum KeyState {
     Missing,
-    /// A marker or a filter, which is no cached data.
+    /// A marker or a filter, which is not a cached value.
     Internal,
-    Endless,
+    NoTtl,
     Expiring {
         left_ms: u64,
         is_string: bool,
@@ -78,25 +78,25 @@ impl Fleet {
         Ok(())
     }
 
-    /// Neither command counts as a use of the key, so eviction order is left alone.
-    pub fn lives(&mut self, keys: &[Vec<u8>]) -> Result<Vec<Life>> {
+    /// Neither command counts as a use of the key, so the order of eviction does not change.
+    pub fn key_states(&mut self, keys: &[Vec<u8>]) -> Result<Vec<KeyState>> {
         let requests: Vec<Request> = keys
             .iter()
             .flat_map(|key| [Request::new("TYPE", key), Request::new("PTTL", key)])
             .collect();
         let replies: Vec<Value> = self.route(&requests)?;
-        let life = |pair: &[Value]| {
+        let state = |pair: &[Value]| {
             let (kind, left_ms): (String, i64) = from_redis_value(Value::Array(pair.to_vec()))?;
             Ok(match (kind.as_str(), left_ms) {
-                (Scan::MARKER | Scan::FILTER, _) => Life::Internal,
-                (_, -1) => Life::Endless,
-                (_, ..0) => Life::Missing,
-                _ => Life::Expiring {
+                (Scan::MARKER | Scan::FILTER, _) => KeyState::Internal,
+                (_, -1) => KeyState::NoTtl,
+                (_, ..0) => KeyState::Missing,
+                _ => KeyState::Expiring {
                     left_ms: left_ms.unsigned_abs(),
                     is_string: kind == "string",
                 },
             })
         };
-        replies.chunks(2).map(life).collect()
+        replies.chunks(2).map(state).collect()
     }
 }

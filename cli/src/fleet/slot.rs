@@ -1,4 +1,4 @@
-//! Cluster slots, and the hash tag that stands for each.
+//! Cluster slots, and a hash tag for each.
 
 pub const SLOTS: usize = 16384;
 

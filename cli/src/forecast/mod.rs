@@ -10,7 +10,7 @@ use indicatif::HumanCount;
 use serde::Serialize;
 
 use crate::exit;
-use crate::fleet::{self, Fleet, Life};
+use crate::fleet::{self, Fleet, KeyState};
 use crate::text::{self, Output, Report, count, printable, span, table};
 use timeline::{Bucket, Timeline};
 
@@ -22,7 +22,7 @@ Examples:
 
 The exit code is 3 if an avalanche is coming. `cacheguard extend` spreads one out.";
 
-/// With the heading and the verdict, they fit a terminal of 80 by 40.
+/// With the heading and the last lines, they fit a terminal of 80 by 40.
 const BARS: u64 = 30;
 const BAR_WIDTH: u64 = 40;
 
@@ -63,13 +63,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let (mut timeline, mut keys, mut no_ttl) = (Timeline::default(), 0, 0);
     let (start, bar) = (Instant::now(), text::progress("keys", None)?);
     fleet.scan(&args.prefix, |fleet, page| {
-        // A long scan must not smear one moment over many, so all times count from its start.
+        // Times count from the start of the scan, so keys that expire together get the same second.
         let elapsed_ms = start.elapsed().as_millis() as u64;
-        for life in fleet.lives(page)? {
-            match life {
-                Life::Missing | Life::Internal => continue,
-                Life::Endless => no_ttl += 1,
-                Life::Expiring { left_ms, .. } => {
+        for state in fleet.key_states(page)? {
+            match state {
+                KeyState::Missing | KeyState::Internal => continue,
+                KeyState::NoTtl => no_ttl += 1,
+                KeyState::Expiring { left_ms, .. } => {
                     let second = (elapsed_ms + left_ms) / 1000;
                     if horizon.is_none_or(|horizon| second < horizon) {
                         timeline.add(second);
@@ -114,13 +114,13 @@ impl Report for Forecast {
         }
         lines.push(match &self.avalanche {
             None => "No avalanche in sight.".to_owned(),
-            Some(wave) => format!(
+            Some(burst) => format!(
                 "Avalanche in {}: {} expire within {}, up to {} a second.\n\
                  Spread them with `cacheguard extend`.",
-                span(wave.from_seconds),
-                count(wave.keys, "key"),
-                span(wave.until_seconds - wave.from_seconds),
-                HumanCount(wave.peak_per_second)
+                span(burst.from_seconds),
+                count(burst.keys, "key"),
+                span(burst.until_seconds - burst.from_seconds),
+                HumanCount(burst.peak_per_second)
             ),
         });
         lines
@@ -144,8 +144,9 @@ impl Forecast {
         for (line, bucket) in bars.filter(|(_, bucket)| bucket.keys > 0) {
             let width = (bucket.keys * BAR_WIDTH).div_ceil(most.unwrap_or(1));
             *line += &format!("  {}", "█".repeat(width as usize));
-            if self.avalanche.as_ref().is_some_and(|wave| {
-                wave.from_seconds < bucket.until_seconds && bucket.from_seconds < wave.until_seconds
+            if self.avalanche.as_ref().is_some_and(|burst| {
+                burst.from_seconds < bucket.until_seconds
+                    && bucket.from_seconds < burst.until_seconds
             }) {
                 *line += " < avalanche";
             }

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-/// Under steady traffic expiries only thin out with time. A second this many times busier than the
+/// Under steady traffic each later second has fewer expiries. A second with this many times the
 /// average before it comes from keys that were written together.
-const SURGE: u64 = 5;
-/// Fewer queries a second than this trouble no database.
-const HARMLESS: u64 = 100;
-/// Bar widths, in seconds, that read well on a clock.
+const PEAK_MULTIPLE: u64 = 5;
+/// Any database can take fewer queries a second than this.
+const MIN_PEAK: u64 = 100;
+/// Bar widths, in seconds, that are round times.
 const STEPS: [u64; 15] = [
     1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21_600, 43_200,
 ];
@@ -50,7 +50,7 @@ impl Timeline {
         }
     }
 
-    /// The second by which 99% have expired: a few far-off keys must not squash the picture.
+    /// The second by which 99% have expired: a few very long TTLs must not set the scale.
     pub fn horizon(&self) -> u64 {
         let (total, mut seen) = (self.total(), 0);
         let last = self.0.iter().find(|(_, keys)| {
@@ -69,18 +69,19 @@ impl Timeline {
         buckets.collect()
     }
 
-    /// The wave around the busiest second that is past `limit`, or with no limit, that is a surge.
+    /// The burst around the busiest second that is past `limit`, or with no limit, that is far
+    /// above the average before it.
     pub fn avalanche(&self, limit: Option<u64>) -> Option<Bucket> {
         let mut before = 0;
         let seconds = self.0.iter().map(|(second, keys)| (*second, *keys));
-        let alarming = seconds.filter(|&(second, keys)| {
-            let is_surge = keys >= HARMLESS && keys.saturating_mul(second) > SURGE * before;
+        let too_busy = seconds.filter(|&(second, keys)| {
+            let is_peak = keys >= MIN_PEAK && keys.saturating_mul(second) > PEAK_MULTIPLE * before;
             before += keys;
-            limit.map_or(is_surge, |limit| keys > limit)
+            limit.map_or(is_peak, |limit| keys > limit)
         });
         let (peak_second, peak) =
-            alarming.max_by_key(|&(second, keys)| (keys, u64::MAX - second))?;
-        // The wave lasts while the rate stays above a quarter of its peak.
+            too_busy.max_by_key(|&(second, keys)| (keys, u64::MAX - second))?;
+        // The burst lasts while the rate stays above a quarter of its peak.
         let is_high = |second: &u64| self.0.get(second).is_some_and(|keys| keys * 4 >= peak);
         let from = (0..=peak_second).rev().take_while(is_high).last()?;
         let last = (peak_second..).take_while(is_high).last()?;
@@ -94,9 +95,9 @@ mod tests {
 
     use super::*;
 
-    fn timeline(waves: &[(Range<u64>, u64)]) -> Timeline {
+    fn timeline(bursts: &[(Range<u64>, u64)]) -> Timeline {
         let mut timeline = Timeline::default();
-        for (seconds, rate) in waves {
+        for (seconds, rate) in bursts {
             for second in seconds.clone() {
                 (0..*rate).for_each(|_| timeline.add(second));
             }
@@ -105,7 +106,7 @@ mod tests {
     }
 
     #[test]
-    fn steady_expiry_is_no_avalanche_however_heavy_and_whatever_lies_far_off() {
+    fn steady_expiry_is_no_avalanche_however_heavy_and_with_one_very_long_ttl() {
         let steady = timeline(&[(0..300, 500), (2_000_000..2_000_001, 1)]);
         assert_eq!(steady.avalanche(None), None);
         assert_eq!(steady.horizon(), 298);
@@ -113,15 +114,15 @@ mod tests {
 
     #[test]
     fn keys_written_together_stand_out_from_steady_expiry() {
-        let wave = timeline(&[(0..600, 50), (400..403, 1000)])
+        let burst = timeline(&[(0..600, 50), (400..403, 1000)])
             .avalanche(None)
             .unwrap();
-        assert_eq!((wave.from_seconds, wave.until_seconds), (400, 403));
-        assert_eq!((wave.keys, wave.peak_per_second), (3150, 1050));
+        assert_eq!((burst.from_seconds, burst.until_seconds), (400, 403));
+        assert_eq!((burst.keys, burst.peak_per_second), (3150, 1050));
     }
 
     #[test]
-    fn a_limit_replaces_the_rule_of_thumb_both_ways() {
+    fn a_limit_replaces_the_default_rule_whether_higher_or_lower() {
         let small = timeline(&[(60..62, 50)]);
         assert_eq!(small.avalanche(None), None);
         assert_eq!(small.avalanche(Some(49)).unwrap().keys, 100);

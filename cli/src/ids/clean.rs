@@ -13,7 +13,7 @@ pub fn id(cell: &[u8], may_be_row: bool) -> Result<&[u8]> {
     if cell.iter().all(is_plain) {
         return Ok(cell);
     }
-    let doubt = match str::from_utf8(cell).map(|text| (text, bare(text))) {
+    let problem = match str::from_utf8(cell).map(|text| (text, unquoted(text))) {
         Err(_) => "is not UTF-8; save the file as UTF-8 text",
         Ok((_, id)) if is_reformatted_number(id) => {
             "looks like a number that was reformatted; export the column as plain digits"
@@ -34,13 +34,13 @@ pub fn id(cell: &[u8], may_be_row: bool) -> Result<&[u8]> {
         Ok((_, id)) => return Ok(id.as_bytes()),
     };
     bail!(
-        "{} {doubt}, or add --verbatim if that is the id as it stands",
+        "{} {problem}, or add --verbatim if that is the id as it stands",
         excerpt(cell)
     )
 }
 
 /// Strips padding, one pair of quotes, and the byte order mark of a file joined to another.
-pub fn bare(cell: &str) -> &str {
+pub fn unquoted(cell: &str) -> &str {
     let is_padding = |c: char| c.is_whitespace() || c == '\u{feff}';
     let cell = cell.trim_matches(is_padding);
     let inside = |quote: char| cell.strip_prefix(quote)?.strip_suffix(quote);
@@ -53,12 +53,12 @@ pub fn excerpt(cell: &[u8]) -> String {
     format!("'{}{more}'", printable(&cell[..cell.len().min(EXCERPT)]))
 }
 
-/// Text has spaces and wide commas of its own, so those count only after a number. So do quoted
+/// Spaces and full-width commas are common in text, so they count only after a number. So do quoted
 /// separators: a spreadsheet that did not know the separator puts quotes around the whole row.
 fn has_columns(line: &str) -> bool {
     const SEPARATORS: [char; 4] = [',', ';', '\t', '|'];
     let is_gap = |c| SEPARATORS.contains(&c) || matches!(c, ' ' | '，');
-    let text = bare(line);
+    let text = unquoted(line);
     let is_quoted = line.starts_with('"') && !text.contains('"');
     text.split_once(is_gap)
         .is_some_and(|(first, _)| is_digits(first))

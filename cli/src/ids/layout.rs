@@ -1,4 +1,4 @@
-//! Where the ids stand: the separator, the column, and the rows above the data.
+//! Where the ids are: the separator, the column, and the rows above the data.
 
 use anyhow::{Context, Result, bail, ensure};
 use csv::ByteRecord;
@@ -82,11 +82,11 @@ impl Layout {
         rows
     }
 
-    /// The header is the first row that has the name in it. Titles may stand above it.
+    /// The header is the first row that has the name in it. Titles may be above it.
     fn by_name(name: &str, samples: Vec<(Self, Vec<ByteRecord>)>) -> Result<Self> {
         let wanted = name.trim().to_lowercase();
         let is_wanted =
-            |cell: &[u8]| clean::bare(&String::from_utf8_lossy(cell)).to_lowercase() == wanted;
+            |cell: &[u8]| clean::unquoted(&String::from_utf8_lossy(cell)).to_lowercase() == wanted;
         let headers = samples.iter().filter_map(|(layout, rows)| {
             let above = rows.iter().position(|row| row.iter().any(is_wanted))?;
             Some((layout, above, &rows[above]))
@@ -166,8 +166,8 @@ impl Layout {
         Ok(cell)
     }
 
-    /// A stray quote in any column swallows the rows below it, and their ids with them. The parser
-    /// lets that pass, so a cell of several lines must stand in the input as a CSV writer puts it.
+    /// A stray quote in any column makes the rows below it part of one cell, so their ids are lost.
+    /// The parser allows that, so a cell of several lines must be quoted as a CSV writer does it.
     pub fn check_quotes(&self, row: &Row) -> Result<()> {
         let has_break = || row.cells.as_slice().iter().any(is_line_end);
         let Some(delimiter) = self.delimiter.filter(|_| has_break()) else {
@@ -180,7 +180,7 @@ impl Layout {
             let may_be_rows = b"\t|".contains(&delimiter) && cell.contains(&delimiter);
             ensure!(
                 raw.contains(&quoted) && !may_be_rows,
-                "a quote is left open and would swallow the rows below; mend it, or export the id \
+                "a quote is left open and would hide the rows below; fix it, or export the id \
                  column alone"
             );
         }

@@ -1,11 +1,12 @@
 //! Reading ids or keys as people export them: one a line, or a column of a CSV or TSV file.
 //!
 //! A misread id is missing from the allow-list, and its row is then refused to every reader. So
-//! whatever can be read in two ways is an error that names the line and the option that settles it.
+//! whatever can be read in two ways is an error that names the line and the option to use.
 
 mod clean;
 mod layout;
 mod rows;
+mod source;
 #[cfg(test)]
 mod tests;
 
@@ -19,6 +20,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 pub use clean::excerpt;
 use layout::{Column, Layout};
 use rows::{Rows, is_line_end};
+pub use source::Source;
 
 /// Enough of the start to find the header and the separator in.
 const HEAD_BYTES: u64 = 64 << 10;
@@ -60,7 +62,7 @@ pub fn decoded(input: impl Read) -> impl Read {
 }
 
 /// The lines that are not empty, counted without parsing them.
-pub fn count_lines(input: impl Read) -> io::Result<u64> {
+fn count_lines(input: impl Read) -> io::Result<u64> {
     let mut input = BufReader::with_capacity(1 << 16, decoded(input));
     let starts_line = |(before, byte): &(&u8, &u8)| is_line_end(before) & !is_line_end(byte);
     let (mut lines, mut before) = (0, b'\n');
@@ -76,11 +78,11 @@ pub fn count_lines(input: impl Read) -> io::Result<u64> {
 
 pub enum Item<'a> {
     Id(&'a [u8]),
-    /// A first row such as `id` that nobody declared a header: hardly an id, but it could be one.
+    /// A first row such as `id` that nobody declared a header: probably not an id, but it may be.
     Heading(&'a [u8]),
 }
 
-/// Hands each id to `take`, whose errors get the line number too.
+/// Calls `take` with each id. Its errors get the line number too.
 pub fn read(
     input: impl Read,
     format: &Format,

@@ -174,7 +174,7 @@ fn a_table_that_could_be_misread_is_refused() {
 }
 
 #[test]
-fn a_stray_quote_swallows_no_row_in_silence() {
+fn a_stray_quote_that_would_hide_rows_is_refused() {
     for input in [
         "id,name\n1,\"nail\n2,bolt\n",
         "name,id\nnail,\"1",

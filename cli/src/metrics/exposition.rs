@@ -11,11 +11,11 @@ const PER_POLICY: [(&str, &str, &str); 12] = [
     ("fills", "fills_total", "Loaded values and nulls that were stored."),
     ("fills_refused", "fills_refused_total", "Fills that were not stored."),
     ("leases_lapsed", "leases_lapsed_total", "Leases that ran out before their fill."),
-    ("gate_open", "gate_open_total", "Misses let through for want of a usable allow-list."),
+    ("gate_open", "gate_open_total", "Misses let through because there is no usable allow-list."),
     ("false_rejects", "false_rejects_total", "Real ids that an audit found missing from the allow-list."),
     ("would_reject", "would_reject_total", "Reads let through only because of ENFORCE no."),
     ("loads", "loads", "Loads under way."),
-    ("waiters", "waiters", "Readers parked until a load ends."),
+    ("waiters", "waiters", "Readers that wait for a load."),
     ("hit_rate", "hit_rate", "Share of reads that got a value, in the last alert window."),
     ("null_ratio", "null_ratio", "Share of reads that got null or reject, in the last alert window."),
     ("baseline_hit_rate", "baseline_hit_rate", "Usual hit rate."),
@@ -33,12 +33,12 @@ const PER_NODE: [(Total, &str, &str); 4] = [
 ];
 
 #[derive(Default)]
-struct Page {
+struct Writer {
     lines: Vec<String>,
     family: String,
 }
 
-impl Page {
+impl Writer {
     fn family(&mut self, name: &str, help: &str) {
         self.family = format!("cacheguard_{name}");
         let kind = if name.ends_with("_total") {
@@ -83,13 +83,13 @@ impl Page {
 }
 
 pub fn lines(Scrape { nodes, down }: &Scrape) -> Vec<String> {
-    let mut page = Page::default();
-    page.family("up", "Whether the node answers and has the module.");
+    let mut writer = Writer::default();
+    writer.family("up", "Whether the node answers and has the module.");
     let up = nodes.iter().map(|node| (&node.member, 1));
     for (member, value) in up.chain(down.iter().map(|member| (member, 0))) {
-        page.sample(&[("node", &member.address.to_string())], value);
+        writer.sample(&[("node", &member.address.to_string())], value);
     }
-    page.family(
+    writer.family(
         "node_info",
         "The node's role, and a digest of its policies.",
     );
@@ -99,43 +99,43 @@ pub fn lines(Scrape { nodes, down }: &Scrape) -> Vec<String> {
             ("role", member.role.name()),
             ("policies_digest", &totals.policies_digest),
         ];
-        page.sample(&labels, 1);
+        writer.sample(&labels, 1);
     }
     for (total, name, help) in PER_NODE {
-        page.family(name, help);
+        writer.family(name, help);
         for node in nodes {
-            page.sample(
+            writer.sample(
                 &[("node", &node.member.address.to_string())],
                 total(&node.totals),
             );
         }
     }
 
-    page.family("reads_total", "Guarded reads, by the status that they got.");
+    writer.family("reads_total", "Guarded reads, by the status that they got.");
     for status in STATUSES {
-        page.per_policy(nodes, Some(("status", status)), |stats| stats.count(status));
+        writer.per_policy(nodes, Some(("status", status)), |stats| stats.count(status));
     }
     for (field, name, help) in PER_POLICY {
-        page.family(name, help);
-        page.per_policy(nodes, None, |stats| stats.figures.get(field).cloned());
+        writer.family(name, help);
+        writer.per_policy(nodes, None, |stats| stats.figures.get(field).cloned());
     }
-    page.family("max_loads", "The MAXLOADS in effect, where there is one.");
-    page.per_policy(nodes, None, |stats| {
+    writer.family("max_loads", "The MAXLOADS in effect, where there is one.");
+    writer.per_policy(nodes, None, |stats| {
         Some(stats.max_loads).filter(|cap| *cap > 0)
     });
-    page.family(
+    writer.family(
         "alert_level",
         "0 is normal, 1 is watch and 2 is investigate.",
     );
-    page.per_policy(nodes, None, |stats| Some(stats.level as u8));
-    page.family(
+    writer.per_policy(nodes, None, |stats| Some(stats.level as u8));
+    writer.family(
         "load_seconds",
         "Percentiles of the time from lease to fill.",
     );
     for percentile in ["50", "90", "99"] {
-        page.per_policy(nodes, Some(("percentile", percentile)), |stats| {
+        writer.per_policy(nodes, Some(("percentile", percentile)), |stats| {
             Some(stats.count(&format!("load_ms_p{percentile}"))? as f64 / 1000.0)
         });
     }
-    page.lines
+    writer.lines
 }

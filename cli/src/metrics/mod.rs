@@ -94,17 +94,17 @@ impl Report for Scrape {
 }
 
 fn scrape(fleet: &mut Fleet) -> (Scrape, Vec<Error>) {
-    let survey = fleet.survey(|node| Ok((Totals::read(node)?, stats::read(node)?)));
+    let replies = fleet.ask_all(|node| Ok((Totals::read(node)?, stats::read(node)?)));
     let node = |(member, (totals, policies))| NodeStats {
         member,
         totals,
         policies,
     };
     let scrape = Scrape {
-        nodes: survey.answers.into_iter().map(node).collect(),
-        down: survey.silent,
+        nodes: replies.answers.into_iter().map(node).collect(),
+        down: replies.failed,
     };
-    (scrape, survey.failures)
+    (scrape, replies.failures)
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
@@ -141,7 +141,7 @@ fn serve(fleet: &mut Fleet, address: SocketAddr) -> Result<()> {
             }
             _ => Response::from_string("The metrics are at /metrics.\n").with_status_code(404),
         };
-        // A scraper that has hung up is its own affair.
+        // This fails only if the scraper has closed its connection.
         let _ = request.respond(response);
     }
 }

@@ -1,4 +1,4 @@
-//! The fields of a node's policies that other commands go by.
+//! The fields of a node's policies that other commands use.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -41,7 +41,7 @@ impl Policy {
         name(&self.prefix)
     }
 
-    pub fn allows_by(&self, list: &str) -> bool {
+    pub fn uses_list(&self, list: &str) -> bool {
         self.allow.as_deref() == Some(list.as_bytes())
     }
 }

@@ -1,5 +1,5 @@
-//! A policy file: the text of `cacheguard.policies`, where a line end does for `;` and `#` starts a
-//! comment. The server judges the words; this only finds where each policy begins and ends.
+//! A policy file: the text of `cacheguard.policies`, where a line end acts as `;` and `#` starts a
+//! comment. The server checks the words; this only finds where each policy begins and ends.
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -12,7 +12,7 @@ pub struct Entry {
     pub text: String,
 }
 
-/// A line that starts with one of `fields` goes on with the policy above it.
+/// A line that starts with one of `fields` continues the policy above it.
 pub fn parse(text: &str, fields: &[String]) -> Result<Vec<Entry>> {
     let mut entries: Vec<Entry> = Vec::new();
     for (line, content) in (1..).zip(text.replace("\r\n", "\n").split(['\r', '\n'])) {

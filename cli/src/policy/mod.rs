@@ -13,7 +13,7 @@ use redis::cmd;
 use serde::Serialize;
 
 use crate::exit::{self, Fault};
-use crate::fleet::{self, Fleet, Member, Node, Survey};
+use crate::fleet::{self, Fleet, Member, Node, Replies};
 use crate::ids;
 use crate::text::{Output, Report, count};
 pub use effective::{Policies, Policy};
@@ -100,7 +100,7 @@ fn apply(
         allow_empty || !wanted.is_empty(),
         "{path:?} has no policies; to remove all policies, add --allow-empty"
     );
-    let survey = fleet.survey(|node| {
+    let replies = fleet.ask_all(|node| {
         let before = current(node)?;
         node.query::<()>(cmd("CONFIG").arg("SET").arg(SETTING).arg(wanted.join("; ")))?;
         if save {
@@ -109,18 +109,18 @@ fn apply(
         }
         Ok(before)
     });
-    output.show(&Comparison::new(wanted, &survey, Some(save)))?;
-    Ok(exit::conclude(&survey.failures, false))
+    output.show(&Comparison::new(wanted, &replies, Some(save)))?;
+    Ok(exit::conclude(&replies.failures, false))
 }
 
 fn check(fleet: &mut Fleet, path: Option<&Path>, output: &Output) -> Result<ExitCode> {
     let wanted = path.map(|path| validate(fleet, path)).transpose()?;
-    let survey = fleet.survey(current);
-    let wanted = wanted.unwrap_or_else(|| most_common(&survey));
-    let comparison = Comparison::new(wanted, &survey, None);
+    let replies = fleet.ask_all(current);
+    let wanted = wanted.unwrap_or_else(|| most_common(&replies));
+    let comparison = Comparison::new(wanted, &replies, None);
     output.show(&comparison)?;
     let differs = comparison.nodes.iter().any(|node| node.differs);
-    Ok(exit::conclude(&survey.failures, differs))
+    Ok(exit::conclude(&replies.failures, differs))
 }
 
 fn current(node: &mut Node) -> Result<Vec<String>> {
@@ -133,8 +133,8 @@ fn current(node: &mut Node) -> Result<Vec<String>> {
 }
 
 /// A tie goes to the first node, which is a primary.
-fn most_common(survey: &Survey<Vec<String>>) -> Vec<String> {
-    let all = || survey.answers.iter().map(|(_, policies)| policies);
+fn most_common(replies: &Replies<Vec<String>>) -> Vec<String> {
+    let all = || replies.answers.iter().map(|(_, policies)| policies);
     let votes = |policies: &&Vec<String>| all().filter(|other| other == policies).count();
     all().rev().max_by_key(votes).cloned().unwrap_or_default()
 }
@@ -146,17 +146,17 @@ fn validate(fleet: &mut Fleet, path: &Path) -> Result<Vec<String>> {
     let read = input.read_to_string(&mut text);
     ensure!(input.limit() > 0, "{path:?} is over 4 MiB");
     read.with_context(|| format!("cannot read {path:?}"))?;
-    let mut survey = fleet.survey(|node| {
+    let mut replies = fleet.ask_all(|node| {
         let entries = file::parse(&text, &effective::field_names(node)?)?;
         canonical(node, &entries)
     });
-    let refusal = survey
+    let refusal = replies
         .failures
         .iter()
         .position(|error| !error.is::<Fault>());
-    match (refusal, survey.answers.pop()) {
+    match (refusal, replies.answers.pop()) {
         (None, Some((_, policies))) => Ok(policies),
-        _ => Err(survey.failures.swap_remove(refusal.unwrap_or(0))),
+        _ => Err(replies.failures.swap_remove(refusal.unwrap_or(0))),
     }
 }
 
@@ -169,7 +169,7 @@ fn canonical(node: &mut Node, entries: &[Entry]) -> Result<Vec<String>> {
         Ok(text) => return file::split(&text),
         Err(refusal) => refusal,
     };
-    // The line to blame is the first at which the text so far is refused for the same reason.
+    // The line to report is the first at which the text so far is refused for the same reason.
     let lengths: Vec<usize> = (1..=entries.len()).collect();
     let accepted = lengths.partition_point(|&length| {
         !check(&entries[..length]).is_err_and(|error| error.to_string() == refusal.to_string())
@@ -185,7 +185,7 @@ struct Comparison {
     policies: Vec<String>,
     nodes: Vec<Difference>,
     errors: Vec<String>,
-    /// Only after `apply`, whose `nodes` tell how things stood before it.
+    /// Only after `apply`, whose `nodes` describe the state before it.
     #[serde(skip_serializing_if = "Option::is_none")]
     saved: Option<bool>,
 }
@@ -200,7 +200,7 @@ struct Difference {
 }
 
 impl Comparison {
-    fn new(policies: Vec<String>, survey: &Survey<Vec<String>>, saved: Option<bool>) -> Self {
+    fn new(policies: Vec<String>, replies: &Replies<Vec<String>>, saved: Option<bool>) -> Self {
         let without = |these: &[String], those: &[String]| -> Vec<String> {
             let only_here = these.iter().filter(|policy| !those.contains(policy));
             only_here.cloned().collect()
@@ -212,8 +212,8 @@ impl Comparison {
             extra: without(found, &policies),
         };
         Self {
-            nodes: survey.answers.iter().map(difference).collect(),
-            errors: fleet::messages(&survey.failures),
+            nodes: replies.answers.iter().map(difference).collect(),
+            errors: fleet::messages(&replies.failures),
             policies,
             saved,
         }
@@ -235,8 +235,8 @@ impl Report for Comparison {
             None => ["same", "differs"],
         };
         for node in &self.nodes {
-            let verdict = if node.differs { other } else { same };
-            lines.push(format!("{}: {verdict}", node.member));
+            let result = if node.differs { other } else { same };
+            lines.push(format!("{}: {result}", node.member));
             lines.extend(node.extra.iter().map(|policy| format!("  - {policy}")));
             lines.extend(node.missing.iter().map(|policy| format!("  + {policy}")));
         }

@@ -72,7 +72,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 fn watch(mut sampler: Sampler, mut frame: Frame, interval: Duration) -> Result<()> {
-    // A node that hangs must not hold up the keyboard.
+    // A node that hangs must not delay key presses.
     let (sender, frames) = mpsc::sync_channel(1);
     thread::spawn(move || {
         thread::sleep(interval);
@@ -108,7 +108,7 @@ fn is_quit(event: &Event) -> bool {
     })
 }
 
-/// The whole terminal, given back as it was when this is dropped.
+/// The whole terminal, restored to its earlier state when this is dropped.
 struct Screen;
 
 impl Screen {

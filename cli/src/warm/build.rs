@@ -1,10 +1,10 @@
 //! A new generation of every list, from `BEGIN` to `COMMIT`. Dropping it aborts what is unfinished.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use redis::Value;
 
 use super::lists::{Batch, Lists};
-use crate::fleet::{Fleet, Request};
+use crate::fleet::{Fleet, ReplicationIds, Request};
 use crate::text::note;
 
 #[derive(Clone, Copy)]
@@ -35,8 +35,7 @@ pub struct Build<'a> {
     names: &'a [Vec<u8>],
     /// The lists that are begun and not yet committed, with their tokens.
     begun: Vec<(&'a [u8], Vec<u8>)>,
-    /// Each primary's replication id, which a failover or a restart changes.
-    histories: Vec<String>,
+    replication_ids: ReplicationIds,
 }
 
 impl<'a> Build<'a> {
@@ -45,12 +44,12 @@ impl<'a> Build<'a> {
             fleet,
             names: lists.names(),
             begun: Vec::new(),
-            histories: Vec::new(),
+            replication_ids: ReplicationIds::default(),
         }
     }
 
     pub fn begin(&mut self, kind: Kind) -> Result<()> {
-        self.histories = self.read_histories()?;
+        self.replication_ids = ReplicationIds::read(self.fleet)?;
         let request = |name: &Vec<u8>| {
             let request = Request::new("CG.BF.BEGIN", name);
             match kind {
@@ -69,11 +68,7 @@ impl<'a> Build<'a> {
         refusal
     }
 
-    /// With nothing to add, this keeps the connections from timing out while an export thinks.
     pub fn add(&mut self, batches: Vec<Batch>) -> Result<()> {
-        if batches.is_empty() {
-            return self.check_primaries();
-        }
         let request =
             |batch: Batch| Request::new("CG.BF.BULKADD", &self.names[batch.list]).arg(batch.blob);
         let requests: Vec<Request> = batches.into_iter().map(request).collect();
@@ -82,19 +77,7 @@ impl<'a> Build<'a> {
 
     /// A token survives a failover, but the last ids before it may not.
     pub fn check_primaries(&mut self) -> Result<()> {
-        ensure!(
-            self.read_histories()? == self.histories,
-            "replication changed meanwhile, and a failover can lose writes; run this again"
-        );
-        Ok(())
-    }
-
-    fn read_histories(&mut self) -> Result<Vec<String>> {
-        self.fleet.ask_primaries(|node| {
-            let mut info = node.info(&["replication"])?;
-            let fields = ["role", "master_replid"].map(|name| info.remove(name));
-            Ok(fields.into_iter().flatten().collect())
-        })
+        self.replication_ids.check(self.fleet)
     }
 
     pub fn commit(mut self) -> Result<()> {
@@ -103,7 +86,7 @@ impl<'a> Build<'a> {
         let requests: Vec<Request> = self.begun.iter().map(request).collect();
         let outcomes = self.fleet.route_each::<Value>(&requests);
         let outcomes = outcomes.context("the commit was cut off; run this again")?;
-        // A lost build is not ours to abort: another run may have begun in its place.
+        // Do not abort a build whose commit was refused: it may now belong to another run.
         self.begun.clear();
         let mut refusals = outcomes.into_iter().filter_map(Result::err);
         let Some(first) = refusals.next() else {

@@ -6,13 +6,13 @@ use anyhow::{Result, ensure};
 
 use crate::fleet::slot::{self, SLOTS};
 
-/// Ids in one `BULKADD`. Each may fault in a fresh page of a new filter, at up to 20 µs a
+/// Ids in one `BULKADD`. Each may touch a new page of a new filter, at up to 20 µs a
 /// page on a virtual machine, and the command must still end well within 10 ms.
 const BATCH_IDS: usize = 250;
-/// Bytes held back for all lists together, which bounds the client's memory.
-const HELD_BYTES: usize = 16 << 20;
+/// Bytes buffered for all lists together, which bounds the client's memory.
+const BUFFER_BYTES: usize = 16 << 20;
 /// The same for a single list, which gains nothing from waiting.
-const HELD_BYTES_SINGLE: usize = 256 << 10;
+const BUFFER_BYTES_SINGLE: usize = 256 << 10;
 
 /// A cache key with a place for the id.
 #[derive(Clone, PartialEq)]
@@ -94,7 +94,7 @@ pub struct Batcher {
     /// Each list's unfinished blob, and the number of ids in it.
     open: Vec<(Vec<u8>, usize)>,
     full: Vec<Batch>,
-    held: usize,
+    buffered: usize,
     key: Vec<u8>,
 }
 
@@ -104,7 +104,7 @@ impl Batcher {
             patterns: lists.patterns.clone(),
             open: vec![(Vec::new(), 0); lists.names.len()],
             full: Vec::new(),
-            held: 0,
+            buffered: 0,
             key: Vec::new(),
         }
     }
@@ -128,7 +128,7 @@ impl Batcher {
         blob.extend_from_slice(id);
         blob.push(b'\n');
         *ids += 1;
-        self.held += id.len() + 1;
+        self.buffered += id.len() + 1;
         if *ids == BATCH_IDS {
             self.close(list);
         }
@@ -146,17 +146,17 @@ impl Batcher {
     }
 
     pub fn is_full(&self) -> bool {
-        self.held
+        self.buffered
             >= if self.is_per_slot() {
-                HELD_BYTES
+                BUFFER_BYTES
             } else {
-                HELD_BYTES_SINGLE
+                BUFFER_BYTES_SINGLE
             }
     }
 
     pub fn take(&mut self) -> Vec<Batch> {
         (0..self.open.len()).for_each(|list| self.close(list));
-        self.held = 0;
+        self.buffered = 0;
         mem::take(&mut self.full)
     }
 }

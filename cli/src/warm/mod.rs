@@ -2,8 +2,8 @@
 
 mod build;
 mod lists;
+mod parse;
 mod patterns;
-mod source;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -15,11 +15,10 @@ use serde::Serialize;
 
 use crate::exit::Interrupt;
 use crate::fleet::{self, Fleet};
-use crate::ids;
+use crate::ids::{self, Source};
 use crate::text::{self, Output, Report, count, printable};
 use build::{Build, Kind};
-use lists::Pattern;
-use source::Source;
+use lists::{Batcher, Pattern};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -31,8 +30,8 @@ Examples:
 A command after -- is the safest source: it starts once the build has begun, and nothing is
 committed unless it succeeds. A file exported earlier lacks the rows inserted since.";
 
-/// For a stream of unknown length with no earlier list to go by. The filter grows if need be.
-const FIRST_GUESS: u64 = 1_000_000;
+/// For a stream of unknown length with no earlier list. The filter grows if there are more.
+const DEFAULT_IDS: u64 = 1_000_000;
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -74,7 +73,7 @@ fn parse_rate(text: &str) -> Result<f64> {
 }
 
 #[derive(Serialize)]
-struct Warmed {
+struct WarmReport {
     list: String,
     kind: &'static str,
     ids: u64,
@@ -82,7 +81,7 @@ struct Warmed {
     seconds: f64,
 }
 
-impl Report for Warmed {
+impl Report for WarmReport {
     fn lines(&self) -> Vec<String> {
         vec![format!(
             "Committed {}: {} in {}, {:.1} s.",
@@ -96,13 +95,13 @@ impl Report for Warmed {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let start = Instant::now();
-    let source = Source::new(args.file.as_deref(), &args.command)?;
+    let source = Source::new(args.file.as_deref(), &args.command, "ids")?;
     let mut fleet = Fleet::open(&args.connection)?;
     fleet.ask_primaries(|_| Ok(()))?;
     let lists = patterns::choose_lists(&mut fleet, &args.list, &args.keys)?;
     let held = build::count_ids(&mut fleet, &lists)?;
     let lines = source.count_lines()?;
-    let expected = lines.unwrap_or(if held > 0 { held } else { FIRST_GUESS });
+    let expected = lines.unwrap_or(if held > 0 { held } else { DEFAULT_IDS });
     let capacity = args.capacity.unwrap_or(expected + expected / 4);
     let kind = if args.bitmap {
         Kind::Bitmap
@@ -122,10 +121,17 @@ pub fn run(args: Args) -> Result<ExitCode> {
             _ => "the build cannot begin beside the old list, which stays until the commit",
         })?;
         let bar = text::progress("ids", lines)?;
-        let mut feed = source.start(&args.format, &lists, kind)?;
-        let ids = feed.drain(&interrupt, |batches, ids| {
-            bar.set_position(ids);
-            build.add(batches)
+        let (format, batcher) = (args.format.clone(), Batcher::new(&lists));
+        let reader = source.start(move |input, sender| {
+            parse::send_batches(input, &format, kind, batcher, &sender)
+        })?;
+        let ids = reader.finish(&interrupt, |chunk| match chunk {
+            Some(chunk) => {
+                bar.set_position(chunk.ids_read);
+                build.add(chunk.batches)
+            }
+            // This also keeps the connections from timing out while an export prints nothing.
+            None => build.check_primaries(),
         })?;
         check_count(ids, held, args.min_ids)?;
         build.check_primaries()?;
@@ -142,7 +148,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         ));
     }
 
-    args.output.show(&Warmed {
+    args.output.show(&WarmReport {
         list: printable(&args.list),
         kind: kind.name(),
         ids,
@@ -152,7 +158,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// An export that died halfway looks, from the other end of a pipe, just like a short table.
+/// Through a pipe, an export that failed halfway looks the same as a short table.
 fn check_count(ids: u64, held: u64, min_ids: Option<u64>) -> Result<()> {
     ensure!(ids > 0, "the input has no ids");
     let found = count(ids, "id");

@@ -10,8 +10,8 @@ use crate::fleet::{Fleet, Request, slot};
 use crate::policy::{Policies, Policy};
 use crate::text::{note, printable};
 
-/// Any id will do to see which part of a key the server takes for the id.
-const PROBE: &[u8] = b"4294967291";
+/// Any id serves to see which part of a key the server takes for the id.
+const SAMPLE_ID: &[u8] = b"4294967291";
 
 pub fn choose_lists(fleet: &mut Fleet, list: &str, given: &[Pattern]) -> Result<Lists> {
     if !list.contains("{}") {
@@ -26,7 +26,7 @@ pub fn choose_lists(fleet: &mut Fleet, list: &str, given: &[Pattern]) -> Result<
     }
     let mut patterns = given.to_vec();
     for policies in fleet.ask_primaries(Policies::read)? {
-        for policy in policies.iter().filter(|policy| policy.allows_by(list)) {
+        for policy in policies.iter().filter(|policy| policy.uses_list(list)) {
             match derive(fleet, policy)? {
                 Some(pattern) if patterns.contains(&pattern) => {}
                 Some(pattern) => patterns.push(pattern),
@@ -51,12 +51,12 @@ pub fn choose_lists(fleet: &mut Fleet, list: &str, given: &[Pattern]) -> Result<
         "{{}} must be the first pair of braces in the list's name"
     );
     for pattern in given {
-        let key = pattern.key(PROBE);
+        let key = pattern.key(SAMPLE_ID);
         let Some((name, id)) = list_key(fleet, &key)? else {
             continue;
         };
         ensure!(
-            id == PROBE || !lists.names().contains(&name),
+            id == SAMPLE_ID || !lists.names().contains(&name),
             "the * of --keys is not where the policy has the id: for the key {} that is {}",
             printable(&key),
             printable(&id)
@@ -70,8 +70,8 @@ fn derive(fleet: &mut Fleet, policy: &Policy) -> Result<Option<Pattern>> {
     if policy.id_field.is_some() {
         return Ok(None);
     }
-    let key = [&policy.prefix, PROBE].concat();
-    let id = list_key(fleet, &key)?.map_or(PROBE.to_vec(), |(_, id)| id);
+    let key = [&policy.prefix, SAMPLE_ID].concat();
+    let id = list_key(fleet, &key)?.map_or(SAMPLE_ID.to_vec(), |(_, id)| id);
     Ok(key.strip_suffix(&id[..]).map(|before| Pattern {
         before: before.to_vec(),
         after: Vec::new(),
@@ -80,7 +80,7 @@ fn derive(fleet: &mut Fleet, policy: &Policy) -> Result<Option<Pattern>> {
 
 /// Whether the pattern makes keys of this policy, or of a parent that finds its ids the same way.
 fn covers(pattern: &Pattern, policy: &Policy, policies: &Policies) -> bool {
-    let owner = policies.of(&pattern.key(PROBE));
+    let owner = policies.of(&pattern.key(SAMPLE_ID));
     owner.id_field == policy.id_field
         && (policy.prefix.starts_with(&pattern.before)
             || pattern.before.starts_with(&policy.prefix))

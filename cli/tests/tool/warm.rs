@@ -163,9 +163,9 @@ fn an_interruption_leaves_the_old_list_and_no_build() {
 #[test]
 fn a_build_that_was_deleted_or_replaced_meanwhile_is_not_committed() {
     let (server, mut client) = shop();
-    for meddling in ["DEL ids", "CG.BF.BEGIN ids 0.01 100"] {
+    for change in ["DEL ids", "CG.BF.BEGIN ids 0.01 100"] {
         let mut build = begun(&server, "");
-        client.call(meddling);
+        client.call(change);
         build.write(lines(1..=3));
         build.finish().exits(1).says("nothing was committed");
         assert_eq!(rejected(&mut client, 1..100), 0);

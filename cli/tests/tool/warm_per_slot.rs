@@ -91,8 +91,8 @@ fn slots_that_move_during_a_build_are_followed() {
 fn a_failover_during_a_build_commits_nothing() {
     let cluster = Cluster::with_replicas(Server::builder().config(POLICY));
     let mut build = begun(&cluster);
-    let mut heir = cluster.nodes[3].client();
-    heir.ok("CLUSTER FAILOVER TAKEOVER");
+    let mut replica = cluster.nodes[3].client();
+    replica.ok("CLUSTER FAILOVER TAKEOVER");
     let mut former = cluster.nodes[0].client();
     wait_until("the roles swap", || former.info("role").unwrap() == "slave");
     build.write(lines(1..500));

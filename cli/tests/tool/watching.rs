@@ -37,8 +37,8 @@ fn row<'a>(frame: &'a Value, prefix: &str) -> &'a Value {
     rows.find(|row| row["prefix"] == prefix).unwrap()
 }
 
-/// Runs `look` while another thread sends `commands` again and again.
-fn under_traffic<T>(server: &Server, commands: &[&str], look: impl FnOnce() -> T) -> T {
+/// Runs `check` while another thread sends `commands` again and again.
+fn under_traffic<T>(server: &Server, commands: &[&str], check: impl FnOnce() -> T) -> T {
     struct Stop<'a>(&'a AtomicBool);
     impl Drop for Stop<'_> {
         fn drop(&mut self) {
@@ -60,7 +60,7 @@ fn under_traffic<T>(server: &Server, commands: &[&str], look: impl FnOnce() -> T
                 thread::sleep(std::time::Duration::from_millis(10));
             }
         });
-        look()
+        check()
     })
 }
 
@@ -74,7 +74,7 @@ fn top_adds_up_loads_caps_and_waiters_over_a_cluster() {
     let node = &cluster.nodes[cluster.owner("user:0")];
     let mut waiter = node.client();
     waiter.send("CG.GET user:0 WAIT 60000");
-    wait_until("it is parked", || {
+    wait_until("it waits", || {
         node.client().info_int("cacheguard_waiters") == 1
     });
 
@@ -101,14 +101,14 @@ fn top_shows_rates_hot_keys_suspects_and_an_alert_with_users_text_escaped() {
     client.ok("CG.POLICY SET product: IDRULE int");
     client.ok("SET product:1 v");
     let top = |options: &str| -> Outcome { tool(&server, &format!("top {options}")).run() };
-    let calm = under_traffic(&server, &["CG.GET product:1"], || {
+    let before = under_traffic(&server, &["CG.GET product:1"], || {
         wait_until("there is a baseline", || {
             client.call("CG.STATS product:").field("baseline_hit_rate") != Reply::Nil
         });
         top("--json").ok().json()
     });
-    assert_eq!(row(&calm, "product:")["hit_rate"], 1.0);
-    assert_eq!(calm["hot_keys"][0]["key"], "product:1");
+    assert_eq!(row(&before, "product:")["hit_rate"], 1.0);
+    assert_eq!(before["hot_keys"][0]["key"], "product:1");
 
     let attack = ["CG.GET product:1", "CG.GET product:-1 CALLER bot\x1b[2J"];
     under_traffic(&server, &attack, || {

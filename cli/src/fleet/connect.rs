@@ -51,8 +51,8 @@ pub struct Address {
 }
 
 impl Address {
-    /// An address that `self` announced. A node that knows no host for it means its own.
-    pub fn neighbour(&self, host: &str, port: u16) -> Self {
+    /// An address that the node at `self` announced. An empty or unknown host means that node's own.
+    pub fn announced(&self, host: &str, port: u16) -> Self {
         let host = if matches!(host, "" | "?") {
             &self.host
         } else {
@@ -76,13 +76,13 @@ impl fmt::Display for Address {
     }
 }
 
-pub struct Dialer {
+pub struct Connector {
     template: ConnectionInfo,
-    pub seed: Address,
+    pub first_node: Address,
     pub timeout: Duration,
 }
 
-impl Dialer {
+impl Connector {
     pub fn new(options: &Options) -> Result<Self> {
         let mut template = parse_url(&options.url)?;
         let (ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. }) =
@@ -99,7 +99,7 @@ impl Dialer {
         }
         Ok(Self {
             template,
-            seed: Address { host, port },
+            first_node: Address { host, port },
             timeout: options.timeout,
         })
     }
@@ -129,7 +129,7 @@ fn is_tls(info: &ConnectionInfo) -> bool {
 
 fn parse_url(text: &str) -> Result<ConnectionInfo> {
     let url = redis::parse_redis_url(text).context(URL_FORM)?;
-    // An unescaped `/`, `?` or `#` makes the start of a login pass for a host, which errors name.
+    // An unescaped `/`, `?` or `#` makes part of the login parse as the host, which errors print.
     let tail = [Some(url.path()), url.query(), url.fragment()];
     ensure!(
         !tail.iter().flatten().any(|part| part.contains('@')),
