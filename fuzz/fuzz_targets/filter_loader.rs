@@ -1,15 +1,15 @@
 //! Any header is refused, or gives a filter that works and whose own dump loads again.
 #![no_main]
 
-use cacheguard::filter::{Blob, Filter, Limits, Room, seal};
+use cacheguard::filter::{Blob, Filter, Limits, MemoryBudget, with_checksum};
 
 /// Keeps each run quick. Larger claims still reach the check that refuses them.
 const LIMITS: fn() -> Limits = || Limits::free(1 << 18);
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     // A fuzzer would never guess the checksum, which stands before all the range checks.
-    let header = seal(input.to_vec());
-    let Ok(mut filter) = Filter::from_header(&header, &mut Room::new(&LIMITS)) else {
+    let header = with_checksum(input.to_vec());
+    let Ok(mut filter) = Filter::from_header(&header, &mut MemoryBudget::new(&LIMITS)) else {
         return;
     };
     assert_eq!(filter.header(), header);
@@ -24,14 +24,15 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 
     let ids = Blob::new(b"0\n1\n512\n70000\n4294967295").expect("a small blob");
     let added = filter
-        .add(ids.clone(), &mut Room::new(&LIMITS))
+        .add(ids.clone(), &mut MemoryBudget::new(&LIMITS))
         .expect("offsets");
     assert!(ids.take(added.new.len()).all(|id| filter.contains(id)));
     assert!(i64::try_from(filter.summary().capacity()).is_ok());
 
     let mut pieces = filter.dump();
     let header = pieces.next().expect("a header");
-    let mut copy = Filter::from_header(&header, &mut Room::unlimited()).expect("its own header");
+    let mut copy =
+        Filter::from_header(&header, &mut MemoryBudget::unlimited()).expect("its own header");
     for (index, chunk) in pieces.enumerate() {
         copy.load_chunk(index, &chunk).expect("its own chunk");
     }

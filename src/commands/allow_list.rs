@@ -1,15 +1,15 @@
 //! Allow-lists as the gate uses them.
 
 use super::bloom::{Items, add_to};
-use crate::filter::Verdict;
+use crate::filter::Membership;
 use crate::host::{Context, OwnedStr, Str};
 
-/// What the list at `list` says about `id`. Asking counts as a use, which wards off eviction.
-pub fn judge(ctx: &Context, list: &Str, id: &[u8]) -> Verdict {
+/// What the list at `list` says about `id`. For eviction, this counts as a use of the list.
+pub fn judge(ctx: &Context, list: &Str, id: &[u8]) -> Membership {
     match ctx.read_key(list).filter() {
-        Ok(Some(filter)) => filter.verdict(id),
-        Ok(None) => Verdict::Open("the list does not exist"),
-        Err(_) => Verdict::Open("the list's key holds another type"),
+        Ok(Some(filter)) => filter.membership(id),
+        Ok(None) => Membership::Unknown("the list does not exist"),
+        Err(_) => Membership::Unknown("the list's key holds another type"),
     }
 }
 

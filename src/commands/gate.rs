@@ -5,7 +5,7 @@ use super::state::engine;
 use crate::engine::gate::{Listing, Pass};
 use crate::engine::time::Clock;
 use crate::engine::{Answer, quote};
-use crate::filter::Verdict;
+use crate::filter::Membership;
 use crate::host::{Context, OwnedStr, Refusal, Str, log_warning};
 
 /// Asks the policy's list, if it has one, about a miss. When in doubt the read goes on.
@@ -13,14 +13,14 @@ pub fn consult_list(ctx: &Context, pass: &mut Pass) -> Result<(), Answer> {
     let Some(Listing { list, id }) = engine(ctx).listing_for(pass) else {
         return Ok(());
     };
-    let verdict = match id {
+    let membership = match id {
         Some(id) => allow_list::judge(ctx, &OwnedStr::new(&list), id),
-        None => Verdict::Open("a key lacks its IDFIELD"),
+        None => Membership::Unknown("a key lacks its IDFIELD"),
     };
-    match verdict {
-        Verdict::Present => Ok(()),
-        Verdict::Absent => engine(ctx).list_denied(ctx, pass),
-        Verdict::Open(why) => {
+    match membership {
+        Membership::Present => Ok(()),
+        Membership::Absent => engine(ctx).list_denied(ctx, pass),
+        Membership::Unknown(why) => {
             if engine(ctx).list_unusable(ctx.mono(), pass) {
                 log_warning(&format!(
                     "the gate is open: misses pass allow-list {} unchecked: {why}",

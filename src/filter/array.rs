@@ -29,15 +29,15 @@ pub fn rewrite(line: &mut Line) {
     byte.fetch_or(black_box(0), Ordering::Relaxed);
 }
 
-/// An allocator's offer to move allocations to less fragmented memory.
-pub trait Mover {
+/// Moves allocations to less fragmented memory.
+pub trait Relocator {
     /// Gives back the same content, perhaps at another address.
     fn relocate<T>(&mut self, allocation: Box<[T]>) -> Box<[T]>;
 }
 
-/// Runs `mover` over a vector's buffer.
-pub fn relocate_vec<T>(vector: &mut Vec<T>, mover: &mut impl Mover) {
-    *vector = mover.relocate(std::mem::take(vector).into()).into();
+/// Runs `relocator` over a vector's buffer.
+pub fn relocate_vec<T>(vector: &mut Vec<T>, relocator: &mut impl Relocator) {
+    *vector = relocator.relocate(std::mem::take(vector).into()).into();
 }
 
 /// A run of lines. The default one is empty and owns no memory.
@@ -125,9 +125,9 @@ impl Array {
         size_of_val(&*self.words)
     }
 
-    pub fn relocate(&mut self, mover: &mut impl Mover) {
+    pub fn relocate(&mut self, relocator: &mut impl Relocator) {
         let span = self.span();
-        self.words = mover.relocate(std::mem::take(&mut self.words));
+        self.words = relocator.relocate(std::mem::take(&mut self.words));
         self.start = boundary(&self.words, self.spare);
         if usize::from(self.start) != span.start {
             self.words.copy_within(span, self.start.into());

@@ -7,7 +7,7 @@ use bitvec::order::Lsb0;
 use bitvec::view::BitView;
 
 use super::array::{Array, LINE_BYTES};
-use super::room::{Refusal, Room};
+use super::budget::{MemoryBudget, Refusal};
 
 /// The first two segments hold 2^9 ids each: one line.
 const SMALLEST: u32 = 9;
@@ -53,11 +53,11 @@ impl Bitmap {
     }
 
     /// Says whether the id was new.
-    pub fn add(&mut self, id: u32, room: &mut Room) -> Result<bool, Refusal> {
+    pub fn add(&mut self, id: u32, budget: &mut MemoryBudget) -> Result<bool, Refusal> {
         let (segment, bit) = locate(id);
         if self.segments.get(segment).is_none_or(Array::is_empty) {
             let lines = segment_lines(segment);
-            let array = room.take(lines * LINE_BYTES, || Array::packed(lines))?;
+            let array = budget.take(lines * LINE_BYTES, || Array::packed(lines))?;
             self.install(segment, array);
         }
         let bits = self.segments[segment].bytes_mut().view_bits_mut::<Lsb0>();

@@ -1,9 +1,9 @@
 //! A Bloom filter that grows in layers. Only the newest layer takes items; the others are full.
 
 use super::array::Array;
+use super::budget::{MemoryBudget, Refusal};
 use super::kernel::{BATCH, Batch, Cpu, Job, Kernel, Portable, hash_one};
 use super::layer::Layer;
-use super::room::{Refusal, Room};
 use super::sizing;
 
 /// The SipHash key.
@@ -78,18 +78,18 @@ pub struct Bloom {
 }
 
 impl Bloom {
-    pub fn new(params: Params, room: &mut Room) -> Result<Self, Refusal> {
+    pub fn new(params: Params, budget: &mut MemoryBudget) -> Result<Self, Refusal> {
         let mut bloom = Self {
             params,
             layers: Vec::new(),
             vacant: 0,
         };
-        bloom.grow(room)?;
+        bloom.grow(budget)?;
         Ok(bloom)
     }
 
     #[cold]
-    fn grow(&mut self, room: &mut Room) -> Result<(), Refusal> {
+    fn grow(&mut self, budget: &mut MemoryBudget) -> Result<(), Refusal> {
         let index = self.layers.len();
         if index > 0 && self.params.expansion == 0 {
             return Err(Refusal::Full);
@@ -101,7 +101,7 @@ impl Bloom {
             .ok_or(Refusal::TooLarge)?;
         let shape =
             sizing::shape(capacity, self.params.layer_rate(index)).ok_or(Refusal::TooLarge)?;
-        let array = room.take(shape.bytes(), || Array::aligned(shape.total_lines()))?;
+        let array = budget.take(shape.bytes(), || Array::aligned(shape.total_lines()))?;
         self.layers.reserve_exact(1);
         self.layers.push(Layer { shape, array });
         self.vacant = capacity;
@@ -145,11 +145,11 @@ impl Bloom {
         &mut self,
         cpu: Cpu,
         items: impl Iterator<Item = &'a [u8]>,
-        room: &mut Room,
+        budget: &mut MemoryBudget,
         new: &mut Vec<bool>,
     ) -> Result<(), Refusal> {
         cpu.run(Pipeline {
-            step: (self, room),
+            step: (self, budget),
             items,
             answers: new,
         })
@@ -200,7 +200,7 @@ impl Step for &Bloom {
 }
 
 /// Adds.
-impl Step for (&mut Bloom, &mut Room<'_>) {
+impl Step for (&mut Bloom, &mut MemoryBudget<'_>) {
     type Error = Refusal;
 
     fn bloom(&self) -> &Bloom {
@@ -214,7 +214,7 @@ impl Step for (&mut Bloom, &mut Room<'_>) {
         mut hashes: &[u64],
         answers: &mut Vec<bool>,
     ) -> Result<(), Refusal> {
-        let (bloom, room) = self;
+        let (bloom, budget) = self;
         while !hashes.is_empty() {
             // Never more together than the layer can take, so that batching changes no bit.
             let (now, later) = hashes.split_at(bloom.vacant.clamp(1, hashes.len() as u64) as usize);
@@ -222,7 +222,7 @@ impl Step for (&mut Bloom, &mut Room<'_>) {
             let found = &mut [false; BURST][..now.len()];
             find(&bloom.layers[..full], kernel, now, found);
             if bloom.vacant == 0 && !found[0] {
-                bloom.grow(room)?;
+                bloom.grow(budget)?;
             }
             if let Some(newest) = bloom.layers.get_mut(full) {
                 let capacity = bloom.params.capacities().nth(full).unwrap_or(bloom.vacant);

@@ -8,11 +8,11 @@ use std::ops::Range;
 
 use bitvec::vec::BitVec;
 
+use super::budget::{MemoryBudget, Refusal};
 use super::generation::Generation;
 use super::header;
 use super::kernel::hash_one;
 use super::list::Filter;
-use super::room::{Refusal, Room};
 
 /// Bytes of bits in a chunk: few enough to dump or load in a millisecond or two.
 const CHUNK_BYTES: usize = 1 << 20;
@@ -30,8 +30,8 @@ impl Filter {
     }
 
     /// A filter that is half loaded until it has been given every chunk.
-    pub fn from_header(bytes: &[u8], room: &mut Room) -> Result<Self, LoadError> {
-        let mut filter = header::read(bytes, room)?;
+    pub fn from_header(bytes: &[u8], budget: &mut MemoryBudget) -> Result<Self, LoadError> {
+        let mut filter = header::read(bytes, budget)?;
         let chunks = filter.chunk_count();
         filter.missing = (chunks > 0).then(|| Box::new(BitVec::repeat(true, chunks)));
         Ok(filter)

@@ -1,11 +1,11 @@
 //! One generation of a list: a Bloom filter or a bitmap, and whether it has all its ids.
 
-use super::array::{Array, Mover, WORDS, relocate_vec};
+use super::array::{Array, Relocator, WORDS, relocate_vec};
 use super::bitmap::{self, Bitmap};
 use super::bloom::{Bloom, Params};
+use super::budget::{MemoryBudget, Refusal};
 use super::kernel::Cpu;
 use super::layer::Layer;
-use super::room::{Refusal, Room};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
@@ -13,15 +13,15 @@ pub enum Kind {
     Bitmap,
 }
 
-/// In order of doubt.
+/// Whether a generation has every id that was added. From best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Health {
     /// It took every id that it was offered.
-    Whole,
+    Complete,
     /// It refused an id. Look-ups are right, but it cannot be committed or reject reads.
-    Overflowed,
+    RefusedId,
     /// It lacks an id that the caller believes added, so every look-up answers "maybe".
-    Blind,
+    LostId,
 }
 
 pub enum Set {
@@ -59,14 +59,14 @@ impl Summary {
 }
 
 impl Generation {
-    pub fn new(kind: Kind, room: &mut Room) -> Result<Self, Refusal> {
+    pub fn new(kind: Kind, budget: &mut MemoryBudget) -> Result<Self, Refusal> {
         let set = match kind {
-            Kind::Bloom(params) => Set::Bloom(Bloom::new(params, room)?),
+            Kind::Bloom(params) => Set::Bloom(Bloom::new(params, budget)?),
             Kind::Bitmap => Set::Bitmap(Bitmap::default()),
         };
         Ok(Self {
             set,
-            health: Health::Whole,
+            health: Health::Complete,
         })
     }
 
@@ -83,20 +83,20 @@ impl Generation {
     }
 
     /// Whether each item was new, as far as the first one refused. A bitmap passes over the
-    /// items that it cannot hold, and gives `foreign(index)` for them.
+    /// items that it cannot hold, and gives `new_elsewhere(index)` for them.
     pub fn add_each<'a>(
         &mut self,
         mut items: impl Iterator<Item = &'a [u8]>,
-        room: &mut Room,
-        foreign: impl Fn(usize) -> bool,
+        budget: &mut MemoryBudget,
+        new_elsewhere: impl Fn(usize) -> bool,
     ) -> (Vec<bool>, Option<Refusal>) {
         let mut new = Vec::with_capacity(items.size_hint().0);
         let outcome = match &mut self.set {
-            Set::Bloom(bloom) => bloom.add_each(Cpu::best(), items, room, &mut new),
+            Set::Bloom(bloom) => bloom.add_each(Cpu::best(), items, budget, &mut new),
             Set::Bitmap(bitmap) => items.try_for_each(|item| {
                 new.push(match bitmap::offset(item) {
-                    Some(id) => bitmap.add(id, room)?,
-                    None => foreign(new.len()),
+                    Some(id) => bitmap.add(id, budget)?,
+                    None => new_elsewhere(new.len()),
                 });
                 Ok(())
             }),
@@ -205,11 +205,12 @@ impl Generation {
         Some(Self { set, ..*self })
     }
 
-    pub fn relocate(&mut self, mover: &mut impl Mover) {
+    pub fn relocate(&mut self, relocator: &mut impl Relocator) {
         match &mut self.set {
-            Set::Bloom(bloom) => relocate_vec(&mut bloom.layers, mover),
-            Set::Bitmap(bitmap) => relocate_vec(&mut bitmap.segments, mover),
+            Set::Bloom(bloom) => relocate_vec(&mut bloom.layers, relocator),
+            Set::Bitmap(bitmap) => relocate_vec(&mut bitmap.segments, relocator),
         }
-        self.arrays_mut().for_each(|array| array.relocate(mover));
+        self.arrays_mut()
+            .for_each(|array| array.relocate(relocator));
     }
 }

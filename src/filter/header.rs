@@ -5,12 +5,12 @@ use std::num::NonZeroU64;
 use super::array::{Array, LINE_BYTES};
 use super::bitmap::{self, Bitmap};
 use super::bloom::{Bloom, Params};
+use super::budget::MemoryBudget;
 use super::dump::LoadError;
 use super::generation::{Generation, Health, Set};
 use super::kernel::hash_one;
 use super::layer::Layer;
 use super::list::Filter;
-use super::room::Room;
 use super::sizing::{MAX_SECTIONS, Shape};
 
 const MAGIC: [u8; 4] = *b"CGBF";
@@ -23,7 +23,7 @@ const BITMAP: u8 = 1;
 const MAX_BYTES: usize = 4096;
 
 /// Appends the checksum that ends a header.
-pub fn seal(mut bytes: Vec<u8>) -> Vec<u8> {
+pub fn with_checksum(mut bytes: Vec<u8>) -> Vec<u8> {
     bytes.extend(hash_one([0; 16], &bytes).to_le_bytes());
     bytes
 }
@@ -34,18 +34,18 @@ pub fn write(filter: &Filter) -> Vec<u8> {
     out.extend(filter.token.map_or(0, NonZeroU64::get).to_le_bytes());
     out.push(filter.generations().count() as u8);
     for generation in filter.generations() {
-        let tally = match &generation.set {
+        let count = match &generation.set {
             Set::Bloom(bloom) => bloom.vacant,
             Set::Bitmap(bitmap) => bitmap.count,
         };
         out.push(generation.health as u8);
-        out.extend(tally.to_le_bytes());
+        out.extend(count.to_le_bytes());
         write_layout(&generation.set, &mut out);
     }
-    seal(out)
+    with_checksum(out)
 }
 
-/// A digest of what gives the bits their meaning. Only growth and builds change it.
+/// A hash of the build's token and the layout of the bits. Only growth and builds change it.
 pub fn layout_digest(filter: &Filter) -> u64 {
     let mut out = filter
         .token
@@ -85,20 +85,21 @@ fn write_layout(set: &Set, out: &mut Vec<u8>) {
 }
 
 /// The filter that a header describes, with no bit set. Its arrays are allocated only once all
-/// of the header has been checked and their total is within `room`.
-pub fn read(bytes: &[u8], room: &mut Room) -> Result<Filter, LoadError> {
-    let plan = parse(bytes).ok_or(LoadError::BadData)?;
-    let lines: u64 = plan
+/// of the header has been checked and their total is within `budget`.
+pub fn read(bytes: &[u8], budget: &mut MemoryBudget) -> Result<Filter, LoadError> {
+    let header = parse(bytes).ok_or(LoadError::BadData)?;
+    let lines: u64 = header
         .generations
         .iter()
         .map(|(_, layout)| layout.lines())
         .sum();
-    room.take(lines * LINE_BYTES, || plan.allocate())
+    budget
+        .take(lines * LINE_BYTES, || header.allocate())
         .map_err(LoadError::Refused)
 }
 
 /// A checked header.
-struct Plan {
+struct Header {
     committed: bool,
     token: Option<NonZeroU64>,
     generations: Vec<(Health, Layout)>,
@@ -160,7 +161,7 @@ impl Layout {
     }
 }
 
-impl Plan {
+impl Header {
     fn allocate(self) -> Option<Filter> {
         let mut generations = Vec::new();
         for (health, layout) in self.generations {
@@ -171,7 +172,7 @@ impl Plan {
         }
         let mut generations = generations.into_iter();
         Some(Filter {
-            front: generations.next()?,
+            current: generations.next()?,
             next: generations.next().map(Box::new),
             token: self.token,
             committed: self.committed,
@@ -180,9 +181,9 @@ impl Plan {
     }
 }
 
-fn parse(bytes: &[u8]) -> Option<Plan> {
+fn parse(bytes: &[u8]) -> Option<Header> {
     let (body, _) = bytes.split_last_chunk::<8>()?;
-    require(bytes.len() <= MAX_BYTES && seal(body.to_vec()) == bytes)?;
+    require(bytes.len() <= MAX_BYTES && with_checksum(body.to_vec()) == bytes)?;
     let mut reader = Reader(body);
     require(reader.take()? == MAGIC && reader.byte()? == FORMAT_VERSION)?;
     let committed = reader.byte().filter(|&flag| flag <= 1)? == 1;
@@ -196,7 +197,7 @@ fn parse(bytes: &[u8]) -> Option<Plan> {
     let generations = (0..count)
         .map(|_| reader.generation())
         .collect::<Option<_>>()?;
-    reader.0.is_empty().then_some(Plan {
+    reader.0.is_empty().then_some(Header {
         committed,
         token,
         generations,
@@ -228,12 +229,12 @@ impl Reader<'_> {
     }
 
     fn generation(&mut self) -> Option<(Health, Layout)> {
-        let healths = [Health::Whole, Health::Overflowed, Health::Blind];
+        let healths = [Health::Complete, Health::RefusedId, Health::LostId];
         let health = *healths.get(usize::from(self.byte()?))?;
-        let tally = u64::from_le_bytes(self.take()?);
+        let count = u64::from_le_bytes(self.take()?);
         let layout = match self.byte()? {
-            BLOOM => self.bloom(tally)?,
-            BITMAP => self.bitmap(tally)?,
+            BLOOM => self.bloom(count)?,
+            BITMAP => self.bitmap(count)?,
             _ => return None,
         };
         Some((health, layout))

@@ -12,22 +12,22 @@ use std::num::NonZeroU64;
 
 use bitvec::vec::BitVec;
 
-use super::array::Mover;
+use super::array::Relocator;
 use super::bitmap;
 use super::bloom::Params;
+use super::budget::{MemoryBudget, Refusal};
 use super::generation::{Generation, Health, Kind, Set, Summary};
 use super::kernel::Cpu;
-use super::room::{Refusal, Room};
 
 /// What a list says of an id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum Membership {
     /// The id was added, or is a false positive.
     Present,
     /// The id was never added: the read may be rejected.
     Absent,
     /// The list cannot judge, for this reason.
-    Open(&'static str),
+    Unknown(&'static str),
 }
 
 /// The outcome of adding several items.
@@ -48,7 +48,7 @@ pub struct NotAnOffset<'a>(pub &'a [u8]);
 pub enum CommitError {
     /// No build has this token.
     Lost,
-    Overflowed,
+    RefusedId,
     HalfLoaded,
 }
 
@@ -56,7 +56,7 @@ impl fmt::Display for CommitError {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(match self {
             Self::Lost => "that build was lost (replaced, aborted, deleted or committed already)",
-            Self::Overflowed => "that build had to refuse an id, for want of room or because a bitmap cannot hold it: begin again",
+            Self::RefusedId => "that build had to refuse an id, for want of room or because a bitmap cannot hold it: begin again",
             Self::HalfLoaded => "the list is half loaded: load its other chunks first",
         })
     }
@@ -64,9 +64,9 @@ impl fmt::Display for CommitError {
 
 /// A generation that is out of use. Freeing a large one is slow, so the caller chooses where.
 #[must_use]
-pub struct Retired(Option<Generation>);
+pub struct OldGeneration(Option<Generation>);
 
-impl Retired {
+impl OldGeneration {
     pub fn bytes(&self) -> u64 {
         self.0.as_ref().map_or(0, Generation::bytes)
     }
@@ -74,10 +74,10 @@ impl Retired {
 
 pub struct Filter {
     /// Answers look-ups.
-    pub(super) front: Generation,
-    /// The generation that is to replace `front`.
+    pub(super) current: Generation,
+    /// The generation that is to replace `current`.
     pub(super) next: Option<Box<Generation>>,
-    /// Names the unfinished build: `next` if there is one, else `front`.
+    /// Names the unfinished build: `next` if there is one, else `current`.
     pub(super) token: Option<NonZeroU64>,
     pub(super) committed: bool,
     /// While it is half loaded: a set bit for each chunk still to come.
@@ -86,19 +86,27 @@ pub struct Filter {
 
 impl Filter {
     /// A plain Bloom filter, which never rejects a read.
-    pub fn reserve(params: Params, room: &mut Room) -> Result<Self, Refusal> {
-        Self::new(Kind::Bloom(params), None, room)
+    pub fn reserve(params: Params, budget: &mut MemoryBudget) -> Result<Self, Refusal> {
+        Self::new(Kind::Bloom(params), None, budget)
     }
 
     /// A list whose first build has begun.
-    pub fn first_build(kind: Kind, token: NonZeroU64, room: &mut Room) -> Result<Self, Refusal> {
-        Self::new(kind, Some(token), room)
+    pub fn first_build(
+        kind: Kind,
+        token: NonZeroU64,
+        budget: &mut MemoryBudget,
+    ) -> Result<Self, Refusal> {
+        Self::new(kind, Some(token), budget)
     }
 
-    fn new(kind: Kind, token: Option<NonZeroU64>, room: &mut Room) -> Result<Self, Refusal> {
-        let front = Generation::new(kind, room)?;
+    fn new(
+        kind: Kind,
+        token: Option<NonZeroU64>,
+        budget: &mut MemoryBudget,
+    ) -> Result<Self, Refusal> {
+        let current = Generation::new(kind, budget)?;
         Ok(Self {
-            front,
+            current,
             next: None,
             token,
             committed: false,
@@ -116,82 +124,84 @@ impl Filter {
         &mut self,
         kind: Kind,
         token: NonZeroU64,
-        room: &mut Room,
-    ) -> Result<Retired, Refusal> {
+        budget: &mut MemoryBudget,
+    ) -> Result<OldGeneration, Refusal> {
         if self.is_first_build() {
-            let old = std::mem::replace(self, Self::first_build(kind, token, room)?);
-            return Ok(Retired(Some(old.front)));
+            let old = std::mem::replace(self, Self::first_build(kind, token, budget)?);
+            return Ok(OldGeneration(Some(old.current)));
         }
-        room.start(self.front.bytes(), false);
-        let next = Generation::new(kind, room)?;
+        budget.start(self.current.bytes(), false);
+        let next = Generation::new(kind, budget)?;
         self.token = Some(token);
         Ok(self.replace_next(Some(next)))
     }
 
     /// Drops the generation being built beside an older one, if there is such.
-    pub fn abort_rebuild(&mut self) -> Option<Retired> {
+    pub fn abort_rebuild(&mut self) -> Option<OldGeneration> {
         self.next.as_ref()?;
         self.token = None;
         Some(self.replace_next(None))
     }
 
-    fn replace_next(&mut self, next: Option<Generation>) -> Retired {
-        // The chunks still to come belong to the layout that ends here.
+    fn replace_next(&mut self, next: Option<Generation>) -> OldGeneration {
+        // The missing chunks fit only the old layout, so they can never be loaded now.
         if self.missing.take().is_some() {
-            self.front.health = Health::Blind;
+            self.current.health = Health::LostId;
         }
-        Retired(std::mem::replace(&mut self.next, next.map(Box::new)).map(|old| *old))
+        OldGeneration(std::mem::replace(&mut self.next, next.map(Box::new)).map(|old| *old))
     }
 
-    pub fn commit(&mut self, token: NonZeroU64) -> Result<Retired, CommitError> {
+    pub fn commit(&mut self, token: NonZeroU64) -> Result<OldGeneration, CommitError> {
         if self.token != Some(token) {
             return Err(CommitError::Lost);
         } else if self.missing.is_some() {
             return Err(CommitError::HalfLoaded);
-        } else if self.next.as_deref().unwrap_or(&self.front).health != Health::Whole {
-            return Err(CommitError::Overflowed);
+        } else if self.next.as_deref().unwrap_or(&self.current).health != Health::Complete {
+            return Err(CommitError::RefusedId);
         }
         (self.token, self.committed) = (None, true);
         let old = self
             .next
             .take()
-            .map(|next| std::mem::replace(&mut self.front, *next));
-        Ok(Retired(old))
+            .map(|next| std::mem::replace(&mut self.current, *next));
+        Ok(OldGeneration(old))
     }
 
     /// Why the list rejects nothing, if that is so.
-    pub fn open_because(&self) -> Option<&'static str> {
+    pub fn why_unusable(&self) -> Option<&'static str> {
         if self.missing.is_some() {
             Some("the list is half loaded")
         } else if self.is_first_build() {
             Some("the list's first build is not committed")
         } else if !self.committed {
             Some("the list was never committed")
-        } else if self.front.health != Health::Whole {
+        } else if self.current.health != Health::Complete {
             Some("the list has lost an id and needs a rebuild")
         } else {
             None
         }
     }
 
-    pub fn verdict(&self, id: &[u8]) -> Verdict {
-        if let Some(reason) = self.open_because() {
-            return Verdict::Open(reason);
+    pub fn membership(&self, id: &[u8]) -> Membership {
+        if let Some(reason) = self.why_unusable() {
+            return Membership::Unknown(reason);
         }
-        match self.front.contains(id) {
-            Some(true) => Verdict::Present,
-            Some(false) => Verdict::Absent,
-            None => Verdict::Open("the list is a bitmap and the id is not an integer below 2^32"),
+        match self.current.contains(id) {
+            Some(true) => Membership::Present,
+            Some(false) => Membership::Absent,
+            None => {
+                Membership::Unknown("the list is a bitmap and the id is not an integer below 2^32")
+            }
         }
     }
 
-    fn knows_nothing(&self) -> bool {
-        self.missing.is_some() || self.front.health == Health::Blind
+    fn may_lack_ids(&self) -> bool {
+        self.missing.is_some() || self.current.health == Health::LostId
     }
 
     /// Whether the item may have been added.
     pub fn contains(&self, item: &[u8]) -> bool {
-        self.knows_nothing()
+        self.may_lack_ids()
             || self
                 .generations()
                 .find_map(|generation| generation.contains(item))
@@ -201,8 +211,8 @@ impl Filter {
     /// [`Self::contains`] for each item, only faster.
     pub fn contains_each<'a>(&self, items: impl Iterator<Item = &'a [u8]>) -> Vec<bool> {
         let mut found = Vec::with_capacity(items.size_hint().0);
-        match &self.front.set {
-            Set::Bloom(bloom) if !self.knows_nothing() => {
+        match &self.current.set {
+            Set::Bloom(bloom) if !self.may_lack_ids() => {
                 bloom.contains_each(Cpu::best(), items, &mut found);
             }
             _ => found.extend(items.map(|item| self.contains(item))),
@@ -215,35 +225,35 @@ impl Filter {
     pub fn add<'a>(
         &mut self,
         items: impl Iterator<Item = &'a [u8]> + Clone,
-        room: &mut Room,
+        budget: &mut MemoryBudget,
     ) -> Result<Added, NotAnOffset<'a>> {
         // An old Bloom generation must still learn such an item, so only the build fails over it.
         let mut unfit = false;
-        if self.next.as_deref().unwrap_or(&self.front).is_bitmap()
+        if self.next.as_deref().unwrap_or(&self.current).is_bitmap()
             && let Some(item) = items.clone().find(|item| bitmap::offset(item).is_none())
         {
-            if self.front.is_bitmap() {
+            if self.current.is_bitmap() {
                 return Err(NotAnOffset(item));
             }
             unfit = true;
         }
-        room.start(self.bytes(), self.missing.is_some());
+        budget.start(self.bytes(), self.missing.is_some());
 
-        let newest = self.next.as_deref_mut().unwrap_or(&mut self.front);
-        let (mut new, refused) = newest.add_each(items.clone(), room, |_| false);
+        let newest = self.next.as_deref_mut().unwrap_or(&mut self.current);
+        let (mut new, refused) = newest.add_each(items.clone(), budget, |_| false);
         let mut changed = new.contains(&true);
-        if (unfit || refused.is_some()) && newest.health == Health::Whole {
-            newest.health = Health::Overflowed;
+        if (unfit || refused.is_some()) && newest.health == Health::Complete {
+            newest.health = Health::RefusedId;
             changed = true;
         }
 
-        if self.next.is_some() && self.front.health != Health::Blind {
+        if self.next.is_some() && self.current.health != Health::LostId {
             let (new_to_old, dropped) = self
-                .front
-                .add_each(items, room, |index| new.get(index) == Some(&true));
+                .current
+                .add_each(items, budget, |index| new.get(index) == Some(&true));
             changed |= dropped.is_some() || new_to_old.contains(&true);
             if dropped.is_some() {
-                self.front.health = Health::Blind;
+                self.current.health = Health::LostId;
             }
             let known = new.len().min(new_to_old.len());
             new[..known].copy_from_slice(&new_to_old[..known]);
@@ -256,16 +266,16 @@ impl Filter {
     }
 
     pub(super) fn generations(&self) -> impl Iterator<Item = &Generation> {
-        std::iter::once(&self.front).chain(self.next.as_deref())
+        std::iter::once(&self.current).chain(self.next.as_deref())
     }
 
     pub(super) fn generations_mut(&mut self) -> impl Iterator<Item = &mut Generation> {
-        std::iter::once(&mut self.front).chain(self.next.as_deref_mut())
+        std::iter::once(&mut self.current).chain(self.next.as_deref_mut())
     }
 
     /// The generation that answers look-ups.
     pub fn summary(&self) -> Summary {
-        self.front.summary()
+        self.current.summary()
     }
 
     /// The generation being built beside it.
@@ -295,16 +305,16 @@ impl Filter {
             None => None,
         };
         Some(Self {
-            front: self.front.try_clone()?,
+            current: self.current.try_clone()?,
             next,
             missing: self.missing.clone(),
             ..*self
         })
     }
 
-    /// Offers the filter's long-lived allocations to `mover`.
-    pub fn relocate(&mut self, mover: &mut impl Mover) {
+    /// Lets `relocator` move the filter's long-lived allocations.
+    pub fn relocate(&mut self, relocator: &mut impl Relocator) {
         self.generations_mut()
-            .for_each(|generation| generation.relocate(mover));
+            .for_each(|generation| generation.relocate(relocator));
     }
 }

@@ -36,7 +36,7 @@ impl Shape {
 }
 
 /// The share of a scaling filter's error rate that goes to a layer: 1/2, 1/6, 1/12 and so on.
-/// They add up to 1, and unlike halving they leave the hundredth layer a rate it can afford.
+/// They add up to 1, and unlike halving they leave the hundredth layer a rate that needs few bits.
 pub fn share(layer: usize) -> f64 {
     1.0 / ((layer + 1) * (layer + 2)) as f64
 }
@@ -46,7 +46,7 @@ pub fn shape(capacity: u64, rate: f64) -> Option<Shape> {
     // False positives are not counted as they are added, so a full layer has seen more items than
     // its capacity: the rate climbs ever faster, and averages under half its final value.
     let uncounted = (capacity as f64 * rate / 2.0) as u64;
-    // Luck moves one layer's rate about as much as √capacity more items would. Allowing for three
+    // Chance moves one layer's rate about as much as √capacity more items would. Allowing for three
     // times that holds nearly every small filter to the rate, not just their average.
     let items = capacity + uncounted + 3 * capacity.isqrt();
 

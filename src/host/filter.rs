@@ -14,7 +14,7 @@ use redis_module::raw::{
 
 use super::guard::guard;
 use super::{Context, OpenKey, OwnedStr, Refusal, log_warning};
-use crate::filter::{FORMAT_VERSION, Filter, LoadError, Mover, PAGE_BYTES, Room};
+use crate::filter::{FORMAT_VERSION, Filter, LoadError, MemoryBudget, PAGE_BYTES, Relocator};
 
 /// The server's allocator hands out, and may move, only blocks with at most this alignment.
 const MOVABLE_ALIGNMENT: usize = 8;
@@ -107,7 +107,7 @@ unsafe extern "C" fn load(io: *mut RedisModuleIO, format: c_int) -> *mut c_void 
         // SAFETY: `io` is live. A read gives a string that is ours to free, or null if it fails.
         let next = || unsafe { OwnedStr::from_raw(api!(RedisModule_LoadString)(io)) };
         let next = || next().ok_or(LoadError::BadData);
-        let mut filter = Filter::from_header(next()?.bytes(), &mut Room::unlimited())?;
+        let mut filter = Filter::from_header(next()?.bytes(), &mut MemoryBudget::unlimited())?;
         for index in 0..filter.chunk_count() {
             filter.load_chunk(index, next()?.bytes())?;
         }
@@ -206,7 +206,7 @@ impl Defragger {
     ///
     /// # Safety
     /// `block` must be a whole allocation of ours, and not used again at its old address.
-    unsafe fn shift<T>(&self, block: *mut T) -> *mut T {
+    unsafe fn move_block<T>(&self, block: *mut T) -> *mut T {
         assert!(align_of::<T>() <= MOVABLE_ALIGNMENT);
         // SAFETY: at this alignment our allocations are the server's own blocks.
         let moved = unsafe { api!(RedisModule_DefragAlloc)(self.0, block.cast()) };
@@ -214,14 +214,14 @@ impl Defragger {
     }
 }
 
-impl Mover for Defragger {
+impl Relocator for Defragger {
     fn relocate<T>(&mut self, allocation: Box<[T]>) -> Box<[T]> {
         if size_of_val(&*allocation) == 0 {
             return allocation;
         }
         let (len, block) = (allocation.len(), Box::into_raw(allocation).cast::<T>());
         // SAFETY: the box is given up and remade where the server leaves its content.
-        unsafe { Box::from_raw(ptr::slice_from_raw_parts_mut(self.shift(block), len)) }
+        unsafe { Box::from_raw(ptr::slice_from_raw_parts_mut(self.move_block(block), len)) }
     }
 }
 
@@ -234,7 +234,7 @@ unsafe extern "C" fn defrag(
     // SAFETY: `value` is where the server keeps the only pointer to a boxed filter.
     guard(|| unsafe {
         let mut defragger = Defragger(ctx);
-        let filter = defragger.shift((*value).cast::<Filter>());
+        let filter = defragger.move_block((*value).cast::<Filter>());
         *value = filter.cast();
         (*filter).relocate(&mut defragger);
     });

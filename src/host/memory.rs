@@ -26,9 +26,9 @@ impl Context {
         }
         let max = self.max_memory() as f64;
         let mut share = (1.0 - used).max(0.0) / ROUNDING;
-        // A cache that evicts is always full, and makes room afterwards. But a `volatile-*` policy
-        // cannot evict a filter and no other should have to, so what filters take is no room. Past
-        // half of the rest, the cache would have to evict most of itself.
+        // A cache that evicts is always full, and makes room afterwards. Filters should not be
+        // evicted, so their memory is left out. Half of the rest may be taken: with more, the cache
+        // would have to evict most of its keys.
         if self.flags() & raw::REDISMODULE_CTX_FLAGS_EVICT != 0 && !self.memory_full() {
             let filters = all_filters_bytes() as f64 * ROUNDING / max;
             share = share.max((1.0 - filters) / 2.0);

@@ -1,9 +1,9 @@
 //! Making a filter and adding to it.
 
-use super::args::{self, Wish};
+use super::args::{self, BloomOptions};
 use super::{limits, not_found, replay};
 use crate::engine::quote;
-use crate::filter::{Added, Blob, Filter, Limits, NotAnOffset, Params, Room};
+use crate::filter::{Added, Blob, Filter, Limits, MemoryBudget, NotAnOffset, Params};
 use crate::host::{Context, EventClass, OpenKey, Refusal, Str};
 
 pub enum Items<'a> {
@@ -33,7 +33,10 @@ pub fn reserve_with(ctx: &Context, name: &Str, params: Params) -> Result<(), Ref
 }
 
 fn create(ctx: &Context, mut key: OpenKey, name: &Str, params: Params) -> Result<(), Refusal> {
-    key.set_filter(Filter::reserve(params, &mut Room::new(&|| limits(ctx)))?);
+    key.set_filter(Filter::reserve(
+        params,
+        &mut MemoryBudget::new(&|| limits(ctx)),
+    )?);
     drop(key);
     replay::send_reserve(ctx, name, params);
     ctx.announce(name, &[(EventClass::Generic, c"cg.bf.reserve")]);
@@ -44,7 +47,7 @@ pub fn add(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
     let added = add_or_create(
         ctx,
         args[1],
-        Some(Wish::DEFAULT),
+        Some(BloomOptions::DEFAULT),
         &Items::Separate(&args[2..]),
     )?;
     reply_flags(ctx, &added);
@@ -52,16 +55,21 @@ pub fn add(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
 }
 
 pub fn madd(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
-    add_many(ctx, args[1], Some(Wish::DEFAULT), &args[2..])
+    add_many(ctx, args[1], Some(BloomOptions::DEFAULT), &args[2..])
 }
 
 pub fn insert(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
-    let (wish, items) = args::insert(&args[2..])?;
-    add_many(ctx, args[1], wish, items)
+    let (options, items) = args::insert(&args[2..])?;
+    add_many(ctx, args[1], options, items)
 }
 
-fn add_many(ctx: &Context, name: &Str, wish: Option<Wish>, items: &[&Str]) -> Result<(), Refusal> {
-    let added = add_or_create(ctx, name, wish, &Items::Separate(items))?;
+fn add_many(
+    ctx: &Context,
+    name: &Str,
+    options: Option<BloomOptions>,
+    items: &[&Str],
+) -> Result<(), Refusal> {
+    let added = add_or_create(ctx, name, options, &Items::Separate(items))?;
     ctx.reply_array(added.new.len() + usize::from(added.refused.is_some()));
     reply_flags(ctx, &added);
     Ok(())
@@ -76,7 +84,12 @@ fn reply_flags(ctx: &Context, added: &Added) {
 }
 
 pub fn bulk_add(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
-    let added = add_or_create(ctx, args[1], Some(Wish::DEFAULT), &Items::joined(args[2])?)?;
+    let added = add_or_create(
+        ctx,
+        args[1],
+        Some(BloomOptions::DEFAULT),
+        &Items::joined(args[2])?,
+    )?;
     if let Some(refusal) = added.refused {
         return Err(refusal.into());
     }
@@ -87,39 +100,39 @@ pub fn bulk_add(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
 fn add_or_create(
     ctx: &Context,
     name: &Str,
-    wish: Option<Wish>,
+    options: Option<BloomOptions>,
     items: &Items,
 ) -> Result<Added, Refusal> {
     if let Some(added) = add_to(ctx, name, items, None)? {
         return Ok(added);
     }
-    let params = wish.ok_or_else(not_found)?.params()?;
+    let params = options.ok_or_else(not_found)?.params()?;
     create(ctx, ctx.write_key(name), name, params)?;
     add_to(ctx, name, items, None)?.ok_or_else(not_found)
 }
 
-/// Adds to a filter if there is one, growing it by no more than `budget` bytes if that is given.
+/// Adds to a filter if there is one, growing it by at most `max_growth` bytes if that is given.
 pub fn add_to(
     ctx: &Context,
     name: &Str,
     items: &Items,
-    budget: Option<u64>,
+    max_growth: Option<u64>,
 ) -> Result<Option<Added>, Refusal> {
     let mut key = ctx.write_key(name);
     let Some(filter) = key.filter_mut()? else {
         return Ok(None);
     };
-    let ask = || {
+    let find_limits = || {
         let limits = limits(ctx);
         Limits {
-            free_bytes: limits.free_bytes.min(budget.unwrap_or(u64::MAX)),
+            free_bytes: limits.free_bytes.min(max_growth.unwrap_or(u64::MAX)),
             ..limits
         }
     };
-    let mut room = Room::new(&ask);
+    let mut budget = MemoryBudget::new(&find_limits);
     let added = match items {
-        Items::Separate(items) => filter.add(items.iter().map(|item| item.bytes()), &mut room),
-        Items::Joined(_, blob) => filter.add(blob.clone(), &mut room),
+        Items::Separate(items) => filter.add(items.iter().map(|item| item.bytes()), &mut budget),
+        Items::Joined(_, blob) => filter.add(blob.clone(), &mut budget),
     };
     let added = added.map_err(|NotAnOffset(item)| {
         Refusal::new(format!(
@@ -130,7 +143,7 @@ pub fn add_to(
     })?;
     drop(key);
     if added.changed {
-        replay::send_add(ctx, name, room.spent(), items);
+        replay::send_add(ctx, name, budget.spent(), items);
         ctx.announce(name, &[(EventClass::Generic, c"cg.bf.add")]);
     }
     Ok(Some(added))

@@ -2,20 +2,20 @@
 
 use std::ops::RangeInclusive;
 
-use super::bare;
+use super::without_code;
 use crate::engine::quote;
 use crate::filter::{Blob, Params};
 use crate::host::{Refusal, Str};
 
-/// What a client asks of a new Bloom filter.
+/// A client's options for a new Bloom filter.
 #[derive(Clone, Copy)]
-pub struct Wish {
+pub struct BloomOptions {
     rate: f64,
     capacity: u64,
     expansion: u16,
 }
 
-impl Wish {
+impl BloomOptions {
     /// RedisBloom's defaults.
     pub const DEFAULT: Self = Self {
         rate: 0.01,
@@ -95,18 +95,18 @@ fn bounded(name: &str, text: &Str, range: RangeInclusive<u64>) -> Result<u64, Re
 }
 
 /// `rate capacity [EXPANSION n] [NONSCALING]`
-pub fn reserve(args: &[&Str]) -> Result<Wish, Refusal> {
+pub fn reserve(args: &[&Str]) -> Result<BloomOptions, Refusal> {
     if args.len() > 5 {
         return Err(Refusal::Arity);
     }
-    let mut wish = Wish::sized(args[0], args[1])?;
-    let (mut options, mut growth, mut fixed) = (args[2..].iter(), None, false);
-    while let Some(option) = options.next() {
+    let mut options = BloomOptions::sized(args[0], args[1])?;
+    let (mut words, mut growth, mut fixed) = (args[2..].iter(), None, false);
+    while let Some(option) = words.next() {
         if is(option, "NONSCALING") {
             fixed = true;
         } else if is(option, "EXPANSION") {
             growth = Some(expansion(
-                options.next().ok_or_else(|| Refusal::new("no expansion"))?,
+                words.next().ok_or_else(|| Refusal::new("no expansion"))?,
             )?);
         } else {
             return Err(Refusal::new(format!(
@@ -115,43 +115,45 @@ pub fn reserve(args: &[&Str]) -> Result<Wish, Refusal> {
             )));
         }
     }
-    wish.expansion = match (growth, fixed) {
-        (Some(1..), true) => return Err(bare("Nonscaling filters cannot expand")),
+    options.expansion = match (growth, fixed) {
+        (Some(1..), true) => return Err(without_code("Nonscaling filters cannot expand")),
         (_, true) => 0,
-        (_, false) => growth.unwrap_or(wish.expansion),
+        (_, false) => growth.unwrap_or(options.expansion),
     };
-    Ok(wish)
+    Ok(options)
 }
 
-/// The options of `INSERT`, which wish for nothing under `NOCREATE`, and its items.
-pub fn insert<'a>(mut args: &'a [&'a Str]) -> Result<(Option<Wish>, &'a [&'a Str]), Refusal> {
-    let (mut wish, mut create, mut fixed) = (Wish::DEFAULT, true, false);
+/// The options of `INSERT`, which are `None` under `NOCREATE`, and its items.
+pub fn insert<'a>(
+    mut args: &'a [&'a Str],
+) -> Result<(Option<BloomOptions>, &'a [&'a Str]), Refusal> {
+    let (mut options, mut create, mut fixed) = (BloomOptions::DEFAULT, true, false);
     let mut next = || args.split_off_first().copied().ok_or(Refusal::Arity);
     loop {
         let option = next()?;
         if is(option, "ITEMS") {
             break;
         } else if is(option, "CAPACITY") {
-            wish.capacity = capacity(next()?).map_err(|_| bare("Bad capacity"))?;
+            options.capacity = capacity(next()?).map_err(|_| without_code("Bad capacity"))?;
         } else if is(option, "ERROR") {
-            wish.rate = rate(next()?).map_err(|_| bare("Bad error rate"))?;
+            options.rate = rate(next()?).map_err(|_| without_code("Bad error rate"))?;
         } else if is(option, "EXPANSION") {
-            wish.expansion = expansion(next()?).map_err(|_| bare("Bad expansion"))?;
+            options.expansion = expansion(next()?).map_err(|_| without_code("Bad expansion"))?;
         } else if is(option, "NOCREATE") {
             create = false;
         } else if is(option, "NONSCALING") {
             fixed = true;
         } else {
-            return Err(bare("Unknown argument received"));
+            return Err(without_code("Unknown argument received"));
         }
     }
     if args.is_empty() {
         return Err(Refusal::Arity);
     }
     if fixed {
-        wish.expansion = 0;
+        options.expansion = 0;
     }
-    Ok((create.then_some(wish), args))
+    Ok((create.then_some(options), args))
 }
 
 pub fn blob(text: &Str) -> Result<Blob<'_>, Refusal> {

@@ -3,12 +3,12 @@
 use std::num::NonZeroU64;
 use std::thread;
 
-use super::args::{Wish, is, random};
+use super::args::{BloomOptions, is, random};
 use super::{limits, replay};
-use crate::filter::{CommitError, Filter, Kind, Retired, Room};
+use crate::filter::{CommitError, Filter, Kind, MemoryBudget, OldGeneration};
 use crate::host::{Context, EventClass, Refusal, Str};
 
-/// Giving this much back to the system takes about as long as starting a thread.
+/// Freeing this much takes about as long as starting a thread.
 const FREED_IN_PLACE_BYTES: u64 = 1 << 20;
 
 pub fn show_token(token: NonZeroU64) -> String {
@@ -23,7 +23,7 @@ pub fn begin(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
     let kind = match args[2..] {
         [word] if is(word, "BITMAP") => Kind::Bitmap,
         [_] => return Err(Refusal::new("expected a rate and a capacity, or BITMAP")),
-        [rate, capacity] => Kind::Bloom(Wish::sized(rate, capacity)?.params()?),
+        [rate, capacity] => Kind::Bloom(BloomOptions::sized(rate, capacity)?.params()?),
         _ => return Err(Refusal::Arity),
     };
     let token = NonZeroU64::MIN.saturating_add(u64::from_le_bytes(random()?));
@@ -31,11 +31,11 @@ pub fn begin(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
 }
 
 pub fn begin_with(ctx: &Context, name: &Str, kind: Kind, token: NonZeroU64) -> Result<(), Refusal> {
-    let ask = || limits(ctx);
-    let (mut key, room) = (ctx.write_key(name), &mut Room::new(&ask));
+    let find_limits = || limits(ctx);
+    let (mut key, budget) = (ctx.write_key(name), &mut MemoryBudget::new(&find_limits));
     match key.filter_mut()? {
-        Some(filter) => free(filter.begin(kind, token, room)?),
-        None => key.set_filter(Filter::first_build(kind, token, room)?),
+        Some(filter) => free(filter.begin(kind, token, budget)?),
+        None => key.set_filter(Filter::first_build(kind, token, budget)?),
     }
     drop(key);
     replay::send_begin(ctx, name, kind, token);
@@ -83,11 +83,11 @@ pub fn abort(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
     Ok(())
 }
 
-fn free(retired: Retired) {
-    if retired.bytes() > FREED_IN_PLACE_BYTES {
+fn free(old: OldGeneration) {
+    if old.bytes() > FREED_IN_PLACE_BYTES {
         // If no thread can be started, the closure is dropped here and frees it all the same.
         let _ = thread::Builder::new()
             .name("cacheguard-free".into())
-            .spawn(move || drop(retired));
+            .spawn(move || drop(old));
     }
 }

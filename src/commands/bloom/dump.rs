@@ -1,7 +1,7 @@
 //! `SCANDUMP` and `LOADCHUNK`. The header comes with cursor 1, and chunk `n` with cursor `n + 2`.
 
-use super::{bare, limits, not_found};
-use crate::filter::{Filter, LoadError, Room};
+use super::{limits, not_found, without_code};
+use crate::filter::{Filter, LoadError, MemoryBudget};
 use crate::host::{Context, EventClass, Refusal, Str};
 
 const NOT_NUMERIC: &str = "Second argument must be numeric";
@@ -9,7 +9,7 @@ const NOT_NUMERIC: &str = "Second argument must be numeric";
 pub fn scan_dump(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
     let key = ctx.read_key(args[1]);
     let filter = key.filter()?.ok_or_else(not_found)?;
-    let cursor = args[2].integer().ok_or_else(|| bare(NOT_NUMERIC))?;
+    let cursor = args[2].integer().ok_or_else(|| without_code(NOT_NUMERIC))?;
     let piece = match usize::try_from(cursor) {
         Ok(0) => Some(filter.header()),
         Ok(last) => filter.chunk(last - 1),
@@ -29,7 +29,10 @@ pub fn load_chunk(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
     let cursor = args[2].integer().ok_or_else(|| Refusal::new(NOT_NUMERIC))?;
     let (mut key, data) = (ctx.write_key(args[1]), args[3].bytes());
     match (key.filter_mut()?, cursor) {
-        (None, 1) => key.set_filter(Filter::from_header(data, &mut Room::new(&|| limits(ctx)))?),
+        (None, 1) => key.set_filter(Filter::from_header(
+            data,
+            &mut MemoryBudget::new(&|| limits(ctx)),
+        )?),
         (None, _) => return Err(not_found()),
         (Some(filter), 2..) => filter.load_chunk(cursor as usize - 2, data)?,
         (Some(_), _) => return Err(LoadError::BadData.into()),

@@ -1,13 +1,13 @@
 //! The `CG.BF.*` commands. Where RedisBloom has one, the arguments and error texts are its own.
 //!
 //! Replicas and the AOF never see what a client sent, which may be an alias that they lack or
-//! depend on this server's dice and limits. They get [`replay`]s.
+//! depend on this server's random numbers and limits. They get [`replay`]s.
 
 mod add;
 mod args;
 mod build;
 mod dump;
-mod look;
+mod read;
 mod replay;
 mod table;
 
@@ -50,7 +50,7 @@ fn not_found() -> Refusal {
 }
 
 /// An error that RedisBloom sends without an error code.
-fn bare(text: &str) -> Refusal {
+fn without_code(text: &str) -> Refusal {
     Refusal::Message(text.into())
 }
 

@@ -1,4 +1,4 @@
-//! `CG.BF.REPLAY`: a write with all that the primary chose for it. AOFs hold it, so it is a format.
+//! `CG.BF.REPLAY`: a write with the values that the primary chose. AOFs hold it: keep old forms.
 //!
 //! ```text
 //! CG.BF.REPLAY key RESERVE rate capacity expansion hash-key
@@ -8,7 +8,7 @@
 //! ```
 //!
 //! `bytes` is how much the filter grew by. Held to that, a replica with more room refuses the item
-//! that its primary refused, and its gate opens too.
+//! that its primary refused, and its list stops rejecting too.
 
 use std::num::NonZeroU64;
 use std::str::FromStr;

@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 
-use super::{add, build, dump, look, replay};
+use super::{add, build, dump, read, replay};
 use crate::host::{Access, Command, Keys, Param, handler};
 
 const ITEM: Param = Param::text(c"item");
@@ -36,7 +36,7 @@ const PER_PIECE: &CStr = c"O(N) in the piece's bytes, at most 1 MiB";
 
 /// Those that RedisBloom has too, which `bf-aliases` also registers as `BF.*`.
 ///
-/// Adds run when memory is full, or a list would never learn of an id that it lost.
+/// Adds run even when memory is full, so that a list can record that it had to refuse an id.
 pub const SHARED: &[Command] = &[
     Command {
         name: "cg.bf.reserve",
@@ -88,7 +88,7 @@ pub const SHARED: &[Command] = &[
     },
     Command {
         name: "cg.bf.exists",
-        entry: handler!(look::exists),
+        entry: handler!(read::exists),
         access: Access::Read,
         arity: 3,
         keys: Keys::Read,
@@ -98,7 +98,7 @@ pub const SHARED: &[Command] = &[
     },
     Command {
         name: "cg.bf.mexists",
-        entry: handler!(look::mexists),
+        entry: handler!(read::mexists),
         access: Access::Read,
         arity: -3,
         keys: Keys::Read,
@@ -108,7 +108,7 @@ pub const SHARED: &[Command] = &[
     },
     Command {
         name: "cg.bf.info",
-        entry: handler!(look::info),
+        entry: handler!(read::info),
         access: Access::Read,
         arity: -2,
         keys: Keys::Read,
@@ -118,7 +118,7 @@ pub const SHARED: &[Command] = &[
     },
     Command {
         name: "cg.bf.card",
-        entry: handler!(look::card),
+        entry: handler!(read::card),
         access: Access::Read,
         arity: 2,
         keys: Keys::Read,
@@ -148,7 +148,7 @@ pub const SHARED: &[Command] = &[
     },
     Command {
         name: "cg.bf.debug",
-        entry: handler!(look::debug),
+        entry: handler!(read::debug),
         access: Access::Read,
         arity: 2,
         keys: Keys::Read,
@@ -171,7 +171,7 @@ pub const OWN: &[Command] = &[
     },
     Command {
         name: "cg.bf.bulkexists",
-        entry: handler!(look::bulk_exists),
+        entry: handler!(read::bulk_exists),
         access: Access::Read,
         arity: 3,
         keys: Keys::Read,

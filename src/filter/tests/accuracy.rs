@@ -17,7 +17,7 @@ fn filled(params: Params, items: u64) -> Filter {
         let ids = ids.iter().map(|id| &id[..]);
         assert_eq!(
             filter
-                .add(ids.clone(), &mut Room::unlimited())
+                .add(ids.clone(), &mut MemoryBudget::unlimited())
                 .unwrap()
                 .refused,
             None
@@ -33,7 +33,7 @@ fn filled(params: Params, items: u64) -> Filter {
 
 /// This very filter's rate, from its bits: no number of probes could be as precise.
 fn rate_of_bits(filter: &Filter) -> f64 {
-    let Set::Bloom(bloom) = &filter.front.set else {
+    let Set::Bloom(bloom) = &filter.current.set else {
         unreachable!()
     };
     let line_rate = |line: &[u64; 8]| -> f64 {
@@ -163,6 +163,6 @@ fn bits_past_2_to_the_32_are_used() {
     let mut filter = reserve(params(0.01, 700_000_000, 2));
     add(&mut filter, 0..100);
     assert!(has_all(&filter, 0..100) && !filter.contains(b"100"));
-    let high = &filter.front.arrays().next().unwrap().bytes()[1 << 29..][..32 << 20];
+    let high = &filter.current.arrays().next().unwrap().bytes()[1 << 29..][..32 << 20];
     assert!(high.iter().any(|&byte| byte != 0));
 }

@@ -2,8 +2,8 @@ use super::*;
 
 fn load(pieces: impl IntoIterator<Item = Vec<u8>>) -> Result<Filter, LoadError> {
     let mut pieces = pieces.into_iter();
-    let room = &mut Room::new(&|| Limits::free(16 << 20));
-    let mut filter = Filter::from_header(&pieces.next().unwrap(), room)?;
+    let budget = &mut MemoryBudget::new(&|| Limits::free(16 << 20));
+    let mut filter = Filter::from_header(&pieces.next().unwrap(), budget)?;
     for (index, chunk) in pieces.enumerate() {
         filter.load_chunk(index, &chunk)?;
     }
@@ -32,8 +32,8 @@ fn a_loaded_dump_equals_its_source_and_grows_alike() {
         assert_eq!(add(&mut source, 0..5000), add(&mut copy, 0..5000));
         assert!(same(&source, &copy) && same(&source, &load(source.dump()).unwrap()));
         assert_eq!(
-            (source.open_because(), source.memory()),
-            (copy.open_because(), copy.memory())
+            (source.why_unusable(), source.memory()),
+            (copy.why_unusable(), copy.memory())
         );
     }
 }
@@ -46,7 +46,7 @@ fn a_header_may_hold_any_shape_that_sizing_gives() {
         let capacity = rng.u64(1..=1 << rng.clone().u8(..22));
         let header = reserve(params(rate, capacity, rng.u16(..3))).header();
         assert!(
-            Filter::from_header(&header, &mut Room::unlimited()).is_ok(),
+            Filter::from_header(&header, &mut MemoryBudget::unlimited()).is_ok(),
             "{rate} {capacity}"
         );
     }
@@ -58,25 +58,25 @@ fn a_half_loaded_filter_answers_maybe_even_through_a_dump_of_its_own() {
     let mut half = load(source.dump().take(2)).unwrap();
     assert_eq!(add(&mut half, 1000..1001).refused, None);
     let mut half = load(half.dump()).unwrap();
-    assert!(is_open(&half) && half.contains(b"never added"));
+    assert!(is_unusable(&half) && half.contains(b"never added"));
     assert_eq!(half.commit(TOKEN).err(), Some(CommitError::HalfLoaded));
 
     for index in (0..source.chunk_count()).rev() {
         half.load_chunk(index, &source.chunk(index).unwrap())
             .unwrap();
     }
-    assert!(!is_open(&half) && has_all(&half, 0..50) && half.contains(b"1000"));
+    assert!(!is_unusable(&half) && has_all(&half, 0..50) && half.contains(b"1000"));
 }
 
 #[test]
-fn a_half_loaded_filter_does_not_grow_and_a_rebuild_mends_it() {
+fn a_half_loaded_filter_does_not_grow_and_a_rebuild_repairs_it() {
     let mut half = load(committed(bloom(10), 0..10).dump().take(1)).unwrap();
     assert_eq!(add(&mut half, 10..11).refused, Some(Refusal::HalfLoaded));
     begin(&mut half, bloom(10));
-    assert!(is_open(&half) && has_all(&half, 0..10));
+    assert!(is_unusable(&half) && has_all(&half, 0..10));
     add(&mut half, 0..11);
     drop(half.commit(TOKEN).unwrap());
-    assert!(!is_open(&half) && has_all(&half, 0..11));
+    assert!(!is_unusable(&half) && has_all(&half, 0..11));
 }
 
 #[test]
@@ -117,7 +117,7 @@ fn a_wrong_header_with_a_right_checksum_is_refused_or_usable() {
         for byte in [0, 1, 2, 17, 0x7f, 0x80, 0xff] {
             let mut body = header[..header.len() - 8].to_vec();
             body[at] = byte;
-            let header = seal(body);
+            let header = with_checksum(body);
             let Ok(mut filter) = load([header.clone()]) else {
                 refused += 1;
                 continue;

@@ -4,16 +4,16 @@ const NO_MEMORY: fn() -> Limits = || Limits::free(0);
 
 #[test]
 fn only_a_committed_list_rejects() {
-    assert!(is_open(&reserve(params(0.01, 10, 2))));
+    assert!(is_unusable(&reserve(params(0.01, 10, 2))));
     for kind in [bloom(10), Kind::Bitmap] {
-        let mut list = Filter::first_build(kind, TOKEN, &mut Room::unlimited()).unwrap();
+        let mut list = Filter::first_build(kind, TOKEN, &mut MemoryBudget::unlimited()).unwrap();
         add(&mut list, 0..100);
-        assert!(is_open(&list) && has_all(&list, 0..100));
+        assert!(is_unusable(&list) && has_all(&list, 0..100));
         assert_eq!(list.commit(NonZeroU64::MAX).err(), Some(CommitError::Lost));
         drop(list.commit(TOKEN).unwrap());
         assert_eq!(
-            [list.verdict(b"99"), list.verdict(b"100")],
-            [Verdict::Present, Verdict::Absent]
+            [list.membership(b"99"), list.membership(b"100")],
+            [Membership::Present, Membership::Absent]
         );
         assert_eq!(list.commit(TOKEN).err(), Some(CommitError::Lost));
     }
@@ -25,10 +25,10 @@ fn a_rebuild_keeps_ids_added_meanwhile_and_forgets_the_rest() {
         let mut list = committed(old, 0..10);
         begin(&mut list, new);
         assert_eq!(add(&mut list, 9..11).new, [false, true]);
-        assert!(has_all(&list, 0..11) && !is_open(&list));
+        assert!(has_all(&list, 0..11) && !is_unusable(&list));
         assert!(list.commit(TOKEN).unwrap().bytes() > 0);
         assert!(has_all(&list, 9..11));
-        assert_eq!(list.verdict(b"0"), Verdict::Absent);
+        assert_eq!(list.membership(b"0"), Membership::Absent);
     }
 }
 
@@ -38,26 +38,26 @@ fn an_aborted_rebuild_leaves_the_old_list_with_the_new_ids() {
     begin(&mut list, bloom(10));
     add(&mut list, 10..20);
     assert!(list.abort_rebuild().is_some() && list.abort_rebuild().is_none());
-    assert!(has_all(&list, 0..20) && !is_open(&list));
+    assert!(has_all(&list, 0..20) && !is_unusable(&list));
     assert_eq!(list.commit(TOKEN).err(), Some(CommitError::Lost));
 }
 
 #[test]
 fn a_list_that_refuses_an_id_stops_rejecting_until_it_is_rebuilt() {
     let mut list = committed(bloom(10), 0..8);
-    let added = add_within(&mut list, 8..20, &mut Room::new(&NO_MEMORY));
+    let added = add_within(&mut list, 8..20, &mut MemoryBudget::new(&NO_MEMORY));
     assert_eq!(
         (added.new.len(), added.refused),
         (2, Some(Refusal::NoMemory))
     );
-    assert!(is_open(&list) && !list.contains(b"10"));
+    assert!(is_unusable(&list) && !list.contains(b"10"));
 
     begin(&mut list, bloom(100));
-    let added = add_within(&mut list, 0..20, &mut Room::new(&NO_MEMORY));
+    let added = add_within(&mut list, 0..20, &mut MemoryBudget::new(&NO_MEMORY));
     assert_eq!((added.new.len(), added.refused), (20, None));
     assert!(has_all(&list, 0..20));
     drop(list.commit(TOKEN).unwrap());
-    assert!(has_all(&list, 0..20) && !is_open(&list));
+    assert!(has_all(&list, 0..20) && !is_unusable(&list));
 }
 
 #[test]
@@ -65,12 +65,12 @@ fn a_build_that_refused_an_id_cannot_replace_a_good_list() {
     let mut list = committed(bloom(100), 0..10);
     begin(&mut list, bloom(5));
     assert!(
-        add_within(&mut list, 0..20, &mut Room::new(&NO_MEMORY))
+        add_within(&mut list, 0..20, &mut MemoryBudget::new(&NO_MEMORY))
             .refused
             .is_some()
     );
-    assert_eq!(list.commit(TOKEN).err(), Some(CommitError::Overflowed));
-    assert!(has_all(&list, 0..20) && !is_open(&list));
+    assert_eq!(list.commit(TOKEN).err(), Some(CommitError::RefusedId));
+    assert!(has_all(&list, 0..20) && !is_unusable(&list));
 }
 
 #[test]
@@ -80,7 +80,7 @@ fn the_byte_limit_counts_both_generations() {
         filter_bytes: list.bytes() * 2 - 1,
         ..Limits::NONE
     };
-    let refused = list.begin(bloom(1000), TOKEN, &mut Room::new(&|| limits));
+    let refused = list.begin(bloom(1000), TOKEN, &mut MemoryBudget::new(&|| limits));
     assert_eq!(refused.err(), Some(Refusal::TooLarge));
     assert!(same(&list, &committed(bloom(1000), 0..10)));
 }
@@ -103,11 +103,11 @@ fn an_add_repeated_with_what_it_spent_has_the_same_effect() {
             filter_bytes: rng.u64(..9000),
             free_bytes: rng.u64(..9000),
         };
-        let ask = || limits;
-        let mut room = Room::new(&ask);
-        add_within(&mut primary, 0..1500, &mut room);
-        let repeat = Limits::free(room.spent());
-        add_within(&mut replica, 0..1500, &mut Room::new(&|| repeat));
+        let find_limits = || limits;
+        let mut budget = MemoryBudget::new(&find_limits);
+        add_within(&mut primary, 0..1500, &mut budget);
+        let repeat = Limits::free(budget.spent());
+        add_within(&mut replica, 0..1500, &mut MemoryBudget::new(&|| repeat));
         assert!(same(&primary, &replica));
     }
 }
@@ -135,13 +135,13 @@ fn a_bitmap_is_exact_at_the_edges_of_its_segments() {
 fn an_id_that_is_no_offset_is_an_error_to_add_and_passes_the_gate() {
     let mut list = committed(Kind::Bitmap, 0..10);
     for id in ["", "-1", "+1", "07", "1.0", " 1", "1\r", "4294967296", "x"].map(str::as_bytes) {
-        let added = list.add([b"50", id].into_iter(), &mut Room::unlimited());
+        let added = list.add([b"50", id].into_iter(), &mut MemoryBudget::unlimited());
         assert_eq!(added, Err(NotAnOffset(id)));
-        assert!(matches!(list.verdict(id), Verdict::Open(_)) && !list.contains(id));
+        assert!(matches!(list.membership(id), Membership::Unknown(_)) && !list.contains(id));
     }
-    assert_eq!(list.verdict(b"50"), Verdict::Absent);
+    assert_eq!(list.membership(b"50"), Membership::Absent);
 
     begin(&mut list, bloom(10));
-    let added = list.add([&b"x"[..]].into_iter(), &mut Room::unlimited());
+    let added = list.add([&b"x"[..]].into_iter(), &mut MemoryBudget::unlimited());
     assert!(added.unwrap().new == [true] && list.contains(b"x"));
 }

@@ -52,11 +52,11 @@ fn every_kernel_sets_the_same_bits_and_gives_the_same_answers() {
     let items = items.iter().map(Vec::as_slice);
     for rate in [0.2, 1e-3, 1e-9] {
         let run = |cpu| {
-            let room = &mut Room::unlimited();
+            let budget = &mut MemoryBudget::unlimited();
             let (mut bloom, mut answers) =
-                (Bloom::new(params(rate, 500, 2), room).unwrap(), vec![]);
+                (Bloom::new(params(rate, 500, 2), budget).unwrap(), vec![]);
             bloom
-                .add_each(cpu, items.clone().take(9_999), room, &mut answers)
+                .add_each(cpu, items.clone().take(9_999), budget, &mut answers)
                 .unwrap();
             bloom.contains_each(cpu, items.clone(), &mut answers);
             assert!(
@@ -115,7 +115,7 @@ fn a_blob_past_a_limit_is_refused() {
 #[test]
 fn lines_stay_aligned_and_intact_when_their_memory_moves() {
     struct Elsewhere(Vec<Vec<u8>>);
-    impl Mover for Elsewhere {
+    impl Relocator for Elsewhere {
         fn relocate<T>(&mut self, allocation: Box<[T]>) -> Box<[T]> {
             self.0.push(vec![0; size_of_val(&*allocation)]);
             let mut moved = Vec::with_capacity(allocation.len());
@@ -123,11 +123,11 @@ fn lines_stay_aligned_and_intact_when_their_memory_moves() {
             moved.into()
         }
     }
-    let (mut array, mut mover) = (Array::aligned(3).unwrap(), Elsewhere(vec![]));
+    let (mut array, mut relocator) = (Array::aligned(3).unwrap(), Elsewhere(vec![]));
     let content: Vec<u8> = (0..192).collect();
     array.bytes_mut().copy_from_slice(&content);
     for _ in 0..50 {
-        array.relocate(&mut mover);
+        array.relocate(&mut relocator);
         assert_eq!(
             (array.bytes().as_ptr().addr() % 64, array.bytes()),
             (0, &content[..])

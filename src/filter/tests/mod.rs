@@ -20,7 +20,7 @@ fn params(rate: f64, capacity: u64, expansion: u16) -> Params {
 }
 
 fn reserve(params: Params) -> Filter {
-    Filter::reserve(params, &mut Room::unlimited()).unwrap()
+    Filter::reserve(params, &mut MemoryBudget::unlimited()).unwrap()
 }
 
 fn bloom(capacity: u64) -> Kind {
@@ -32,12 +32,12 @@ fn lines(ids: Range<u64>) -> Vec<u8> {
     ids.flat_map(|id| format!("{id}\n").into_bytes()).collect()
 }
 
-fn add_within(filter: &mut Filter, ids: Range<u64>, room: &mut Room) -> Added {
-    filter.add(Blob::new(&lines(ids)).unwrap(), room).unwrap()
+fn add_within(filter: &mut Filter, ids: Range<u64>, budget: &mut MemoryBudget) -> Added {
+    filter.add(Blob::new(&lines(ids)).unwrap(), budget).unwrap()
 }
 
 fn add(filter: &mut Filter, ids: Range<u64>) -> Added {
-    add_within(filter, ids, &mut Room::unlimited())
+    add_within(filter, ids, &mut MemoryBudget::unlimited())
 }
 
 fn has_all(filter: &Filter, ids: Range<u64>) -> bool {
@@ -47,18 +47,22 @@ fn has_all(filter: &Filter, ids: Range<u64>) -> bool {
 }
 
 fn committed(kind: Kind, ids: Range<u64>) -> Filter {
-    let mut filter = Filter::first_build(kind, TOKEN, &mut Room::unlimited()).unwrap();
+    let mut filter = Filter::first_build(kind, TOKEN, &mut MemoryBudget::unlimited()).unwrap();
     add(&mut filter, ids);
     drop(filter.commit(TOKEN).unwrap());
     filter
 }
 
 fn begin(filter: &mut Filter, kind: Kind) {
-    drop(filter.begin(kind, TOKEN, &mut Room::unlimited()).unwrap());
+    drop(
+        filter
+            .begin(kind, TOKEN, &mut MemoryBudget::unlimited())
+            .unwrap(),
+    );
 }
 
-fn is_open(filter: &Filter) -> bool {
-    matches!(filter.verdict(b"123456789"), Verdict::Open(_))
+fn is_unusable(filter: &Filter) -> bool {
+    matches!(filter.membership(b"123456789"), Membership::Unknown(_))
 }
 
 fn same(a: &Filter, b: &Filter) -> bool {

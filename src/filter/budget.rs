@@ -37,8 +37,8 @@ pub struct Limits {
 impl Limits {
     pub const NONE: Self = Self::free(u64::MAX);
 
-    /// Given what a command [spent](Room::spent), makes a repeat of it grow and refuse exactly as
-    /// it did: whatever it was denied was larger than all that it was granted afterwards.
+    /// With the bytes that a command [spent](MemoryBudget::spent), a repeat of it grows and refuses
+    /// exactly as it did: any allocation that was refused was larger than all later ones together.
     pub const fn free(free_bytes: u64) -> Self {
         Self {
             filter_bytes: u64::MAX,
@@ -47,24 +47,24 @@ impl Limits {
     }
 }
 
-/// The memory account of one command.
-pub struct Room<'a> {
+/// How much one command may allocate, and how much it has.
+pub struct MemoryBudget<'a> {
     /// Called at most once, and only if memory is needed: finding the limits is slow.
-    ask: &'a dyn Fn() -> Limits,
+    find_limits: &'a dyn Fn() -> Limits,
     limits: Option<Limits>,
     held: u64,
     spent: u64,
-    frozen: bool,
+    half_loaded: bool,
 }
 
-impl<'a> Room<'a> {
-    pub fn new(ask: &'a dyn Fn() -> Limits) -> Self {
+impl<'a> MemoryBudget<'a> {
+    pub fn new(find_limits: &'a dyn Fn() -> Limits) -> Self {
         Self {
-            ask,
+            find_limits,
             limits: None,
             held: 0,
             spent: 0,
-            frozen: false,
+            half_loaded: false,
         }
     }
 
@@ -78,8 +78,8 @@ impl<'a> Room<'a> {
     }
 
     /// Says what the filter holds already, and whether its layout is fixed.
-    pub(super) fn start(&mut self, held: u64, frozen: bool) {
-        (self.held, self.frozen) = (held, frozen);
+    pub(super) fn start(&mut self, held: u64, half_loaded: bool) {
+        (self.held, self.half_loaded) = (held, half_loaded);
     }
 
     /// Runs `allocate` if `bytes` more are within the limits.
@@ -88,10 +88,10 @@ impl<'a> Room<'a> {
         bytes: u64,
         allocate: impl FnOnce() -> Option<T>,
     ) -> Result<T, Refusal> {
-        if self.frozen {
+        if self.half_loaded {
             return Err(Refusal::HalfLoaded);
         }
-        let limits = self.limits.get_or_insert_with(self.ask);
+        let limits = self.limits.get_or_insert_with(self.find_limits);
         if self.held.saturating_add(bytes) > limits.filter_bytes {
             Err(Refusal::TooLarge)
         } else if self.spent.saturating_add(bytes) > limits.free_bytes {

@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 
 use super::args::{self, is};
-use super::{bare, not_found};
+use super::{not_found, without_code};
 use crate::filter::Summary;
 use crate::host::{Context, Refusal, Str};
 
@@ -70,7 +70,7 @@ pub fn info(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
         None => &fields[..],
         Some(word) => {
             let field = fields.iter().find(|field| is(word, field.0));
-            std::slice::from_ref(field.ok_or_else(|| bare("Invalid information value"))?)
+            std::slice::from_ref(field.ok_or_else(|| without_code("Invalid information value"))?)
         }
     };
     let named = wanted.len() > 1 || ctx.speaks_resp3();
@@ -92,7 +92,7 @@ pub fn debug(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
     let key = ctx.read_key(args[1]);
     let filter = key.filter()?.ok_or_else(not_found)?;
     let gate = filter
-        .open_because()
+        .why_unusable()
         .map_or("gate:closed".into(), |why| format!("gate:open ({why})"));
     let mut lines = describe(&filter.summary(), &gate);
     if let Some(rebuild) = filter.rebuild_summary() {
