@@ -13,7 +13,7 @@ use crate::setup::{Program, Setup};
 const DUMP_AT: &str = "--dump-before=echoCommand";
 
 /// A server under callgrind.
-pub struct Counted<'a> {
+pub struct CountedServer<'a> {
     pub client: Client,
     _server: Server,
     dumps_dir: TempDir,
@@ -30,7 +30,7 @@ pub struct Cost {
     pub allocations: f64,
 }
 
-impl<'a> Counted<'a> {
+impl<'a> CountedServer<'a> {
     pub fn start(setup: &'a Setup, program: &'a Program, builder: Builder) -> Self {
         let dumps_dir = TempDir::with_prefix("cacheguard-").expect("a temporary directory");
         let out_file = format!(

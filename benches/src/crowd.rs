@@ -1,6 +1,6 @@
-//! Many readers of one cold key: parked by the module, or polling the Lua lock.
+//! Many readers of one cold key: waiting in the server, or polling the Lua lock.
 //!
-//! One thread plays all the readers. A thread for each would starve the server of the CPU.
+//! One thread runs all the readers. A thread for each would leave the server too little CPU time.
 
 use std::collections::VecDeque;
 use std::thread;
@@ -21,7 +21,7 @@ const LOAD_TIME: Duration = Duration::from_millis(500);
 const BURST: usize = 64;
 
 #[derive(Clone, Copy)]
-enum Guard<'a> {
+enum Method<'a> {
     Module,
     Lua(&'a LuaLock),
 }
@@ -42,12 +42,12 @@ pub fn run(setup: &Setup) {
     );
     for count in [100, 5000] {
         let mut readers = workload::connect(&server, count);
-        for (name, guard) in [
-            ("`CG.GET` with `WAIT`", Guard::Module),
-            ("Lua lock", Guard::Lua(&lock)),
+        for (name, method) in [
+            ("`CG.GET` with `WAIT`", Method::Module),
+            ("Lua lock", Method::Lua(&lock)),
         ] {
             let [commands, cpu, p50, p99] =
-                medians(RUNS, |_| stampede(guard, &mut loader, &mut readers));
+                medians(RUNS, |_| measure(method, &mut loader, &mut readers));
             let times = [cpu, p50, p99].map(|seconds| format!("{:.1}", seconds * 1e3));
             table.row(
                 &format!("{} readers, {name}", whole(count as f64)),
@@ -59,10 +59,10 @@ pub fn run(setup: &Setup) {
 
 /// The readers' commands; then, in seconds, the server's CPU time and the p50 and p99 of the time
 /// from sending the fill to a reader's having the value.
-fn stampede(guard: Guard, loader: &mut Client, readers: &mut [Client]) -> [f64; 4] {
+fn measure(method: Method, loader: &mut Client, readers: &mut [Client]) -> [f64; 4] {
     let value = &workload::value(VALUE_BYTES);
     loader.ok("FLUSHALL");
-    let fill = guard.lease(loader, value);
+    let fill = method.lease(loader, value);
     let cpu_before = cpu_seconds(&loader.call("INFO cpu"));
     let (start, count) = (Instant::now(), readers.len());
     // Arrivals are spread over one polling period, so that the fill favours no phase.
@@ -90,11 +90,11 @@ fn stampede(guard: Guard, loader: &mut Client, readers: &mut [Client]) -> [f64; 
             .take_while(|(at, _)| *at <= now)
             .count();
         for (_, reader) in due.drain(..ready) {
-            reader.send(guard.read_command());
+            reader.send(method.read_command());
             asking.push(reader);
         }
         commands += ready;
-        if matches!(guard, Guard::Module) && filled_at.is_none() {
+        if matches!(method, Method::Module) && filled_at.is_none() {
             continue;
         }
         for reader in asking.drain(..) {
@@ -121,7 +121,7 @@ fn stampede(guard: Guard, loader: &mut Client, readers: &mut [Client]) -> [f64; 
     ]
 }
 
-impl Guard<'_> {
+impl Method<'_> {
     /// Takes the lease, and gives the command that fills the key.
     fn lease(self, loader: &mut Client, value: &str) -> String {
         match self {

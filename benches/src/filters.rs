@@ -65,7 +65,7 @@ const ROWS: &[(&str, Use, Form, usize, f64)] = &[
 ];
 
 /// A server with one of the two modules.
-struct Contender {
+struct FilterServer {
     prefix: &'static str,
     client: Client,
     _server: Server,
@@ -74,10 +74,10 @@ struct Contender {
 pub fn run(setup: &Setup) {
     // Redis 8.8 slows the peer's look-ups about fourfold by accident.
     let program = setup.preferring("Valkey");
-    let ours = &mut Contender::new("CG.BF", program.builder().start());
+    let ours = &mut FilterServer::new("CG.BF", program.builder().start());
     let mut peer = setup.peer.as_ref().map(|module| {
         let builder = program.builder().without_module();
-        Contender::new(
+        FilterServer::new(
             "BF",
             builder.config(format!("loadmodule {module:?}")).start(),
         )
@@ -91,7 +91,7 @@ pub fn run(setup: &Setup) {
     }
 }
 
-fn speed(server: &str, ours: &mut Contender, mut peer: Option<&mut Contender>) {
+fn speed(server: &str, ours: &mut FilterServer, mut peer: Option<&mut FilterServer>) {
     let columns = ["cacheguard", "RedisBloom", "times its speed"];
     let shown = if peer.is_some() { columns.len() } else { 1 };
     let table = Table::new(
@@ -117,13 +117,13 @@ fn speed(server: &str, ours: &mut Contender, mut peer: Option<&mut Contender>) {
         let cells = [
             whole(our_ns),
             whole(peer_ns),
-            AtLeast(target).judge(peer_ns / our_ns, 1),
+            AtLeast(target).beside(peer_ns / our_ns, 1),
         ];
         table.row(title, cells.into_iter().take(shown));
     }
 }
 
-fn size(ours: &mut Contender, mut peer: Option<&mut Contender>) {
+fn size(ours: &mut FilterServer, mut peer: Option<&mut FilterServer>) {
     let columns = ["cacheguard", "RedisBloom", "times its size"];
     let shown = if peer.is_some() { columns.len() } else { 1 };
     let table = Table::new(
@@ -138,7 +138,7 @@ fn size(ours: &mut Contender, mut peer: Option<&mut Contender>) {
                 let bytes = peer.bytes_per_item(rate, option);
                 cells.extend([
                     format!("{bytes:.3}"),
-                    AtMost(1.15).judge(our_bytes / bytes, 2),
+                    AtMost(1.15).beside(our_bytes / bytes, 2),
                 ]);
             }
             table.row(&format!("{rate}, {kind}"), cells);
@@ -146,7 +146,7 @@ fn size(ours: &mut Contender, mut peer: Option<&mut Contender>) {
     }
 }
 
-impl Contender {
+impl FilterServer {
     fn new(prefix: &'static str, server: Server) -> Self {
         Self {
             prefix,

@@ -4,7 +4,7 @@ use std::thread;
 
 use cacheguard_harness::Client;
 
-use crate::callgrind::{Cost, Counted};
+use crate::callgrind::{Cost, CountedServer};
 use crate::lua_lock::LuaLock;
 use crate::setup::{Program, Setup};
 use crate::table::Target::{self, AtLeast, AtMost};
@@ -24,7 +24,7 @@ struct Plain {
     get_large: [Cost; 2],
 }
 
-struct Guarded {
+struct WithModule {
     hit: Cost,
     hit_waiting: Cost,
     peek: Cost,
@@ -34,7 +34,7 @@ struct Guarded {
     hit_large: [Cost; 2],
 }
 
-type Pick = fn(&Plain, &Guarded) -> Cost;
+type Pick = fn(&Plain, &WithModule) -> Cost;
 
 const GET: Pick = |plain, _| plain.get;
 const SET: Pick = |plain, _| plain.set;
@@ -110,11 +110,14 @@ pub fn run(setup: &Setup) {
     let measure = |program| {
         thread::scope(|scope| {
             let plain = scope.spawn(|| plain(setup, program));
-            let guarded = guarded(setup, program);
-            (plain.join().expect("the plain server's counts"), guarded)
+            let with_module = with_module(setup, program);
+            (
+                plain.join().expect("the plain server's counts"),
+                with_module,
+            )
         })
     };
-    let costs: Vec<(Plain, Guarded)> = setup.programs.iter().map(measure).collect();
+    let costs: Vec<(Plain, WithModule)> = setup.programs.iter().map(measure).collect();
 
     let table = Table::new("instructions per command", setup.names());
     for (title, pick) in COUNTS {
@@ -132,7 +135,7 @@ pub fn run(setup: &Setup) {
         let cells = setup.names().zip(&costs).map(|(name, (plain, ours))| {
             let ratio = above(plain, ours).instructions / below(plain, ours).instructions;
             match targets.iter().find(|(server, _)| name.starts_with(server)) {
-                Some((_, target)) => target.judge(ratio, 2),
+                Some((_, target)) => target.beside(ratio, 2),
                 None => format!("{ratio:.2}"),
             }
         });
@@ -143,7 +146,7 @@ pub fn run(setup: &Setup) {
         &format!("our allocations in {} hits", whole(hits)),
         costs
             .iter()
-            .map(|(_, ours)| AtMost(0.0).judge(ours.hit.allocations * hits, 0)),
+            .map(|(_, ours)| AtMost(0.0).beside(ours.hit.allocations * hits, 0)),
     );
 }
 
@@ -152,7 +155,11 @@ fn cold_keys(pass: usize) -> Ids {
     KEYS.end * pass..KEYS.end * (pass + 1)
 }
 
-fn large(server: &mut Counted, label: &str, work: fn(&mut Client, &str) -> usize) -> [Cost; 2] {
+fn large(
+    server: &mut CountedServer,
+    label: &str,
+    work: fn(&mut Client, &str) -> usize,
+) -> [Cost; 2] {
     [16, 64].map(|kb| {
         let value = value(kb << 10);
         write(
@@ -166,7 +173,7 @@ fn large(server: &mut Counted, label: &str, work: fn(&mut Client, &str) -> usize
 }
 
 fn plain(setup: &Setup, program: &Program) -> Plain {
-    let server = &mut Counted::start(setup, program, program.builder().without_module());
+    let server = &mut CountedServer::start(setup, program, program.builder().without_module());
     let value = &value(VALUE_BYTES);
     write(&mut server.client, "SET", KEYS, &format!("{value} EX 3600"));
     let lock = LuaLock::load(&mut server.client);
@@ -185,8 +192,8 @@ fn plain(setup: &Setup, program: &Program) -> Plain {
     }
 }
 
-fn guarded(setup: &Setup, program: &Program) -> Guarded {
-    let server = &mut Counted::start(setup, program, program.builder());
+fn with_module(setup: &Setup, program: &Program) -> WithModule {
+    let server = &mut CountedServer::start(setup, program, program.builder());
     let value = &value(VALUE_BYTES);
     let policies = server.count("policies", |client| {
         workload::set_policies(client, POLICIES);
@@ -194,7 +201,7 @@ fn guarded(setup: &Setup, program: &Program) -> Guarded {
     });
     assert!(policies.allocations > 0.0, "the profile hides allocations");
     miss_and_fill(&mut server.client, KEYS, value);
-    Guarded {
+    WithModule {
         hit: server.count_warm("hit", |client| hit(client, KEYS, "", value)),
         hit_waiting: server.count_warm("hit-wait", |client| hit(client, KEYS, "WAIT 1000", value)),
         peek: server.count_warm("peek", |client| read(client, "CG.PEEK", KEYS, value)),

@@ -45,21 +45,21 @@ pub fn run(setup: &Setup) {
 fn bytes_each(program: &Program, work: impl Fn(&mut Client) -> usize) -> f64 {
     let server = program.builder().config("hz 100").start();
     workload::set_policies(&mut server.client(), 1);
-    let mut meter = server.client();
-    let before = settled_memory(&mut meter);
+    let mut observer = server.client();
+    let before = settled_memory(&mut observer);
     let count = work(&mut server.client());
-    assert_eq!(meter.call("DBSIZE"), count as i64);
-    (settled_memory(&mut meter) - before) as f64 / count as f64
+    assert_eq!(observer.call("DBSIZE"), count as i64);
+    (settled_memory(&mut observer) - before) as f64 / count as f64
 }
 
 /// Once other connections' buffers are gone, and no table is still moving into a larger one.
-fn settled_memory(meter: &mut Client) -> i64 {
+fn settled_memory(observer: &mut Client) -> i64 {
     wait_until("the server's memory settles", || {
-        meter.info_int("connected_clients") == 1
-            && !meter
+        observer.info_int("connected_clients") == 1
+            && !observer
                 .call("DEBUG HTSTATS 0")
                 .text()
                 .contains("rehashing target")
     });
-    meter.info_int("used_memory")
+    observer.info_int("used_memory")
 }

@@ -5,7 +5,7 @@ use std::thread;
 
 use cacheguard_harness::{Client, Reply};
 
-use crate::callgrind::Counted;
+use crate::callgrind::CountedServer;
 use crate::setup::{Program, Setup};
 use crate::table::{Table, whole};
 use crate::timing::{cpu_ns_each, medians};
@@ -75,7 +75,7 @@ fn compare<const N: usize>(
 fn flights(setup: &Setup, program: &Program) -> [[f64; 4]; 2] {
     // The misses that are counted need flights of their own.
     let builder = program.builder().config("cacheguard.max-flights 101000");
-    let server = &mut Counted::start(setup, program, builder);
+    let server = &mut CountedServer::start(setup, program, builder);
     workload::set_policies(&mut server.client, 20);
     let mut open = 0;
     [10_000, 100_000].map(|flights| {
@@ -91,14 +91,14 @@ fn flights(setup: &Setup, program: &Program) -> [[f64; 4]; 2] {
 
 fn policies(setup: &Setup, program: &Program) -> [[f64; 4]; 2] {
     [100, 1000].map(|policies| {
-        let server = &mut Counted::start(setup, program, program.builder());
+        let server = &mut CountedServer::start(setup, program, program.builder());
         workload::set_policies(&mut server.client, policies);
         count(server, &format!("{policies}-policies"))
     })
 }
 
 /// The instructions of [`COUNTED`], after a pass that warms up.
-fn count(server: &mut Counted, label: &str) -> [f64; 4] {
+fn count(server: &mut CountedServer, label: &str) -> [f64; 4] {
     const KEYS: Ids = 0..KEYS_PER_COUNT;
     let value = &workload::value(VALUE_BYTES);
     let clear = |client: &mut Client| {
@@ -134,7 +134,7 @@ fn keys(program: &Program) -> [[f64; 3]; 2] {
         workload::set_policies(&mut client, 20);
         // In one command, which sizes the table first and so leaves no rehashing under way.
         client.send(format!("DEBUG POPULATE {keys} product {POPULATED_BYTES}"));
-        // On a busy machine it outlasts the client's patience.
+        // On a busy machine it takes longer than the client's timeout.
         while client
             .try_read()
             .is_err_and(|error| error.kind() == ErrorKind::WouldBlock)

@@ -1,4 +1,4 @@
-//! How long another client is held up: while a crowd is woken with a large value, and by the work
+//! How long another client is held up: while many readers are woken with a large value, and by the work
 //! that grows with the number of flights.
 
 use std::sync::OnceLock;
@@ -18,7 +18,7 @@ const WAITERS: usize = 5000;
 /// The default of `cacheguard.max-flights`.
 const FLIGHTS: usize = 100_000;
 const VALUE_BYTES: usize = 100_000;
-/// How many samples the server has in hand, so that it need never wait for the sampler.
+/// How many samples are asked for in advance, so that the server never waits for the sampler.
 const SAMPLES_AHEAD: usize = 500;
 
 /// In milliseconds.
@@ -89,14 +89,14 @@ fn waking(setup: &Setup) {
             .map(move |runs| percentile(100, runs.iter().map(figure)))
     };
     let table = Table::new("waking 5,000 readers with 100 KB, ms", setup.names());
-    let judge = |ms| AtMost(20.0).judge(ms, 1);
+    let check = |ms| AtMost(20.0).beside(ms, 1);
     table.row(
         "another client's slowest `PING`",
-        worst(|wake| wake.longest_ping).map(judge),
+        worst(|wake| wake.longest_ping).map(check),
     );
     table.row(
         "most server CPU time in one event-loop pass",
-        worst(|wake| wake.longest_pass).map(judge),
+        worst(|wake| wake.longest_pass).map(check),
     );
     table.row(
         "until the last reader has the value",
@@ -111,7 +111,7 @@ fn wake(server: &Server, waiters: &mut [Client], id: usize) -> Wake {
     waiters
         .iter_mut()
         .for_each(|waiter| waiter.send(wait_command(id)));
-    wait_until("the readers are parked", || {
+    wait_until("the readers are waiting", || {
         loader.info_int("blocked_clients") == WAITERS as i64
     });
     (0..SAMPLES_AHEAD).for_each(|_| ask_for_sample(&mut sampler));

@@ -1,4 +1,4 @@
-//! Markdown tables, and figures held against their targets.
+//! Markdown tables, and figures compared with their targets.
 
 use std::fmt;
 
@@ -34,14 +34,14 @@ pub enum Target {
 }
 
 impl Target {
-    /// The figure with its target beside it. It is judged before it is rounded.
-    pub fn judge(self, figure: f64, decimals: usize) -> String {
+    /// The figure with its target beside it. It is compared before it is rounded.
+    pub fn beside(self, figure: f64, decimals: usize) -> String {
         let met = match self {
             Self::AtMost(limit) => figure <= limit,
             Self::AtLeast(limit) => figure >= limit,
         };
-        let verdict = if met { "target" } else { "**misses**" };
-        format!("{figure:.decimals$} ({verdict} {self})")
+        let word = if met { "target" } else { "**misses**" };
+        format!("{figure:.decimals$} ({word} {self})")
     }
 }
 
@@ -70,12 +70,12 @@ mod tests {
 
     #[test]
     fn a_miss_is_not_rounded_away() {
-        assert_eq!(Target::AtMost(1.4).judge(1.4, 2), "1.40 (target ≤ 1.4)");
+        assert_eq!(Target::AtMost(1.4).beside(1.4, 2), "1.40 (target ≤ 1.4)");
         assert_eq!(
-            Target::AtMost(1.4).judge(1.401, 2),
+            Target::AtMost(1.4).beside(1.401, 2),
             "1.40 (**misses** ≤ 1.4)"
         );
-        assert_eq!(Target::AtLeast(5.0).judge(4.99, 1), "5.0 (**misses** ≥ 5)");
+        assert_eq!(Target::AtLeast(5.0).beside(4.99, 1), "5.0 (**misses** ≥ 5)");
     }
 
     #[test]

@@ -20,7 +20,7 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// Play only these disasters
+    /// Run only these disasters
     #[arg(
         long,
         value_name = "DISASTER",
@@ -46,7 +46,7 @@ pub struct Args {
     #[arg(long, value_name = "MS", default_value_t = 5, value_parser = value_parser!(u64).range(0..=100))]
     pub delay: u64,
 
-    /// Play with this percentage of the products, readers and reads
+    /// Run with this percentage of the products, readers and reads
     #[arg(long, value_name = "PERCENT", default_value_t = 100, value_parser = value_parser!(u64).range(2..=100))]
     pub scale: u64,
 

@@ -13,7 +13,7 @@ pub const TTL: Duration = Duration::from_secs(300);
 /// How long the plain side remembers an absent row: the same as the module's default `NULLTTL`.
 const NULL_TTL: Duration = Duration::from_secs(30);
 
-/// Longer than any load in the drill, so that a parked reader asks only once.
+/// Longer than any load in the drill, so that a waiting reader asks only once.
 const WAIT: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Copy, PartialEq)]
@@ -60,7 +60,7 @@ impl From<Answer> for Reading {
 pub struct Cache {
     pub side: Side,
     pub connection: MultiplexedConnection,
-    /// On a shared connection a parked reader would hold up the fill that it waits for, so such
+    /// On a shared connection a waiting reader would hold up the fill that it waits for, so such
     /// readers retry on `busy` instead.
     pub shared: bool,
 }

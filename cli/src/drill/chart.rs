@@ -9,14 +9,14 @@ use plotters::prelude::*;
 
 use super::cache::Side;
 use super::disasters::Disaster;
-use super::meter::STEP;
+use super::query_log::STEP;
 use super::report::{Outcome, Report, Row};
 
 const PANEL: (u32, u32) = (480, 230);
 const HEADER: u32 = 64;
 const FONT: &str = "sans-serif";
-const INK: RGBColor = RGBColor(0x24, 0x29, 0x2f);
-const MUTED: RGBColor = RGBColor(0x65, 0x6d, 0x76);
+const TEXT: RGBColor = RGBColor(0x24, 0x29, 0x2f);
+const GREY: RGBColor = RGBColor(0x65, 0x6d, 0x76);
 const GRID: RGBColor = RGBColor(0xe6, 0xe9, 0xed);
 
 type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
@@ -49,8 +49,8 @@ pub fn draw(report: &Report) -> Result<String> {
         root.fill(&WHITE)?;
         let (header, body) = root.split_vertically(HEADER);
         let title = format!("Database queries per {} ms", STEP.as_millis());
-        header.draw_text(&title, &bold(24, INK), (16, 14))?;
-        header.draw_text(&report.setup.to_string(), &regular(15, MUTED), (16, 42))?;
+        header.draw_text(&title, &bold(24, TEXT), (16, 14))?;
+        header.draw_text(&report.setup.to_string(), &regular(15, GREY), (16, 42))?;
         for (area, row) in body.split_evenly((lines, 2)).iter().zip(&report.disasters) {
             draw_panel(area, row)?;
         }
@@ -60,8 +60,8 @@ pub fn draw(report: &Report) -> Result<String> {
 }
 
 fn draw_panel(area: &Area<'_>, row: &Row) -> Result<()> {
-    area.draw_text(&row.disaster.to_string(), &bold(19, INK), (16, 12))?;
-    area.draw_text(&row.story, &regular(15, MUTED), (16, 32))?;
+    area.draw_text(&row.disaster.to_string(), &bold(19, TEXT), (16, 12))?;
+    area.draw_text(&row.description, &regular(15, GREY), (16, 32))?;
 
     let timelines = row.sides().map(|(_, outcome)| &outcome.queries_per_100ms);
     let steps = timelines
@@ -83,7 +83,7 @@ fn draw_panel(area: &Area<'_>, row: &Row) -> Result<()> {
         .max_light_lines(1)
         .bold_line_style(GRID)
         .axis_style(GRID)
-        .label_style(regular(14, MUTED))
+        .label_style(regular(14, GREY))
         .x_labels(7)
         .y_labels(5)
         .x_label_formatter(&|time| format!("{} s", (time * 10.0).round() / 10.0))
@@ -91,23 +91,23 @@ fn draw_panel(area: &Area<'_>, row: &Row) -> Result<()> {
         .draw()?;
 
     for ((side, outcome), x) in row.sides().into_iter().zip([16, 250]) {
-        let stairs = outcome
+        let points = outcome
             .queries_per_100ms
             .iter()
             .enumerate()
             .flat_map(|(step, &count)| [(seconds(step), count), (seconds(step + 1), count)]);
         let end = (seconds(outcome.queries_per_100ms.len()), 0);
         let colour = colour(side);
-        let series = AreaSeries::new(stairs.chain([end]), 0, colour.mix(0.25));
+        let series = AreaSeries::new(points.chain([end]), 0, colour.mix(0.25));
         chart.draw_series(series.border_style(colour.stroke_width(2)))?;
-        let legend = format!("{side}: {}", headline(row.disaster, outcome));
+        let legend = format!("{side}: {}", main_figure(row.disaster, outcome));
         area.draw_text(&legend, &bold(14, colour), (x, 51))?;
     }
     Ok(())
 }
 
 /// The figure that the disaster is about, which the curve alone may not show.
-fn headline(disaster: Disaster, outcome: &Outcome) -> String {
+fn main_figure(disaster: Disaster, outcome: &Outcome) -> String {
     let (figure, words) = match disaster {
         Disaster::Breakdown | Disaster::Penetration => (outcome.queries, "in all"),
         Disaster::Avalanche => (outcome.peak_queries_per_second, "a second"),

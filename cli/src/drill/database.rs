@@ -1,7 +1,7 @@
 //! The shop's database: one table of the drill's own, behind a small pool.
 //!
 //! The table has a random name and is made with a plain `CREATE TABLE`, which fails rather than
-//! adopt one that exists. No statement names any other table.
+//! use one that exists. No statement names any other table.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -18,7 +18,7 @@ use tokio::time::{sleep, timeout};
 use super::product::Product;
 
 /// How long the database may take to connect, or to create or drop the table.
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Rows in one `INSERT`: about 30 KB, far below any server's packet limit.
 const BATCH: u64 = 1_000;
@@ -56,7 +56,7 @@ impl Location {
     }
 
     async fn connect(&self) -> Result<AnyConnection> {
-        patiently(AnyConnection::connect_with(&self.options))
+        with_timeout(AnyConnection::connect_with(&self.options))
             .await
             .with_context(|| format!("cannot connect to {}", self.kind))
     }
@@ -72,7 +72,7 @@ pub struct Database {
     idle: Semaphore,
     /// Writers have their own connection, so they neither queue with readers nor lock each other.
     writer: Mutex<AnyConnection>,
-    /// How often each row has been updated: the truth that answers are held against.
+    /// How often each row has been updated: answers are checked against this.
     updates: RefCell<HashMap<u64, u64>>,
 }
 
@@ -120,7 +120,7 @@ impl Database {
         let statement = format!("DROP TABLE {}", self.table);
         let dropped = async {
             let mut connection = self.location.connect().await?;
-            patiently(connection.execute(&*statement)).await
+            with_timeout(connection.execute(&*statement)).await
         };
         dropped
             .await
@@ -129,7 +129,7 @@ impl Database {
     }
 
     /// Inserts the products 1 to `count`.
-    pub async fn stock(&self, count: u64) -> Result<()> {
+    pub async fn insert_products(&self, count: u64) -> Result<()> {
         for first in (1..=count).step_by(BATCH as usize) {
             let rows: Vec<String> = (first..=count.min(first + BATCH - 1))
                 .map(|id| Product::after(id, 0))
@@ -141,7 +141,7 @@ impl Database {
                 rows.join(",")
             ))
             .await
-            .context("cannot stock the shop")?;
+            .context("cannot insert the products")?;
         }
         Ok(())
     }
@@ -156,7 +156,7 @@ impl Database {
     /// One query: waits for a connection, reads the row, and holds the connection for the delay.
     pub async fn select(&self, id: u64) -> Result<Option<Product>> {
         let statement = format!("SELECT name, cents FROM {} WHERE id = {id}", self.table);
-        let _turn = self.idle.acquire().await?;
+        let _permit = self.idle.acquire().await?;
         let idle = self
             .readers
             .iter()
@@ -192,16 +192,16 @@ impl Database {
     }
 
     async fn write(&self, statement: &str) -> Result<()> {
-        patiently(self.writer.lock().await.execute(statement))
+        with_timeout(self.writer.lock().await.execute(statement))
             .await
             .map(drop)
     }
 }
 
-async fn patiently<T>(work: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
-    timeout(PATIENCE, work)
+async fn with_timeout<T>(work: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
+    timeout(TIMEOUT, work)
         .await
-        .map_err(|_| anyhow!("no answer within {PATIENCE:?}"))?
+        .map_err(|_| anyhow!("no answer within {TIMEOUT:?}"))?
         // The text of these errors already holds their cause, which would be printed twice.
         .map_err(|error| anyhow!("{error}"))
 }

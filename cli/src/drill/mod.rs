@@ -1,22 +1,23 @@
-//! The drill: six cache disasters, each played with plain `GET`/`SETEX` and with cacheguard.
+//! The drill: six cache disasters, each run with plain `GET`/`SETEX` and with cacheguard.
 //!
 //! It flushes its Redis and rewrites its table, so it only ever uses ones that it made itself
-//! (`server`, `database`). `disasters` holds the scripts and `promises` judges them. Every figure
-//! is counted at the database (`meter`) or at the reader (`stage`), never asked of the module.
-//! All readers are tasks on one thread, which leaves the other cores to the servers.
+//! (`server`, `database`). `disasters` has the steps of each, and `targets` checks the results.
+//! Every figure is counted at the database (`query_log`) or at the reader (`run`), never asked of
+//! the module. All readers are tasks on one thread, which leaves the other cores to the
+//! servers.
 
 mod args;
 mod cache;
 mod chart;
 mod database;
 mod disasters;
-mod meter;
 mod product;
-mod promises;
+mod query_log;
 mod report;
+mod run;
 mod server;
 mod size;
-mod stage;
+mod targets;
 
 use std::num::NonZero;
 use std::pin::pin;
@@ -38,9 +39,9 @@ use cache::Side;
 use database::{Database, Location};
 use disasters::Disaster;
 use report::{Report, Row, Setup};
+use run::{Environment, Run};
 use server::Server;
 use size::Size;
-use stage::{Stage, Theatre};
 
 /// How soon a signal is noticed.
 const SIGNAL_POLL: Duration = Duration::from_millis(20);
@@ -52,7 +53,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
-    let report = LocalSet::new().block_on(&runtime, set_up_and_play(&args))?;
+    let report = LocalSet::new().block_on(&runtime, set_up_and_run(&args))?;
     args.output.show(&report)?;
     if let Some(path) = &args.svg {
         fs::write(path, chart::draw(&report)?).with_context(|| format!("cannot write {path:?}"))?;
@@ -61,7 +62,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 /// Turns a signal into an error, so that the drill cleans up as after any other.
-async fn unless<T>(interrupt: &Interrupt, work: impl Future<Output = Result<T>>) -> Result<T> {
+async fn unless_interrupted<T>(
+    interrupt: &Interrupt,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
     let mut work = pin!(work);
     loop {
         let polled = timeout(SIGNAL_POLL, &mut work).await;
@@ -74,8 +78,8 @@ async fn unless<T>(interrupt: &Interrupt, work: impl Future<Output = Result<T>>)
 }
 
 /// Owns all that must be cleaned up: the directory and the server go when dropped, and the table
-/// is dropped however the play ends.
-async fn set_up_and_play(args: &Args) -> Result<Report> {
+/// is dropped however the drill ends.
+async fn set_up_and_run(args: &Args) -> Result<Report> {
     let interrupt = Interrupt::catch()?.with_hangup()?;
     let size = Size::new(args.scale).within_open_file_limit(args.pool)?;
     let dir = TempDir::with_prefix("cacheguard-drill-").context("no temporary directory")?;
@@ -84,12 +88,12 @@ async fn set_up_and_play(args: &Args) -> Result<Report> {
         args.server.as_deref(),
         args.module.as_deref(),
         dir.path(),
-        size.crowd,
+        size.breakdown_readers,
     );
-    let server = unless(&interrupt, server).await?;
+    let server = unless_interrupted(&interrupt, server).await?;
     let database = Database::connect(location, args.pool, Duration::from_millis(args.delay));
-    let database = unless(&interrupt, database).await?;
-    let theatre = Rc::new(Theatre {
+    let database = unless_interrupted(&interrupt, database).await?;
+    let env = Rc::new(Environment {
         server,
         database,
         size,
@@ -97,52 +101,52 @@ async fn set_up_and_play(args: &Args) -> Result<Report> {
     });
 
     // Not interruptible: a statement abandoned halfway might still create the table.
-    theatre.database.create_table().await?;
-    let play = async {
-        match play_all(&theatre, args).await {
+    env.database.create_table().await?;
+    let runs = async {
+        match run_all(&env, args).await {
             Ok(report) => Ok(report),
-            Err(error) => Err(theatre.server.explain(error).await),
+            Err(error) => Err(env.server.explain(error).await),
         }
     };
-    let report = unless(&interrupt, play).await;
-    if let Err(error) = theatre.database.drop_table().await {
+    let report = unless_interrupted(&interrupt, runs).await;
+    if let Err(error) = env.database.drop_table().await {
         note(format!("{error:#}"));
         ensure!(report.is_err(), "the drill could not clean up");
     }
     report
 }
 
-async fn play_all(theatre: &Rc<Theatre>, args: &Args) -> Result<Report> {
+async fn run_all(env: &Rc<Environment>, args: &Args) -> Result<Report> {
     let setup = Setup {
-        server: theatre.server.version().await?,
-        database: theatre.database.kind(),
-        products: theatre.size.products,
+        server: env.server.version().await?,
+        database: env.database.kind(),
+        products: env.size.products,
         pool: args.pool,
         delay_ms: args.delay,
         cores: thread::available_parallelism().map_or(1, NonZero::get),
         policy: args.policy.clone(),
     };
     // Refuses a bad --policy before any time is spent.
-    Stage::new(theatre, Side::Cacheguard)
+    Run::new(env, Side::Cacheguard)
         .await?
-        .guard("")
+        .set_policy("")
         .await?;
-    note(format!("Stocking the shop: {setup}"));
-    theatre.database.stock(theatre.size.products).await?;
+    note(format!("Inserting {setup}"));
+    env.database.insert_products(env.size.products).await?;
 
     let chosen = |disaster: &&Disaster| args.only.is_empty() || args.only.contains(disaster);
     let disasters: Vec<&Disaster> = Disaster::value_variants().iter().filter(chosen).collect();
     let mut rows = Vec::new();
     for (index, &&disaster) in disasters.iter().enumerate() {
-        let story = disaster.story(&theatre.size);
+        let description = disaster.description(&env.size);
         let (number, count) = (index + 1, disasters.len());
-        note(format!("[{number}/{count}] {disaster}: {story}"));
-        let plain = disaster.play(theatre, Side::Plain).await?;
-        let cacheguard = disaster.play(theatre, Side::Cacheguard).await?;
+        note(format!("[{number}/{count}] {disaster}: {description}"));
+        let plain = disaster.run(env, Side::Plain).await?;
+        let cacheguard = disaster.run(env, Side::Cacheguard).await?;
         rows.push(Row {
             disaster,
-            story,
-            promise: promises::judge(disaster, &theatre.size, &plain, &cacheguard),
+            description,
+            promise: targets::check(disaster, &env.size, &plain, &cacheguard),
             plain,
             cacheguard,
         });

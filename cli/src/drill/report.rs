@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::cache::Side;
 use super::disasters::Disaster;
-use super::promises::Promise;
+use super::targets::Promise;
 use crate::text::{self, table};
 
 #[derive(Serialize)]
@@ -31,7 +31,8 @@ pub struct Setup {
 #[derive(Serialize)]
 pub struct Row {
     pub disaster: Disaster,
-    pub story: String,
+    #[serde(rename = "story")]
+    pub description: String,
     pub plain: Outcome,
     pub cacheguard: Outcome,
     pub promise: Promise,
@@ -98,20 +99,20 @@ impl text::Report for Report {
         let mut figures: Vec<Vec<String>> = headings
             .map(|line| line.split('|').map(str::to_owned).collect())
             .into();
-        let mut verdicts = Vec::new();
+        let mut results = Vec::new();
         for row in &self.disasters {
             let names = [row.disaster.to_string(), String::new()];
             for (name, (side, outcome)) in names.into_iter().zip(row.sides()) {
                 figures.push([vec![name, side.to_string()], outcome.cells()].concat());
             }
             let promise = &row.promise;
-            verdicts.push(vec![
+            results.push(vec![
                 row.disaster.to_string(),
                 if promise.kept { "kept" } else { "BROKEN" }.to_owned(),
                 format!("{}: {}", promise.target, promise.measured),
             ]);
         }
-        [table(&figures, 2), table(&verdicts, 3)].join(&String::new())
+        [table(&figures, 2), table(&results, 3)].join(&String::new())
     }
 }
 

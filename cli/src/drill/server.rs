@@ -18,9 +18,9 @@ use tokio::time::sleep;
 use crate::text::printable;
 
 /// Only a server that hangs takes this long to start or to accept a connection.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Clients besides the readers: the stage's own, and those of the last play as they close.
+/// Clients besides the readers: the run's own, and those of the last run as they close.
 const SPARE_CLIENTS: u64 = 32;
 
 /// Dropping it kills the process.
@@ -71,7 +71,7 @@ impl Server {
         let start = Instant::now();
         while !self.log().contains("Ready to accept") {
             ensure!(
-                !self.has_exited() && start.elapsed() < PATIENCE,
+                !self.has_exited() && start.elapsed() < TIMEOUT,
                 "the server did not start. Its log ends:{}",
                 self.log_tail()
             );
@@ -111,9 +111,9 @@ impl Server {
     }
 
     pub async fn connect(&self) -> Result<MultiplexedConnection> {
-        // Readers have a deadline of their own, and a parked one is silent for a long time.
+        // Readers have a deadline of their own, and one that waits gets no reply for a long time.
         let config = AsyncConnectionConfig::new()
-            .set_connection_timeout(Some(PATIENCE))
+            .set_connection_timeout(Some(TIMEOUT))
             .set_response_timeout(None);
         self.client
             .get_multiplexed_async_connection_with_config(&config)

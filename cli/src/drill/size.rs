@@ -5,7 +5,7 @@ use rlimit::Resource;
 
 use crate::text::note;
 
-/// The fewest readers worth playing with: four times the cold start's ceiling.
+/// The fewest readers that show anything: four times the cold start's ceiling.
 const FEWEST_READERS: u64 = 64;
 
 /// Descriptors for the standard streams, the runtime, the writers' connections and the 32 that
@@ -17,8 +17,8 @@ const FILES_PER_DATABASE_CONNECTION: u64 = 3;
 
 pub struct Size {
     pub products: u64,
-    /// The breakdown's connections: the most that any disaster opens.
-    pub crowd: u64,
+    /// The most connections that any disaster opens.
+    pub breakdown_readers: u64,
     /// Connections in the penetration, the race and the cold start.
     pub readers: u64,
     pub absent_reads: u64,
@@ -33,7 +33,7 @@ impl Size {
         let scaled = |full: u64| full * percent / 100;
         Self {
             products: scaled(100_000),
-            crowd: scaled(5_000).max(FEWEST_READERS),
+            breakdown_readers: scaled(5_000).max(FEWEST_READERS),
             readers: scaled(200).max(FEWEST_READERS),
             absent_reads: scaled(100_000),
             avalanche_keys: scaled(20_000),
@@ -47,7 +47,7 @@ impl Size {
     /// so and opens fewer connections.
     pub fn within_open_file_limit(mut self, pool: u32) -> Result<Self> {
         let overhead = SPARE_FILES + FILES_PER_DATABASE_CONNECTION * u64::from(pool);
-        let wanted = self.crowd + overhead;
+        let wanted = self.breakdown_readers + overhead;
         let limit = rlimit::increase_nofile_limit(wanted)
             .or_else(|_| Resource::NOFILE.get_soft())
             .context("cannot read the open-file limit")?;
@@ -57,14 +57,14 @@ impl Size {
             FEWEST_READERS + overhead
         );
         if limit < wanted {
-            let crowd = limit - overhead;
+            let connections = limit - overhead;
             note(format!(
                 "The open-file limit cannot be raised from {limit} to {wanted}: \
-                 scaled down from {} connections to {crowd}.",
-                self.crowd
+                 scaled down from {} connections to {connections}.",
+                self.breakdown_readers
             ));
-            self.crowd = crowd;
-            self.readers = self.readers.min(crowd);
+            self.breakdown_readers = connections;
+            self.readers = self.readers.min(connections);
         }
         Ok(self)
     }

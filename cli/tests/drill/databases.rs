@@ -22,15 +22,15 @@ struct Instance {
     /// The signal that stops this server and its children at once.
     stop: &'static str,
     url: String,
-    _home: Home,
+    _dir: DataDir,
 }
 
-struct Home {
+struct DataDir {
     dir: TempDir,
     as_root: bool,
 }
 
-impl Home {
+impl DataDir {
     fn new() -> Self {
         let dir = TempDir::with_prefix("cacheguard-").unwrap();
         let as_root = dir.path().metadata().unwrap().uid() == 0;
@@ -73,7 +73,7 @@ impl Home {
             process: server.spawn().unwrap(),
             stop,
             url,
-            _home: self,
+            _dir: self,
         };
         // The log, unlike the port, cannot belong to somebody else's server.
         wait_until("the database is ready", || {
@@ -92,27 +92,27 @@ fn succeed(command: &mut Command) {
 
 impl Instance {
     fn mariadb() -> Self {
-        let (home, port) = (Home::new(), free_port());
-        let common = ["--no-defaults", &format!("--datadir={}", home.path("data"))];
+        let (dir, port) = (DataDir::new(), free_port());
+        let common = ["--no-defaults", &format!("--datadir={}", dir.path("data"))];
         succeed(
-            home.command("mariadb-install-db")
+            dir.command("mariadb-install-db")
                 .args(common)
                 .arg("--skip-test-db"),
         );
         let init = format!(
             "CREATE DATABASE shop;\nGRANT ALL ON shop.* TO 'shop'@'127.0.0.1' IDENTIFIED BY '{PASSWORD}';\n"
         );
-        fs::write(home.path("init.sql"), init).unwrap();
-        let mut server = home.command("mariadbd");
+        fs::write(dir.path("init.sql"), init).unwrap();
+        let mut server = dir.command("mariadbd");
         server.args(common).args([
             "--bind-address=127.0.0.1",
             "--skip-name-resolve",
             "--max-connections=16",
             &format!("--port={port}"),
-            &format!("--socket={}", home.path("socket")),
-            &format!("--init-file={}", home.path("init.sql")),
+            &format!("--socket={}", dir.path("socket")),
+            &format!("--init-file={}", dir.path("init.sql")),
         ]);
-        home.serve(
+        dir.serve(
             server,
             "KILL",
             format!("mysql://shop:{PASSWORD}@127.0.0.1:{port}/shop"),
@@ -120,14 +120,14 @@ impl Instance {
     }
 
     fn postgres() -> Self {
-        let (home, port) = (Home::new(), free_port());
-        fs::write(home.path("password"), PASSWORD).unwrap();
+        let (dir, port) = (DataDir::new(), free_port());
+        fs::write(dir.path("password"), PASSWORD).unwrap();
         let init = "-D data -U shop --pwfile password --auth scram-sha-256 --no-sync --no-locale";
-        succeed(home.command("initdb").args(init.split(' ')));
-        let mut server = home.command("postgres");
+        succeed(dir.command("initdb").args(init.split(' ')));
+        let mut server = dir.command("postgres");
         let options = format!("-D data -h 127.0.0.1 -p {port} -F -N 16");
         server.args(options.split(' ')).args(["-k", ""]);
-        home.serve(
+        dir.serve(
             server,
             "QUIT",
             format!("postgres://shop:{PASSWORD}@127.0.0.1:{port}/postgres"),
@@ -168,7 +168,7 @@ impl Drop for Instance {
     }
 }
 
-fn plays_in_a_table_of_its_own(database: &Instance, kind: &str) {
+fn runs_in_a_table_of_its_own(database: &Instance, kind: &str) {
     let url = database.url.as_str();
     // Somebody's data, under the name that the drill would most likely collide with.
     database.sql("CREATE TABLE cacheguard_drill (id BIGINT)");
@@ -210,13 +210,13 @@ fn plays_in_a_table_of_its_own(database: &Instance, kind: &str) {
 }
 
 #[test]
-fn the_drill_plays_on_mariadb_in_a_table_of_its_own() {
-    plays_in_a_table_of_its_own(&Instance::mariadb(), "MySQL");
+fn the_drill_runs_on_mariadb_in_a_table_of_its_own() {
+    runs_in_a_table_of_its_own(&Instance::mariadb(), "MySQL");
 }
 
 #[test]
-fn the_drill_plays_on_postgresql_in_a_table_of_its_own() {
-    plays_in_a_table_of_its_own(&Instance::postgres(), "PostgreSQL");
+fn the_drill_runs_on_postgresql_in_a_table_of_its_own() {
+    runs_in_a_table_of_its_own(&Instance::postgres(), "PostgreSQL");
 }
 
 #[test]

@@ -4,13 +4,13 @@ use serde_json::Value;
 
 use crate::{Drill, both};
 
-fn play(disaster: &str) -> Value {
+fn run_only(disaster: &str) -> Value {
     Drill::new(&["--json", "--only", disaster]).run().kept()
 }
 
 #[test]
-fn a_crowd_at_one_expired_key_makes_one_query() {
-    let report = play("breakdown");
+fn many_readers_of_one_expired_key_make_one_query() {
+    let report = run_only("breakdown");
     assert_eq!(both(&report, "reads"), (100, 100));
     let (plain, guarded) = both(&report, "queries");
     assert!(plain > 1);
@@ -18,8 +18,8 @@ fn a_crowd_at_one_expired_key_makes_one_query() {
 }
 
 #[test]
-fn the_gate_stops_absent_ids_and_the_plain_side_caches_the_repeated_ones() {
-    let report = play("penetration");
+fn the_allow_list_stops_absent_ids_and_the_plain_side_caches_the_repeated_ones() {
+    let report = run_only("penetration");
     assert_eq!(both(&report, "reads"), (2_000, 2_000));
     assert_eq!(both(&report, "wrong_answers"), (0, 0));
     let (plain, guarded) = both(&report, "queries");
@@ -27,8 +27,8 @@ fn the_gate_stops_absent_ids_and_the_plain_side_caches_the_repeated_ones() {
     assert!(guarded < 20, "{guarded}");
 }
 
-/// How far the peak falls depends on the machine keeping time, so this holds the verdict to the
-/// counts rather than the counts to the target.
+/// How far the peak falls depends on the machine keeping time, so this checks only that the
+/// exit code agrees with the counts.
 #[test]
 fn an_avalanche_reloads_each_key_once_and_is_judged_by_its_peaks() {
     let finished = Drill::new(&["--json", "--only", "avalanche"]).run();
@@ -45,14 +45,14 @@ fn an_avalanche_reloads_each_key_once_and_is_judged_by_its_peaks() {
 
 #[test]
 fn the_race_leaves_every_plain_key_stale_and_no_guarded_one() {
-    let report = play("race");
+    let report = run_only("race");
     assert_eq!(both(&report, "wrong_answers"), (20, 0));
     assert_eq!(both(&report, "queries"), (20, 40));
 }
 
 #[test]
 fn a_cold_start_stays_under_the_ceiling_and_answers_everyone() {
-    let report = play("cold-start");
+    let report = run_only("cold-start");
     assert_eq!(both(&report, "reads"), (800, 800));
     assert_eq!(both(&report, "errors"), (0, 0));
     assert!((1..=16).contains(&both(&report, "peak_concurrent_queries").1));
@@ -64,7 +64,7 @@ fn an_outage_fails_readers_unless_a_stale_window_covers_them() {
     // Side by side, since both mostly wait for the clock.
     let no_window =
         thread::spawn(|| Drill::new(&["--json", "--only", "outage", "--policy", "STALE 0"]).run());
-    let report = play("outage");
+    let report = run_only("outage");
     let (plain_failures, guarded_failures) = both(&report, "failed_queries");
     assert_eq!(both(&report, "errors"), (plain_failures, 0));
     assert!((2..=20).contains(&guarded_failures), "{guarded_failures}");

@@ -44,19 +44,19 @@ fn the_server_that_the_other_commands_use_is_never_contacted() {
     assert_eq!(client.call("GET product:1"), "precious");
 }
 
-const CROWD_OF_500: [&str; 5] = ["--json", "--only", "breakdown", "--scale", "10"];
+const BREAKDOWN_OF_500: [&str; 5] = ["--json", "--only", "breakdown", "--scale", "10"];
 
 #[test]
 fn a_low_soft_open_file_limit_is_raised() {
-    let report = Drill::after_shell("ulimit -Sn 256", &CROWD_OF_500)
+    let report = Drill::after_shell("ulimit -Sn 256", &BREAKDOWN_OF_500)
         .run()
         .kept();
     assert_eq!(both(&report, "reads"), (500, 500));
 }
 
 #[test]
-fn a_low_hard_open_file_limit_scales_the_crowd_down_and_says_so() {
-    let finished = Drill::after_shell("ulimit -n 256", &CROWD_OF_500).run();
+fn a_low_hard_open_file_limit_opens_fewer_connections_and_says_so() {
+    let finished = Drill::after_shell("ulimit -n 256", &BREAKDOWN_OF_500).run();
     assert_eq!(both(&finished.kept(), "reads"), (96, 96));
     assert!(
         finished

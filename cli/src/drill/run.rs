@@ -1,4 +1,4 @@
-//! One play of one disaster on one side: an empty cache, traffic, and what the readers saw.
+//! One run of one disaster on one side: it empties the cache, sends reads and checks the answers.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -14,8 +14,8 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use super::cache::{Answer, Cache, Side};
 use super::database::Database;
-use super::meter::Meter;
 use super::product::{self, PREFIX, Product};
+use super::query_log::QueryLog;
 use super::report::Outcome;
 use super::server::Server;
 use super::size::Size;
@@ -24,8 +24,8 @@ use crate::text::{printable, progress};
 /// A read that takes longer counts as an error.
 const DEADLINE: Duration = Duration::from_secs(60);
 
-/// What all plays share.
-pub struct Theatre {
+/// What all runs share.
+pub struct Environment {
     pub server: Server,
     pub database: Database,
     pub size: Size,
@@ -34,7 +34,7 @@ pub struct Theatre {
 }
 
 #[derive(Default)]
-struct Tally {
+struct ReadCounts {
     latencies: Vec<Duration>,
     wrong: u64,
     errors: u64,
@@ -42,41 +42,40 @@ struct Tally {
     failed_queries: u64,
 }
 
-pub struct Stage {
-    pub theatre: Rc<Theatre>,
+pub struct Run {
+    pub env: Rc<Environment>,
     pub side: Side,
-    /// Every query fails for this long from the start of the play.
+    /// Every query fails for this long from the start of the run.
     pub outage: Cell<Duration>,
     /// While set, a writer updates the row and deletes its key in the middle of every load.
-    pub racing: Cell<bool>,
+    pub update_during_load: Cell<bool>,
     control: MultiplexedConnection,
     start: Cell<Instant>,
-    meter: Meter,
-    tally: RefCell<Tally>,
+    queries: QueryLog,
+    counts: RefCell<ReadCounts>,
     answered: Notify,
     progress: ProgressBar,
 }
 
-impl Stage {
-    /// Empties the cache and removes the last play's policy.
-    pub async fn new(theatre: &Rc<Theatre>, side: Side) -> Result<Rc<Self>> {
-        let stage = Self {
-            theatre: Rc::clone(theatre),
+impl Run {
+    /// Empties the cache and removes the last run's policy.
+    pub async fn new(env: &Rc<Environment>, side: Side) -> Result<Rc<Self>> {
+        let run = Self {
+            env: Rc::clone(env),
             side,
             outage: Cell::default(),
-            racing: Cell::new(false),
-            control: theatre.server.connect().await?,
+            update_during_load: Cell::new(false),
+            control: env.server.connect().await?,
             start: Cell::new(Instant::now()),
-            meter: Meter::default(),
-            tally: RefCell::default(),
+            queries: QueryLog::default(),
+            counts: RefCell::default(),
             answered: Notify::new(),
             progress: progress(&format!("reads with {side}"), Some(0))?,
         };
-        stage.call::<()>(&cmd("FLUSHALL")).await?;
-        stage
-            .call::<()>(cmd("CG.POLICY").arg(("DEL", PREFIX)))
+        run.call::<()>(&cmd("FLUSHALL")).await?;
+        run.call::<()>(cmd("CG.POLICY").arg(("DEL", PREFIX)))
             .await?;
-        Ok(Rc::new(stage))
+        Ok(Rc::new(run))
     }
 
     pub async fn call<T: FromRedisValue>(&self, command: &Cmd) -> Result<T> {
@@ -86,7 +85,7 @@ impl Stage {
     }
 
     /// Sets policy fields for the products, on cacheguard's side only.
-    pub async fn guard(&self, fields: &str) -> Result<()> {
+    pub async fn set_policy(&self, fields: &str) -> Result<()> {
         let set = async |fields: &str| {
             let words: Vec<&str> = fields.split_whitespace().collect();
             if self.side == Side::Plain || words.is_empty() {
@@ -96,16 +95,14 @@ impl Stage {
                 .await
         };
         set(fields).await?;
-        set(&self.theatre.policy)
-            .await
-            .context("--policy is refused")
+        set(&self.env.policy).await.context("--policy is refused")
     }
 
     /// Writes the products 1 to `count` together. Only cacheguard can add the jitter.
     pub async fn warm(&self, count: u64, fresh: Duration, jitter: Duration) -> Result<()> {
         let mut batch = redis::pipe();
         for id in 1..=count {
-            let value = Product::after(id, self.theatre.database.updates(id)).to_json();
+            let value = Product::after(id, self.env.database.updates(id)).to_json();
             let write = (product::key(id), value, "PX", fresh.as_millis());
             match self.side {
                 Side::Plain => batch.cmd("SET").arg(write),
@@ -124,22 +121,26 @@ impl Stage {
         for _ in 0..count {
             readers.push(Cache {
                 side: self.side,
-                connection: self.theatre.server.connect().await?,
+                connection: self.env.server.connect().await?,
                 shared: false,
             });
         }
         Ok(readers)
     }
 
-    /// Starts the clock, once the scene is set.
+    /// Starts the clock. Call it after the setup, just before the first read.
     pub fn begin(&self, expected_reads: u64) {
         self.progress.set_length(expected_reads);
         self.progress.reset();
         self.start.set(Instant::now());
     }
 
-    /// Deals `ids` out to the readers, who each read their share as fast as they are answered.
-    pub async fn rush(self: &Rc<Self>, readers: &[Cache], ids: Vec<u64>) -> Result<()> {
+    /// Divides `ids` among the readers, who each read their share as fast as they are answered.
+    pub async fn read_at_full_speed(
+        self: &Rc<Self>,
+        readers: &[Cache],
+        ids: Vec<u64>,
+    ) -> Result<()> {
         let mut tasks = JoinSet::new();
         for (index, reader) in readers.iter().enumerate() {
             let share: Vec<u64> = ids
@@ -148,10 +149,10 @@ impl Stage {
                 .step_by(readers.len())
                 .copied()
                 .collect();
-            let (stage, mut reader) = (Rc::clone(self), reader.clone());
+            let (run, mut reader) = (Rc::clone(self), reader.clone());
             tasks.spawn_local(async move {
                 for id in share {
-                    stage.read(&mut reader, id, Instant::now()).await?;
+                    run.read(&mut reader, id, Instant::now()).await?;
                 }
                 Ok(())
             });
@@ -161,10 +162,15 @@ impl Stage {
 
     /// Reads the products 1 to `keys` in turn, `rate` reads a second for `seconds`, whether or not
     /// earlier reads have been answered. A read's latency runs from when it was due.
-    pub async fn steady(self: &Rc<Self>, keys: u64, rate: u64, seconds: u64) -> Result<()> {
+    pub async fn read_on_schedule(
+        self: &Rc<Self>,
+        keys: u64,
+        rate: u64,
+        seconds: u64,
+    ) -> Result<()> {
         let reader = Cache {
             side: self.side,
-            connection: self.theatre.server.connect().await?,
+            connection: self.env.server.connect().await?,
             shared: true,
         };
         self.begin(rate * seconds);
@@ -174,8 +180,8 @@ impl Stage {
             if due > Instant::now() {
                 sleep_until(due).await;
             }
-            let (stage, mut reader) = (Rc::clone(self), reader.clone());
-            tasks.spawn_local(async move { stage.read(&mut reader, 1 + index % keys, due).await });
+            let (run, mut reader) = (Rc::clone(self), reader.clone());
+            tasks.spawn_local(async move { run.read(&mut reader, 1 + index % keys, due).await });
             while let Some(result) = tasks.try_join_next() {
                 result??;
             }
@@ -185,7 +191,7 @@ impl Stage {
 
     /// Returns as soon as `count` reads have been answered.
     pub async fn wait_for_reads(&self, count: u64) {
-        while (self.tally.borrow().latencies.len() as u64) < count {
+        while (self.counts.borrow().latencies.len() as u64) < count {
             self.answered.notified().await;
         }
     }
@@ -193,26 +199,26 @@ impl Stage {
     async fn read(&self, cache: &mut Cache, id: u64, due: Instant) -> Result<()> {
         let key = product::key(id);
         let load = async || self.load(id).await;
-        let updates_before = self.theatre.database.updates(id);
+        let updates_before = self.env.database.updates(id);
         let reading = match timeout(DEADLINE, cache.read(&key, &load)).await {
             Ok(reading) => reading?,
             Err(_) => Answer::Failed.into(),
         };
         {
-            let mut tally = self.tally.borrow_mut();
-            tally.latencies.push(due.elapsed());
-            tally.stale += u64::from(reading.stale);
+            let mut counts = self.counts.borrow_mut();
+            counts.latencies.push(due.elapsed());
+            counts.stale += u64::from(reading.stale);
             let right = match &reading.answer {
                 // The row as it stood at any moment during the read is a right answer.
-                Answer::Value(value) => (updates_before..=self.theatre.database.updates(id))
+                Answer::Value(value) => (updates_before..=self.env.database.updates(id))
                     .any(|updates| *value == Product::after(id, updates).to_json()),
-                Answer::Absent => id > self.theatre.size.products,
+                Answer::Absent => id > self.env.size.products,
                 Answer::Failed => {
-                    tally.errors += 1;
+                    counts.errors += 1;
                     true
                 }
             };
-            tally.wrong += u64::from(!right);
+            counts.wrong += u64::from(!right);
         }
         self.answered.notify_one();
         self.progress.inc(1);
@@ -223,16 +229,16 @@ impl Stage {
     }
 
     async fn load(&self, id: u64) -> Result<Answer> {
-        let database = &self.theatre.database;
+        let database = &self.env.database;
         let now = self.start.get().elapsed();
-        let query = self.meter.ask(now);
+        let query = self.queries.ask(now);
         let row = database.select(id).await.context("a query failed")?;
         drop(query);
         if now < self.outage.get() {
-            self.tally.borrow_mut().failed_queries += 1;
+            self.counts.borrow_mut().failed_queries += 1;
             return Ok(Answer::Failed);
         }
-        if self.racing.get() {
+        if self.update_during_load.get() {
             database.raise_price(id).await?;
             self.call::<()>(cmd("DEL").arg(product::key(id))).await?;
         }
@@ -242,24 +248,24 @@ impl Stage {
     /// The figures so far.
     pub fn outcome(&self) -> Outcome {
         let elapsed = self.start.get().elapsed();
-        let tally = &mut *self.tally.borrow_mut();
-        tally.latencies.sort_unstable();
+        let counts = &mut *self.counts.borrow_mut();
+        counts.latencies.sort_unstable();
         let percentile = |percent: usize| {
-            let rank = (tally.latencies.len() * percent).div_ceil(100);
-            tally.latencies[rank - 1].as_micros() as f64 / 1e3
+            let rank = (counts.latencies.len() * percent).div_ceil(100);
+            counts.latencies[rank - 1].as_micros() as f64 / 1e3
         };
         Outcome {
-            reads: tally.latencies.len() as u64,
-            queries: self.meter.queries(),
-            failed_queries: tally.failed_queries,
-            peak_concurrent_queries: self.meter.peak_concurrent(),
-            peak_queries_per_second: self.meter.peak_per_second(),
-            wrong_answers: tally.wrong,
-            errors: tally.errors,
-            stale_answers: tally.stale,
+            reads: counts.latencies.len() as u64,
+            queries: self.queries.count(),
+            failed_queries: counts.failed_queries,
+            peak_concurrent_queries: self.queries.peak_concurrent(),
+            peak_queries_per_second: self.queries.peak_per_second(),
+            wrong_answers: counts.wrong,
+            errors: counts.errors,
+            stale_answers: counts.stale,
             p50_ms: percentile(50),
             p99_ms: percentile(99),
-            queries_per_100ms: self.meter.timeline(elapsed),
+            queries_per_100ms: self.queries.timeline(elapsed),
         }
     }
 }

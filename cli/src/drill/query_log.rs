@@ -1,4 +1,4 @@
-//! Counts at the database's door. A query counts from when it is asked, so one that waits for a
+//! Records the database's queries. A query counts from when it is asked, so one that waits for a
 //! pooled connection is load too: otherwise the pool's size would hide every peak.
 
 use std::cell::{Cell, RefCell};
@@ -8,15 +8,15 @@ use std::time::Duration;
 pub const STEP: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
-pub struct Meter {
-    /// When each query was asked, in order, from the start of the play.
+pub struct QueryLog {
+    /// When each query was asked, in order, from the start of the run.
     asked: RefCell<Vec<Duration>>,
     open: Cell<u64>,
     peak_open: Cell<u64>,
 }
 
 /// A query is open until this is dropped.
-pub struct OpenQuery<'a>(&'a Meter);
+pub struct OpenQuery<'a>(&'a QueryLog);
 
 impl Drop for OpenQuery<'_> {
     fn drop(&mut self) {
@@ -24,7 +24,7 @@ impl Drop for OpenQuery<'_> {
     }
 }
 
-impl Meter {
+impl QueryLog {
     pub fn ask(&self, now: Duration) -> OpenQuery<'_> {
         self.asked.borrow_mut().push(now);
         self.open.update(|open| open + 1);
@@ -32,7 +32,7 @@ impl Meter {
         OpenQuery(self)
     }
 
-    pub fn queries(&self) -> u64 {
+    pub fn count(&self) -> u64 {
         self.asked.borrow().len() as u64
     }
 
@@ -69,12 +69,12 @@ impl Meter {
 mod tests {
     use super::*;
 
-    fn asked_at(times: &[u64]) -> Meter {
-        let meter = Meter::default();
+    fn asked_at(times: &[u64]) -> QueryLog {
+        let log = QueryLog::default();
         for &ms in times {
-            meter.ask(Duration::from_millis(ms));
+            log.ask(Duration::from_millis(ms));
         }
-        meter
+        log
     }
 
     #[test]
@@ -94,10 +94,10 @@ mod tests {
 
     #[test]
     fn a_query_is_concurrent_until_it_is_answered() {
-        let meter = Meter::default();
-        let both = (meter.ask(Duration::ZERO), meter.ask(Duration::ZERO));
+        let log = QueryLog::default();
+        let both = (log.ask(Duration::ZERO), log.ask(Duration::ZERO));
         drop(both);
-        meter.ask(Duration::ZERO);
-        assert_eq!((meter.queries(), meter.peak_concurrent()), (3, 2));
+        log.ask(Duration::ZERO);
+        assert_eq!((log.count(), log.peak_concurrent()), (3, 2));
     }
 }

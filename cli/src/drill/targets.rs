@@ -18,7 +18,7 @@ pub struct Promise {
 }
 
 /// Besides its own target, every promise needs every reader to get a right answer.
-pub fn judge(disaster: Disaster, size: &Size, plain: &Outcome, guarded: &Outcome) -> Promise {
+pub fn check(disaster: Disaster, size: &Size, plain: &Outcome, guarded: &Outcome) -> Promise {
     let ratio = |part: u64, whole: u64| part as f64 / whole.max(1) as f64;
     let (target, mut measured, met) = match disaster {
         Disaster::Breakdown => (
@@ -94,7 +94,7 @@ mod tests {
             ..Outcome::default()
         };
         change(&mut just_enough);
-        judge(disaster, &Size::new(100), &plain, &just_enough).kept
+        check(disaster, &Size::new(100), &plain, &just_enough).kept
     }
 
     #[test]
