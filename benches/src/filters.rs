@@ -75,13 +75,8 @@ pub fn run(setup: &Setup) {
     // Redis 8.8 slows the peer's look-ups about fourfold by accident.
     let program = setup.preferring("Valkey");
     let ours = &mut FilterServer::new("CG.BF", program.builder().start());
-    let mut peer = setup.peer.as_ref().map(|module| {
-        let builder = program.builder().without_module();
-        FilterServer::new(
-            "BF",
-            builder.config(format!("loadmodule {module:?}")).start(),
-        )
-    });
+    let start_peer = |module| FilterServer::new("BF", program.with(module).start());
+    let mut peer = setup.peer.as_deref().map(start_peer);
     speed(&program.name, ours, peer.as_mut());
     size(ours, peer.as_mut());
     if peer.is_none() {

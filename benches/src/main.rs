@@ -6,6 +6,7 @@
 
 mod callgrind;
 mod crowd;
+mod delays;
 mod filters;
 mod instructions;
 mod lua_lock;

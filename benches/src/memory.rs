@@ -1,6 +1,6 @@
 //! Bytes per key, as `used_memory` counts them: names, tables and expiry times included.
 
-use cacheguard_harness::{Client, wait_until};
+use cacheguard_harness::{Client, Server, wait_until};
 
 use crate::setup::{Program, Setup};
 use crate::table::{Table, whole};
@@ -42,9 +42,15 @@ pub fn run(setup: &Setup) {
     });
 }
 
-fn bytes_each(program: &Program, work: impl Fn(&mut Client) -> usize) -> f64 {
+/// With one policy, and a fast cron so that its tables settle soon.
+pub fn empty_server(program: &Program) -> Server {
     let server = program.builder().config("hz 100").start();
     workload::set_policies(&mut server.client(), 1);
+    server
+}
+
+pub fn bytes_each(program: &Program, work: impl Fn(&mut Client) -> usize) -> f64 {
+    let server = empty_server(program);
     let mut observer = server.client();
     let before = settled_memory(&mut observer);
     let count = work(&mut server.client());
@@ -53,7 +59,7 @@ fn bytes_each(program: &Program, work: impl Fn(&mut Client) -> usize) -> f64 {
 }
 
 /// Once other connections' buffers are gone, and no table is still moving into a larger one.
-fn settled_memory(observer: &mut Client) -> i64 {
+pub fn settled_memory(observer: &mut Client) -> i64 {
     wait_until("the server's memory settles", || {
         observer.info_int("connected_clients") == 1
             && !observer

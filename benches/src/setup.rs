@@ -1,7 +1,7 @@
 //! What `scripts/bench` asks to have measured.
 
 use std::env;
-use std::path::{PathBuf, absolute};
+use std::path::{Path, PathBuf, absolute};
 use std::process::Command;
 
 use cacheguard_harness::{Builder, Server};
@@ -10,6 +10,8 @@ pub struct Setup {
     pub programs: Vec<Program>,
     /// A RedisBloom module.
     pub peer: Option<PathBuf>,
+    /// Another build of our module.
+    pub baseline: Option<PathBuf>,
     /// Where to keep callgrind's profiles.
     pub profiles: Option<PathBuf>,
 }
@@ -22,6 +24,7 @@ impl Setup {
                 .map(Program::new)
                 .collect(),
             peer: path("BENCH_PEER"),
+            baseline: path("BENCH_BASELINE"),
             profiles: path("BENCH_PROFILES"),
         })
     }
@@ -61,5 +64,11 @@ impl Program {
 
     pub fn builder(&self) -> Builder {
         Server::builder().command([&self.path])
+    }
+
+    /// With this module in place of the build that is being measured.
+    pub fn with(&self, module: &Path) -> Builder {
+        let builder = self.builder().without_module();
+        builder.config(format!("loadmodule {module:?}"))
     }
 }

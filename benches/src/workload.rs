@@ -18,6 +18,23 @@ pub fn value(bytes: usize) -> String {
     "v".repeat(bytes)
 }
 
+pub fn shared_tag(index: usize) -> String {
+    format!("category:{}", 1_000_000 + index)
+}
+
+pub fn own_tag(id: usize) -> String {
+    format!("article:{}", 10_000_000 + id)
+}
+
+/// The `TAGS` option, with so many tags that every value has, and perhaps one for this id alone.
+pub fn tags(shared: usize, own: Option<usize>) -> String {
+    let names: Vec<String> = (0..shared)
+        .map(shared_tag)
+        .chain(own.map(own_tag))
+        .collect();
+    format!("TAGS {}", names.join(" "))
+}
+
 /// The policy that covers [`key`], and others up to a total of `count`, some of them with
 /// prefixes that begin as it does.
 pub fn set_policies(client: &mut Client, count: usize) {
@@ -61,7 +78,7 @@ pub fn write(client: &mut Client, command: &str, ids: Ids, rest: &str) -> usize 
     )
 }
 
-/// For `GET` and `CG.PEEK`.
+/// For `GET`, `CG.READ` and `CG.PEEK`.
 pub fn read(client: &mut Client, command: &str, ids: Ids, value: &str) -> usize {
     each(
         client,
@@ -109,10 +126,15 @@ pub fn connect(server: &Server, count: usize) -> Vec<Client> {
 
 /// A miss and its fill count as one.
 pub fn miss_and_fill(client: &mut Client, ids: Ids, value: &str) -> usize {
+    miss_and_fill_with(client, ids, |_| value.to_owned())
+}
+
+/// `rest` gives the value and the options of an id's fill.
+pub fn miss_and_fill_with(client: &mut Client, ids: Ids, rest: impl Fn(usize) -> String) -> usize {
     for batch in batches(ids.clone()) {
         let leases = client.pipeline(batch.clone().map(|id| format!("CG.GET {}", key(id))));
         let token = |id: usize| leases[id - batch.start].items()[2].text();
-        let fill = |id| format!("CG.FILL {} {} {value}", key(id), token(id));
+        let fill = |id| format!("CG.FILL {} {} {}", key(id), token(id), rest(id));
         each(client, batch.clone(), fill, |reply| *reply == 1);
     }
     ids.len()
