@@ -19,6 +19,7 @@ mod reading;
 mod replication;
 mod screening;
 mod sentinel;
+mod sharding;
 mod support;
 mod topology;
 mod traffic;

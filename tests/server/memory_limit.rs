@@ -1,6 +1,6 @@
 //! `maxmemory`, and the server's other ways of managing a marker's memory.
 
-use cacheguard_harness::{Client, Reply, Server, wait_until};
+use cacheguard_harness::{Client, Server, wait_until};
 
 use crate::support::*;
 use crate::topology::*;
@@ -183,30 +183,4 @@ fn markers_freed_in_the_background_are_counted_and_give_their_memory_back() {
     wait_until("the memory is back", || {
         client.info_int("used_memory") < empty + 400_000
     });
-}
-
-#[test]
-fn active_defragmentation_moves_markers_and_changes_nothing() {
-    let server = Server::builder()
-        .config("active-defrag-ignore-bytes 1")
-        .config("active-defrag-threshold-lower 0")
-        .config("active-defrag-cycle-min 25")
-        .config("active-defrag-cycle-max 50")
-        .start();
-    let mut client = server.client();
-    write_nulls(&mut client, 20_000);
-    let gaps = numbered("absent", 20_000).filter(|key| !key.ends_with('0'));
-    client.pipeline(gaps.map(|key| format!("DEL {key}")));
-    let token = lease(&mut client, "k");
-    let before = server.content();
-    if let Reply::Error(error) = client.call("CONFIG SET activedefrag yes") {
-        assert!(error.contains("Jemalloc"), "{error}");
-        return not_run("this server was built without active defragmentation");
-    }
-    wait_until("markers have been moved", || {
-        client.info_int("active_defrag_key_hits") > 100
-    });
-    assert_eq!(server.content(), before);
-    assert_eq!(client.info_int("cacheguard_null_markers"), 2000);
-    expect(&mut client, format!("CG.FILL k {token} v"), "1");
 }

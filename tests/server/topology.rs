@@ -1,8 +1,5 @@
 //! Steps that the stories about replicas, restarts and clusters share.
 
-use std::io::{self, Write};
-use std::thread;
-
 use cacheguard_harness::{Client, Reply, Server, wait_until};
 
 use crate::support::*;
@@ -87,13 +84,6 @@ pub fn rewrite_aof(server: &Server) {
     wait_for_info(server, "aof_rewrite_scheduled", "0");
     wait_for_info(server, "aof_rewrite_in_progress", "0");
     wait_for_info(server, "aof_last_bgrewrite_status", "ok");
-}
-
-/// Says that a test does not apply to this server, past the capture that hides a passing test's
-/// output.
-pub fn not_run(why: &str) {
-    let line = format!("{} not run: {why}\n", thread::current().name().unwrap());
-    io::stderr().write_all(line.as_bytes()).unwrap();
 }
 
 pub fn numbered(prefix: &str, count: usize) -> impl Iterator<Item = String> {

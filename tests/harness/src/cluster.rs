@@ -5,7 +5,7 @@ use crate::{Builder, Client, Reply, Server, wait_for, wait_until};
 const SLOTS: usize = 16384;
 
 pub struct Cluster {
-    /// The first primaries, then their replicas in the same order.
+    /// The first primaries, then their replicas in the same order, then any that were added.
     pub nodes: Vec<Server>,
 }
 
@@ -46,22 +46,52 @@ impl Cluster {
                 let (first, last) = (n * SLOTS / 3, (n + 1) * SLOTS / 3 - 1);
                 client.ok(format!("CLUSTER ADDSLOTSRANGE {first} {last}"));
             }
-            let bus = client.call("CONFIG GET cluster-port").field("cluster-port");
-            for earlier in &cluster.nodes[..n] {
-                earlier
-                    .client()
-                    .ok(format!("CLUSTER MEET 127.0.0.1 {} {bus}", node.port()));
-            }
+            cluster.introduce(n);
         }
-        cluster.wait_on_every_node("the cluster forms", |client| {
+        cluster.wait_until_formed();
+        cluster
+    }
+
+    /// Starts one more primary, configured as the first but with no slots yet, and gives its index.
+    pub fn add_primary(&mut self) -> usize {
+        let (new, node) = (self.nodes.len(), self.nodes[0].builder.clone().start());
+        // A test may have changed the timeout since the cluster formed.
+        let timeout = self.nodes[0]
+            .client()
+            .call("CONFIG GET cluster-node-timeout");
+        let timeout = timeout.field("cluster-node-timeout");
+        let mut client = node.client();
+        client.ok(format!("CONFIG SET cluster-node-timeout {timeout}"));
+        client.ok(format!("CLUSTER SET-CONFIG-EPOCH {}", new + 1));
+        self.nodes.push(node);
+        self.introduce(new);
+        self.wait_until_formed();
+        new
+    }
+
+    /// Has every earlier node meet this one.
+    fn introduce(&self, new: usize) {
+        let node = &self.nodes[new];
+        let bus = node
+            .client()
+            .call("CONFIG GET cluster-port")
+            .field("cluster-port");
+        for earlier in &self.nodes[..new] {
+            earlier
+                .client()
+                .ok(format!("CLUSTER MEET 127.0.0.1 {} {bus}", node.port()));
+        }
+    }
+
+    fn wait_until_formed(&self) {
+        self.wait_on_every_node("the cluster forms", |client| {
             let nodes = client.call("CLUSTER NODES").text();
-            nodes.matches("master").count() == size
+            nodes.matches("master").count() + nodes.matches("slave").count() == self.nodes.len()
                 && client
                     .call("CLUSTER INFO")
                     .text()
                     .contains("cluster_state:ok")
         });
-        cluster
     }
 
     fn wait_on_every_node(&self, what: &str, condition: impl Fn(&mut Client) -> bool) {
@@ -117,29 +147,23 @@ impl Cluster {
         })
     }
 
-    /// Moves a slot between two of the first three nodes a few keys at a time, as
-    /// `redis-cli --cluster reshard` does.
-    pub fn move_slot(&self, slot: u16, from: usize, to: usize) {
-        let (mut source, mut target) = (self.nodes[from].client(), self.nodes[to].client());
-        let (source_id, target_id) = (self.id(from), self.id(to));
-        target.ok(format!("CLUSTER SETSLOT {slot} IMPORTING {source_id}"));
-        source.ok(format!("CLUSTER SETSLOT {slot} MIGRATING {target_id}"));
-        let migrate = format!("MIGRATE 127.0.0.1 {}  0 60000 KEYS", self.nodes[to].port());
-        loop {
-            let keys = source.call(format!("CLUSTER GETKEYSINSLOT {slot} 3"));
-            if keys.items().is_empty() {
-                break;
+    /// Has a replica change places with its primary, by `CLUSTER FAILOVER`.
+    pub fn fail_over(&self, primary: usize, replica: usize) {
+        self.nodes[primary].wait_for_replica(&self.nodes[replica]);
+        let mut client = self.nodes[replica].client();
+        // An attempt gives up after five seconds, which is about a thousand polls.
+        let mut polls = 0..;
+        wait_for("the replica takes over", || {
+            if polls.next()? % 1000 == 0 {
+                client.call("CLUSTER FAILOVER");
             }
-            // Splitting at single spaces keeps the empty key argument that `KEYS` calls for.
-            let mut args: Vec<&[u8]> = migrate.split(' ').map(str::as_bytes).collect();
-            args.extend(keys.items().iter().map(Reply::bytes));
-            let reply = source.call_args(&args);
-            assert!(reply == "OK" || reply == "NOKEY", "MIGRATE: {reply}");
-        }
-        for node in [to, from, 3 - to - from] {
-            self.nodes[node]
-                .client()
-                .ok(format!("CLUSTER SETSLOT {slot} NODE {target_id}"));
-        }
+            is_primary(&mut client).then_some(())
+        });
+        let mut client = self.nodes[primary].client();
+        wait_until("the old primary follows", || !is_primary(&mut client));
     }
+}
+
+pub(crate) fn is_primary(client: &mut Client) -> bool {
+    client.call("ROLE").items()[0] == "master"
 }

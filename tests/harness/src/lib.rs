@@ -6,6 +6,7 @@
 mod client;
 mod cluster;
 mod reply;
+mod reshard;
 mod server;
 
 use std::time::{Duration, Instant};

@@ -133,7 +133,7 @@ impl Builder {
 
 /// Dropping it kills the process, and fails the test if the server crashed or the module panicked.
 pub struct Server {
-    builder: Builder,
+    pub(crate) builder: Builder,
     dir: TempDir,
     port: u16,
     process: Option<Child>,

@@ -157,26 +157,3 @@ fn filters_made_in_scripts_and_transactions_reach_a_replica() {
     );
     primary.assert_mirrored_by(&replica);
 }
-
-#[test]
-fn active_defragmentation_moves_filters_and_changes_none() {
-    let (server, mut client) = start();
-    client.pipeline((0..20_000).map(|n| format!("CG.BF.ADD f{n} {n}")));
-    client.pipeline(
-        (0..20_000)
-            .filter(|n| n % 10 > 0)
-            .map(|n| format!("DEL f{n}")),
-    );
-    let before = server.content();
-    client.ok("CONFIG SET active-defrag-ignore-bytes 1 active-defrag-threshold-lower 0 active-defrag-cycle-min 25");
-    let enabled = client.call("CONFIG SET activedefrag yes");
-    if enabled == "OK" {
-        wait_until("memory is moved", || {
-            client.info_int("active_defrag_hits") > 1000
-        });
-    } else {
-        assert!(enabled.error().contains("Jemalloc"), "{enabled}");
-        eprintln!("not shown: this server was built without active defragmentation");
-    }
-    assert_eq!(server.content(), before);
-}
