@@ -9,6 +9,9 @@ const LIMITS: fn() -> Limits = || Limits::free(1 << 18);
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     // A fuzzer would never guess the checksum, which stands before all the range checks.
     let header = with_checksum(input.to_vec());
+    // With no limit, a header that lacks its chunks must still reserve nothing.
+    let alone = Filter::from_dump([&header].into_iter());
+    assert!(alone.is_err() || alone.is_ok_and(|filter| filter.bytes() == 0));
     let Ok(mut filter) = Filter::from_header(&header, &mut MemoryBudget::new(&LIMITS)) else {
         return;
     };
@@ -29,12 +32,6 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     assert!(ids.take(added.new.len()).all(|id| filter.contains(id)));
     assert!(i64::try_from(filter.summary().capacity()).is_ok());
 
-    let mut pieces = filter.dump();
-    let header = pieces.next().expect("a header");
-    let mut copy =
-        Filter::from_header(&header, &mut MemoryBudget::unlimited()).expect("its own header");
-    for (index, chunk) in pieces.enumerate() {
-        copy.load_chunk(index, &chunk).expect("its own chunk");
-    }
+    let copy = Filter::from_dump(filter.dump()).expect("its own dump");
     assert!(copy.dump().eq(filter.dump()));
 });

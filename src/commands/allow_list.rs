@@ -1,6 +1,6 @@
 //! Allow-lists as the gate uses them.
 
-use super::bloom::{Items, add_to};
+use super::bloom::{Items, offer};
 use crate::filter::Membership;
 use crate::host::{Context, OwnedStr, Str};
 
@@ -13,8 +13,12 @@ pub fn judge(ctx: &Context, list: &Str, id: &[u8]) -> Membership {
     }
 }
 
-/// Adds `id` to the list if the list exists and lacks it. True if it did lack it.
+/// Adds `id` to the list if the list exists and lacks it. True if it did lack it. A bitmap that
+/// cannot hold the id stops rejecting all such ids.
 pub fn heal(ctx: &Context, list: &Str, id: &[u8]) -> bool {
-    let added = add_to(ctx, list, &Items::Separate(&[&OwnedStr::new(id)]), None);
-    matches!(added, Ok(Some(added)) if added.new != [false])
+    match offer(ctx, list, &Items::Separate(&[&OwnedStr::new(id)]), None) {
+        Ok(Some(Ok(added))) => added.new != [false],
+        Ok(Some(Err(not_held))) => not_held.changed,
+        Ok(None) | Err(_) => false,
+    }
 }

@@ -34,11 +34,18 @@ static NUMBERS: [Number; 5] = [
     number!(c"alert-window", alert_window_seconds, 1..=86_400, false),
 ];
 
-static FLAGS: [Flag; 1] = [Flag {
-    name: c"bf-aliases",
-    get: |ctx| state(ctx).staged.settings.bf_aliases,
-    set: |ctx, value| state(ctx).staged.settings.bf_aliases = value,
-}];
+static FLAGS: [Flag; 2] = [
+    Flag {
+        name: c"bf-aliases",
+        get: |ctx| state(ctx).staged.settings.bf_aliases,
+        set: |ctx, value| state(ctx).staged.settings.bf_aliases = value,
+    },
+    Flag {
+        name: c"trust-snapshots",
+        get: |ctx| state(ctx).staged.settings.trust_snapshots,
+        set: |ctx, value| state(ctx).staged.settings.trust_snapshots = value,
+    },
+];
 
 static TEXTS: [Text; 2] = [
     Text {

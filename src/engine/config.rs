@@ -20,6 +20,7 @@ pub struct Settings {
     pub alert_window_seconds: u64,
     pub secret: Vec<u8>,
     pub bf_aliases: bool,
+    pub trust_snapshots: bool,
 }
 
 impl Default for Settings {
@@ -32,6 +33,7 @@ impl Default for Settings {
             alert_window_seconds: 10,
             secret: Vec::new(),
             bf_aliases: false,
+            trust_snapshots: false,
         }
     }
 }

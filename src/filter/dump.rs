@@ -8,19 +8,26 @@ use std::ops::Range;
 
 use bitvec::vec::BitVec;
 
+use super::array::LINE_BYTES;
 use super::budget::{MemoryBudget, Refusal};
 use super::generation::Generation;
-use super::header;
+use super::header::{self, Header};
 use super::kernel::hash_one;
 use super::list::Filter;
 
 /// Bytes of bits in a chunk: few enough to dump or load in a millisecond or two.
 const CHUNK_BYTES: usize = 1 << 20;
 
+/// A whole dump may claim this many times the bytes that have been read of it. So a header alone
+/// reserves nothing, and a load holds at most an eighth more than the filter, plus one chunk.
+const CLAIM_FACTOR: u64 = 8;
+
 #[derive(Debug, PartialEq, Eq)]
 pub enum LoadError {
     BadData,
     NoSuchChunk,
+    /// The header has this version, which a later module wrote.
+    NewerFormat(u8),
     Refused(Refusal),
 }
 
@@ -31,7 +38,36 @@ impl Filter {
 
     /// A filter that is half loaded until it has been given every chunk.
     pub fn from_header(bytes: &[u8], budget: &mut MemoryBudget) -> Result<Self, LoadError> {
-        let mut filter = header::read(bytes, budget)?;
+        Self::allocate(Header::parse(bytes)?, budget)
+    }
+
+    /// Reads a whole dump, of any size. It asks for no piece past the last.
+    pub fn from_dump<P: AsRef<[u8]>>(
+        mut pieces: impl Iterator<Item = P>,
+    ) -> Result<Self, LoadError> {
+        let mut next = || pieces.next().ok_or(LoadError::BadData);
+        let header = Header::parse(next()?.as_ref())?;
+        let (mut early, mut read) = (Vec::new(), 0);
+        while read * CLAIM_FACTOR < header.bytes() {
+            let chunk = next()?;
+            match chunk.as_ref().len() as u64 {
+                ..LINE_BYTES => return Err(LoadError::BadData),
+                bytes => read += bytes,
+            }
+            early.push(chunk);
+        }
+        let mut filter = Self::allocate(header, &mut MemoryBudget::unlimited())?;
+        let mut early = early.into_iter();
+        for index in 0..filter.chunk_count() {
+            filter.load_chunk(index, early.next().map_or_else(&mut next, Ok)?.as_ref())?;
+        }
+        Ok(filter)
+    }
+
+    fn allocate(header: Header, budget: &mut MemoryBudget) -> Result<Self, LoadError> {
+        let mut filter = budget
+            .take(header.bytes(), || header.allocate())
+            .map_err(LoadError::Refused)?;
         let chunks = filter.chunk_count();
         filter.missing = (chunks > 0).then(|| Box::new(BitVec::repeat(true, chunks)));
         Ok(filter)
@@ -46,7 +82,16 @@ impl Filter {
 
     /// The header, then every chunk.
     pub fn dump(&self) -> impl Iterator<Item = Vec<u8>> {
-        std::iter::once(self.header()).chain((0..).map_while(|index| self.chunk(index)))
+        std::iter::once(self.header()).chain(self.chunks())
+    }
+
+    /// The dump without the marks of a snapshot, which a restart adds to unchanged contents.
+    pub fn contents(&self) -> impl Iterator<Item = Vec<u8>> {
+        std::iter::once(header::write_unmarked(self)).chain(self.chunks())
+    }
+
+    fn chunks(&self) -> impl Iterator<Item = Vec<u8>> {
+        (0..).map_while(|index| self.chunk(index))
     }
 
     /// Bits, a byte that says whether they are all there, and a checksum. `None` past the end.

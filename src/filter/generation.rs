@@ -11,6 +11,9 @@ use super::layer::Layer;
 pub enum Kind {
     Bloom(Params),
     Bitmap,
+    /// A bitmap begun by a module that knew only format 1, which does not report the items that a
+    /// bitmap could not hold.
+    BitmapV1,
 }
 
 /// Whether a generation has every id that was added. From best to worst.
@@ -32,6 +35,10 @@ pub enum Set {
 pub struct Generation {
     pub set: Set,
     pub health: Health,
+    /// It was loaded from a snapshot, and may lack the ids that were added after that was saved.
+    pub from_snapshot: bool,
+    /// It is a bitmap, and is known never to have been offered an item that it cannot hold.
+    pub only_offsets: bool,
 }
 
 /// A Bloom layer or a bitmap segment, for display.
@@ -62,11 +69,13 @@ impl Generation {
     pub fn new(kind: Kind, budget: &mut MemoryBudget) -> Result<Self, Refusal> {
         let set = match kind {
             Kind::Bloom(params) => Set::Bloom(Bloom::new(params, budget)?),
-            Kind::Bitmap => Set::Bitmap(Bitmap::default()),
+            Kind::Bitmap | Kind::BitmapV1 => Set::Bitmap(Bitmap::default()),
         };
         Ok(Self {
             set,
             health: Health::Complete,
+            from_snapshot: false,
+            only_offsets: kind == Kind::Bitmap,
         })
     }
 

@@ -5,7 +5,7 @@ use std::num::NonZeroU64;
 use super::array::{Array, LINE_BYTES};
 use super::bitmap::{self, Bitmap};
 use super::bloom::{Bloom, Params};
-use super::budget::MemoryBudget;
+
 use super::dump::LoadError;
 use super::generation::{Generation, Health, Set};
 use super::kernel::hash_one;
@@ -14,7 +14,14 @@ use super::list::Filter;
 use super::sizing::{MAX_SECTIONS, Shape};
 
 const MAGIC: [u8; 4] = *b"CGBF";
-pub const FORMAT_VERSION: u8 = 1;
+
+/// Version 2 adds a byte of flags to each generation. It is written only if a flag is set, so that
+/// a module that knows only version 1 can still read every other filter.
+const WITHOUT_FLAGS: u8 = 1;
+const WITH_FLAGS: u8 = 2;
+
+const FROM_SNAPSHOT: u8 = 1;
+const ONLY_OFFSETS: u8 = 2;
 
 const BLOOM: u8 = 0;
 const BITMAP: u8 = 1;
@@ -29,8 +36,26 @@ pub fn with_checksum(mut bytes: Vec<u8>) -> Vec<u8> {
 }
 
 pub fn write(filter: &Filter) -> Vec<u8> {
+    write_with(filter, FROM_SNAPSHOT | ONLY_OFFSETS)
+}
+
+/// The header as it would be if the filter had not come from a snapshot.
+pub fn write_unmarked(filter: &Filter) -> Vec<u8> {
+    write_with(filter, ONLY_OFFSETS)
+}
+
+fn write_with(filter: &Filter, kept_flags: u8) -> Vec<u8> {
+    let flags = |generation: &Generation| {
+        let from_snapshot = u8::from(generation.from_snapshot) * FROM_SNAPSHOT;
+        let only_offsets = u8::from(generation.only_offsets) * ONLY_OFFSETS;
+        (from_snapshot | only_offsets) & kept_flags
+    };
+    let flagged = filter
+        .generations()
+        .any(|generation| flags(generation) != 0);
+    let version = if flagged { WITH_FLAGS } else { WITHOUT_FLAGS };
     let mut out = MAGIC.to_vec();
-    out.extend([FORMAT_VERSION, filter.committed.into()]);
+    out.extend([version, filter.committed.into()]);
     out.extend(filter.token.map_or(0, NonZeroU64::get).to_le_bytes());
     out.push(filter.generations().count() as u8);
     for generation in filter.generations() {
@@ -39,6 +64,7 @@ pub fn write(filter: &Filter) -> Vec<u8> {
             Set::Bitmap(bitmap) => bitmap.count,
         };
         out.push(generation.health as u8);
+        out.extend(flagged.then(|| flags(generation)));
         out.extend(count.to_le_bytes());
         write_layout(&generation.set, &mut out);
     }
@@ -84,25 +110,12 @@ fn write_layout(set: &Set, out: &mut Vec<u8>) {
     }
 }
 
-/// The filter that a header describes, with no bit set. Its arrays are allocated only once all
-/// of the header has been checked and their total is within `budget`.
-pub fn read(bytes: &[u8], budget: &mut MemoryBudget) -> Result<Filter, LoadError> {
-    let header = parse(bytes).ok_or(LoadError::BadData)?;
-    let lines: u64 = header
-        .generations
-        .iter()
-        .map(|(_, layout)| layout.lines())
-        .sum();
-    budget
-        .take(lines * LINE_BYTES, || header.allocate())
-        .map_err(LoadError::Refused)
-}
-
-/// A checked header.
-struct Header {
+/// A header that has been checked. Nothing is allocated for its bits yet.
+pub struct Header {
     committed: bool,
     token: Option<NonZeroU64>,
-    generations: Vec<(Health, Layout)>,
+    /// Each one's health, flags and layout.
+    generations: Vec<(Health, u8, Layout)>,
 }
 
 enum Layout {
@@ -162,12 +175,29 @@ impl Layout {
 }
 
 impl Header {
-    fn allocate(self) -> Option<Filter> {
+    pub fn parse(bytes: &[u8]) -> Result<Self, LoadError> {
+        let body = checked_body(bytes).ok_or(LoadError::BadData)?;
+        match *body {
+            [version, ..] if version > WITH_FLAGS => Err(LoadError::NewerFormat(version)),
+            _ => parse(body).ok_or(LoadError::BadData),
+        }
+    }
+
+    /// The bytes of bits that it describes.
+    pub fn bytes(&self) -> u64 {
+        let lines = self.generations.iter().map(|(.., layout)| layout.lines());
+        lines.sum::<u64>() * LINE_BYTES
+    }
+
+    /// The filter that it describes, with no bit set.
+    pub fn allocate(self) -> Option<Filter> {
         let mut generations = Vec::new();
-        for (health, layout) in self.generations {
+        for (health, flags, layout) in self.generations {
             generations.push(Generation {
                 set: layout.allocate()?,
                 health,
+                from_snapshot: flags & FROM_SNAPSHOT != 0,
+                only_offsets: flags & ONLY_OFFSETS != 0,
             });
         }
         let mut generations = generations.into_iter();
@@ -181,11 +211,16 @@ impl Header {
     }
 }
 
-fn parse(bytes: &[u8]) -> Option<Header> {
+/// What lies between the magic bytes and the checksum, if both are right.
+fn checked_body(bytes: &[u8]) -> Option<&[u8]> {
     let (body, _) = bytes.split_last_chunk::<8>()?;
     require(bytes.len() <= MAX_BYTES && with_checksum(body.to_vec()) == bytes)?;
+    body.strip_prefix(&MAGIC)
+}
+
+fn parse(body: &[u8]) -> Option<Header> {
     let mut reader = Reader(body);
-    require(reader.take()? == MAGIC && reader.byte()? == FORMAT_VERSION)?;
+    let flagged = reader.byte().filter(|&version| version >= WITHOUT_FLAGS)? == WITH_FLAGS;
     let committed = reader.byte().filter(|&flag| flag <= 1)? == 1;
     let token = NonZeroU64::new(u64::from_le_bytes(reader.take()?));
     let count = reader.byte()?;
@@ -194,9 +229,10 @@ fn parse(bytes: &[u8]) -> Option<Header> {
         2 => token.is_some(),
         _ => false,
     })?;
-    let generations = (0..count)
-        .map(|_| reader.generation())
+    let generations: Vec<_> = (0..count)
+        .map(|_| reader.generation(flagged))
         .collect::<Option<_>>()?;
+    require(flagged == generations.iter().any(|&(_, flags, _)| flags != 0))?;
     reader.0.is_empty().then_some(Header {
         committed,
         token,
@@ -228,16 +264,17 @@ impl Reader<'_> {
             .collect()
     }
 
-    fn generation(&mut self) -> Option<(Health, Layout)> {
+    fn generation(&mut self, flagged: bool) -> Option<(Health, u8, Layout)> {
         let healths = [Health::Complete, Health::RefusedId, Health::LostId];
         let health = *healths.get(usize::from(self.byte()?))?;
+        let flags = if flagged { self.byte()? } else { 0 };
         let count = u64::from_le_bytes(self.take()?);
-        let layout = match self.byte()? {
-            BLOOM => self.bloom(count)?,
-            BITMAP => self.bitmap(count)?,
+        let (layout, valid_flags) = match self.byte()? {
+            BLOOM => (self.bloom(count)?, FROM_SNAPSHOT),
+            BITMAP => (self.bitmap(count)?, FROM_SNAPSHOT | ONLY_OFFSETS),
             _ => return None,
         };
-        Some((health, layout))
+        (flags & !valid_flags == 0).then_some((health, flags, layout))
     }
 
     fn bloom(&mut self, vacant: u64) -> Option<Layout> {

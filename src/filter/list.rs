@@ -4,7 +4,7 @@
 //! | --- | --- | --- | --- |
 //! | plain (`RESERVE`, or made by an add) | it | it | no |
 //! | first build | the build | the build | no |
-//! | committed | it | it | while it is whole |
+//! | committed | it | it | while it is known to have every id |
 //! | rebuild | the old generation | both | as the old one did |
 
 use std::fmt;
@@ -40,9 +40,13 @@ pub struct Added {
     pub changed: bool,
 }
 
-/// This item is not an integer that a bitmap can hold. Nothing was added.
+/// An item is not an integer that a bitmap can hold. Nothing was added.
 #[derive(Debug, PartialEq, Eq)]
-pub struct NotAnOffset<'a>(pub &'a [u8]);
+pub struct NotAnOffset<'a> {
+    pub item: &'a [u8],
+    /// Whether it was the first such item, which the list has now recorded.
+    pub changed: bool,
+}
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum CommitError {
@@ -177,6 +181,8 @@ impl Filter {
             Some("the list was never committed")
         } else if self.current.health != Health::Complete {
             Some("the list has lost an id and needs a rebuild")
+        } else if self.current.from_snapshot {
+            Some("the list was loaded from a snapshot, may lack newer ids and needs a rebuild")
         } else {
             None
         }
@@ -189,9 +195,10 @@ impl Filter {
         match self.current.contains(id) {
             Some(true) => Membership::Present,
             Some(false) => Membership::Absent,
-            None => {
-                Membership::Unknown("the list is a bitmap and the id is not an integer below 2^32")
-            }
+            None if self.current.only_offsets => Membership::Absent,
+            None => Membership::Unknown(
+                "the id is not an integer below 2^32, and the bitmap may have been offered such ids",
+            ),
         }
     }
 
@@ -227,21 +234,22 @@ impl Filter {
         items: impl Iterator<Item = &'a [u8]> + Clone,
         budget: &mut MemoryBudget,
     ) -> Result<Added, NotAnOffset<'a>> {
-        // An old Bloom generation must still learn such an item, so only the build fails over it.
-        let mut unfit = false;
-        if self.next.as_deref().unwrap_or(&self.current).is_bitmap()
+        let (mut unfit, mut changed) = (false, false);
+        if self.generations().any(Generation::is_bitmap)
             && let Some(item) = items.clone().find(|item| bitmap::offset(item).is_none())
         {
-            if self.current.is_bitmap() {
-                return Err(NotAnOffset(item));
+            changed = self.record_non_offset();
+            if self.generations().all(Generation::is_bitmap) {
+                return Err(NotAnOffset { item, changed });
             }
-            unfit = true;
+            // The Bloom generation takes the item. If the bitmap is the build, the build fails.
+            unfit = !self.current.is_bitmap();
         }
         budget.start(self.bytes(), self.missing.is_some());
 
         let newest = self.next.as_deref_mut().unwrap_or(&mut self.current);
         let (mut new, refused) = newest.add_each(items.clone(), budget, |_| false);
-        let mut changed = new.contains(&true);
+        changed |= new.contains(&true);
         if (unfit || refused.is_some()) && newest.health == Health::Complete {
             newest.health = Health::RefusedId;
             changed = true;
@@ -263,6 +271,16 @@ impl Filter {
             refused,
             changed,
         })
+    }
+
+    /// Records that an item was offered that no bitmap can hold, so that the list's bitmaps stop
+    /// rejecting such ids. True if that is a change.
+    pub fn record_non_offset(&mut self) -> bool {
+        let mut changed = false;
+        for generation in self.generations_mut() {
+            changed |= std::mem::take(&mut generation.only_offsets);
+        }
+        changed
     }
 
     pub(super) fn generations(&self) -> impl Iterator<Item = &Generation> {

@@ -17,6 +17,7 @@ mod kernel;
 mod layer;
 mod list;
 mod sizing;
+mod snapshot;
 
 #[cfg(test)]
 mod tests;
@@ -27,5 +28,6 @@ pub use bloom::{HashKey, Params};
 pub use budget::{Limits, MemoryBudget, Refusal};
 pub use dump::LoadError;
 pub use generation::{Kind, Part, Summary};
-pub use header::{FORMAT_VERSION, with_checksum};
+pub use header::with_checksum;
 pub use list::{Added, CommitError, Filter, Membership, NotAnOffset, OldGeneration};
+pub use snapshot::SnapshotMarks;

@@ -168,15 +168,13 @@ unsafe extern "C" fn set_number(
     _: *const c_char,
     value: c_longlong,
     private: *mut c_void,
-    _: *mut *mut RedisModuleString,
+    error: *mut *mut RedisModuleString,
 ) -> c_int {
-    // SAFETY: registered with a `Number`.
-    unsafe {
-        with(private, |ctx, number: &Number| {
-            (number.set)(ctx, value as u64)
-        })
-    }
-    .map_or(ERR, |()| OK)
+    let set = |ctx: &Context, number: &Number| {
+        super::loadex::check_setter().map(|()| (number.set)(ctx, value as u64))
+    };
+    // SAFETY: registered with a `Number`; `error` is the server's.
+    unsafe { conclude(with(private, set), error) }
 }
 
 unsafe extern "C" fn get_flag(_: *const c_char, private: *mut c_void) -> c_int {

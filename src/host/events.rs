@@ -52,6 +52,7 @@ impl Context {
             raw::REDISMODULE_EVENT_SWAPDB,
             raw::REDISMODULE_EVENT_LOADING,
             raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED,
+            raw::REDISMODULE_EVENT_MASTER_LINK_CHANGE,
             raw::REDISMODULE_EVENT_CLIENT_CHANGE,
             raw::REDISMODULE_EVENT_CRON_LOOP,
         ] {
@@ -103,6 +104,7 @@ unsafe extern "C" fn on_event<H: Hooks>(
     data: *mut c_void,
 ) {
     let ctx = &Context(ctx);
+    guard(|| super::snapshot::on_event(ctx, event.id, subevent));
     guard(|| match (event.id, subevent) {
         (raw::REDISMODULE_EVENT_CRON_LOOP, _) => H::cron(ctx),
         (

@@ -13,8 +13,11 @@ use redis_module::raw::{
 };
 
 use super::guard::guard;
-use super::{Context, OpenKey, OwnedStr, Refusal, log_warning};
-use crate::filter::{FORMAT_VERSION, Filter, LoadError, MemoryBudget, PAGE_BYTES, Relocator};
+use super::{Context, OpenKey, OwnedStr, Refusal, log_warning, memory, snapshot};
+use crate::filter::{self, Filter, LoadError, PAGE_BYTES, Relocator};
+
+/// The version that the server stores with each value. The header inside has a version of its own.
+const ENCODING: c_int = 1;
 
 /// The server's allocator hands out, and may move, only blocks with at most this alignment.
 const MOVABLE_ALIGNMENT: usize = 8;
@@ -52,7 +55,8 @@ impl OpenKey<'_> {
 }
 
 impl Context {
-    pub fn register_filter_type(&self) -> Result<(), String> {
+    pub fn register_filter_type(&self, trust_snapshots: bool) -> Result<(), String> {
+        snapshot::set_trusted(trust_snapshots);
         let mut methods = raw::RedisModuleTypeMethods {
             version: 4,
             rdb_load: Some(load),
@@ -67,10 +71,10 @@ impl Context {
             // SAFETY: every other field is an integer or an optional function, for which zero is none.
             ..unsafe { std::mem::zeroed() }
         };
-        let (name, format) = (c"cg-filter".as_ptr(), FORMAT_VERSION.into());
+        let name = c"cg-filter".as_ptr();
         // SAFETY: the context is live, and the server copies the name and the methods.
         let data_type =
-            unsafe { api!(RedisModule_CreateDataType)(self.0, name, format, &mut methods) };
+            unsafe { api!(RedisModule_CreateDataType)(self.0, name, ENCODING, &mut methods) };
         DATA_TYPE.store(data_type, Ordering::Relaxed);
         if data_type.is_null() {
             return Err("cannot create the type cg-filter".into());
@@ -96,31 +100,42 @@ unsafe fn with<T>(value: *const c_void, read: impl FnOnce(&Filter) -> T) -> Opti
 }
 
 /// Obeys no limit on size: what was accepted once must load wherever it is sent.
-unsafe extern "C" fn load(io: *mut RedisModuleIO, format: c_int) -> *mut c_void {
-    let read = || {
-        if format != FORMAT_VERSION.into() {
-            log_warning(&format!(
-                "cannot read a filter of format {format}: upgrade the module"
-            ));
-            return Err(LoadError::BadData);
-        }
-        // SAFETY: `io` is live. A read gives a string that is ours to free, or null if it fails.
-        let next = || unsafe { OwnedStr::from_raw(api!(RedisModule_LoadString)(io)) };
-        let next = || next().ok_or(LoadError::BadData);
-        let mut filter = Filter::from_header(next()?.bytes(), &mut MemoryBudget::unlimited())?;
-        for index in 0..filter.chunk_count() {
-            filter.load_chunk(index, next()?.bytes())?;
-        }
-        Ok(filter)
+unsafe extern "C" fn load(io: *mut RedisModuleIO, encoding: c_int) -> *mut c_void {
+    let upgrade = |format: c_int| {
+        log_warning(&format!(
+            "cannot read a filter of format {format}: upgrade the module"
+        ));
     };
     let loaded = guard(|| {
-        read().inspect_err(|error| {
-            if let LoadError::Refused(cause) = error {
-                log_warning(&format!("cannot load a filter: {cause}"));
+        if encoding != ENCODING {
+            upgrade(encoding);
+            return None;
+        }
+        // SAFETY: `io` is live. A read gives a string that is ours to free, or null if it fails.
+        let next = || unsafe { OwnedStr::from_raw(api!(RedisModule_LoadString)(io)) }.map(Piece);
+        match Filter::from_dump(std::iter::from_fn(next)) {
+            Ok(mut filter) => {
+                // SAFETY: `io` is this callback's.
+                unsafe { snapshot::filter_loaded(io, &mut filter) };
+                return Some(filter);
             }
-        })
+            Err(LoadError::NewerFormat(format)) => upgrade(format.into()),
+            Err(LoadError::Refused(cause)) => {
+                log_warning(&format!("cannot load a filter: {cause}"))
+            }
+            Err(LoadError::BadData | LoadError::NoSuchChunk) => {}
+        }
+        None
     });
-    into_raw(loaded.and_then(Result::ok))
+    into_raw(loaded.flatten())
+}
+
+struct Piece(OwnedStr);
+
+impl AsRef<[u8]> for Piece {
+    fn as_ref(&self) -> &[u8] {
+        self.0.bytes()
+    }
 }
 
 unsafe extern "C" fn save(io: *mut RedisModuleIO, value: *mut c_void) {
@@ -168,7 +183,7 @@ unsafe extern "C" fn digest(digest: *mut RedisModuleDigest, value: *mut c_void) 
     // SAFETY: `digest` and `value` are the server's, and it only reads that many bytes.
     unsafe {
         with(value, |filter| {
-            for piece in filter.dump() {
+            for piece in filter.contents() {
                 api!(RedisModule_DigestAddStringBuffer)(digest, piece.as_ptr().cast(), piece.len());
             }
             api!(RedisModule_DigestEndSequence)(digest);
@@ -190,13 +205,27 @@ unsafe extern "C" fn free_effort(_: *mut RedisModuleString, value: *const c_void
     (bytes as usize / PAGE_BYTES).max(1)
 }
 
+/// The server answers null with "module key failed to copy", so the log gives the cause.
 unsafe extern "C" fn copy(
     _: *mut RedisModuleString,
     _: *mut RedisModuleString,
     value: *const c_void,
 ) -> *mut c_void {
+    let copy = |filter: &Filter| {
+        // SAFETY: `COPY` runs under the server's lock.
+        let left = unsafe { memory::left_for_copy() };
+        let fits = left.is_none_or(|left| filter.bytes() <= left);
+        let copy = fits.then(|| filter.try_clone()).flatten();
+        if copy.is_none() {
+            log_warning(&format!(
+                "cannot copy a filter: {}",
+                filter::Refusal::NoMemory
+            ));
+        }
+        copy
+    };
     // SAFETY: `value` is the server's.
-    into_raw(unsafe { with(value, Filter::try_clone) }.flatten())
+    into_raw(unsafe { with(value, copy) }.flatten())
 }
 
 struct Defragger(*mut RedisModuleDefragCtx);

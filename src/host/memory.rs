@@ -1,5 +1,6 @@
 //! How much more a command may allocate.
 
+use std::ffi::CStr;
 use std::ptr;
 
 use redis_module::raw;
@@ -24,7 +25,7 @@ impl Context {
         if used == 0.0 {
             return None;
         }
-        let max = self.max_memory() as f64;
+        let max = self.info_number(c"memory", c"maxmemory") as f64;
         let mut share = (1.0 - used).max(0.0) / ROUNDING;
         // A cache that evicts is always full, and makes room afterwards. Filters should not be
         // evicted, so their memory is left out. Half of the rest may be taken: with more, the cache
@@ -36,14 +37,29 @@ impl Context {
         Some((share * max) as u64)
     }
 
-    fn max_memory(&self) -> u64 {
+    /// A field of `INFO`, or 0 if there is none.
+    pub(super) fn info_number(&self, section: &CStr, name: &CStr) -> u64 {
         // SAFETY: the context is live, the names end in a NUL, and `info` is freed once.
         unsafe {
-            let info = api!(RedisModule_GetServerInfo)(self.0, c"memory".as_ptr());
+            let info = api!(RedisModule_GetServerInfo)(self.0, section.as_ptr());
             let field = api!(RedisModule_ServerInfoGetFieldUnsigned);
-            let bytes = field(info, c"maxmemory".as_ptr(), ptr::null_mut());
+            let number = field(info, name.as_ptr(), ptr::null_mut());
             api!(RedisModule_FreeServerInfo)(self.0, info);
-            bytes
+            number
         }
     }
+}
+
+/// [`Context::memory_left`] for the `copy` callback, which gets no context. `None` on a replica and
+/// while the AOF loads, where the copy was accepted before.
+///
+/// # Safety
+/// The caller must hold the server's lock.
+pub(super) unsafe fn left_for_copy() -> Option<u64> {
+    // SAFETY: a null client asks for a context that is tied to none.
+    let ctx = Context(unsafe { api!(RedisModule_GetThreadSafeContext)(ptr::null_mut()) });
+    let left = (ctx.is_primary() && !ctx.must_obey()).then(|| ctx.memory_left());
+    // SAFETY: the context was made above, and is not used again.
+    unsafe { api!(RedisModule_FreeThreadSafeContext)(ctx.0) };
+    left.flatten()
 }

@@ -26,11 +26,13 @@ mod filter;
 mod guard;
 mod info;
 mod key;
+mod loadex;
 mod marker;
 mod memory;
 mod module;
 mod param;
 mod reply;
+mod snapshot;
 mod string;
 
 pub use blocking::{Parked, ParkedId, WaitHooks};

@@ -67,6 +67,10 @@ pub unsafe fn on_load(
     let ctx = Context(ctx);
     let loaded = guard(|| {
         let loaded = ctx.prepare(argc).and_then(|()| load(&ctx));
+        let is_valkey = OPTIONS.load(Ordering::Relaxed) & VALKEY_ATOMIC_SLOT_MIGRATION != 0;
+        if loaded.is_ok() && is_valkey {
+            ctx.discard_unknown_settings();
+        }
         loaded
             .inspect_err(|cause| log_warning(&format!("cannot load: {cause}")))
             .is_ok()

@@ -118,25 +118,22 @@ fn the_module_loads_into_running_servers_replica_first_and_stays_after_a_rewrite
     let mut primary = bare.clone().start();
     let replica = primary.replica(bare);
     primary.client().ok("SET warm v");
-    let load = PAGE
-        .lines()
-        .find(|line| line.starts_with("MODULE LOADEX "))
-        .unwrap();
-    let (_, rest) = load.split_once(" CONFIG cacheguard.policies ").unwrap();
     let path = module_path().to_str().unwrap();
-    let policies = rest.trim_matches('"');
+    let steps = PAGE
+        .lines()
+        .skip_while(|line| !line.starts_with("MODULE LOAD "));
+    let steps: Vec<&str> = steps.take_while(|line| *line != "```").collect();
     for server in [&replica, &primary] {
-        let args = [
-            "MODULE",
-            "LOADEX",
-            path,
-            "CONFIG",
-            "cacheguard.policies",
-            policies,
-        ];
-        assert_eq!(server.client().call_args(&args), "OK");
+        for step in &steps {
+            let step = step.replace(
+                "/usr/lib/redis/modules/libcacheguard.so",
+                &format!("{path:?}"),
+            );
+            assert_eq!(server.client().call_inline(&step), "OK", "{step}");
+        }
     }
     let mut client = primary.client();
+    let digest = client.info("cacheguard_policies_digest").unwrap();
     expect(&mut client, "CG.GET warm", "[hit, v, nil]");
     write_every_effect(&primary, "k");
     primary.assert_mirrored_by(&replica);
@@ -147,10 +144,57 @@ fn the_module_loads_into_running_servers_replica_first_and_stays_after_a_rewrite
     refuse(&mut client, "MODULE UNLOAD cacheguard", "data types");
     expect(&mut client, format!("CG.FILL k {token} v"), "1");
 
-    let digest = client.info("cacheguard_policies_digest").unwrap();
-    client.ok("CONFIG REWRITE");
     primary.restart();
-    wait_for_info(&primary, "cacheguard_policies_digest", &digest);
+    assert_eq!(
+        primary.client().info("cacheguard_policies_digest").unwrap(),
+        digest
+    );
+}
+
+#[test]
+fn loadex_with_a_misspelt_setting_harms_no_server_and_keeps_the_other_settings() {
+    let server = Server::builder().without_module().start();
+    let mut client = server.client();
+    let load = |client: &mut Client, extra: &[&str]| {
+        let mut args = vec!["MODULE", "LOADEX", module_path().to_str().unwrap()];
+        for (name, value) in LOADED {
+            args.extend(["CONFIG", name, value]);
+        }
+        client.call_args(&[&args, extra].concat())
+    };
+    const LOADED: [(&str, &str); 4] = [
+        ("cacheguard.max-null-ttl", "77"),
+        ("cacheguard.max-flights", "88"),
+        ("cacheguard.trust-snapshots", "yes"),
+        ("cacheguard.secret", "word"),
+    ];
+    let reply = load(&mut client, &["CONFIG", "cacheguard.polices", "p: TTL 1m"]);
+    if client.info("valkey_version").is_some() {
+        assert_eq!(reply, "OK");
+        assert!(server.log().contains("ignore unknown names"));
+    } else {
+        assert!(reply.error().contains("Error loading"), "{reply}");
+        // Redis 7.0 keeps the module, and later versions unload it.
+        if client.info("cacheguard_panics").is_none() {
+            assert_eq!(load(&mut client, &[]), "OK");
+        }
+    }
+    for (name, value) in LOADED {
+        assert_eq!(client.call(format!("CONFIG GET {name}")).field(name), value);
+    }
+    client.ok("CONFIG SET cacheguard.max-null-ttl 60");
+    refuse(&mut client, "CONFIG SET cacheguard.polices x", "polices");
+    reads_and_fills(&mut client);
+}
+
+#[test]
+fn a_misspelt_setting_in_the_configuration_file_stops_the_start() {
+    let start = Server::builder().config("cacheguard.polices x").try_start();
+    let log = start.err().expect("no start");
+    assert!(
+        log.contains("onfiguration") && !log.contains("BUG REPORT"),
+        "{log}"
+    );
 }
 
 #[test]

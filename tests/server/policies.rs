@@ -16,7 +16,7 @@ fn the_defaults_are_those_of_the_manual() {
         defaults,
     );
     let settings = server.client().call("CONFIG GET cacheguard.*");
-    assert_eq!(settings.pairs().len(), 7, "{settings}");
+    assert_eq!(settings.pairs().len(), 8, "{settings}");
     for (name, value) in [
         ("max-null-ttl", "300"),
         ("max-null-markers", "1000000"),
@@ -24,6 +24,7 @@ fn the_defaults_are_those_of_the_manual() {
         ("max-filter-bytes", "524288000"),
         ("alert-window", "10"),
         ("bf-aliases", "no"),
+        ("trust-snapshots", "no"),
         ("policies", ""),
     ] {
         assert_eq!(settings.field(&format!("cacheguard.{name}")), value);

@@ -111,13 +111,31 @@ fn add_or_create(
     add_to(ctx, name, items, None)?.ok_or_else(not_found)
 }
 
-/// Adds to a filter if there is one, growing it by at most `max_growth` bytes if that is given.
+/// [`offer`], with an error for an item that a bitmap cannot hold.
 pub fn add_to(
     ctx: &Context,
     name: &Str,
     items: &Items,
     max_growth: Option<u64>,
 ) -> Result<Option<Added>, Refusal> {
+    let added = offer(ctx, name, items, max_growth)?.transpose();
+    added.map_err(|NotAnOffset { item, .. }| {
+        Refusal::new(format!(
+            "a bitmap takes only integers from 0 to {}, not {}",
+            u32::MAX,
+            quote(item)
+        ))
+    })
+}
+
+/// Adds to a filter if there is one, growing it by at most `max_growth` bytes if that is given.
+/// Replicates and announces any change.
+pub fn offer<'a>(
+    ctx: &Context,
+    name: &Str,
+    items: &Items<'a>,
+    max_growth: Option<u64>,
+) -> Result<Option<Result<Added, NotAnOffset<'a>>>, Refusal> {
     let mut key = ctx.write_key(name);
     let Some(filter) = key.filter_mut()? else {
         return Ok(None);
@@ -134,17 +152,12 @@ pub fn add_to(
         Items::Separate(items) => filter.add(items.iter().map(|item| item.bytes()), &mut budget),
         Items::Joined(_, blob) => filter.add(blob.clone(), &mut budget),
     };
-    let added = added.map_err(|NotAnOffset(item)| {
-        Refusal::new(format!(
-            "a bitmap takes only integers from 0 to {}, not {}",
-            u32::MAX,
-            quote(item)
-        ))
-    })?;
     drop(key);
-    if added.changed {
-        replay::send_add(ctx, name, budget.spent(), items);
-        ctx.announce(name, &[(EventClass::Generic, c"cg.bf.add")]);
+    match added {
+        Ok(Added { changed: true, .. }) => replay::send_add(ctx, name, budget.spent(), items),
+        Err(NotAnOffset { changed: true, .. }) => replay::send_non_offset(ctx, name),
+        _ => return Ok(Some(added)),
     }
+    ctx.announce(name, &[(EventClass::Generic, c"cg.bf.add")]);
     Ok(Some(added))
 }

@@ -49,6 +49,9 @@ impl From<LoadError> for Refusal {
         match error {
             LoadError::BadData => Self::new("received bad data"),
             LoadError::NoSuchChunk => Self::new("invalid offset - no link found"),
+            LoadError::NewerFormat(format) => Self::new(format!(
+                "cannot read a filter of format {format}: upgrade the module"
+            )),
             LoadError::Refused(refusal) => refusal.into(),
         }
     }

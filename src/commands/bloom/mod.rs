@@ -11,14 +11,15 @@ mod read;
 mod replay;
 mod table;
 
-pub use add::{Items, add_to};
+pub use add::{Items, offer};
 
 use super::state::engine;
 use crate::filter::{self, Limits};
 use crate::host::{Context, Refusal};
 
 pub fn register(ctx: &Context) -> Result<(), String> {
-    ctx.register_filter_type()?;
+    let trust_snapshots = engine(ctx).config().settings.trust_snapshots;
+    ctx.register_filter_type(trust_snapshots)?;
     for command in table::SHARED.iter().chain(table::OWN) {
         ctx.register_command(command.name, command)?;
     }

@@ -18,6 +18,39 @@ fn rebuilding() -> Filter {
     list
 }
 
+fn from_snapshot() -> Filter {
+    let mut list = rebuilding();
+    list.mark_from_snapshot();
+    list
+}
+
+#[test]
+fn a_header_has_the_oldest_version_that_can_describe_it() {
+    let lists = [
+        committed(bloom(10), 0..5),
+        committed(Kind::BitmapV1, 0..5),
+        committed(Kind::Bitmap, 0..5),
+        from_snapshot(),
+    ];
+    assert_eq!(lists.map(|list| list.header()[4]), [1, 1, 2, 2]);
+    let newer = with_checksum(b"CGBF\x03".to_vec());
+    assert_eq!(load([newer]).err(), Some(LoadError::NewerFormat(3)));
+}
+
+#[test]
+fn a_whole_dump_is_read_to_its_last_piece_and_no_further() {
+    let pieces: Vec<Vec<u8>> = committed(Kind::Bitmap, 0..70_000).dump().collect();
+    let mut rest = pieces.iter().chain(&pieces);
+    assert!(Filter::from_dump(&mut rest).is_ok());
+    assert_eq!(rest.count(), pieces.len());
+    for end in 0..pieces.len() {
+        assert_eq!(
+            Filter::from_dump(pieces[..end].iter()).err(),
+            Some(LoadError::BadData)
+        );
+    }
+}
+
 #[test]
 fn a_loaded_dump_equals_its_source_and_grows_alike() {
     let sources = [
@@ -25,10 +58,12 @@ fn a_loaded_dump_equals_its_source_and_grows_alike() {
         reserve(params(Params::MIN_RATE, 1, 1)),
         reserve(params(Params::MAX_RATE, 3, 2)),
         committed(Kind::Bitmap, 0..0),
+        committed(Kind::BitmapV1, 0..10),
         rebuilding(),
+        from_snapshot(),
     ];
     for mut source in sources {
-        let mut copy = load(source.dump()).unwrap();
+        let mut copy = Filter::from_dump(source.dump()).unwrap();
         assert_eq!(add(&mut source, 0..5000), add(&mut copy, 0..5000));
         assert!(same(&source, &copy) && same(&source, &load(source.dump()).unwrap()));
         assert_eq!(

@@ -131,17 +131,64 @@ fn a_bitmap_is_exact_at_the_edges_of_its_segments() {
     assert!(list.bytes() < 32 << 20);
 }
 
-#[test]
-fn an_id_that_is_no_offset_is_an_error_to_add_and_passes_the_gate() {
-    let mut list = committed(Kind::Bitmap, 0..10);
-    for id in ["", "-1", "+1", "07", "1.0", " 1", "1\r", "4294967296", "x"].map(str::as_bytes) {
-        let added = list.add([b"50", id].into_iter(), &mut MemoryBudget::unlimited());
-        assert_eq!(added, Err(NotAnOffset(id)));
-        assert!(matches!(list.membership(id), Membership::Unknown(_)) && !list.contains(id));
-    }
-    assert_eq!(list.membership(b"50"), Membership::Absent);
+fn offer<'a>(list: &mut Filter, item: &'a [u8]) -> Result<Added, NotAnOffset<'a>> {
+    list.add([b"50", item].into_iter(), &mut MemoryBudget::unlimited())
+}
 
-    begin(&mut list, bloom(10));
-    let added = list.add([&b"x"[..]].into_iter(), &mut MemoryBudget::unlimited());
-    assert!(added.unwrap().new == [true] && list.contains(b"x"));
+#[test]
+fn a_bitmap_rejects_what_it_cannot_hold_until_it_is_offered_such_an_item() {
+    for item in ["", "-1", "+1", "07", "1.0", " 1", "1\r", "4294967296", "x"].map(str::as_bytes) {
+        let mut list = committed(Kind::Bitmap, 0..10);
+        assert_eq!(list.membership(item), Membership::Absent);
+        for changed in [true, false] {
+            assert_eq!(offer(&mut list, item), Err(NotAnOffset { item, changed }));
+        }
+        assert!(matches!(list.membership(item), Membership::Unknown(_)) && !list.contains(item));
+        assert_eq!(list.membership(b"50"), Membership::Absent);
+    }
+}
+
+#[test]
+fn an_item_that_a_bitmap_cannot_hold_is_never_rejected_however_a_rebuild_ends() {
+    let kinds = [bloom(10), Kind::Bitmap];
+    for (old, new) in kinds
+        .into_iter()
+        .flat_map(|old| kinds.map(|new| (old, new)))
+    {
+        for commit in [true, false] {
+            let mut list = committed(old, 0..10);
+            begin(&mut list, new);
+            let taken = offer(&mut list, b"x").is_ok();
+            assert_eq!(taken, old != Kind::Bitmap || new != Kind::Bitmap);
+            assert_eq!(list.contains(b"x"), taken);
+            assert_ne!(list.membership(b"x"), Membership::Absent);
+            if !commit || list.commit(TOKEN).is_err() {
+                drop(list.abort_rebuild().unwrap());
+            }
+            assert_ne!(list.membership(b"x"), Membership::Absent, "{old:?} {new:?}");
+        }
+    }
+}
+
+#[test]
+fn a_snapshot_marks_both_generations_and_only_a_later_build_rejects_again() {
+    assert_eq!(reserve(params(0.01, 10, 2)).mark_from_snapshot(), None);
+    for kind in [bloom(10), Kind::Bitmap] {
+        let mut list = committed(kind, 0..10);
+        begin(&mut list, kind);
+        add(&mut list, 0..10);
+        let contents: Vec<_> = list.contents().collect();
+        assert!(list.mark_from_snapshot().is_some() && list.mark_from_snapshot().is_none());
+        assert!(is_unusable(&list) && list.contents().eq(contents));
+        assert!(has_all(&list, 0..10) && !list.contains(b"10"));
+        drop(list.commit(TOKEN).unwrap());
+        assert!(is_unusable(&list));
+
+        begin(&mut list, kind);
+        let earlier = list.mark_from_snapshot().unwrap();
+        list.reset_snapshot_marks(earlier);
+        assert!(is_unusable(&list));
+        drop(list.commit(TOKEN).unwrap());
+        assert!(!is_unusable(&list));
+    }
 }

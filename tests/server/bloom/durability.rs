@@ -71,8 +71,8 @@ fn rewrite_aof(client: &mut Client) {
 }
 
 #[test]
-fn every_state_survives_a_restart_from_rdb() {
-    survives_a_restart("", |client| client.ok("SAVE"));
+fn every_state_survives_a_restart_from_a_trusted_rdb() {
+    survives_a_restart("cacheguard.trust-snapshots yes", |client| client.ok("SAVE"));
 }
 
 #[test]

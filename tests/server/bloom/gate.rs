@@ -85,12 +85,12 @@ fn a_list_in_any_doubt_lets_reads_through_and_the_log_says_why_once() {
 }
 
 #[test]
-fn an_id_that_a_list_cannot_judge_passes() {
+fn a_key_that_lacks_its_id_field_passes() {
     let (_server, mut client) = guarded("IDFIELD 3");
     build(&mut client, "ids", "BITMAP", 1..10);
     let statuses =
         ["x:9", "x:10", "x:010", "x:4294967296", "lacks-the-field"].map(|id| read(&mut client, id));
-    assert_eq!(statuses, ["load", "reject", "load", "load", "load"]);
+    assert_eq!(statuses, ["load", "reject", "reject", "reject", "load"]);
 }
 
 #[test]

@@ -86,7 +86,7 @@ fn random_commands_harm_neither_a_primary_nor_its_replica() {
     ];
     let words = "0|1|2|3|100|700|-1|0.01|0.5|1e-320|nan|inf|32768|1073741824|4294967295|9223372036854775807|\
         -9223372036854775808||\0|%s\r\n\u{100}|1\n2\n3\n|sixteen-byte-key|BITMAP|ITEMS|CAPACITY|ERROR|EXPANSION|\
-        NONSCALING|NOCREATE|SIZE|ADD|BULKADD|BEGIN|RESERVE";
+        NONSCALING|NOCREATE|SIZE|ADD|BULKADD|BEGIN|RESERVE|NONOFFSET|SNAPSHOT";
     let words: Vec<&str> = words.split('|').collect();
     let mut rng = fastrand::Rng::with_seed(11);
     // A reply's token, or its cursor and chunk, is likely to be sent back.
@@ -125,4 +125,52 @@ fn random_commands_harm_neither_a_primary_nor_its_replica() {
     let before = primary.content();
     client.ok("DEBUG RELOAD");
     assert_eq!(primary.content(), before);
+}
+
+/// The most address space that the server has ever had, in KiB.
+#[cfg(target_os = "linux")]
+fn peak_address_space(server: &Server) -> u64 {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", server.pid())).unwrap();
+    let (_, rest) = status.split_once("VmPeak:").unwrap();
+    rest.split_whitespace().next().unwrap().parse().unwrap()
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_restore_payload_reserves_no_memory_for_chunks_that_it_lacks() {
+    let (server, mut client) = start();
+    client.ok("DEBUG SET-SKIP-CHECKSUM-VALIDATION 1");
+    client.ok("CONFIG SET rdbcompression no");
+    client.ok("CG.BF.RESERVE small 0.01 10");
+    let small = scandump(&mut client, "small").remove(0).1;
+    let payload = client.call("DUMP small").bytes().to_vec();
+    let start = payload
+        .windows(small.len())
+        .position(|bytes| bytes == small)
+        .unwrap();
+    let end = start + small.len();
+
+    let before = peak_address_space(&server);
+    // 4 GiB, which most systems would grant, and 4 TiB.
+    for lines in [1u32 << 22, u32::MAX] {
+        let mut body = small[..small.len() - 8].to_vec();
+        let shape = body.len() - 5;
+        body[33..41].copy_from_slice(&(1u64 << 30).to_le_bytes());
+        body[shape] = 16;
+        body[shape + 1..].copy_from_slice(&lines.to_le_bytes());
+        let header = cacheguard::filter::with_checksum(body);
+        let valid = loadchunk(&mut client, "huge", &(1, header.clone()));
+        assert!(valid.error().contains("max-filter-bytes"), "{valid}");
+        // With no chunk, and with the small filter's.
+        for rest in [&payload[payload.len() - 11..], &payload[end..]] {
+            let reply = restore(
+                &mut client,
+                "huge",
+                &[&payload[..start], &header, rest].concat(),
+            );
+            assert!(reply.error().contains("Bad data format"), "{reply}");
+        }
+    }
+    assert!(peak_address_space(&server) - before < 1 << 20);
+    assert!(!server.log().contains("cannot load a filter"));
 }

@@ -1,6 +1,7 @@
 //! `max-filter-bytes`, `maxmemory` and the size of a blob.
 
 use super::*;
+use crate::support::refuse;
 
 #[test]
 fn a_size_past_a_limit_is_refused_before_it_is_allocated() {
@@ -24,6 +25,8 @@ fn a_size_past_a_limit_is_refused_before_it_is_allocated() {
             client.call("CG.BF.RESERVE f 0.01 50000000"),
             client.call("CG.BF.INSERT f CAPACITY 50000000 ITEMS a"),
             client.call("CG.BF.BEGIN f 0.01 50000000"),
+            client.call("CG.BF.REPLAY f RESERVE 0.01 50000000 2 sixteen-byte-key"),
+            client.call("CG.BF.REPLAY f BEGIN 1 0.01 50000000 2 sixteen-byte-key"),
             loadchunk(&mut client, "f", &(1, header.clone())),
         ] {
             assert!(reply.error().contains(cause), "{reply}");
@@ -138,4 +141,82 @@ fn the_memory_of_a_replaced_generation_comes_back() {
     cacheguard_harness::wait_until("it is freed", || {
         client.info_int("used_memory") < before + (5 << 20)
     });
+}
+
+#[test]
+fn with_memory_full_a_clients_replay_or_loadchunk_creates_nothing() {
+    let (_server, mut client) = start();
+    build(&mut client, "empty", "BITMAP", 0..0);
+    let header = scandump(&mut client, "empty").remove(0);
+    client.ok("CONFIG SET maxmemory 1");
+    for write in [
+        "BEGIN 1",
+        "BEGIN 1 BITMAP",
+        "RESERVE 0.01 1 2 sixteen-byte-key",
+    ] {
+        refuse(&mut client, format!("CG.BF.REPLAY f {write}"), "OOM");
+    }
+    assert!(
+        loadchunk(&mut client, "f", &header)
+            .error()
+            .starts_with("OOM")
+    );
+    assert_eq!(client.call("EXISTS f"), 0);
+}
+
+#[test]
+fn a_clients_replay_of_an_add_cannot_grow_a_filter_past_a_limit() {
+    let (_server, mut client) = start();
+    begin(&mut client, "ids", "BITMAP");
+    for (config, cause) in [
+        ("cacheguard.max-filter-bytes 1kb", "max-filter-bytes"),
+        ("cacheguard.max-filter-bytes 1gb maxmemory 1", "maxmemory"),
+    ] {
+        client.ok(format!("CONFIG SET {config}"));
+        for add in ["ADD", "BULKADD"] {
+            refuse(
+                &mut client,
+                format!("CG.BF.REPLAY ids {add} 999999999 4000000000"),
+                cause,
+            );
+        }
+    }
+    assert!(client.call("CG.BF.INFO ids").field("Size").int() < 1000);
+}
+
+#[test]
+fn copy_obeys_maxmemory_except_on_a_replica_and_in_the_aof() {
+    let mut primary = Server::builder()
+        .config("appendonly yes\nappendfsync always")
+        .start();
+    let replica = primary.replica(Server::builder().config("maxmemory 20mb"));
+    let mut client = primary.client();
+    check(
+        &mut client,
+        "CG.BF.RESERVE f 0.01 10000000 -> OK\nSET kept value -> OK",
+    );
+    for policy in ["noeviction", "volatile-lru"] {
+        client.ok(format!(
+            "CONFIG SET maxmemory 28mb maxmemory-policy {policy}"
+        ));
+        refuse(&mut client, "COPY f kept REPLACE", "failed to copy");
+        assert_eq!(client.call("GET kept"), "value");
+    }
+    assert!(
+        primary
+            .log()
+            .contains("cannot copy a filter: filter would not fit")
+    );
+    check(
+        &mut client,
+        "
+        CONFIG SET maxmemory 100mb -> OK
+        COPY f g -> 1
+        CONFIG SET maxmemory 20mb -> OK
+        CONFIG REWRITE -> OK",
+    );
+    primary.wait_for_replica(&replica);
+    assert_eq!(replica.client().call("EXISTS f g"), 2);
+    primary.restart();
+    assert_eq!(primary.client().call("EXISTS f g"), 2);
 }

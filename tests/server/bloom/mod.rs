@@ -1,5 +1,6 @@
 //! `CG.BF.*`, and the gate that asks the lists.
 
+mod bitmaps;
 mod cluster;
 mod contract;
 mod durability;
@@ -8,6 +9,7 @@ mod gate;
 mod generations;
 mod hostile;
 mod limits;
+mod snapshots;
 
 use std::ops::Range;
 
@@ -104,8 +106,19 @@ fn read(client: &mut Client, id: impl std::fmt::Display) -> String {
 /// Whether `list` turns away an id that no test adds.
 #[track_caller]
 fn rejects(client: &mut Client, list: &str) -> bool {
+    rejects_id(client, list, 4_000_000_000)
+}
+
+/// The same for an id that no bitmap can hold.
+#[track_caller]
+fn rejects_large(client: &mut Client, list: &str) -> bool {
+    rejects_id(client, list, 1 << 32)
+}
+
+#[track_caller]
+fn rejects_id(client: &mut Client, list: &str, id: u64) -> bool {
     client.ok(format!("CG.POLICY SET p: ALLOW {list}"));
-    let status = read(client, 4_000_000_000u64);
-    client.call("DEL p:4000000000");
+    let status = read(client, id);
+    client.call(format!("DEL p:{id}"));
     status == "reject"
 }
