@@ -30,11 +30,17 @@ fn is_marked(client: &mut Client, list: &str) -> bool {
     lines.items()[0].text().contains(REASON)
 }
 
+/// The child of a full synchronisation may outlast it, and the server refuses `SAVE` meanwhile.
+fn save(server: &Server) {
+    wait_for_info(server, "rdb_bgsave_in_progress", "0");
+    server.client().ok("SAVE");
+}
+
 /// A replica has nothing to continue from until its primary has sent it a command.
 fn save_in_step(primary: &Server, replica: &Server) {
     primary.client().ok("SET sent 1");
     primary.wait_for_replica(replica);
-    replica.client().ok("SAVE");
+    save(replica);
 }
 
 #[test]
@@ -220,7 +226,7 @@ fn a_replica_that_continues_from_its_primarys_snapshot_gets_the_marks() {
         build(&mut client, "ids", BLOOM, 0..10);
     }
     primary.wait_for_replica(&replica);
-    client.ok("SAVE");
+    save(&primary);
     primary.restart();
     wait_for_info(&primary, "sync_partial_ok", "1");
     primary.assert_mirrored_by(&replica);
@@ -262,7 +268,7 @@ fn in_a_cluster_a_restarted_replica_loses_its_marks_and_a_restarted_primary_pass
     }
     for (node, marked) in [(3, 0), (0, 3)] {
         cluster.nodes[0].wait_for_replica(&cluster.nodes[3]);
-        cluster.nodes[node].client().ok("SAVE");
+        save(&cluster.nodes[node]);
         cluster.nodes[node].restart();
         wait_for_info(&cluster.nodes[0], "sync_partial_ok", "1");
         cluster.nodes[0].wait_for_replica(&cluster.nodes[3]);
