@@ -55,7 +55,7 @@ def helper(request):
 
 @pytest.fixture
 def library(helper):
-    return redis if helper is cacheguard else redis.asyncio
+    return redis.asyncio if helper.__name__.endswith("asyncio") else redis
 
 
 @pytest.fixture
@@ -67,18 +67,18 @@ def errors():
 
 
 @pytest.fixture
-def guard_for(helper, loop, errors):
+def guard_for(helper, library, loop, errors):
     made = []
 
     def make(client):
         guard = helper.CacheGuard(client, on_error=errors.append)
-        made.append((client, guard if helper is cacheguard else Blocking(loop, guard)))
+        made.append((client, guard if library is redis else Blocking(loop, guard)))
         return made[-1][1]
 
     yield make
     for client, guard in made:
         guard.drain()
-        if helper is cacheguard:
+        if library is redis:
             client.close()
         else:
             guard.run(client.aclose())
