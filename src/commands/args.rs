@@ -3,16 +3,8 @@
 use crate::engine::time::{MAX_DURATION, Ms, parse_in_unit};
 use crate::engine::ttl::{Jitter, Lifetime};
 use crate::engine::watch::MAX_CALLER_BYTES;
-use crate::engine::{Error, KeyRef, quote};
-use crate::host::{Context, Str};
-
-#[inline]
-pub fn key_ref<'a>(ctx: &Context, name: &'a Str) -> KeyRef<'a> {
-    KeyRef {
-        db: ctx.db(),
-        name: name.bytes(),
-    }
-}
+use crate::engine::{Error, quote};
+use crate::host::Str;
 
 /// Keywords in any order and letter case, each at most once.
 pub struct Options<'a> {

@@ -1,56 +1,34 @@
-//! The commands that carry a token: `CG.FILL`, `CG.FILLNULL`, `CG.FAIL` and `CG.RENEW`.
+//! The commands that carry a token: `CG.FILL`, `CG.FILLNULL`, `CG.FAIL`, `CG.RELEASE` and `CG.RENEW`.
 
-use super::args::{self, key_ref};
-use super::state::drive;
-use super::{gate, store};
-use crate::engine::time::Now;
-use crate::engine::{Engine, Error, Fill, KeyRef, Loaded, Receipt, Seen};
-use crate::host::{Context, Refusal, Str, null_markers};
+use super::args;
+use crate::host::{Context, Refusal, Str};
+use crate::node::fill;
 
 pub fn fill(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
     let [_, name, token, value, options @ ..] = args else {
         return Err(Refusal::Arity);
     };
-    land(ctx, name, token, Some(value), options)
+    let lifetime = args::lifetime(options)?;
+    reply(
+        ctx,
+        fill::fill(ctx, name, token.bytes(), Some(value), lifetime)?,
+    )
 }
 
 pub fn fill_null(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
     let [_, name, token, options @ ..] = args else {
         return Err(Refusal::Arity);
     };
-    land(ctx, name, token, None, options)
-}
-
-fn land(
-    ctx: &Context,
-    name: &Str,
-    token: &Str,
-    value: Option<&Str>,
-    options: &[&Str],
-) -> Result<(), Refusal> {
-    let fill = Fill {
-        lifetime: args::lifetime(options)?,
-        token: token.bytes(),
-        loaded: value.map_or_else(
-            || Loaded::Null {
-                null_markers: null_markers(),
-            },
-            |value| Loaded::Value(value.bytes()),
-        ),
-        memory_full: ctx.memory_full(),
-    };
-    redeem(ctx, name, value, |engine, now, key, seen| {
-        engine.fill(now, key, seen, &fill)
-    })
+    let lifetime = args::lifetime(options)?;
+    reply(ctx, fill::fill(ctx, name, token.bytes(), None, lifetime)?)
 }
 
 pub fn fail(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
-    let [_, name, token] = args else {
-        return Err(Refusal::Arity);
-    };
-    redeem(ctx, name, None, |engine, now, key, seen| {
-        Ok(engine.fail(now, key, seen, token.bytes()))
-    })
+    reply(ctx, fill::fail(ctx, args[1], args[2].bytes()))
+}
+
+pub fn release(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
+    reply(ctx, fill::release(ctx, args[1], args[2].bytes()))
 }
 
 pub fn renew(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
@@ -59,28 +37,10 @@ pub fn renew(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
         [_, name, token, lease] => (name, token, Some(args::millis("lease", lease.bytes(), 1)?)),
         _ => return Err(Refusal::Arity),
     };
-    redeem(ctx, name, None, |engine, now, key, seen| {
-        Ok(engine.renew(now, key, seen, token.bytes(), lease))
-    })
+    reply(ctx, fill::renew(ctx, name, token.bytes(), lease))
 }
 
-fn redeem(
-    ctx: &Context,
-    name: &Str,
-    value: Option<&Str>,
-    call: impl FnOnce(&mut Engine, Now, KeyRef, Seen) -> Result<Receipt, Error>,
-) -> Result<(), Refusal> {
-    let key = ctx.write_key(name);
-    let receipt = drive(ctx, |engine| {
-        call(engine, ctx.now(), key_ref(ctx, name), key.seen())
-    })?;
-    match receipt.write {
-        Some(write) => store::apply(ctx, key, name, write, value),
-        None => drop(key),
-    }
-    if receipt.heal {
-        gate::heal_list(ctx, name.bytes());
-    }
-    ctx.reply_int(receipt.accepted.into());
+fn reply(ctx: &Context, accepted: bool) -> Result<(), Refusal> {
+    ctx.reply_int(accepted.into());
     Ok(())
 }

@@ -1,49 +1,42 @@
-//! The allow-list's part in a read, and `CG.LISTKEY` and `CG.SIGN`.
+//! `CG.ADMIT`, `CG.LISTKEY` and `CG.SIGN`.
 
-use super::allow_list;
-use super::state::engine;
-use crate::engine::gate::{Listing, Pass};
+use super::bloom;
+use crate::engine::cluster::{is_moving, slot};
+use crate::engine::gate::ListEntry;
 use crate::engine::time::Clock;
-use crate::engine::{Answer, quote};
-use crate::filter::Membership;
-use crate::host::{Context, OwnedStr, Refusal, Str, log_warning};
+use crate::host::{Context, OwnedStr, Refusal, Str};
+use crate::node::{Host, write};
 
-/// Asks the policy's list, if it has one, about a miss. When in doubt the read goes on.
-pub fn consult_list(ctx: &Context, pass: &mut Pass) -> Result<(), Answer> {
-    let Some(Listing { list, id }) = engine(ctx).listing_for(pass) else {
-        return Ok(());
-    };
-    let membership = match id {
-        Some(id) => allow_list::judge(ctx, &OwnedStr::new(&list), id),
-        None => Membership::Unknown("a key lacks its IDFIELD"),
-    };
-    match membership {
-        Membership::Present => Ok(()),
-        Membership::Absent => engine(ctx).list_denied(ctx, pass),
-        Membership::Unknown(why) => {
-            if engine(ctx).list_unusable(ctx.mono(), pass) {
-                log_warning(&format!(
-                    "the gate is open: misses pass allow-list {} unchecked: {why}",
-                    quote(&list)
-                ));
-            }
-            Ok(())
-        }
+pub fn admit(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
+    let entry = ctx.engine().list_entry(args[1].bytes());
+    let mut added = Ok(());
+    if let Some(ListEntry { list, id: Some(id) }) = &entry {
+        let list = OwnedStr::new(list);
+        check_list_is_here(ctx, &list)?;
+        added = bloom::add_one(ctx, &list, &OwnedStr::new(id));
     }
+    // A list that cannot take the id lets it pass from now on, so the key must go all the same.
+    write::delete(ctx, args[1], false, 0);
+    added?;
+    ctx.reply_int(entry.is_some().into());
+    Ok(())
 }
 
-/// Adds the id of a key that an audit has found to be real.
-pub fn heal_list(ctx: &Context, key: &[u8]) {
-    let Some(Listing { list, id: Some(id) }) = engine(ctx).listing(key) else {
-        return;
-    };
-    if allow_list::heal(ctx, &OwnedStr::new(list), id) {
-        engine(ctx).list_healed(key);
+/// While a slot moves key by key, the cache key may be sent to one node and its list be on the
+/// other. Making a second list here would lose the id, or stop the move.
+fn check_list_is_here(ctx: &Context, list: &Str) -> Result<(), Refusal> {
+    let missing = ctx.read_key(list).filter()?.is_none();
+    let moving = |text: Vec<u8>| is_moving(&text, slot(list.bytes()));
+    if missing && ctx.in_cluster() && ctx.cluster_nodes_text().is_some_and(moving) {
+        let error =
+            "TRYAGAIN the key's slot is being moved, and its allow-list is not on this node";
+        return Err(Refusal::Message(error.into()));
     }
+    Ok(())
 }
 
 pub fn list_key(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
-    let Some(Listing { list, id: Some(id) }) = engine(ctx).listing(args[1].bytes()) else {
+    let Some(ListEntry { list, id: Some(id) }) = ctx.engine().list_entry(args[1].bytes()) else {
         ctx.reply_nil();
         return Ok(());
     };
@@ -54,7 +47,7 @@ pub fn list_key(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
 }
 
 pub fn sign(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
-    let signature = engine(ctx).sign(ctx.unix(), args[1].bytes());
+    let signature = ctx.engine().gate().sign(ctx.unix(), args[1].bytes());
     ctx.reply_bulk(signature.ok_or_else(|| Refusal::new("cacheguard.secret is not set"))?);
     Ok(())
 }

@@ -1,52 +1,66 @@
 //! What the module does about the server's events.
 
-use super::args::key_ref;
-use super::state::{drive, engine};
-use super::{wake, watch};
+use super::watch;
 use crate::engine::time::Clock;
-use crate::host::{Context, Hooks, Info, Str};
+use crate::host::{Callbacks, Context, Hooks, Info, Str, WaitHooks};
+use crate::node::{self, ClientId, Host, events, timer, waiters};
 
-pub struct Module;
-
-impl Hooks for Module {
-    /// Every plain `SET` pays for this.
-    #[inline]
-    fn string_written(ctx: &Context, key: &Str) {
-        if !engine(ctx).minds_writes() {
-            return;
-        }
-        let key = key_ref(ctx, key);
-        if engine(ctx).minds(key) {
-            drive(ctx, |engine| engine.key_changed(key));
-        }
+impl Callbacks for Context {
+    #[inline(always)]
+    fn after_callback(&self) {
+        node::after_callback(self);
     }
 
-    fn databases_changed(ctx: &Context, affected: impl Fn(i32) -> bool) {
-        drive(ctx, |engine| engine.databases_changed(affected));
+    fn after_panic(&self) {
+        events::recover_from_panic(self);
+    }
+}
+
+impl Hooks for Context {
+    #[inline(always)]
+    fn on_string_write(&self, key: &Str) {
+        events::string_written(self, key);
+    }
+
+    fn on_databases_change(&self, affected: impl Fn(i32) -> bool) {
+        self.engine().databases_changed(affected);
     }
 
     /// Redis has ended every wait by now, but a Valkey cluster node has not.
-    fn role_changed(ctx: &Context) {
-        drive(ctx, |engine| engine.role_changed());
+    fn on_role_change(&self, primary: bool) {
+        self.engine().role_changed(primary);
     }
 
-    fn connection_closed(ctx: &Context, client_id: u64) {
-        drive(ctx, |engine| {
-            engine.connection_closed(ctx.mono(), client_id)
-        });
+    fn on_disconnect(&self, client_id: u64) {
+        self.engine().connection_closed(self.mono(), client_id);
     }
 
-    fn cron(ctx: &Context) {
-        wake::look_after(ctx);
-        let alerts = engine(ctx).tick(ctx.now());
-        alerts.iter().for_each(|alert| watch::raise(ctx, alert));
+    fn on_config_change(&self) {
+        let bytes = self.max_memory();
+        self.engine().set_max_memory(bytes);
     }
 
-    fn timer(ctx: &Context) {
-        wake::run_slice(ctx);
+    fn on_cron(&self) {
+        events::cron(self);
     }
 
-    fn info(ctx: &Context, info: &Info) {
-        watch::info(ctx, info);
+    fn on_timer(&self) {
+        #[cfg(feature = "test-hooks")]
+        super::test_hooks::panic_if_asked();
+        timer::run(self, timer::SLICE_COST);
+    }
+
+    fn on_info(&self, info: &Info) {
+        watch::info(self, info);
+    }
+}
+
+impl WaitHooks for Context {
+    fn on_interrupt(&self, client: ClientId) {
+        waiters::interrupted(self, client);
+    }
+
+    fn on_abandon(&self, client: ClientId) {
+        waiters::abandoned(self, client);
     }
 }

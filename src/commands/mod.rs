@@ -1,5 +1,4 @@
-//! The commands. Each parses and checks all its arguments, asks the engine, writes, replicates and
-//! replies, in that order.
+//! The commands. Each parses and checks all its arguments, and then has `node` do the work.
 
 mod allow_list;
 mod args;
@@ -7,13 +6,16 @@ mod bloom;
 mod fill;
 mod gate;
 mod hooks;
+mod loads;
 mod policy;
 mod read;
+mod server;
 mod settings;
 mod state;
 mod store;
 mod table;
-mod wake;
+#[cfg(feature = "test-hooks")]
+mod test_hooks;
 mod watch;
 mod write;
 
@@ -24,10 +26,12 @@ pub fn load(ctx: &Context) -> Result<(), String> {
     state::init(ctx)?;
     settings::load(ctx)?;
     ctx.register_marker_type()?;
-    for command in table::COMMANDS {
+    for command in table::commands() {
         ctx.register_command(command.name, command)?;
     }
+    #[cfg(feature = "test-hooks")]
+    ctx.register_command(test_hooks::COMMAND.name, &test_hooks::COMMAND)?;
     bloom::register(ctx)?;
     // Last, so that a failed load leaves the server nothing to call.
-    ctx.subscribe::<hooks::Module>()
+    ctx.subscribe()
 }

@@ -1,10 +1,10 @@
 //! `CG.POLICY`. Policies belong to this node, so nothing here is replicated.
 
 use super::settings;
-use super::state::engine;
 use crate::engine::policy::{Field, Policies, parse_prefix, show_prefix};
 use crate::engine::{Config, Error};
 use crate::host::{Context, Refusal, Str};
+use crate::node::Host;
 
 const HELP: &[&str] = &[
     "CG.POLICY <subcommand> [<arg> ...]. Subcommands are:",
@@ -49,7 +49,7 @@ fn edit<T>(
     ctx: &Context,
     change: impl FnOnce(&mut Policies) -> Result<T, Error>,
 ) -> Result<T, Error> {
-    let mut config = engine(ctx).config().clone();
+    let mut config = ctx.engine().config().clone();
     let result = change(&mut config.policies)?;
     settings::install(ctx, config)?;
     Ok(result)
@@ -57,7 +57,7 @@ fn edit<T>(
 
 pub fn get(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
     let prefix = parse_prefix(args[2].bytes())?;
-    let engine = engine(ctx);
+    let engine = ctx.engine();
     ctx.reply_map(Field::ALL.len());
     for field in Field::ALL {
         ctx.reply_bulk(field.name().to_ascii_lowercase());
@@ -68,7 +68,7 @@ pub fn get(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
 }
 
 pub fn list(ctx: &Context, _: &[&Str]) -> Result<(), Refusal> {
-    let engine = engine(ctx);
+    let engine = ctx.engine();
     let prefixes = engine.config().policies.prefixes();
     ctx.reply_array(prefixes.len());
     prefixes.for_each(|prefix| ctx.reply_bulk(show_prefix(prefix)));
@@ -76,12 +76,12 @@ pub fn list(ctx: &Context, _: &[&Str]) -> Result<(), Refusal> {
 }
 
 pub fn check(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
-    let engine = engine(ctx);
+    let engine = ctx.engine();
     let config = Config {
         policies: Policies::parse(args[2].bytes())?,
         settings: engine.config().settings.clone(),
     };
-    engine.check(&config)?;
+    engine.check_config(&config)?;
     ctx.reply_bulk(config.policies.text());
     Ok(())
 }

@@ -1,144 +1,129 @@
-//! `CG.GET`, `CG.MGET` and `CG.PEEK`.
+//! `CG.GET`, `CG.MGET`, `CG.READ` and `CG.PEEK`, and the replies to reads.
 
-use super::args::{self, Options, key_ref};
-use super::state::{drive, engine, state};
-use super::{gate, store};
-use crate::engine::gate::{Credentials, Pass};
-use crate::engine::{Answer, Error, Outcome, Seen, Terms};
-use crate::host::{Context, OpenKey, Refusal, Str};
+use super::args::{self, Options};
+use crate::engine::time::Ms;
+use crate::engine::{Answer, Error, KeyState, ReadOptions, Token};
+use crate::host::{Context, Refusal, Str};
+use crate::node::Response;
+use crate::node::read::{self, Request, WrongType};
+
+const GET_OPTIONS: &[&str] = &[
+    "WAIT", "LEASE", "BOUND", "REFRESH", "CALLER", "SIG", "WITHIN", "META", "WAITED",
+];
+const READ_OPTIONS: &[&str] = &["META", "CALLER", "SIG"];
+
+impl From<WrongType> for Refusal {
+    fn from(_: WrongType) -> Self {
+        Self::WrongType
+    }
+}
 
 #[inline(always)]
 pub fn get(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
-    let [_, name, options @ ..] = args else {
+    let [_, name, words @ ..] = args else {
         return Err(Refusal::Arity);
     };
-    let (mut terms, mut credentials) = Default::default();
-    if !options.is_empty() {
-        parse_options(ctx, options, &mut terms, &mut credentials)?;
+    let (mut request, mut options) = Default::default();
+    if !words.is_empty() {
+        parse_get(ctx, words, &mut request, &mut options)?;
     }
-    read(ctx, name, &terms, credentials)
+    read::get(ctx, name, &request, &options)?;
+    Ok(())
 }
 
-fn parse_options<'a>(
+fn parse_get<'a>(
     ctx: &Context,
-    options: &'a [&Str],
-    terms: &mut Terms,
-    credentials: &mut Credentials<'a>,
+    words: &'a [&Str],
+    request: &mut Request<'a>,
+    options: &mut ReadOptions,
 ) -> Result<(), Error> {
-    let mut options = Options::new(
-        options,
-        &["WAIT", "LEASE", "BOUND", "REFRESH", "CALLER", "SIG"],
-    );
-    while let Some(name) = options.next()? {
+    let mut words = Options::new(words, GET_OPTIONS);
+    while let Some(name) = words.next()? {
         match name {
-            "WAIT" => terms.wait = args::millis(name, options.value(name)?, 0)?,
-            "LEASE" => terms.lease = Some(args::millis(name, options.value(name)?, 1)?),
-            "BOUND" => terms.connection = Some(ctx.client_id()),
-            "REFRESH" => terms.refresh = true,
-            "CALLER" => credentials.caller = Some(args::caller(options.value(name)?)?),
-            _ => credentials.signature = Some(options.value(name)?),
+            "WAIT" => options.wait = args::millis(name, words.value(name)?, 0)?,
+            "LEASE" => options.lease = Some(args::millis(name, words.value(name)?, 1)?),
+            "WAITED" => options.waited = args::millis(name, words.value(name)?, 0)?,
+            "BOUND" => options.connection = Some(ctx.client_id()),
+            "REFRESH" => options.refresh = true,
+            "WITHIN" => options.within = Token::parse(words.value(name)?),
+            _ => parse_shared(name, &mut words, request)?,
         }
+    }
+    Ok(())
+}
+
+/// One of the options that `CG.GET` and `CG.READ` share.
+#[inline(always)]
+fn parse_shared<'a>(
+    name: &str,
+    words: &mut Options<'a>,
+    request: &mut Request<'a>,
+) -> Result<(), Error> {
+    match name {
+        "META" => request.meta = true,
+        "CALLER" => request.credentials.caller = Some(args::caller(words.value(name)?)?),
+        _ => request.credentials.signature = Some(words.value(name)?),
+    }
+    Ok(())
+}
+
+#[inline(always)]
+pub fn read(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
+    let [_, name, words @ ..] = args else {
+        return Err(Refusal::Arity);
+    };
+    let mut request = Request::default();
+    if !words.is_empty() {
+        parse_read(words, &mut request)?;
+    }
+    Ok(read::read(ctx, name, &request)?)
+}
+
+fn parse_read<'a>(words: &'a [&Str], request: &mut Request<'a>) -> Result<(), Error> {
+    let mut words = Options::new(words, READ_OPTIONS);
+    while let Some(name) = words.next()? {
+        parse_shared(name, &mut words, request)?;
     }
     Ok(())
 }
 
 pub fn mget(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
     ctx.reply_array(args.len() - 1);
+    let mut options = ReadOptions::default();
     for name in &args[1..] {
-        if let Err(refusal) = read(ctx, name, &Terms::default(), Credentials::default()) {
-            ctx.reply_refusal(&refusal);
+        match read::get(ctx, name, &Request::default(), &options) {
+            Ok(leased) => options.leases_taken += u64::from(leased),
+            Err(error) => ctx.reply_refusal(&error.into()),
         }
     }
     Ok(())
 }
 
 pub fn peek(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
-    match ctx.read_key(args[1]).seen() {
-        Seen::Value { bytes, .. } => ctx.reply_bulk(bytes),
-        Seen::Other { .. } => return Err(Refusal::WrongType),
+    match ctx.read_key(args[1]).state() {
+        KeyState::Value { bytes, .. } => ctx.reply_bulk(bytes),
+        KeyState::Other { .. } => return Err(Refusal::WrongType),
         _ => ctx.reply_nil(),
     }
     Ok(())
 }
 
-/// The hit path. It allocates nothing, and all that is not a plain hit happens out of line.
 #[inline(always)]
-fn read(ctx: &Context, name: &Str, terms: &Terms, credentials: Credentials) -> Result<(), Refusal> {
-    let screened = engine(ctx).screen(ctx, key_ref(ctx, name), credentials);
-    let pass = match screened {
-        Ok(pass) => pass,
-        Err(rejection) => {
-            reply(ctx, rejection, None);
-            return Ok(());
-        }
-    };
-    let key = ctx.read_key(name);
-    if let Seen::Value { bytes, expires_at } = key.seen()
-        && engine(ctx).quick_hit(ctx, &pass, expires_at, terms)
-    {
-        reply_triple(ctx, "hit", Some(bytes), None);
-        return Ok(());
+pub fn reply(ctx: &Context, response: Response) {
+    ctx.reply_array(if response.meta.is_some() { 5 } else { 3 });
+    ctx.reply_bulk(response.answer.name());
+    ctx.reply_optional(response.value, Context::reply_bulk);
+    match response.answer {
+        Answer::Hit | Answer::Stale | Answer::Null | Answer::Ask => ctx.reply_nil(),
+        Answer::Refresh(token) | Answer::Load(token) => ctx.reply_bulk(token.text()),
+        Answer::Busy(ms) | Answer::Failed(ms) => ctx.reply_bulk(itoa::Buffer::new().format(ms)),
+        Answer::Reject(why) => ctx.reply_bulk(why.name()),
     }
-    read_slowly(ctx, key, name, pass, *terms)
-}
-
-#[inline(never)]
-fn read_slowly(
-    ctx: &Context,
-    key: OpenKey,
-    name: &Str,
-    mut pass: Pass,
-    mut terms: Terms,
-) -> Result<(), Refusal> {
-    let seen = key.seen();
-    if let Seen::Other { .. } = seen {
-        return Err(Refusal::WrongType);
+    if let Some(meta) = response.meta {
+        ctx.reply_signed(match meta.fresh {
+            Ms::MAX => -1,
+            ms => ms as i64,
+        });
+        ctx.reply_array(0);
     }
-    if seen.is_miss() {
-        if let Err(rejection) = gate::consult_list(ctx, &mut pass) {
-            reply(ctx, rejection, None);
-            return Ok(());
-        }
-        if terms.wait > 0 && !ctx.may_block() {
-            terms.wait = 0;
-        }
-    }
-    let decision = drive(ctx, |engine| engine.read(ctx.now(), &pass, seen, &terms));
-    match decision.outcome {
-        Outcome::Answer(answer) => reply(ctx, answer, seen.value()),
-        Outcome::Parked(waiter) => state(ctx).waker.park(ctx, waiter),
-    }
-    if let Some(write) = decision.write {
-        drop(key);
-        store::apply(ctx, ctx.write_key(name), name, write, None);
-    }
-    Ok(())
-}
-
-/// `value` is what the key holds, or what was filled.
-pub fn reply(ctx: &Context, answer: Answer, value: Option<&[u8]>) {
-    let status = answer.status().name();
-    match answer {
-        Answer::Hit | Answer::Stale | Answer::Null => reply_triple(ctx, status, value, None),
-        Answer::Refresh(token) | Answer::Load(token) => {
-            reply_triple(ctx, status, value, Some(&token.text()))
-        }
-        Answer::Busy(ms) | Answer::Failed(ms) => {
-            reply_triple(
-                ctx,
-                status,
-                None,
-                Some(itoa::Buffer::new().format(ms).as_bytes()),
-            );
-        }
-        Answer::Reject(why) => reply_triple(ctx, status, None, Some(why.name().as_bytes())),
-    }
-}
-
-#[inline(always)]
-fn reply_triple(ctx: &Context, status: &str, value: Option<&[u8]>, detail: Option<&[u8]>) {
-    ctx.reply_array(3);
-    ctx.reply_bulk(status);
-    ctx.reply_optional(value, Context::reply_bulk);
-    ctx.reply_optional(detail, Context::reply_bulk);
 }

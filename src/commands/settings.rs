@@ -1,10 +1,11 @@
 //! The `cacheguard.*` settings.
 
-use super::state::{drive, state};
+use super::state::state;
 use crate::engine::policy::Policies;
-use crate::engine::time::MAX_DURATION;
+use crate::engine::time::{Clock, MAX_DURATION};
 use crate::engine::{Config, Error};
 use crate::host::{Context, Flag, Number, Text};
+use crate::node::{Host, events};
 
 macro_rules! number {
     ($name:literal, $field:ident, $range:expr, $bytes:literal) => {
@@ -21,7 +22,7 @@ macro_rules! number {
 
 const UNLIMITED: u64 = i64::MAX as u64;
 
-static NUMBERS: [Number; 5] = [
+static NUMBERS: [Number; 6] = [
     number!(
         c"max-null-ttl",
         max_null_ttl_seconds,
@@ -30,6 +31,12 @@ static NUMBERS: [Number; 5] = [
     ),
     number!(c"max-null-markers", max_null_markers, 0..=UNLIMITED, false),
     number!(c"max-flights", max_flights, 1..=UNLIMITED, false),
+    number!(
+        c"max-tracking-bytes",
+        max_tracking_bytes,
+        0..=UNLIMITED,
+        true
+    ),
     number!(c"max-filter-bytes", max_filter_bytes, 1..=UNLIMITED, true),
     number!(c"alert-window", alert_window_seconds, 1..=86_400, false),
 ];
@@ -76,7 +83,8 @@ pub fn load(ctx: &Context) -> Result<(), String> {
 
 /// Puts a configuration in force, if it is valid as a whole.
 pub fn install(ctx: &Context, config: Config) -> Result<(), Error> {
-    drive(ctx, |engine| engine.configure(config.clone()))?;
+    ctx.engine().configure(ctx.mono(), config.clone())?;
+    events::update_pool_share(ctx);
     let state = &mut *state(ctx);
     state.staged = config;
     state.policies_digest.take();

@@ -1,11 +1,10 @@
 //! Carrying out the engine's writes.
 //!
-//! Replicas and the AOF get the effect, with absolute times, and never the command that rolled
-//! the dice.
+//! Replicas and the AOF get the effect, with absolute times, and never a command whose
+//! result is random.
 
-use crate::engine::Write;
-use crate::engine::time::Ms;
-use crate::host::{Context, EventClass, Marker, OpenKey, OwnedStr, Str, word};
+use crate::engine::{Marker, Write};
+use crate::host::{Context, EventClass, OpenKey, OwnedStr, Str, word};
 
 /// The server replicates a module's write only under a name that it knows. Without one of these,
 /// replicas would keep values that their primary has replaced or deleted.
@@ -38,9 +37,22 @@ pub fn apply(ctx: &Context, mut key: OpenKey, name: &Str, write: Write, value: O
                 &[(String, c"set")]
             }
         }
-        Write::Null { expires_at } => return mark(ctx, key, name, Marker::Null, Some(expires_at)),
-        Write::Loading { id, expires_at } => {
-            return mark(ctx, key, name, Marker::Loading(id), Some(expires_at));
+        Write::Marker {
+            marker,
+            account,
+            expires_at,
+        } => {
+            key.set_marker(marker, account, name.bytes().len());
+            key.set_expiry(expires_at);
+            let (kind, events): (&Str, &[_]) = match marker {
+                Marker::Null => (word!(ctx, "NULL"), &[(Generic, c"cg.null")]),
+                Marker::Loading(id) => (&OwnedStr::number(id), &[(Generic, c"cg.loading")]),
+            };
+            match expires_at {
+                Some(at) => ctx.replicate(c"CG.MARK", &[name, kind, &OwnedStr::number(at)]),
+                None => ctx.replicate(c"CG.MARK", &[name, kind]),
+            }
+            events
         }
         Write::Expiry {
             expires_at: Some(at),
@@ -61,18 +73,4 @@ pub fn apply(ctx: &Context, mut key: OpenKey, name: &Str, write: Write, value: O
         }
     };
     ctx.close_and_announce(key, name, events);
-}
-
-pub fn mark(ctx: &Context, mut key: OpenKey, name: &Str, marker: Marker, expires_at: Option<Ms>) {
-    key.set_marker(marker);
-    key.set_expiry(expires_at);
-    let (kind, event): (&Str, _) = match marker {
-        Marker::Null => (word!(ctx, "NULL"), c"cg.null"),
-        Marker::Loading(id) => (&OwnedStr::number(id), c"cg.loading"),
-    };
-    match expires_at {
-        Some(at) => ctx.replicate(c"CG.MARK", &[name, kind, &OwnedStr::number(at)]),
-        None => ctx.replicate(c"CG.MARK", &[name, kind]),
-    }
-    ctx.close_and_announce(key, name, &[(EventClass::Generic, event)]);
 }

@@ -1,12 +1,13 @@
 //! Statistics, alerts, hot keys, suspects and bans.
 
 use super::args;
-use super::state::{engine, state};
-use crate::engine::policy::parse_prefix;
+use super::state::state;
+use crate::engine::policy::{parse_prefix, show_prefix};
 use crate::engine::time::{Clock, parse_digits, parse_positive_duration};
 use crate::engine::watch::{Event, Status};
 use crate::engine::{Error, Report, quote};
-use crate::host::{Context, Info, Refusal, Str, log_warning, null_markers, panics};
+use crate::host::{Context, Info, Refusal, Str, log_warning, panics};
+use crate::node::Host;
 
 const ALERT_CHANNEL: &str = "cacheguard:alerts";
 const DEFAULT_TOP: usize = 10;
@@ -18,13 +19,8 @@ enum Figure {
     Unknown,
 }
 
-fn figures(
-    Report {
-        meter,
-        loads,
-        waiters,
-    }: &Report,
-) -> Vec<(&'static str, Figure)> {
+fn figures(report: &Report) -> Vec<(&'static str, Figure)> {
+    let meter = &report.meter;
     let load_time = |percent| {
         meter
             .load_percentile(percent)
@@ -39,8 +35,10 @@ fn figures(
         .iter()
         .map(|event| (event.name(), Figure::Count(meter.event(*event))));
     let others = [
-        ("loads", Figure::Count(*loads)),
-        ("waiters", Figure::Count(*waiters)),
+        ("loads", Figure::Count(report.loads)),
+        ("waiters", Figure::Count(report.waiters)),
+        ("places", Figure::Count(report.places)),
+        ("max_places", Figure::Count(report.max_places)),
         ("level", Figure::Word(meter.level().name())),
         ("load_ms_p50", load_time(50)),
         ("load_ms_p90", load_time(90)),
@@ -55,9 +53,9 @@ fn figures(
 
 pub fn stats(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
     let report = match args {
-        [_] => engine(ctx).total_report(),
+        [_] => ctx.engine().total_report(),
         [_, prefix] => {
-            let report = engine(ctx).report(parse_prefix(prefix.bytes())?);
+            let report = ctx.engine().report(parse_prefix(prefix.bytes())?);
             report.ok_or_else(|| {
                 Refusal::new(format!(
                     "no policy has the prefix {}",
@@ -68,7 +66,7 @@ pub fn stats(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
         _ => return Err(Refusal::Arity),
     };
     let figures = figures(&report);
-    ctx.reply_map(figures.len());
+    ctx.reply_map(figures.len() + 1);
     for (name, figure) in figures {
         ctx.reply_bulk(name);
         match figure {
@@ -78,12 +76,19 @@ pub fn stats(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
             Figure::Unknown => ctx.reply_nil(),
         }
     }
+    // A user's text, so it is left out of `INFO`.
+    ctx.reply_bulk("ceiling");
+    ctx.reply_optional(
+        report.ceiling.as_deref().map(show_prefix),
+        Context::reply_bulk,
+    );
     Ok(())
 }
 
 pub fn info(ctx: &Context, info: &Info) {
     let state = state(ctx);
-    for (name, figure) in figures(&state.engine.total_report()) {
+    let engine = &state.node.engine;
+    for (name, figure) in figures(&engine.total_report()) {
         match figure {
             Figure::Count(count) => info.field(name, count),
             Figure::Word(word) => info.field(name, word),
@@ -91,9 +96,11 @@ pub fn info(ctx: &Context, info: &Info) {
             Figure::Unknown => {}
         }
     }
-    let policies = &state.engine.config().policies;
-    info.field("flights", state.engine.open_flights());
-    info.field("null_markers", null_markers());
+    let policies = &engine.config().policies;
+    info.field("flights", engine.open_flights());
+    info.field("null_markers", engine.usage().null_markers());
+    info.field("tracking_bytes", engine.usage().bytes());
+    info.field("max_tracking_bytes", engine.budget_bytes());
     info.field("policies", policies.prefixes().len());
     info.field(
         "policies_digest",
@@ -108,12 +115,12 @@ pub fn raise(ctx: &Context, alert: &str) {
 }
 
 pub fn hot(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
-    reply_pairs(ctx, &engine(ctx).hot_keys(ctx.mono(), how_many(args)?));
+    reply_pairs(ctx, &ctx.engine().hot_keys(ctx.mono(), how_many(args)?));
     Ok(())
 }
 
 pub fn suspects(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
-    reply_pairs(ctx, &engine(ctx).suspects(ctx.mono(), how_many(args)?));
+    reply_pairs(ctx, &ctx.engine().suspects(ctx.mono(), how_many(args)?));
     Ok(())
 }
 
@@ -122,8 +129,9 @@ pub fn ban(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
         args::caller(args[1].bytes())?,
         parse_positive_duration("duration", args[2].bytes())?,
     );
-    engine(ctx)
-        .bans()
+    ctx.engine()
+        .gate()
+        .bans
         .ban(ctx.mono(), caller, ms)
         .map_err(Refusal::new)?;
     ctx.reply_ok();
@@ -131,12 +139,18 @@ pub fn ban(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
 }
 
 pub fn unban(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
-    ctx.reply_int(engine(ctx).bans().unban(ctx.mono(), args[1].bytes()).into());
+    ctx.reply_int(
+        ctx.engine()
+            .gate()
+            .bans
+            .unban(ctx.mono(), args[1].bytes())
+            .into(),
+    );
     Ok(())
 }
 
 pub fn bans(ctx: &Context, _: &[&Str]) -> Result<(), Refusal> {
-    reply_pairs(ctx, &engine(ctx).bans().list(ctx.mono()));
+    reply_pairs(ctx, &ctx.engine().gate().bans.list(ctx.mono()));
     Ok(())
 }
 

@@ -1,11 +1,10 @@
 //! Writes without a token: `CG.SET`, `CG.SETNULL`, `CG.EXPIRE`, `CG.DEL` and `CG.MARK`.
 
-use super::args::{self, Options, key_ref};
-use super::state::drive;
-use super::store;
-use crate::engine::time::{Now, parse_digits};
-use crate::engine::{Condition, Engine, Error, KeyRef, MARKER_ID_MAX, Seen, Write};
-use crate::host::{Context, Marker, Refusal, Str, null_markers};
+use super::args::{self, Options};
+use crate::engine::time::parse_digits;
+use crate::engine::{Condition, Error, ExpireOptions, MARKER_ID_MAX, Marker};
+use crate::host::{Context, Refusal, Str};
+use crate::node::write;
 
 pub fn set(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
     let [_, name, value, options @ ..] = args else {
@@ -20,9 +19,7 @@ pub fn set(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
         });
         earlier.map_or(Ok(()), |_| Err(args::exclusive("NX", "XX")))
     })?;
-    let written = write(ctx, name, Some(value), |engine, now, key, seen| {
-        Ok(engine.set(now, key, seen, lifetime, condition))
-    })?;
+    let written = write::set(ctx, name, value, lifetime, condition);
     ctx.reply_optional(written.then_some(c"OK"), Context::reply_simple);
     Ok(())
 }
@@ -31,10 +28,7 @@ pub fn set_null(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
     let [_, name, options @ ..] = args else {
         return Err(Refusal::Arity);
     };
-    let lifetime = args::lifetime(options)?;
-    write(ctx, name, None, |engine, now, key, seen| {
-        engine.set_null(now, key, seen, lifetime, null_markers(), ctx.memory_full())
-    })?;
+    write::set_null(ctx, name, args::lifetime(options)?)?;
     ctx.reply_ok();
     Ok(())
 }
@@ -43,18 +37,18 @@ pub fn expire(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
     let [_, name, options @ ..] = args else {
         return Err(Refusal::Arity);
     };
-    let mut only_later = false;
-    let lifetime = Options::new(options, &["EX", "PX", "JITTER", "GT"]).lifetime(|_| {
-        only_later = true;
-        Ok(())
-    })?;
-    if lifetime.ttl.is_none() {
-        return Err(Refusal::new("CG.EXPIRE needs EX or PX"));
-    }
-    let written = write(ctx, name, None, |engine, now, key, seen| {
-        Ok(engine.set_expiry(now, key, seen, lifetime, only_later))
-    })?;
-    ctx.reply_int(written.into());
+    let mut expire = ExpireOptions::default();
+    let lifetime =
+        Options::new(options, &["EX", "PX", "JITTER", "GT", "FRESH"]).lifetime(|name| {
+            match name {
+                "GT" => expire.only_later = true,
+                _ => expire.only_fresh = true,
+            }
+            Ok(())
+        })?;
+    expire.ttl = (lifetime.ttl).ok_or_else(|| Refusal::new("CG.EXPIRE needs EX or PX"))?;
+    expire.jitter = lifetime.jitter;
+    ctx.reply_int(write::expire(ctx, name, expire).into());
     Ok(())
 }
 
@@ -69,17 +63,11 @@ pub fn del(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
             _ => hold = args::millis(name, options.value(name)?, 0)?,
         }
     }
-    let mut existed = false;
-    write(ctx, name, None, |engine, now, key, seen| {
-        existed = seen != Seen::Missing;
-        Ok(engine.invalidate(now, key, seen, soft, hold))
-    })?;
-    ctx.reply_int(existed.into());
+    ctx.reply_int(write::delete(ctx, name, soft, hold).into());
     Ok(())
 }
 
-/// How a marker reaches replicas and the AOF. It obeys no local limit, so that a replica takes
-/// whatever its primary has.
+/// How a marker reaches replicas and the AOF.
 pub fn mark(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
     let number = |name, text: &Str, max: u64, expected| {
         parse_digits(text.bytes())
@@ -109,24 +97,7 @@ pub fn mark(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
             "NULL or an id below 2^62",
         )?),
     };
-    drive(ctx, |engine| engine.key_changed(key_ref(ctx, name)));
-    store::mark(ctx, ctx.write_key(name), name, marker, expires_at);
+    write::mark(ctx, name, (marker, expires_at), !ctx.must_obey())?;
     ctx.reply_ok();
     Ok(())
-}
-
-/// Makes the write that `decide` asks for. True if there was one.
-fn write(
-    ctx: &Context,
-    name: &Str,
-    value: Option<&Str>,
-    decide: impl FnOnce(&mut Engine, Now, KeyRef, Seen) -> Result<Option<Write>, Error>,
-) -> Result<bool, Error> {
-    let key = ctx.write_key(name);
-    let write = drive(ctx, |engine| {
-        decide(engine, ctx.now(), key_ref(ctx, name), key.seen_unread())
-    })?;
-    Ok(write
-        .map(|write| store::apply(ctx, key, name, write, value))
-        .is_some())
 }

@@ -1,53 +1,59 @@
 //! The pause after a failed load.
 
-use super::key::Witness;
-use super::notes::Notes;
+use super::budget::{Account, Budget, Kind};
+use super::expiring::ExpiringMap;
+use super::fingerprint::{Compare, Fingerprint};
 use super::time::{Ms, Now};
-use super::{Key, KeyRef, Seen};
+use super::{Key, KeyRef, KeyState};
 
 const LONGEST_PAUSE: Ms = 5000;
 /// A key that nobody tries again this long after its pause starts afresh.
 const REMEMBERED: Ms = 10_000;
 
-struct Backoff {
-    failures: u32,
-    retry_at: Ms,
-    witness: Witness,
+pub(super) struct Backoff {
+    /// In a row.
+    pub failures: u32,
+    pub retry_at: Ms,
+    pub fingerprint: Fingerprint,
 }
 
-#[derive(Default)]
-pub(super) struct Backoffs(Notes<Backoff>);
+/// The pause that follows `failures` in a row, if the first is followed by `first`.
+pub(super) fn pause_after(failures: u32, first: Ms) -> Ms {
+    let doubled = first << failures.saturating_sub(1).min(LONGEST_PAUSE.ilog2() + 1);
+    doubled.min(LONGEST_PAUSE.max(first))
+}
+
+pub(super) struct Backoffs(ExpiringMap<Backoff>);
 
 impl Backoffs {
-    /// Starts the pause that follows `failures` in a row, and gives its length.
+    pub fn new() -> Self {
+        Self(ExpiringMap::new(Kind::Backoff))
+    }
+
+    /// False if a pause that is not over was dropped for want of room.
     pub fn start(
         &mut self,
         now: Ms,
+        budget: &Budget,
+        account: Account,
         key: KeyRef,
-        witness: Witness,
-        first: Ms,
-        failures: u32,
-    ) -> Ms {
-        let doubled = first << failures.saturating_sub(1).min(LONGEST_PAUSE.ilog2() + 1);
-        let pause = doubled.min(LONGEST_PAUSE.max(first));
-        let backoff = Backoff {
-            failures,
-            retry_at: now + pause,
-            witness,
-        };
-        self.0.put(key, now + pause + REMEMBERED, backoff);
-        pause
+        backoff: Backoff,
+    ) -> bool {
+        let (entry, mut fitted) = ((backoff.retry_at + REMEMBERED, backoff), true);
+        self.0.insert(budget, account, key, entry, |_, until| {
+            fitted &= until - REMEMBERED <= now;
+        });
+        fitted
     }
 
     /// What is left of the key's pause. A key that has been written since has none.
-    pub fn left(&mut self, now: Now, key: KeyRef, seen: Seen) -> Option<Ms> {
-        let backoff = self.0.get(now.mono, key)?;
-        let unwritten = match backoff.witness {
-            Witness::Value { expires_at, .. } if seen.is_miss() => {
-                expires_at.is_some_and(|at| at <= now.unix)
-            }
-            value @ Witness::Value { .. } => value.resembles(seen),
-            _ => seen.is_miss(),
+    pub fn left(&mut self, now: Now, key: KeyRef, state: KeyState) -> Option<Ms> {
+        let (_, backoff) = self.0.get(now.mono, key)?;
+        let before = backoff.fingerprint;
+        let unwritten = match (before.is_value(), state.is_miss()) {
+            (true, true) => before.expires_at.is_some_and(|at| at <= now.unix),
+            (true, false) => before.has_content(state, Compare::Length),
+            (false, missing) => missing,
         };
         if unwritten {
             return backoff
@@ -62,7 +68,7 @@ impl Backoffs {
     /// Forgets the key's run of failures, and gives its length.
     #[inline]
     pub fn end(&mut self, key: KeyRef) -> u32 {
-        self.0.take(key).map_or(0, |backoff| backoff.failures)
+        self.0.remove(key).map_or(0, |backoff| backoff.failures)
     }
 
     pub fn end_where(&mut self, affected: impl Fn(&Key) -> bool) {
@@ -78,7 +84,7 @@ impl Backoffs {
         self.0.is_empty()
     }
 
-    pub fn forget(&mut self, now: Ms) {
-        self.0.forget(now);
+    pub fn remove_ended(&mut self, now: Ms) {
+        self.0.remove_ended(now);
     }
 }

@@ -16,6 +16,8 @@ pub struct Settings {
     pub max_null_ttl_seconds: u64,
     pub max_null_markers: u64,
     pub max_flights: u64,
+    /// Zero leaves it to `maxmemory`.
+    pub max_tracking_bytes: u64,
     pub max_filter_bytes: u64,
     pub alert_window_seconds: u64,
     pub secret: Vec<u8>,
@@ -29,6 +31,7 @@ impl Default for Settings {
             max_null_ttl_seconds: 300,
             max_null_markers: 1_000_000,
             max_flights: 100_000,
+            max_tracking_bytes: 0,
             max_filter_bytes: 500 << 20,
             alert_window_seconds: 10,
             secret: Vec::new(),
@@ -70,7 +73,7 @@ impl Config {
                 Setting::Signed(true) if secrets == 0 => {
                     Err(Error("SIGNED yes needs cacheguard.secret to be set".into()))
                 }
-                Setting::Allow(list) if cluster && !list.is_per_slot() => Err(Error(
+                Setting::Allow(Some(list)) if cluster && !list.is_per_slot() => Err(Error(
                     "in a cluster ALLOW must contain {}, as in ids:{}".into(),
                 )),
                 _ => Ok(()),

@@ -1,25 +1,20 @@
 //! What happens when a loader comes back with its token.
 
-use super::flight::{FlightId, TicketId, Verdict};
-use super::key::Witness;
+use std::rc::Rc;
+
+use super::backoff::{Backoff, pause_after};
+use super::flight::{LoadId, WaitEnd};
+use super::overflow::Table;
 use super::time::{Ms, Now};
 use super::ttl::Lifetime;
 use super::watch::Event;
-use super::{Engine, Error, KeyRef, Seen, TOKEN_GRACE, Write};
-
-#[derive(Debug, Clone, Copy)]
-pub enum Loaded<'a> {
-    Value(&'a [u8]),
-    /// The row does not exist. `null_markers` is how many the server holds.
-    Null {
-        null_markers: u64,
-    },
-}
+use super::write::Storing;
+use super::{Engine, KeyRef, KeyState, Row, Write};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Fill<'a> {
-    pub token: &'a [u8],
-    pub loaded: Loaded<'a>,
+    /// `None` if the row does not exist.
+    pub value: Option<&'a [u8]>,
     pub lifetime: Lifetime,
     pub memory_full: bool,
 }
@@ -27,12 +22,12 @@ pub struct Fill<'a> {
 /// The result of a command that carries a token.
 #[derive(Debug, Clone, Copy, Default)]
 #[must_use]
-pub struct Receipt {
+pub struct TokenResult {
     /// The command's reply.
     pub accepted: bool,
     pub write: Option<Write>,
     /// An audit has found a row, so the key's id belongs in its allow-list.
-    pub heal: bool,
+    pub add_to_list: bool,
 }
 
 impl Engine {
@@ -41,110 +36,124 @@ impl Engine {
         &mut self,
         now: Now,
         key: KeyRef,
-        seen: Seen,
+        state: KeyState,
+        token: &[u8],
         fill: &Fill,
-    ) -> Result<Receipt, Error> {
-        if let Loaded::Null { .. } = fill.loaded {
-            self.check_null_lifetime(fill.lifetime)?;
-        }
-        let ticket = self.find_ticket(now.mono, key, fill.token);
-        let (policy, receipt) = match ticket {
-            Some(ticket) => (
-                self.flights.ticket(ticket).policy,
-                self.land(now, key, seen, fill, ticket),
+    ) -> TokenResult {
+        let (policy, result) = match self.flights.find_load(now.mono, key, token) {
+            Some(id) => (
+                self.flights.load(id).policy,
+                self.fill_load(now, key, state, fill, id),
             ),
-            None => (self.scopes.of(key.name), Receipt::default()),
+            None => (self.policies.of(key.name), TokenResult::default()),
         };
-        self.scopes[policy].meter.note(if receipt.accepted {
+        self.policies[policy].meter.note(if result.accepted {
             Event::Fill
         } else {
             Event::FillRefused
         });
-        Ok(receipt)
+        result
     }
 
-    fn land(&mut self, now: Now, key: KeyRef, seen: Seen, fill: &Fill, id: TicketId) -> Receipt {
-        let ticket = self.flights.ticket(id);
-        let (flight_id, policy, fresh_until) = (ticket.flight, ticket.policy, ticket.fresh_until);
-        self.scopes[policy].record_load(now.mono, now.mono - ticket.granted_at);
-        self.redeem(id);
-        let Some(flight_id) = flight_id else {
-            return Receipt::default();
+    fn fill_load(
+        &mut self,
+        now: Now,
+        key: KeyRef,
+        state: KeyState,
+        fill: &Fill,
+        id: LoadId,
+    ) -> TokenResult {
+        let load = self.flights.load(id);
+        let (policy, hold_end) = (load.policy, load.fresh_until);
+        self.policies[policy].record_load(now.mono, now.mono - load.granted_at);
+        self.flights.record_time(now.mono, id);
+        let ending = self.flights.ending(now, id, state);
+        let mut result = TokenResult {
+            add_to_list: fill.value.is_some() && ending.as_ref().is_some_and(|end| end.audited),
+            ..TokenResult::default()
         };
-
-        let flight = self.flights.get(flight_id);
-        let unchanged = flight.witness.is_some_and(|witness| witness.matches(seen));
-        let heal = flight.audited && matches!(fill.loaded, Loaded::Value(_));
-        self.answer_waiters(flight_id, || match fill.loaded {
-            Loaded::Value(bytes) => Verdict::Value(bytes.into()),
-            Loaded::Null { .. } => Verdict::Null,
-        });
-        self.close(flight_id);
-        if !unchanged {
-            return Receipt {
-                heal,
-                ..Receipt::default()
+        let storing = Storing {
+            key,
+            policy,
+            lifetime: fill.lifetime,
+            hold_left: hold_end.map(|until| until.saturating_sub(now.mono)),
+        };
+        if ending.is_some_and(|ending| ending.fingerprint.is_some()) {
+            self.backoffs.end(key);
+            let stored = match fill.value {
+                _ if fill.memory_full => None,
+                Some(_) => self.value_write(now, &storing),
+                None => self.null_write(now, &storing, false),
             };
+            // Even with nothing to store, a loading marker goes, and so does a value whose row is gone.
+            let obsolete = matches!(
+                (state, fill.value),
+                (KeyState::Loading { .. }, _) | (KeyState::Value { .. }, None)
+            );
+            result.accepted = stored.is_some();
+            result.write = stored.or(obsolete.then_some(Write::Delete));
         }
-
-        self.backoffs.end(key);
-        let hold_left = fresh_until.map(|until| until.saturating_sub(now.mono));
-        let stored = match fill.loaded {
-            _ if fill.memory_full => None,
-            Loaded::Value(_) => self.value_write(now, key, policy, fill.lifetime, hold_left),
-            Loaded::Null { null_markers } => {
-                self.null_write(now, policy, fill.lifetime, hold_left, null_markers)
-            }
-        };
-        // Even with nothing to store, a loading marker goes, and so does a value whose row is gone.
-        let obsolete = matches!(
-            (seen, fill.loaded),
-            (Seen::Loading { .. }, _) | (Seen::Value { .. }, Loaded::Null { .. })
-        );
-        let write = stored.or(obsolete.then_some(Write::Delete));
-        Receipt {
-            accepted: stored.is_some(),
-            write,
-            heal,
-        }
+        let (lifetimes, policy) = (&self.lifetimes, &self.policies[policy]);
+        self.flights.finish(id, || {
+            let fresh = match result.write {
+                Some(Write::Value { expires_at }) => {
+                    lifetimes.until_refresh(now, policy, key, expires_at)
+                }
+                Some(Write::Marker { expires_at, .. }) => expires_at.map_or(0, |at| at - now.unix),
+                _ => 0,
+            };
+            WaitEnd::Filled(Rc::new(Row {
+                value: fill.value.map(Box::from),
+                fresh_until: now.mono.saturating_add(fresh),
+            }))
+        });
+        result
     }
 
     /// `CG.FAIL`.
-    pub fn fail(&mut self, now: Now, key: KeyRef, seen: Seen, token: &[u8]) -> Receipt {
-        let Some(id) = self.find_ticket(now.mono, key, token) else {
-            return Receipt::default();
+    pub fn fail(&mut self, now: Now, key: KeyRef, state: KeyState, token: &[u8]) -> TokenResult {
+        let Some(id) = self.flights.find_load(now.mono, key, token) else {
+            return TokenResult::default();
         };
-        let flight_id = self.flights.ticket(id).flight;
-        let held_lease =
-            flight_id.is_some_and(|flight| self.flights.get(flight).holder == Some(id));
-        self.redeem(id);
-        let Some(flight_id) = flight_id else {
-            return Receipt::default();
-        };
-
-        let flight = self.flights.get(flight_id);
-        let witness = flight.witness.filter(|witness| witness.matches(seen));
-        if held_lease {
-            let (first, failures) = (
-                self.scopes[flight.policy].policy.backoff,
-                std::mem::take(&mut flight.failures),
-            );
-            let pause = witness.map_or(0, |witness| {
-                self.backoffs
-                    .start(now.mono, key, witness, first, failures.saturating_add(1))
-            });
-            self.answer_waiters(flight_id, || Verdict::Failed(pause));
+        let policy = &mut self.policies[self.flights.load(id).policy];
+        policy.meter.note(Event::LoadFailed);
+        self.flights.record_time(now.mono, id);
+        let ending = self.flights.ending(now, id, state);
+        let fingerprint = ending.as_ref().and_then(|ending| ending.fingerprint);
+        let pause = ending.filter(|ending| ending.held_lease).map(|ending| {
+            let Some(fingerprint) = fingerprint else {
+                return 0;
+            };
+            let failures = ending.failures.saturating_add(1);
+            let pause = pause_after(failures, policy.policy.backoff);
+            let backoff = Backoff {
+                failures,
+                retry_at: now.mono + pause,
+                fingerprint,
+            };
+            let account = policy.account(key.name);
+            if !(self.backoffs).start(now.mono, &self.budget, account, key, backoff) {
+                self.overflows.record(now.mono, policy, Table::Backoffs);
+            }
+            pause
+        });
+        TokenResult {
+            accepted: fingerprint.is_some(),
+            write: self.flights.give_up(now.mono, id, pause),
+            add_to_list: false,
         }
-        let Some(witness) = witness else {
-            self.void(flight_id);
-            return Receipt::default();
+    }
+
+    /// `CG.RELEASE`.
+    pub fn release(&mut self, now: Now, key: KeyRef, state: KeyState, token: &[u8]) -> TokenResult {
+        let Some(id) = self.flights.find_load(now.mono, key, token) else {
+            return TokenResult::default();
         };
-        self.review(flight_id);
-        let last = !self.flights.contains(flight_id) && matches!(witness, Witness::Loading { .. });
-        Receipt {
-            accepted: true,
-            write: last.then_some(Write::Delete),
-            heal: false,
+        let ending = self.flights.ending(now, id, state);
+        TokenResult {
+            accepted: ending.is_some_and(|ending| ending.fingerprint.is_some()),
+            write: self.flights.give_up(now.mono, id, None),
+            add_to_list: false,
         }
     }
 
@@ -153,32 +162,21 @@ impl Engine {
         &mut self,
         now: Now,
         key: KeyRef,
-        seen: Seen,
+        state: KeyState,
         token: &[u8],
         lease: Option<Ms>,
-    ) -> Receipt {
-        let Some((id, flight)) = self.live_lease(now.mono, key, seen, token) else {
-            return Receipt::default();
-        };
-        let lease = lease.unwrap_or(self.scopes[self.flights.get(flight).policy].policy.lease);
-        self.extend_lease(id, now.mono + lease);
-        Receipt {
-            accepted: true,
-            write: self.mark(flight, now.unix + lease + TOKEN_GRACE),
-            heal: false,
+    ) -> TokenResult {
+        let id = self.flights.find_load(now.mono, key, token);
+        let renewed = id.and_then(|id| self.flights.renew(now, id, state, lease));
+        TokenResult {
+            accepted: renewed.is_some(),
+            write: renewed.flatten(),
+            add_to_list: false,
         }
     }
 
-    fn live_lease(
-        &mut self,
-        now: Ms,
-        key: KeyRef,
-        seen: Seen,
-        token: &[u8],
-    ) -> Option<(TicketId, FlightId)> {
-        let id = self.find_ticket(now, key, token)?;
-        let flight_id = self.flights.ticket(id).flight?;
-        (self.confirm(flight_id, seen) && self.flights.get(flight_id).holder == Some(id))
-            .then_some((id, flight_id))
+    /// `CG.DROPLOADS`.
+    pub fn drop_loads(&mut self, now: Ms, prefix: &[u8]) -> u64 {
+        self.flights.drop_loads(now, prefix)
     }
 }

@@ -3,11 +3,10 @@
 use std::hash::{Hash, Hasher};
 use std::rc::Rc;
 
-use siphasher::sip::SipHasher13;
-
+use super::budget::Account;
 use super::time::Ms;
 
-/// Marker ids leave the top bits free, so that a marker fits in a pointer and a signed integer.
+/// Marker ids leave the top bits free, so that a stored marker fits in a signed integer.
 pub const MARKER_ID_MAX: u64 = (1 << 62) - 1;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -65,13 +64,15 @@ impl hashbrown::Equivalent<Key> for KeyRef<'_> {
 
 /// What a key holds. Expiry times are in Unix milliseconds.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Seen<'a> {
+pub enum KeyState<'a> {
     Missing,
     Value {
         bytes: &'a [u8],
         expires_at: Option<Ms>,
     },
-    Null,
+    Null {
+        expires_at: Option<Ms>,
+    },
     Loading {
         id: u64,
         expires_at: Option<Ms>,
@@ -82,7 +83,7 @@ pub enum Seen<'a> {
     },
 }
 
-impl<'a> Seen<'a> {
+impl<'a> KeyState<'a> {
     pub fn value(&self) -> Option<&'a [u8]> {
         if let Self::Value { bytes, .. } = self {
             Some(bytes)
@@ -94,6 +95,32 @@ impl<'a> Seen<'a> {
     pub fn is_miss(&self) -> bool {
         matches!(self, Self::Missing | Self::Loading { .. })
     }
+
+    /// A miss borrows nothing from its key.
+    pub fn as_miss(&self) -> Option<KeyState<'static>> {
+        match *self {
+            Self::Missing => Some(KeyState::Missing),
+            Self::Loading { id, expires_at } => Some(KeyState::Loading { id, expires_at }),
+            _ => None,
+        }
+    }
+
+    pub fn expires_at(&self) -> Option<Ms> {
+        match *self {
+            Self::Missing => None,
+            Self::Value { expires_at, .. }
+            | Self::Null { expires_at }
+            | Self::Loading { expires_at, .. }
+            | Self::Other { expires_at } => expires_at,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Marker {
+    Null,
+    /// The id tells one flight's marker from another's. At most [`MARKER_ID_MAX`].
+    Loading(u64),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -102,68 +129,15 @@ pub enum Write {
     Value {
         expires_at: Option<Ms>,
     },
-    Null {
-        expires_at: Ms,
-    },
-    Loading {
-        id: u64,
-        expires_at: Ms,
+    /// The marker is charged to `account` for as long as it exists.
+    Marker {
+        marker: Marker,
+        account: Account,
+        expires_at: Option<Ms>,
     },
     /// Change the expiry time alone.
     Expiry {
         expires_at: Option<Ms>,
     },
     Delete,
-}
-
-/// What a key held when its flight last looked.
-///
-/// Only string writes are reported to the engine. Every other change (`DEL`, `RENAME`, expiry,
-/// eviction, a lost slot) is caught by comparing the key with its witness before trusting a flight.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Witness {
-    Missing,
-    Loading {
-        id: u64,
-        expires_at: Option<Ms>,
-    },
-    Value {
-        hash: u64,
-        len: usize,
-        expires_at: Option<Ms>,
-    },
-}
-
-impl Witness {
-    /// `seen` is a value or a miss: no flight opens on anything else.
-    pub fn of(seen: Seen) -> Self {
-        match seen {
-            Seen::Value { bytes, expires_at } => Self::Value {
-                hash: SipHasher13::new().hash(bytes),
-                len: bytes.len(),
-                expires_at,
-            },
-            Seen::Loading { id, expires_at } => Self::Loading { id, expires_at },
-            _ => Self::Missing,
-        }
-    }
-
-    /// Compares all but a value's bytes, so that a stale read need not hash them.
-    pub fn resembles(&self, seen: Seen) -> bool {
-        match (*self, seen) {
-            (
-                Self::Value {
-                    len,
-                    expires_at: was,
-                    ..
-                },
-                Seen::Value { bytes, expires_at },
-            ) => len == bytes.len() && was == expires_at,
-            _ => seen.is_miss() && *self == Self::of(seen),
-        }
-    }
-
-    pub fn matches(&self, seen: Seen) -> bool {
-        self.resembles(seen) && *self == Self::of(seen)
-    }
 }

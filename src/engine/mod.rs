@@ -1,96 +1,118 @@
 //! The rules: flights, policies, TTLs, gates and statistics.
 //!
-//! The engine does no I/O. Its caller tells it the time and what a key holds ([`Seen`]), and gets
-//! back an answer and perhaps a [`Write`], which it must apply before anything else touches the
-//! key. The caller also owes it:
+//! The engine does no I/O. Its caller tells it the time and what a key holds ([`KeyState`]), and
+//! gets back an answer and perhaps a [`Write`], which it must apply before anything else touches the
+//! key. Work that no command asks for comes from [`Engine::poll`], at the time that
+//! [`Engine::next_wake`] gives. [`crate::node`] is that caller.
 //!
-//! - [`Engine::key_changed`] after every string write, and [`Engine::databases_changed`] after a
-//!   flush or the like;
-//! - [`Engine::expire`], [`Engine::next_answer`] and [`Engine::resume`] whenever
-//!   [`Engine::next_wake`] says so;
-//! - [`Engine::tick`] a few times a second.
+//! [`Engine`] only joins its parts. Each part owns its tables and keeps them consistent.
 
 #![forbid(unsafe_code)]
 
 mod answer;
 mod backoff;
+pub mod budget;
+mod ceiling;
+mod check;
+pub mod cluster;
 mod config;
+mod end_times;
 mod error;
+mod expiring;
 mod fill;
+mod fingerprint;
 mod flight;
 pub mod gate;
+mod hex;
 mod key;
-mod notes;
+mod lifetimes;
+mod overflow;
 pub mod policy;
+mod poll;
 mod read;
+mod read_only;
 mod report;
-mod scope;
 pub mod time;
+mod token;
 pub mod ttl;
 pub mod watch;
 mod write;
 
-pub use answer::{Answer, Rejection, Token};
+pub use answer::{Answer, Rejection};
+pub use ceiling::PoolShare;
 pub use config::{Config, Settings};
 pub use error::{Error, quote};
-pub use fill::{Fill, Loaded, Receipt};
-pub use flight::{TOKEN_GRACE, WaiterId, Woken};
-pub use key::{Key, KeyRef, MARKER_ID_MAX, Seen, Write};
-pub use read::{Decision, Outcome, Terms};
+pub use fill::{Fill, TokenResult};
+pub use flight::{LoadInfo, Row, TOKEN_GRACE, WaiterId};
+pub use key::{Key, KeyRef, KeyState, MARKER_ID_MAX, Marker, Write};
+pub use poll::{Task, Woken};
+pub use read::{Decision, Outcome, ReadOptions};
 pub use report::Report;
-pub use write::Condition;
+pub use token::Token;
+pub use write::{Condition, ExpireOptions};
+
+use std::sync::Arc;
 
 use backoff::Backoffs;
+use budget::{Budget, Usage};
 use flight::Flights;
-use gate::Signer;
-use notes::Horizons;
-use scope::Scopes;
+use gate::Gate;
+use lifetimes::Lifetimes;
+use overflow::OverflowLog;
+use policy::PolicyTable;
 use time::{Ms, Now};
-use watch::{Bans, HotKeys, Meter, Suspects};
+use watch::{Event, Traffic};
 
 pub struct Engine {
     config: Config,
     cluster: bool,
-    scopes: Scopes,
-    signer: Signer,
+    primary: bool,
+    max_memory: u64,
+    policies: PolicyTable,
+    budget: Budget,
+    gate: Gate,
     flights: Flights,
     backoffs: Backoffs,
-    /// Until when a key is under `CG.DEL ... HOLD`.
-    holds: Horizons,
-    /// Until when a value with a short TTL of its own is not refreshed ahead.
-    lulls: Horizons,
-    hot: HotKeys,
-    suspects: Suspects,
-    bans: Bans,
-    /// The counts of deleted policies, so that the totals never fall.
-    retired: Meter,
-    window_start: Option<Ms>,
-    /// Sets this engine's tokens and markers apart from those of every other run and node.
-    nonce: u64,
+    lifetimes: Lifetimes,
+    traffic: Traffic,
+    overflows: OverflowLog,
+    /// Which kind of task [`Self::poll`] looks for first.
+    next_task: usize,
     rng: fastrand::Rng,
 }
 
+/// What housekeeping has to tell operators.
+pub struct Notices {
+    /// As JSON.
+    pub alerts: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
 impl Engine {
-    pub fn new(nonce: u64, seed: u64, cluster: bool) -> Self {
+    /// `nonce` sets this engine's tokens and markers apart from those of every other run and node.
+    /// The host charges its markers to `usage`.
+    pub fn new(nonce: u64, seed: u64, cluster: bool, usage: Arc<Usage>) -> Self {
         let mut rng = fastrand::Rng::with_seed(seed);
-        let config = Config::default();
-        Self {
-            scopes: Scopes::new(&config.policies),
+        let (config, budget) = (Config::default(), Budget::new(usage));
+        let policies = PolicyTable::new(&config.policies);
+        let mut engine = Self {
+            flights: Flights::new(nonce, cluster, budget.clone(), &policies),
             config,
             cluster,
-            signer: Signer::default(),
-            flights: Flights::default(),
-            backoffs: Backoffs::default(),
-            holds: Horizons::default(),
-            lulls: Horizons::default(),
-            hot: HotKeys::new(rng.u64(..)),
-            suspects: Suspects::new(rng.u64(..)),
-            bans: Bans::default(),
-            retired: Meter::default(),
-            window_start: None,
-            nonce,
+            primary: true,
+            max_memory: 0,
+            policies,
+            budget,
+            gate: Gate::default(),
+            backoffs: Backoffs::new(),
+            lifetimes: Lifetimes::new(rng.u64(..)),
+            traffic: Traffic::new(rng.u64(..)),
+            overflows: OverflowLog::default(),
+            next_task: 0,
             rng,
-        }
+        };
+        engine.update_limits();
+        engine
     }
 
     pub fn config(&self) -> &Config {
@@ -98,33 +120,105 @@ impl Engine {
     }
 
     /// Whether [`Self::configure`] would accept `config`.
-    pub fn check(&self, config: &Config) -> Result<(), Error> {
+    pub fn check_config(&self, config: &Config) -> Result<(), Error> {
         config.check(self.cluster)
     }
 
     /// Puts a whole configuration in force, or none of it. Statistics and flights carry over.
-    pub fn configure(&mut self, config: Config) -> Result<(), Error> {
-        self.check(&config)?;
+    pub fn configure(&mut self, now: Ms, config: Config) -> Result<(), Error> {
+        self.check_config(&config)?;
         if config.policies != self.config.policies {
-            let old = std::mem::replace(&mut self.scopes, Scopes::new(&config.policies));
-            for meter in self.scopes.inherit(old) {
-                self.retired.absorb(&meter.retire());
+            self.count_lapsed_leases();
+            let old = std::mem::replace(&mut self.policies, PolicyTable::new(&config.policies));
+            for meter in self.policies.inherit(old) {
+                self.traffic.retire(meter);
             }
-            self.reassign_policies();
+            self.flights.set_policies(now, &self.policies);
+            self.lifetimes.policies_changed();
         }
-        self.signer = Signer::new(&config.settings.secret);
+        self.gate.set_secret(&config.settings.secret);
         self.config = config;
+        self.update_limits();
         Ok(())
     }
 
-    /// Housekeeping. Gives the alerts that are due, as JSON.
-    pub fn tick(&mut self, now: Now) -> Vec<String> {
-        self.backoffs.forget(now.mono);
-        self.holds.forget(now.mono);
-        self.lulls.forget(now.mono);
+    /// The server's `maxmemory`, or zero.
+    pub fn set_max_memory(&mut self, bytes: u64) {
+        self.max_memory = bytes;
+        self.update_limits();
+    }
+
+    /// Whether it is in a cluster and has pools, and so needs [`Self::set_pool_share`].
+    pub fn shares_pools(&self) -> bool {
+        self.cluster && self.policies.has_pools()
+    }
+
+    pub fn set_pool_share(&mut self, share: PoolShare) {
+        self.flights.set_pool_share(share);
+    }
+
+    fn update_limits(&mut self) {
+        let settings = &self.config.settings;
+        self.budget
+            .set_limit(settings.max_tracking_bytes, self.max_memory);
+        self.flights
+            .set_limits(self.budget.clone(), settings.max_flights);
+    }
+
+    /// Moves the flights' counts into the statistics, which outlast them.
+    fn count_lapsed_leases(&mut self) {
+        for (id, state) in self.policies.iter_mut() {
+            let lapsed = self.flights.take_leases_lapsed(id);
+            state.meter.add(Event::LeaseLapsed, lapsed);
+        }
+    }
+
+    /// A string command has written the key.
+    #[inline]
+    pub fn key_changed(&mut self, key: KeyRef) {
+        self.backoffs.end(key);
+        self.flights.key_changed(key);
+    }
+
+    /// False when [`Self::key_changed`] would do nothing, whatever the key.
+    #[inline]
+    pub fn tracks_any_key(&self) -> bool {
+        self.flights.has_any_current() || !self.backoffs.is_empty()
+    }
+
+    /// Every key of these databases may have changed.
+    pub fn databases_changed(&mut self, affected: impl Fn(i32) -> bool) {
+        self.backoffs.end_where(|key| affected(key.db));
+        self.flights.keys_changed(|key| affected(key.db));
+    }
+
+    /// The server has become a primary or a replica. Every key may have changed, and a replica
+    /// gets no fills, so nobody is left waiting for one.
+    pub fn role_changed(&mut self, primary: bool) {
+        self.primary = primary;
+        self.databases_changed(|_| true);
+        self.flights.send_waiters_away();
+        if !primary {
+            (self.policies.iter_mut()).for_each(|(_, state)| state.reset_auto_ahead());
+        }
+    }
+
+    /// Forgets every flight and waiter, after a fault that may have left them inconsistent.
+    pub fn forget_flights(&mut self) {
+        self.count_lapsed_leases();
+        self.flights.clear(&self.policies);
+    }
+
+    /// Housekeeping, a few times a second.
+    pub fn tick(&mut self, now: Now) -> Notices {
+        self.backoffs.remove_ended(now.mono);
+        self.lifetimes.remove_ended(now.mono);
         self.flights.shrink();
-        self.hot.tick(now.mono);
-        self.bans.tick(now.mono);
-        self.close_windows(now)
+        self.gate.bans.tick(now.mono);
+        let window = self.config.settings.alert_window_seconds * 1000;
+        Notices {
+            alerts: self.traffic.tick(now, window, &mut self.policies),
+            warnings: std::mem::take(&mut self.overflows.lines),
+        }
     }
 }

@@ -1,31 +1,40 @@
-//! What a reader gets, given what the key holds.
+//! What `CG.GET` answers, given what the key holds.
 
-use super::flight::FlightId;
-use super::gate::Pass;
-use super::key::Witness;
-use super::policy::PolicyId;
+use super::flight::{FlightId, Opening};
+use super::gate::Reader;
+use super::overflow::Table;
+use super::policy::{PolicyId, PolicyState};
 use super::time::{Clock, Ms, Now};
-use super::ttl::Lifetime;
-use super::watch::Status;
-use super::{Answer, Engine, Seen, WaiterId, Write};
+use super::watch::{Event, Status};
+use super::{Answer, Engine, KeyState, Token, WaiterId, Write};
 
+/// Deadlines met on the way into a command, so that it sees the leases that have lapsed even inside
+/// a script. The timer meets the rest.
+const DEADLINES_PER_COMMAND: usize = 16;
 /// The pause for `busy` while nothing is known about load times.
-const UNINFORMED_PAUSE: Ms = 10;
+const DEFAULT_PAUSE: Ms = 10;
 /// Leaves room for a quarter of jitter within the longest pause, 100 ms.
 const LONGEST_MEAN_PAUSE: Ms = 80;
-/// A `HOLD` ends by one clock and the value loaded under it by another. So that heat cannot slip
-/// in between the two, it extends no value that is fresh for only this long.
-const LAST_MOMENTS: Ms = 10;
+/// With its jitter, as long as the longest backoff.
+const LONGEST_MEAN_RETRY: Ms = 4000;
+/// A `HOLD` ends by one clock and the value loaded under it by another. So that nothing extends the
+/// value between the two, one that is fresh for only this long is not extended.
+pub(super) const CLOCK_GAP: Ms = 10;
 
 /// The options of a read that bear on its lease.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Terms {
+pub struct ReadOptions {
     /// Zero if the reader must not be parked.
     pub wait: Ms,
+    /// How long it has already queued in its own process. This counts toward `MAXWAIT`.
+    pub waited: Ms,
     pub lease: Option<Ms>,
     /// The connection that a `BOUND` lease ends with.
     pub connection: Option<u64>,
     pub refresh: bool,
+    pub within: Option<Token>,
+    /// How many leases the same command has got for other keys. It must leave room for as many.
+    pub leases_taken: u64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -50,166 +59,273 @@ impl From<Answer> for Decision {
     }
 }
 
+/// Where a value stands in its life.
+pub(super) struct Age {
+    /// What to answer if the reader is not to refresh it: `hit` or `stale`.
+    pub answer: Answer,
+    pub refresh_due: bool,
+}
+
+impl PolicyState {
+    /// Whether a value is neither stale nor within `AHEAD` of it.
+    #[inline(always)]
+    pub(super) fn is_plainly_fresh(&self, clock: &impl Clock, expires_at: Option<Ms>) -> bool {
+        let margin = self.policy.stale + self.ahead;
+        margin == 0 || expires_at.is_none_or(|at| at > clock.unix() + margin)
+    }
+}
+
 impl Engine {
     /// The short way for a value that is plainly fresh. If true, the answer is `hit` and has been
-    /// counted; otherwise go on to [`Self::read`].
-    #[inline]
-    pub fn quick_hit(
+    /// counted; otherwise go on to [`Self::read`] or, if `READ_ONLY`, to [`Self::read_only`].
+    #[inline(always)]
+    pub fn quick_hit<const READ_ONLY: bool>(
         &mut self,
         clock: &impl Clock,
-        pass: &Pass,
+        reader: &mut Reader,
         expires_at: Option<Ms>,
-        terms: &Terms,
     ) -> bool {
-        let scope = &mut self.scopes[pass.policy];
-        let margin = scope.policy.stale + scope.ahead;
-        let fresh = margin == 0 || expires_at.is_none_or(|at| at > clock.unix() + margin);
-        let hit = fresh && !terms.refresh && !pass.turned_hot;
-        if hit {
-            scope.meter.count(Status::Hit);
+        let policy = &mut self.policies[reader.policy];
+        if !policy.is_plainly_fresh(clock, expires_at) {
+            return false;
         }
-        hit
+        if (!READ_ONLY && self.traffic.take_extension(reader.key))
+            || self.traffic.add_heat(clock, policy, reader.key)
+        {
+            reader.turned_hot = true;
+            return false;
+        }
+        policy.meter.count(Status::Hit);
+        true
     }
 
-    pub fn read(&mut self, now: Now, pass: &Pass, seen: Seen, terms: &Terms) -> Decision {
-        self.catch_up(now.mono);
-        let decision = self.decide(now, pass, seen, terms, None);
+    pub fn read(
+        &mut self,
+        now: Now,
+        reader: &mut Reader,
+        state: KeyState,
+        options: &ReadOptions,
+    ) -> Decision {
+        self.meet_some_deadlines(now.mono);
+        let has_value = state.value().is_some();
+        if has_value && !reader.turned_hot {
+            reader.turned_hot = self.traffic.take_extension(reader.key)
+                || (self.traffic).add_heat(&now, &self.policies[reader.policy], reader.key);
+        }
+        let decision = self.decide(now, reader, state, options, None);
         if let Outcome::Answer(answer) = decision.outcome {
-            self.count(&now, pass.policy, pass.caller, answer);
+            let policy = &mut self.policies[reader.policy];
+            // A reader that polls is one read, however often it is told `busy`.
+            if !has_value && !matches!(answer, Answer::Busy(_)) {
+                self.traffic.add_heat(&now, policy, reader.key);
+            }
+            (self.traffic).count(now.mono, &mut policy.meter, reader.caller, answer);
         }
         decision
     }
 
+    pub(super) fn meet_some_deadlines(&mut self, now: Ms) {
+        for _ in 0..DEADLINES_PER_COMMAND {
+            if !self.flights.meet_deadline(now) {
+                break;
+            }
+        }
+    }
+
+    /// `returning` is the waiter that this reader was before its flight turned void.
     pub(super) fn decide(
         &mut self,
         now: Now,
-        pass: &Pass,
-        seen: Seen,
-        terms: &Terms,
+        reader: &Reader,
+        state: KeyState,
+        options: &ReadOptions,
         returning: Option<WaiterId>,
     ) -> Decision {
-        match seen {
-            Seen::Value { expires_at, .. } => self.read_value(now, pass, seen, expires_at, terms),
-            Seen::Missing | Seen::Loading { .. } => {
-                self.read_cold(now, pass, seen, terms, returning)
+        match state {
+            KeyState::Value { .. } => self.read_value(now, reader, state, options),
+            KeyState::Missing | KeyState::Loading { .. } => {
+                self.read_cold(now, reader, state, options, returning)
             }
-            Seen::Null => Answer::Null.into(),
+            KeyState::Null { .. } => Answer::Null.into(),
             // Only a waiter that starts over meets this. Its retry gets the type error.
-            Seen::Other { .. } => self.busy(now.mono, pass.policy, None).into(),
+            KeyState::Other { .. } => self.busy(now.mono, reader.policy, None).into(),
+        }
+    }
+
+    pub(super) fn age_of(&self, now: Now, reader: &Reader, expires_at: Option<Ms>) -> Age {
+        let policy = &self.policies[reader.policy];
+        let left = expires_at.map_or(Ms::MAX, |at| at.saturating_sub(now.unix));
+        let stale = policy.policy.stale > 0 && left <= policy.policy.stale;
+        let ahead = policy.ahead > 0 && left <= policy.policy.stale + policy.ahead;
+        Age {
+            answer: if stale { Answer::Stale } else { Answer::Hit },
+            refresh_due: stale
+                || (ahead && !self.lifetimes.delays_refresh(now.mono, policy, reader.key)),
         }
     }
 
     fn read_value(
         &mut self,
         now: Now,
-        pass: &Pass,
-        seen: Seen,
-        expires_at: Option<Ms>,
-        terms: &Terms,
+        reader: &Reader,
+        state: KeyState,
+        options: &ReadOptions,
     ) -> Decision {
-        let scope = &self.scopes[pass.policy];
-        let left = expires_at.map_or(Ms::MAX, |at| at.saturating_sub(now.unix));
-        let stale = scope.policy.stale > 0 && left <= scope.policy.stale;
-        let ageing = scope.ahead > 0 && left <= scope.policy.stale + scope.ahead;
-        let extensible = pass.turned_hot && left > scope.policy.stale + LAST_MOMENTS;
-        let wanted =
-            stale || terms.refresh || (ageing && self.lulls.get(now.mono, pass.key).is_none());
-        let mut answer = if stale { Answer::Stale } else { Answer::Hit };
-        if wanted && self.backoffs.left(now, pass.key, seen).is_none() {
-            let flight = self.current_flight(pass.key, seen);
-            if let Some(flight) = self.claim(pass, seen, flight) {
-                answer = Answer::Refresh(self.grant(now, flight, terms).0);
+        let age = self.age_of(now, reader, state.expires_at());
+        let mut answer = age.answer;
+        if (age.refresh_due || options.refresh)
+            && self.backoffs.left(now, reader.key, state).is_none()
+        {
+            let flight = self.flights.current(now, reader.key, state);
+            if (self.flights).may_lease(reader.key, reader.policy, flight, options)
+                && let Some(flight) = self.flight_to_lease(now, reader, state, flight, options)
+            {
+                answer = Answer::Refresh(self.grant(now, reader, flight, options).0);
             }
         }
-        // A stale value may have been invalidated, so heat must not bring it back.
-        let write = expires_at
-            .filter(|_| extensible)
-            .and_then(|at| self.extend_hot(now, pass, seen, at));
         Decision {
             outcome: Outcome::Answer(answer),
-            write,
+            write: self.hot_extension(now, reader, state.expires_at()),
         }
     }
 
-    /// The one write that a hit can make: `HOTTTL` for a value that has just turned hot.
-    fn extend_hot(&mut self, now: Now, pass: &Pass, seen: Seen, was: Ms) -> Option<Write> {
-        let rules = &self.scopes[pass.policy].policy;
-        let (ttl, stale) = (rules.hot_ttl?, rules.stale);
-        if self.holds.get(now.mono, pass.key).is_some() {
+    /// The one write that a hit can make: `HOTTTL` for a value that has just turned hot. A stale or
+    /// held value may have been invalidated, so it is left alone.
+    pub(super) fn hot_extension(
+        &mut self,
+        now: Now,
+        reader: &Reader,
+        expires_at: Option<Ms>,
+    ) -> Option<Write> {
+        let policy = &self.policies[reader.policy];
+        let (ttl, stale) = (policy.policy.hot_ttl?, policy.policy.stale);
+        let was =
+            expires_at.filter(|at| reader.turned_hot && *at > now.unix + stale + CLOCK_GAP)?;
+        if self.lifetimes.is_held(now.mono, policy, reader.key) {
             return None;
         }
-        let fresh = ttl
-            .ms()
-            .map(|ttl| self.spread(pass.policy, ttl, Lifetime::default()));
+        let fresh = (ttl.ms()).map(|ttl| self.lifetimes.spread(policy, ttl, None, Ms::MAX));
         let expires_at = fresh.map(|fresh| now.unix + fresh + stale);
-        if expires_at.is_some_and(|at| at <= was) {
-            return None;
-        }
-        if let Some(flight) = self.current_flight(pass.key, seen)
-            && let Some(Witness::Value {
-                expires_at: witnessed,
-                ..
-            }) = &mut self.flights.get(flight).witness
-        {
-            *witnessed = expires_at;
-        }
-        Some(Write::Expiry { expires_at })
+        (expires_at.is_none_or(|at| at > was)).then_some(Write::Expiry { expires_at })
     }
 
     fn read_cold(
         &mut self,
         now: Now,
-        pass: &Pass,
-        seen: Seen,
-        terms: &Terms,
+        reader: &Reader,
+        state: KeyState,
+        options: &ReadOptions,
         returning: Option<WaiterId>,
     ) -> Decision {
-        let flight = self.current_flight(pass.key, seen);
-        if let Some(left) = self.backoffs.left(now, pass.key, seen) {
+        let (key, policy) = (reader.key, reader.policy);
+        let current = self.flights.current(now, key, state);
+        if let Some(left) = self.backoffs.left(now, key, state) {
             return Answer::Failed(left).into();
         }
-        if let Some(flight) = self.claim(pass, seen, flight) {
-            self.flights.get(flight).audited |= pass.audited;
-            let (token, write) = self.grant(now, flight, terms);
-            return Decision {
-                outcome: Outcome::Answer(Answer::Load(token)),
-                write,
-            };
+        let may_lease = self.flights.may_lease(key, policy, current, options);
+        if !may_lease && (self.flights).would_wait_too_long(now.mono, policy, current, options) {
+            return self.shed(now.mono, policy, current).into();
         }
-        if terms.wait > 0
-            && let Some(flight) = flight.or_else(|| self.open_flight(pass.key, pass.policy, seen))
-        {
-            self.flights.get(flight).audited |= pass.audited;
-            return self.park(now, flight, pass, terms, returning);
+        let flight = (may_lease || options.wait > 0)
+            .then(|| current.or_else(|| self.open_flight(now.mono, reader, state, options)));
+        let Some(flight) = flight.flatten() else {
+            return self.busy(now.mono, policy, current).into();
+        };
+        if reader.audited {
+            self.flights.set_audited(flight);
         }
-        self.busy(now.mono, pass.policy, flight).into()
+        let (outcome, write) = if may_lease {
+            let (token, write) = self.grant(now, reader, flight, options);
+            (Outcome::Answer(Answer::Load(token)), write)
+        } else {
+            let (waiter, write) = self.flights.park(now, flight, reader, options, returning);
+            (Outcome::Parked(waiter), write)
+        };
+        Decision { outcome, write }
     }
 
-    /// The flight whose lease this reader may take, opened if need be.
-    fn claim(&mut self, pass: &Pass, seen: Seen, current: Option<FlightId>) -> Option<FlightId> {
-        if current.is_some_and(|flight| !self.is_vacant(flight))
-            || !self.has_place(pass.key, pass.policy)
-        {
-            return None;
-        }
+    /// The current flight if the value is still the same to the byte, or else a new one.
+    fn flight_to_lease(
+        &mut self,
+        now: Now,
+        reader: &Reader,
+        state: KeyState,
+        current: Option<FlightId>,
+        options: &ReadOptions,
+    ) -> Option<FlightId> {
         current
-            .filter(|flight| self.confirm(*flight, seen))
-            .or_else(|| self.open_flight(pass.key, pass.policy, seen))
+            .filter(|flight| self.flights.confirm_bytes(now, *flight, state))
+            .or_else(|| self.open_flight(now.mono, reader, state, options))
+    }
+
+    fn open_flight(
+        &mut self,
+        now: Ms,
+        reader: &Reader,
+        state: KeyState,
+        options: &ReadOptions,
+    ) -> Option<FlightId> {
+        let policy = &mut self.policies[reader.policy];
+        let owner = (reader.policy, policy.account(reader.key.name));
+        let Opening { flight, overflowed } =
+            (self.flights).open(reader.key, owner, state, options.leases_taken + 1);
+        if overflowed {
+            self.overflows.record(now, policy, Table::Flights);
+        }
+        flight
+    }
+
+    pub(super) fn grant(
+        &mut self,
+        now: Now,
+        reader: &Reader,
+        flight: FlightId,
+        options: &ReadOptions,
+    ) -> (Token, Option<Write>) {
+        let failures = self.backoffs.end(reader.key);
+        let policy = &self.policies[reader.policy];
+        let hold_end = self.lifetimes.hold_end(now.mono, policy, reader.key);
+        self.flights.grant(now, flight, options, failures, hold_end)
     }
 
     /// `busy`, with what is likely to be left of the load.
     pub(super) fn busy(&mut self, now: Ms, policy: PolicyId, flight: Option<FlightId>) -> Answer {
-        let holder = flight.and_then(|flight| self.flights.get(flight).holder);
-        let elapsed = holder.map_or(0, |holder| now - self.flights.ticket(holder).granted_at);
-        let typical = self.scopes[policy]
-            .meter
-            .typical_load()
-            .unwrap_or(UNINFORMED_PAUSE);
+        let leased_at = flight.and_then(|flight| self.flights.leased_at(flight));
+        let elapsed = leased_at.map_or(0, |at| now - at);
+        let typical = (self.policies[policy].meter.typical_load()).unwrap_or(DEFAULT_PAUSE);
         // A load that is overdue is likely to stay so, and is polled less and less often.
         let mean = typical
             .saturating_sub(elapsed)
             .max(elapsed.saturating_sub(typical) / 2);
-        let mean = mean.clamp(1, LONGEST_MEAN_PAUSE);
-        Answer::Busy(self.rng.u64(mean - mean / 4..=mean + mean.div_ceil(4)))
+        Answer::Busy(self.jitter(mean.clamp(1, LONGEST_MEAN_PAUSE)))
+    }
+
+    /// `failed`, with about the time after which a place may be free.
+    pub(super) fn shed(&mut self, now: Ms, policy: PolicyId, flight: Option<FlightId>) -> Answer {
+        let wait = self.flights.estimate_wait(now, policy, flight);
+        let policy = &mut self.policies[policy];
+        policy.meter.note(Event::Shed);
+        let mean = wait.max(policy.policy.max_wait);
+        Answer::Failed(self.jitter(mean.clamp(DEFAULT_PAUSE, LONGEST_MEAN_RETRY)))
+    }
+
+    fn jitter(&mut self, mean: Ms) -> Ms {
+        self.rng.u64(mean - mean / 4..=mean + mean.div_ceil(4))
+    }
+
+    /// `META`'s `fresh` for an answer about a key that expires then. [`Ms::MAX`] is no end.
+    pub fn fresh_for(
+        &self,
+        now: Now,
+        reader: &Reader,
+        answer: Answer,
+        expires_at: Option<Ms>,
+    ) -> Ms {
+        let policy = &self.policies[reader.policy];
+        match answer {
+            Answer::Hit => (self.lifetimes).until_refresh(now, policy, reader.key, expires_at),
+            Answer::Null => expires_at.map_or(Ms::MAX, |at| at.saturating_sub(now.unix)),
+            _ => 0,
+        }
     }
 }

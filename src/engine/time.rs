@@ -26,6 +26,14 @@ pub struct Now {
 pub trait Clock {
     fn mono(&self) -> Ms;
     fn unix(&self) -> Ms;
+
+    #[inline]
+    fn now(&self) -> Now {
+        Now {
+            mono: self.mono(),
+            unix: self.unix(),
+        }
+    }
 }
 
 impl Clock for Now {

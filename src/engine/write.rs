@@ -1,9 +1,12 @@
-//! Writes without a token, and the lifetime that any write gets.
+//! Writes without a token, and how any value or null is stored.
 
+use super::budget::{Kind, room_in_count};
+use super::overflow::Table;
 use super::policy::PolicyId;
+use super::read::CLOCK_GAP;
 use super::time::{Ms, Now};
-use super::ttl::{Lifetime, Ttl};
-use super::{Engine, Error, KeyRef, Seen, Write};
+use super::ttl::{Jitter, Lifetime};
+use super::{Engine, Error, KeyRef, KeyState, Marker, TOKEN_GRACE, Write};
 
 /// `NX` and `XX`, for which a marker is no value.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -12,23 +15,51 @@ pub enum Condition {
     IfPresent,
 }
 
+#[derive(Debug, Clone, Copy, Default)]
+pub struct ExpireOptions {
+    pub ttl: Ms,
+    pub jitter: Option<Jitter>,
+    /// `GT`.
+    pub only_later: bool,
+    /// `FRESH`.
+    pub only_fresh: bool,
+}
+
+/// A value or a null that is about to be stored.
+pub(super) struct Storing<'a> {
+    pub key: KeyRef<'a>,
+    pub policy: PolicyId,
+    pub lifetime: Lifetime,
+    /// What is left of the `HOLD` that it was loaded under.
+    pub hold_left: Option<Ms>,
+}
+
 impl Engine {
+    fn storing<'a>(&self, key: KeyRef<'a>, lifetime: Lifetime) -> Storing<'a> {
+        Storing {
+            key,
+            policy: self.policies.of(key.name),
+            lifetime,
+            hold_left: None,
+        }
+    }
+
     /// `CG.SET`. `None` if the condition does not hold.
     pub fn set(
         &mut self,
         now: Now,
         key: KeyRef,
-        seen: Seen,
+        state: KeyState,
         lifetime: Lifetime,
         condition: Option<Condition>,
     ) -> Option<Write> {
         // Even when it declines, the caller has seen a row that a load under way may have missed.
         self.key_changed(key);
-        let present = matches!(seen, Seen::Value { .. } | Seen::Other { .. });
+        let present = matches!(state, KeyState::Value { .. } | KeyState::Other { .. });
         if condition.is_some_and(|condition| present != (condition == Condition::IfPresent)) {
             return None;
         }
-        self.value_write(now, key, self.scopes.of(key.name), lifetime, None)
+        self.value_write(now, &self.storing(key, lifetime))
     }
 
     /// `CG.SETNULL`. A null that cannot be kept still removes what was there.
@@ -36,64 +67,66 @@ impl Engine {
         &mut self,
         now: Now,
         key: KeyRef,
-        seen: Seen,
+        state: KeyState,
         lifetime: Lifetime,
-        null_markers: u64,
         memory_full: bool,
-    ) -> Result<Option<Write>, Error> {
-        self.check_null_lifetime(lifetime)?;
+    ) -> Option<Write> {
         self.key_changed(key);
-        let others = null_markers.saturating_sub((seen == Seen::Null).into());
-        let write = self.null_write(now, self.scopes.of(key.name), lifetime, None, others);
-        Ok(write
+        let replaces_null = matches!(state, KeyState::Null { .. });
+        let write = self.null_write(now, &self.storing(key, lifetime), replaces_null);
+        write
             .filter(|_| !memory_full)
-            .or((seen != Seen::Missing).then_some(Write::Delete)))
+            .or((state != KeyState::Missing).then_some(Write::Delete))
     }
 
-    /// `CG.EXPIRE`. `None` if the key is left as it is.
+    /// `CG.EXPIRE`. `None` if the key is left as it is. A load under way judges the new expiry time
+    /// as it does that of a plain `EXPIRE`.
     pub fn set_expiry(
         &mut self,
         now: Now,
         key: KeyRef,
-        seen: Seen,
-        lifetime: Lifetime,
-        only_later: bool,
+        state: KeyState,
+        options: ExpireOptions,
     ) -> Option<Write> {
-        let policy = self.scopes.of(key.name);
-        let (was, stale) = match seen {
-            Seen::Value { expires_at, .. } => (expires_at, self.scopes[policy].policy.stale),
-            Seen::Other { expires_at } => (expires_at, 0),
+        let policy = &self.policies[self.policies.of(key.name)];
+        let (was, stale) = match state {
+            KeyState::Value { expires_at, .. } => (expires_at, policy.policy.stale),
+            KeyState::Other { expires_at } => (expires_at, 0),
             _ => return None,
         };
-        let expires_at = now.unix + self.spread(policy, lifetime.ttl?, lifetime) + stale;
-        if only_later && was.is_none_or(|was| was >= expires_at) {
+        if options.only_fresh
+            && (was.is_some_and(|at| at <= now.unix + stale + CLOCK_GAP)
+                || self.lifetimes.is_held(now.mono, policy, key))
+        {
             return None;
         }
-        self.key_changed(key);
-        Some(Write::Expiry {
-            expires_at: Some(expires_at),
+        let fresh = (self.lifetimes).spread(policy, options.ttl, options.jitter, Ms::MAX);
+        let at = now.unix + fresh + stale;
+        let declined = options.only_later && was.is_none_or(|was| was >= at);
+        (!declined).then_some(Write::Expiry {
+            expires_at: Some(at),
         })
     }
 
     /// `CG.DEL`.
-    pub fn invalidate(
+    pub fn delete(
         &mut self,
         now: Now,
         key: KeyRef,
-        seen: Seen,
+        state: KeyState,
         soft: bool,
         hold: Ms,
     ) -> Option<Write> {
         self.key_changed(key);
-        if hold > 0 {
-            let earlier = self.holds.get(now.mono, key).unwrap_or(0);
-            self.holds.set(key, earlier.max(now.mono + hold));
+        let policy = self.policies.of(key.name);
+        let policy = &mut self.policies[policy];
+        if hold > 0 && !(self.lifetimes).hold(now.mono, &self.budget, policy, key, hold) {
+            self.overflows.record(now.mono, policy, Table::Holds);
         }
-        let stale = self.scopes[self.scopes.of(key.name)].policy.stale;
-        match seen {
-            Seen::Missing => None,
-            Seen::Value { expires_at, .. } if soft && stale > 0 => {
-                let cut = now.unix + stale;
+        match state {
+            KeyState::Missing => None,
+            KeyState::Value { expires_at, .. } if soft && policy.policy.stale > 0 => {
+                let cut = now.unix + policy.policy.stale;
                 expires_at
                     .is_none_or(|at| at > cut)
                     .then_some(Write::Expiry {
@@ -104,83 +137,109 @@ impl Engine {
         }
     }
 
-    pub(super) fn spread(&mut self, policy: PolicyId, ttl: Ms, lifetime: Lifetime) -> Ms {
-        lifetime
-            .jitter
-            .unwrap_or(self.scopes[policy].policy.jitter)
-            .spread(ttl, Ms::MAX, &mut self.rng)
-    }
-
-    /// The longest of the policy's TTLs that applies to the key just now.
-    fn policy_ttl(&self, now: Now, key: KeyRef, policy: PolicyId) -> Ttl {
-        let rules = &self.scopes[policy].policy;
-        let hot = rules
-            .hot_ttl
-            .filter(|_| self.hot.is_hot(now.mono, key.db, key.name, rules.hot));
-        let campaign = rules.campaign_ttl.filter(|_| rules.in_campaign(now.unix));
-        hot.max(campaign)
-            .map_or(rules.ttl, |longer| longer.max(rules.ttl))
-    }
-
-    /// How to store a value. `None` if its `HOLD` is over and there is no stale window.
-    pub(super) fn value_write(
+    /// `CG.MARK`. A replica must take whatever its primary has, so only an ordinary client is
+    /// `limited`.
+    pub fn mark(
         &mut self,
         now: Now,
         key: KeyRef,
-        policy: PolicyId,
-        lifetime: Lifetime,
-        hold_left: Option<Ms>,
-    ) -> Option<Write> {
-        let ttl = lifetime
-            .ttl
-            .or_else(|| self.policy_ttl(now, key, policy).ms());
-        let fresh = ttl
-            .map(|ttl| self.spread(policy, ttl, lifetime))
-            .into_iter()
-            .chain(hold_left)
-            .min();
-        let scope = &self.scopes[policy];
-        // A value that is born inside `AHEAD` would be refreshed at once, and so would its
-        // successor. Under a `HOLD` no refresh can do better before it ends.
-        match fresh {
-            Some(fresh) if hold_left == Some(fresh) => self.lulls.set(key, now.mono + fresh),
-            Some(fresh) if scope.ahead > fresh / 2 => {
-                self.lulls.set(key, now.mono + fresh.div_ceil(2))
-            }
-            _ => self.lulls.clear(key),
+        state: KeyState,
+        (marker, expires_at): (Marker, Option<Ms>),
+        limited: bool,
+    ) -> Result<Write, Error> {
+        let policy = self.policies.of(key.name);
+        if limited {
+            let life = expires_at.map_or(Ms::MAX, |at| at.saturating_sub(now.unix));
+            self.check_marker(key, state, policy, marker, life)?;
         }
-        let life = fresh.map(|fresh| fresh + scope.policy.stale);
+        self.key_changed(key);
+        Ok(Write::Marker {
+            marker,
+            account: self.policies[policy].account(key.name),
+            expires_at,
+        })
+    }
+
+    fn check_marker(
+        &self,
+        key: KeyRef,
+        state: KeyState,
+        id: PolicyId,
+        marker: Marker,
+        life: Ms,
+    ) -> Result<(), Error> {
+        let policy = &self.policies[id];
+        let has_room = if marker == Marker::Null {
+            (self.config.settings).check_null_ttl("a missing or later expiry time", life)?;
+            matches!(state, KeyState::Null { .. }) || self.has_room_for_null(key, id)
+        } else if life > policy.policy.lease + TOKEN_GRACE {
+            let cause = "a loading marker needs an expiry time within its policy's LEASE and 60 s";
+            return Err(Error(cause.into()));
+        } else {
+            let room = (self.budget).room(policy.account(key.name), Kind::LoadingMarker);
+            room >= Kind::LoadingMarker.bytes(key.name.len())
+        };
+        let cause = match (policy.policy.markers, has_room) {
+            (true, true) => return Ok(()),
+            (false, _) => "the key's policy has MARKERS no",
+            _ => "no room for the marker: see cacheguard.max-null-markers and max-tracking-bytes",
+        };
+        Err(Error(cause.into()))
+    }
+
+    /// How to store a value. `None` if its `HOLD` is over and there is no stale window.
+    pub(super) fn value_write(&mut self, now: Now, storing: &Storing) -> Option<Write> {
+        let (key, policy) = (storing.key, &mut self.policies[storing.policy]);
+        let is_hot = || (self.traffic.hot).is_hot(now.mono, key.db, key.name, policy.policy.hot);
+        let fresh = (self.lifetimes).fresh_time(now.unix, policy, storing.lifetime, is_hot);
+        let fresh = fresh.into_iter().chain(storing.hold_left).min();
+        let held = fresh == storing.hold_left;
+        if !(self.lifetimes).value_stored(now.mono, &self.budget, policy, key, (fresh, held)) {
+            (self.overflows).record(now.mono, policy, Table::RefreshDelays);
+        }
+        let life = fresh.map(|fresh| fresh + policy.policy.stale);
         (life != Some(0)).then(|| Write::Value {
             expires_at: life.map(|life| now.unix + life),
         })
     }
 
-    pub(super) fn check_null_lifetime(&self, lifetime: Lifetime) -> Result<(), Error> {
+    pub fn check_null_lifetime(&self, lifetime: Lifetime) -> Result<(), Error> {
         self.config
             .settings
             .check_null_ttl("the null marker's EX or PX", lifetime.ttl.unwrap_or(0))
+    }
+
+    fn has_room_for_null(&self, key: KeyRef, policy: PolicyId) -> bool {
+        let (account, usage) = (self.policies[policy].account(key.name), &self.budget.usage);
+        let (limit, kind) = (self.config.settings.max_null_markers, Kind::NullMarker);
+        room_in_count(limit, usage.null_markers(), usage.count(account, kind)) > 0
+            && self.budget.room(account, kind) >= kind.bytes(key.name.len())
     }
 
     /// How to store a null marker, if it can be kept.
     pub(super) fn null_write(
         &mut self,
         now: Now,
-        policy: PolicyId,
-        lifetime: Lifetime,
-        hold_left: Option<Ms>,
-        null_markers: u64,
+        storing: &Storing,
+        replaces_null: bool,
     ) -> Option<Write> {
-        let (rules, settings) = (&self.scopes[policy].policy, &self.config.settings);
-        let limit = settings.max_null_ttl();
-        let ttl = lifetime.ttl.unwrap_or(rules.null_ttl).min(limit);
-        let life = lifetime
-            .jitter
-            .unwrap_or(rules.jitter)
-            .spread(ttl, limit, &mut self.rng);
-        let life = life.min(hold_left.unwrap_or(Ms::MAX));
-        let kept = rules.markers && life > 0 && null_markers < settings.max_null_markers;
-        kept.then_some(Write::Null {
-            expires_at: now.unix + life,
+        let has_room = replaces_null || self.has_room_for_null(storing.key, storing.policy);
+        let policy = &mut self.policies[storing.policy];
+        let limit = self.config.settings.max_null_ttl();
+        let ttl = (storing.lifetime.ttl.unwrap_or(policy.policy.null_ttl)).min(limit);
+        let life = (self.lifetimes).spread(policy, ttl, storing.lifetime.jitter, limit);
+        let life = life.min(storing.hold_left.unwrap_or(Ms::MAX));
+        if !policy.policy.markers || life == 0 {
+            return None;
+        }
+        if !has_room {
+            self.overflows.record(now.mono, policy, Table::NullMarkers);
+            return None;
+        }
+        Some(Write::Marker {
+            marker: Marker::Null,
+            account: policy.account(storing.key.name),
+            expires_at: Some(now.unix + life),
         })
     }
 }

@@ -14,40 +14,37 @@ use super::{Context, OK};
 /// How the server ends a wait without our asking. Each must drop the client's [`Parked`].
 pub trait WaitHooks {
     /// `CLIENT UNBLOCK`. This must reply.
-    fn interrupted(ctx: &Context, client: ParkedId);
+    fn on_interrupt(&self, client: usize);
     /// The client has gone, or has been sent an error.
-    fn abandoned(ctx: &Context, client: ParkedId);
+    fn on_abandon(&self, client: usize);
 }
 
 /// A blocked client. The server keeps its record until this is woken or dropped.
 pub struct Parked(*mut RedisModuleBlockedClient);
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct ParkedId(usize);
-
 type Reply = Box<dyn Fn(&Context)>;
 
 impl Context {
     /// Blocks the calling client in place of a reply. Check [`Self::may_block`] first.
-    pub fn park<H: WaitHooks>(&self) -> Parked {
+    pub fn park(&self) -> Parked {
         // SAFETY: the context is a command's, and the record is live until we unblock it.
         unsafe {
             let client = api!(RedisModule_BlockClient)(
                 self.0,
                 Some(on_wake),
-                Some(on_interrupt::<H>),
+                Some(on_interrupt),
                 Some(free_reply),
                 0,
             );
-            api!(RedisModule_SetDisconnectCallback)(client, Some(on_disconnect::<H>));
+            api!(RedisModule_SetDisconnectCallback)(client, Some(on_disconnect));
             Parked(client)
         }
     }
 }
 
 impl Parked {
-    pub fn id(&self) -> ParkedId {
-        ParkedId(self.0.addr())
+    pub fn id(&self) -> usize {
+        self.0.addr()
     }
 
     /// `reply` runs before the server next sleeps, if the client is still there.
@@ -95,7 +92,7 @@ unsafe extern "C" fn free_reply(_: *mut RedisModuleCtx, reply: *mut c_void) {
     }
 }
 
-unsafe extern "C" fn on_interrupt<H: WaitHooks>(
+unsafe extern "C" fn on_interrupt(
     ctx: *mut RedisModuleCtx,
     _: *mut *mut RedisModuleString,
     _: c_int,
@@ -104,14 +101,15 @@ unsafe extern "C" fn on_interrupt<H: WaitHooks>(
     ctx.run_command(|| {
         // SAFETY: the context is that of a blocked client's timeout.
         let client = unsafe { api!(RedisModule_GetBlockedClientHandle)(ctx.0) };
-        H::interrupted(&ctx, ParkedId(client.addr()));
+        ctx.on_interrupt(client.addr());
         Ok(())
     })
 }
 
-unsafe extern "C" fn on_disconnect<H: WaitHooks>(
+unsafe extern "C" fn on_disconnect(
     ctx: *mut RedisModuleCtx,
     client: *mut RedisModuleBlockedClient,
 ) {
-    guard(|| H::abandoned(&Context(ctx), ParkedId(client.addr())));
+    let ctx = Context(ctx);
+    ctx.callback(|| ctx.on_abandon(client.addr()));
 }

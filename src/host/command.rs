@@ -96,7 +96,12 @@ impl Context {
     /// Sees that the client gets a reply, whatever happens.
     #[inline(always)]
     pub(super) fn run_command(&self, command: impl FnOnce() -> Result<(), Refusal>) -> c_int {
-        if guard(|| command().unwrap_or_else(|refusal| self.reply_refusal(&refusal))).is_none() {
+        let mut replied = false;
+        self.callback(|| {
+            command().unwrap_or_else(|refusal| self.reply_refusal(&refusal));
+            replied = true;
+        });
+        if !replied {
             guard(|| self.reply_internal_error());
         }
         OK

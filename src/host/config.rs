@@ -135,13 +135,13 @@ fn private<T>(setting: &'static T) -> *mut c_void {
 /// Runs `work` on the setting that `private` points to.
 ///
 /// # Safety
-/// `private` must come from [`private`] for the same `T`.
+/// `private` must come from [`private`] for the same `T`, and the caller must hold the server's lock.
 unsafe fn with<T: 'static, R>(
     private: *mut c_void,
     work: impl FnOnce(&Context, &T) -> R,
 ) -> Option<R> {
     // SAFETY: the caller's promise.
-    guard(|| work(&Context::lock_only(), unsafe { &*private.cast::<T>() }))
+    guard(|| unsafe { work(&Context::shared(), &*private.cast::<T>()) })
 }
 
 /// Hands the server the outcome of a change.
@@ -219,15 +219,16 @@ unsafe extern "C" fn set_text(
 }
 
 unsafe extern "C" fn on_apply(
-    ctx: *mut RedisModuleCtx,
+    _: *mut RedisModuleCtx,
     _: *mut c_void,
     error: *mut *mut RedisModuleString,
 ) -> c_int {
-    let ctx = &Context(ctx);
     let outcome = guard(|| {
+        // SAFETY: the server holds its lock. The context that it passes has no client.
+        let ctx = &unsafe { Context::shared() };
         let apply = *APPLY.borrow(ctx);
-        apply(ctx)
+        ctx.callback(|| apply(ctx))
     });
     // SAFETY: `error` is the server's.
-    unsafe { conclude(outcome, error) }
+    unsafe { conclude(outcome.flatten(), error) }
 }

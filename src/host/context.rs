@@ -2,18 +2,23 @@
 
 use std::ffi::{CStr, CString, c_int};
 use std::sync::Once;
+use std::sync::atomic::{AtomicPtr, Ordering};
 use std::{io, ptr};
 
 use redis_module::raw::{self, RedisModuleCtx};
 
+use super::key::assert_no_key_is_open;
 use super::{OK, OpenKey, OwnedStr, Str};
-use crate::engine::time::{Clock, Ms, Now};
+use crate::engine::time::{Clock, Ms};
 
 /// With an evicting policy the server makes room before each command, and may fall a little behind.
 /// Beyond this share of `maxmemory` it is not keeping up.
 const EVICTION_LAG: f32 = 1.05;
 
-/// The server's context for one callback, and the proof that we hold its lock.
+static SHARED: AtomicPtr<RedisModuleCtx> = AtomicPtr::new(ptr::null_mut());
+
+/// The server's context for one callback, and the proof that we hold its lock. It is never null,
+/// and always has a client.
 pub struct Context(pub(super) *mut RedisModuleCtx);
 
 /// The class that `notify-keyspace-events` must include for an event to be published.
@@ -24,18 +29,21 @@ pub enum EventClass {
 }
 
 impl Context {
-    /// For the callbacks that hold the lock but get no context. It is good for nothing but
-    /// borrowing a [`super::ServerCell`].
-    pub(super) fn lock_only() -> Self {
-        Self(ptr::null_mut())
+    /// Makes the context that [`Self::shared`] gives.
+    pub(super) fn make_shared(&self) {
+        // SAFETY: the context is live. The new one is never freed, as the module is never unloaded.
+        let shared = unsafe { api!(RedisModule_GetDetachedThreadSafeContext)(self.0) };
+        SHARED.store(shared, Ordering::Relaxed);
     }
 
-    #[inline]
-    pub fn now(&self) -> Now {
-        Now {
-            mono: self.mono(),
-            unix: self.unix(),
-        }
+    /// For the callbacks that get no context, or one without a client. It has a client of its own.
+    ///
+    /// # Safety
+    /// The caller must hold the server's lock for as long as it keeps the result.
+    pub(super) unsafe fn shared() -> Self {
+        let shared = SHARED.load(Ordering::Relaxed);
+        assert!(!shared.is_null(), "made before any callback is registered");
+        Self(shared)
     }
 
     #[inline]
@@ -143,6 +151,7 @@ impl Context {
     }
 
     fn notify(&self, key: &Str, events: &[(EventClass, &CStr)]) {
+        assert_no_key_is_open();
         for (class, event) in events {
             // SAFETY: the context and the key's name are live, and event names end in a NUL.
             unsafe {

@@ -10,7 +10,10 @@ pub struct Info(*mut RedisModuleInfoCtx);
 
 impl Info {
     /// The server drops the fields if this section was not asked for.
-    pub(super) fn open(info: *mut RedisModuleInfoCtx) -> Self {
+    ///
+    /// # Safety
+    /// `info` must be that of the running callback, which the result must not outlive.
+    pub(super) unsafe fn open(info: *mut RedisModuleInfoCtx) -> Self {
         // SAFETY: `info` is live during the callback. The empty name stands for the module's.
         unsafe { api!(RedisModule_InfoAddSection)(info, c"".as_ptr()) };
         Self(info)

@@ -5,14 +5,26 @@
 use std::ffi::{c_int, c_void};
 use std::marker::PhantomData;
 use std::slice;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use redis_module::raw::{self, RedisModuleKey, RedisModuleType};
 
-use super::{Context, Marker, Str, marker};
-use crate::engine::Seen;
+use super::{Context, Str, marker};
+use crate::engine::budget::Account;
 use crate::engine::time::Ms;
+use crate::engine::{KeyState, Marker};
 
-/// Closed when dropped. The handle is null for a missing key that was opened to read.
+/// Only ever used under the server's lock.
+static KEY_IS_OPEN: AtomicBool = AtomicBool::new(false);
+
+/// A second handle could write or expire the key that the first has lent bytes from. So could
+/// another module that hears of an event, or a command that we call.
+#[inline(always)]
+pub(super) fn assert_no_key_is_open() {
+    assert!(!KEY_IS_OPEN.load(Ordering::Relaxed), "a key is still open");
+}
+
+/// The one key that is open. Closed when dropped. The handle is null for a missing key that was opened to read.
 pub struct OpenKey<'a>(pub(super) *mut RedisModuleKey, PhantomData<&'a Context>);
 
 impl Context {
@@ -30,11 +42,12 @@ impl Context {
 
     #[inline]
     fn open<'a>(&'a self, name: &'a Str, mode: u32) -> OpenKey<'a> {
+        assert_no_key_is_open();
         // SAFETY: the context and the name are live for as long as the handle.
-        OpenKey(
-            unsafe { api!(RedisModule_OpenKey)(self.0, name.raw(), mode as c_int) },
-            PhantomData,
-        )
+        let handle = unsafe { api!(RedisModule_OpenKey)(self.0, name.raw(), mode as c_int) };
+        // Not sooner: opening may expire the key, and call back into the module.
+        KEY_IS_OPEN.store(true, Ordering::Relaxed);
+        OpenKey(handle, PhantomData)
     }
 }
 
@@ -46,12 +59,12 @@ impl OpenKey<'_> {
     }
 
     #[inline]
-    pub fn seen(&self) -> Seen<'_> {
+    pub fn state(&self) -> KeyState<'_> {
         match self.kind() {
             raw::REDISMODULE_KEYTYPE_STRING => {
                 let mut len = 0;
                 // SAFETY: the key holds a string, whose buffer stays until the key is written or
-                // closed. Both need `&mut self`.
+                // closed. Both need `&mut self`, since this is the only handle.
                 let bytes = unsafe {
                     let start = api!(RedisModule_StringDMA)(
                         self.0,
@@ -60,7 +73,7 @@ impl OpenKey<'_> {
                     );
                     slice::from_raw_parts(start.cast(), len)
                 };
-                Seen::Value {
+                KeyState::Value {
                     bytes,
                     expires_at: self.expires_at(),
                 }
@@ -69,30 +82,37 @@ impl OpenKey<'_> {
         }
     }
 
-    /// Like [`Self::seen`], but a value shows as empty. Reading a short string's bytes makes the
+    /// Like [`Self::state`], but a value shows as empty. Reading a short string's bytes makes the
     /// server unpack it for good.
-    pub fn seen_unread(&self) -> Seen<'static> {
+    pub fn state_without_bytes(&self) -> KeyState<'static> {
         self.describe(self.kind())
     }
 
-    fn describe(&self, kind: isize) -> Seen<'static> {
+    fn describe(&self, kind: isize) -> KeyState<'static> {
         match kind {
-            raw::REDISMODULE_KEYTYPE_EMPTY => Seen::Missing,
-            raw::REDISMODULE_KEYTYPE_STRING => Seen::Value {
+            raw::REDISMODULE_KEYTYPE_EMPTY => KeyState::Missing,
+            raw::REDISMODULE_KEYTYPE_STRING => KeyState::Value {
                 bytes: b"",
                 expires_at: self.expires_at(),
             },
-            _ => match self.module_value(marker::data_type()).map(Marker::from_raw) {
-                Some(Marker::Null) => Seen::Null,
-                Some(Marker::Loading(id)) => Seen::Loading {
+            _ => match self.marker() {
+                Some(Marker::Null) => KeyState::Null {
+                    expires_at: self.expires_at(),
+                },
+                Some(Marker::Loading(id)) => KeyState::Loading {
                     id,
                     expires_at: self.expires_at(),
                 },
-                None => Seen::Other {
+                None => KeyState::Other {
                     expires_at: self.expires_at(),
                 },
             },
         }
+    }
+
+    fn marker(&self) -> Option<Marker> {
+        // SAFETY: a value of that type came from `into_raw`, and the key still holds it.
+        (self.module_value(marker::data_type())).map(|value| unsafe { marker::from_raw(value) })
     }
 
     /// The key's value, if it is of this module type.
@@ -132,14 +152,15 @@ impl OpenKey<'_> {
     }
 
     /// Replaces whatever the key holds, and clears its expiry.
-    pub fn set_marker(&mut self, marker: Marker) {
+    pub fn set_marker(&mut self, marker: Marker, account: Account, name_len: usize) {
         // SAFETY: the handle is open, and the value is of the type given.
         self.replace(|key| unsafe {
-            api!(RedisModule_ModuleTypeSetValue)(key, marker::data_type(), marker.into_raw())
+            let value = marker::into_raw(marker, account, name_len);
+            api!(RedisModule_ModuleTypeSetValue)(key, marker::data_type(), value)
         });
     }
 
-    /// Keeps the key's LFU standing, as a plain `SET` does and the module API does not.
+    /// Keeps the key's LFU counter, as a plain `SET` does and the module API does not.
     fn replace(&mut self, write: impl FnOnce(*mut RedisModuleKey) -> c_int) {
         let (key, mut frequency) = (self.writable(), -1);
         // SAFETY: the handle is open.
@@ -161,6 +182,7 @@ impl OpenKey<'_> {
 impl Drop for OpenKey<'_> {
     #[inline]
     fn drop(&mut self) {
+        KEY_IS_OPEN.store(false, Ordering::Relaxed);
         // SAFETY: the handle is open, or null, which this call ignores.
         unsafe { api!(RedisModule_CloseKey)(self.0) }
     }

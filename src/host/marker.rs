@@ -1,71 +1,93 @@
 //! The `cg-marker` type: a key that is known to be absent, or that is being loaded.
 //!
-//! A marker allocates nothing: it is packed into the pointer that the server keeps for a module's
-//! value, so there is nothing of ours to defragment or to free lazily.
+//! The server frees a value without naming its key, so each marker carries its own charge against
+//! the budget. A null marker is packed into the pointer that the server keeps, and allocates
+//! nothing. A loading marker is boxed; it lasts too short a time to need defragmenting.
 //!
 //! Format 1 is one unsigned integer: 1 for a null marker, or a loading marker's id times two, plus
 //! two. In the AOF and to replicas a marker is the command `CG.MARK`.
 
 use std::ffi::{c_int, c_void};
 use std::ptr;
-use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicPtr, Ordering};
+use std::sync::{Arc, LazyLock};
 
 use redis_module::raw::{
     self, RedisModuleDigest, RedisModuleIO, RedisModuleString, RedisModuleType,
 };
 
 use super::guard::guard;
-use super::{Context, log_warning};
-use crate::engine::MARKER_ID_MAX;
+use super::{Context, Str, log_warning};
+use crate::engine::budget::{ACCOUNTS, Account, Charge, Kind, Usage};
+use crate::engine::{MARKER_ID_MAX, Marker};
 
 const FORMAT: c_int = 1;
 const _: () = assert!(usize::BITS >= 64, "a marker needs a 64-bit pointer");
 
 static DATA_TYPE: AtomicPtr<RedisModuleType> = AtomicPtr::new(ptr::null_mut());
-/// Atomic, since a lazy flush frees markers on a background thread.
-static NULL_MARKERS: AtomicU64 = AtomicU64::new(0);
+static USAGE: LazyLock<Arc<Usage>> = LazyLock::new(Arc::default);
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Marker {
-    Null,
-    /// The id tells one flight's marker from another's. At most [`MARKER_ID_MAX`].
-    Loading(u64),
+struct Loading {
+    id: u64,
+    charge: Charge,
 }
 
-impl Marker {
-    fn code(self) -> u64 {
-        match self {
-            Self::Null => 1,
-            Self::Loading(id) => id * 2 + 2,
-        }
-    }
-
-    fn from_code(code: u64) -> Option<Self> {
-        let id = (code / 2)
-            .checked_sub(1)
-            .filter(|id| code.is_multiple_of(2) && *id <= MARKER_ID_MAX);
-        if code == 1 {
-            Some(Self::Null)
-        } else {
-            id.map(Self::Loading)
-        }
-    }
-
-    /// The server calls `free` on the result exactly once.
-    pub(super) fn into_raw(self) -> *mut c_void {
-        if self == Self::Null {
-            NULL_MARKERS.fetch_add(1, Ordering::Relaxed);
-        }
-        ptr::without_provenance_mut(self.code() as usize)
-    }
-
-    pub(super) fn from_raw(value: *mut c_void) -> Self {
-        Self::from_code(value.addr() as u64).unwrap_or(Self::Loading(0))
+fn code(marker: Marker) -> u64 {
+    match marker {
+        Marker::Null => 1,
+        Marker::Loading(id) => id * 2 + 2,
     }
 }
 
-pub fn null_markers() -> u64 {
-    NULL_MARKERS.load(Ordering::Relaxed)
+fn from_code(code: u64) -> Option<Marker> {
+    let id = (code / 2)
+        .checked_sub(1)
+        .filter(|id| code.is_multiple_of(2) && *id <= MARKER_ID_MAX);
+    if code == 1 {
+        Some(Marker::Null)
+    } else {
+        id.map(Marker::Loading)
+    }
+}
+
+/// What markers are charged to. The engine must share it.
+pub fn usage() -> &'static Arc<Usage> {
+    &USAGE
+}
+
+/// The server calls `free` on the result exactly once. A null marker is an odd number, which no box
+/// can be.
+pub(super) fn into_raw(marker: Marker, account: Account, name_len: usize) -> *mut c_void {
+    let charge = Charge::of_marker(marker, account, name_len);
+    usage().add(charge);
+    match marker {
+        Marker::Null => {
+            let packed = charge.bytes as usize * ACCOUNTS + account.number();
+            ptr::without_provenance_mut(packed * 2 + 1)
+        }
+        Marker::Loading(id) => Box::into_raw(Box::new(Loading { id, charge })).cast(),
+    }
+}
+
+/// # Safety
+/// `value` must come from [`into_raw`], and not have been freed.
+pub(super) unsafe fn from_raw(value: *const c_void) -> Marker {
+    if value.addr() % 2 == 1 {
+        return Marker::Null;
+    }
+    // SAFETY: an even one is a live box.
+    Marker::Loading(unsafe { (*value.cast::<Loading>()).id })
+}
+
+/// For a marker that comes with no command of ours, and so with no policy.
+///
+/// # Safety
+/// `name` must be null or a live string.
+unsafe fn into_raw_for(marker: Marker, name: *const RedisModuleString) -> *mut c_void {
+    // SAFETY: the caller's promise.
+    let name = (!name.is_null()).then(|| unsafe { Str::from_raw(name) }.bytes());
+    let name = name.unwrap_or_default();
+    into_raw(marker, Account::of_key(name), name.len())
 }
 
 pub(super) fn data_type() -> *mut RedisModuleType {
@@ -107,15 +129,18 @@ unsafe extern "C" fn load(io: *mut RedisModuleIO, format: c_int) -> *mut c_void 
             ));
             return None;
         }
-        // SAFETY: `io` is live. A failed read gives 0, which is no marker.
-        Marker::from_code(unsafe { api!(RedisModule_LoadUnsigned)(io) })
+        // SAFETY: `io` is live, and so is its key's name. A failed read gives 0, which is no marker.
+        unsafe {
+            let marker = from_code(api!(RedisModule_LoadUnsigned)(io))?;
+            Some(into_raw_for(marker, api!(RedisModule_GetKeyNameFromIO)(io)))
+        }
     });
-    marker.flatten().map_or(ptr::null_mut(), Marker::into_raw)
+    marker.flatten().unwrap_or(ptr::null_mut())
 }
 
 unsafe extern "C" fn save(io: *mut RedisModuleIO, value: *mut c_void) {
-    // SAFETY: `io` is live.
-    guard(|| unsafe { api!(RedisModule_SaveUnsigned)(io, Marker::from_raw(value).code()) });
+    // SAFETY: `io` and `value` are the server's.
+    guard(|| unsafe { api!(RedisModule_SaveUnsigned)(io, code(from_raw(value))) });
 }
 
 /// The server follows this with the key's expiry time.
@@ -124,39 +149,51 @@ unsafe extern "C" fn rewrite(
     key: *mut RedisModuleString,
     value: *mut c_void,
 ) {
-    // SAFETY: `io` and `key` are live, and each format matches its arguments.
+    // SAFETY: `io`, `key` and `value` are the server's, and each format matches its arguments.
     guard(|| unsafe {
         let (emit, command) = (api!(RedisModule_EmitAOF), c"CG.MARK".as_ptr());
-        match Marker::from_raw(value) {
+        match from_raw(value) {
             Marker::Null => emit(io, command, c"sc".as_ptr(), key, c"NULL".as_ptr()),
             Marker::Loading(id) => emit(io, command, c"sl".as_ptr(), key, id as i64),
         }
     });
 }
 
-unsafe extern "C" fn memory_usage(_: *const c_void) -> usize {
+unsafe extern "C" fn memory_usage(value: *const c_void) -> usize {
     // What the server allocates to pair any module value with its type.
-    2 * size_of::<usize>()
+    let pair = 2 * size_of::<usize>();
+    pair + usize::from(value.addr().is_multiple_of(2)) * size_of::<Loading>()
 }
 
 unsafe extern "C" fn digest(digest: *mut RedisModuleDigest, value: *mut c_void) {
-    // SAFETY: `digest` is live.
+    // SAFETY: `digest` and `value` are the server's.
     guard(|| unsafe {
-        api!(RedisModule_DigestAddLongLong)(digest, Marker::from_raw(value).code() as i64);
+        api!(RedisModule_DigestAddLongLong)(digest, code(from_raw(value)) as i64);
         api!(RedisModule_DigestEndSequence)(digest);
     });
 }
 
+/// May run on a background thread.
 unsafe extern "C" fn free(value: *mut c_void) {
-    if Marker::from_raw(value) == Marker::Null {
-        NULL_MARKERS.fetch_sub(1, Ordering::Relaxed);
-    }
+    guard(|| {
+        let packed = value.addr() / 2;
+        usage().remove(match value.addr() % 2 {
+            1 => Charge {
+                account: Account::new(packed),
+                kind: Kind::NullMarker,
+                bytes: (packed / ACCOUNTS) as u64,
+            },
+            // SAFETY: an even one is a box, and the server is done with it.
+            _ => unsafe { Box::from_raw(value.cast::<Loading>()) }.charge,
+        });
+    });
 }
 
 unsafe extern "C" fn copy(
     _: *mut RedisModuleString,
-    _: *mut RedisModuleString,
+    to: *mut RedisModuleString,
     value: *const c_void,
 ) -> *mut c_void {
-    Marker::from_raw(value.cast_mut()).into_raw()
+    // SAFETY: `to` and `value` are the server's.
+    guard(|| unsafe { into_raw_for(from_raw(value), to) }).unwrap_or(ptr::null_mut())
 }

@@ -25,7 +25,7 @@ impl Context {
         if used == 0.0 {
             return None;
         }
-        let max = self.info_number(c"memory", c"maxmemory") as f64;
+        let max = self.max_memory() as f64;
         let mut share = (1.0 - used).max(0.0) / ROUNDING;
         // A cache that evicts is always full, and makes room afterwards. Filters should not be
         // evicted, so their memory is left out. Half of the rest may be taken: with more, the cache
@@ -35,6 +35,11 @@ impl Context {
             share = share.max((1.0 - filters) / 2.0);
         }
         Some((share * max) as u64)
+    }
+
+    /// Zero if it is not set. Slow: it reads `INFO`.
+    pub fn max_memory(&self) -> u64 {
+        self.info_number(c"memory", c"maxmemory")
     }
 
     /// A field of `INFO`, or 0 if there is none.
@@ -56,10 +61,7 @@ impl Context {
 /// # Safety
 /// The caller must hold the server's lock.
 pub(super) unsafe fn left_for_copy() -> Option<u64> {
-    // SAFETY: a null client asks for a context that is tied to none.
-    let ctx = Context(unsafe { api!(RedisModule_GetThreadSafeContext)(ptr::null_mut()) });
-    let left = (ctx.is_primary() && !ctx.must_obey()).then(|| ctx.memory_left());
-    // SAFETY: the context was made above, and is not used again.
-    unsafe { api!(RedisModule_FreeThreadSafeContext)(ctx.0) };
-    left.flatten()
+    // SAFETY: the caller's promise.
+    let ctx = unsafe { Context::shared() };
+    (ctx.is_primary() && !ctx.must_obey()).then(|| ctx.memory_left())?
 }

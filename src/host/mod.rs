@@ -6,6 +6,9 @@
 //! Two facts carry most of the `unsafe` here. The server runs a module's callbacks one at a time,
 //! under its global lock (freeing a value is the exception). And a pointer that it passes to a
 //! callback stays valid until that callback returns, which the lifetimes of the wrappers express.
+//!
+//! What an open key lends out stays valid because no second key can be opened meanwhile, and no
+//! event raised. That is checked at run time, as a `RefCell` checks its borrows.
 
 /// A function that every supported server has.
 macro_rules! api {
@@ -17,7 +20,9 @@ macro_rules! api {
 
 mod alloc;
 mod blocking;
+mod callback;
 mod cell;
+mod cluster;
 mod command;
 mod config;
 mod context;
@@ -35,17 +40,18 @@ mod reply;
 mod snapshot;
 mod string;
 
-pub use blocking::{Parked, ParkedId, WaitHooks};
+pub use blocking::{Parked, WaitHooks};
+pub use callback::Callbacks;
 pub use cell::ServerCell;
 pub(crate) use command::handler;
 pub use command::{Access, Command, Entry, Handler, Keys};
 pub use config::{Flag, Number, Text};
 pub use context::{Context, EventClass, log_warning};
-pub use events::{Hooks, TimerId};
+pub use events::Hooks;
 pub use guard::panics;
 pub use info::Info;
 pub use key::OpenKey;
-pub use marker::{Marker, null_markers};
+pub use marker::usage;
 pub(crate) use module::export_module;
 pub use module::{RawContext, RawString, on_load};
 pub use param::Param;

@@ -98,6 +98,7 @@ impl Context {
             OPTIONS.fetch_or(VALKEY_ATOMIC_SLOT_MIGRATION, Ordering::Relaxed);
         }
         self.signal_on_close(false);
+        self.make_shared();
         Ok(())
     }
 

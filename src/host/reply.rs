@@ -91,6 +91,11 @@ impl Context {
         };
     }
 
+    pub fn reply_signed(&self, number: i64) {
+        // SAFETY: the context is live.
+        unsafe { api!(RedisModule_ReplyWithLongLong)(self.0, number) };
+    }
+
     /// A boolean in RESP3, and 1 or 0 in RESP2.
     #[inline]
     pub fn reply_bool(&self, flag: bool) {

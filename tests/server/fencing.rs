@@ -4,7 +4,8 @@ use cacheguard_harness::{Client, Server, wait_until};
 
 use crate::support::*;
 
-/// Each changes `k`, whether it holds a marker or a value. `other`, `set` and `list` exist.
+/// Each changes `k`, whether it holds a marker or a value. `other`, `set` and `list` exist. The
+/// new expiry times are within the lease.
 const CHANGES: &[&str] = &[
     "SET k new",
     "SET k old KEEPTTL",
@@ -12,9 +13,8 @@ const CHANGES: &[&str] = &[
     "MSET k new x y",
     "DEL k",
     "UNLINK k",
-    "EXPIRE k 5000",
+    "EXPIRE k 500",
     "PEXPIREAT k 1",
-    "PERSIST k",
     "RENAME k away",
     "RENAME other k",
     "MOVE k 1",
@@ -38,12 +38,12 @@ const CHANGES: &[&str] = &[
 /// These work on a value alone.
 const VALUE_CHANGES: &[&str] = &[
     "GETDEL k",
-    "GETEX k PERSIST",
+    "GETEX k EX 500",
     "GETSET k old",
     "APPEND k x",
     "SETRANGE k 0 o",
     "SETBIT k 0 1",
-    "CG.EXPIRE k EX 5000",
+    "CG.EXPIRE k EX 500",
     "CG.SET k new NX",
 ];
 

@@ -60,8 +60,8 @@ fn the_rule_for_an_application_allows_its_commands_and_no_others() {
     let server = with_user("app");
     assert_eq!(
         allowed(&server, "app").join(" "),
-        "cg.bf.add cg.bf.exists cg.bf.madd cg.bf.mexists cg.del cg.expire cg.fail cg.fill \
-         cg.fillnull cg.get cg.listkey cg.mget cg.peek cg.renew cg.set cg.setnull"
+        "cg.admit cg.bf.add cg.bf.exists cg.bf.madd cg.bf.mexists cg.del cg.expire cg.fail cg.fill \
+         cg.fillnull cg.get cg.listkey cg.mget cg.peek cg.read cg.release cg.renew cg.set cg.setnull"
     );
     let mut client = log_in(&server, "app");
     reads_and_fills(&mut client);
@@ -254,7 +254,7 @@ fn the_example_configuration_does_what_its_comments_say() {
     expect_life(&mut client, fresh, "product:1", 660_000, 660_000);
     let hot_ttl = client.call("CG.POLICY GET product:").field("hotttl");
     assert_eq!(hot_ttl, "1h");
-    for (prefix, cap) in [("other:", 64), ("product:10", 32)] {
+    for (prefix, cap) in [("product:10", 64), ("other:", 0)] {
         let reads = numbered(prefix, 100).map(|key| format!("CG.GET {key} LEASE 600000"));
         let replies = client.pipeline(reads);
         let loads = replies.iter().filter(|reply| status(reply) == "load");

@@ -8,7 +8,7 @@ use crate::support::*;
 fn the_defaults_are_those_of_the_manual() {
     let server = Server::start();
     let defaults = "{ttl: 5m, jitter: 10%, stale: 0, ahead: auto, nullttl: 30s, lease: 5s, backoff: 100ms, maxloads: 0, \
-        drain: 10s, markers: yes, idrule: any, allow: nil, idfield: nil, audit: 0, signed: no, enforce: yes, hot: 100, \
+        pool: nil, maxwait: 0, drain: 10s, markers: yes, idrule: any, allow: nil, idfield: nil, audit: 0, signed: no, enforce: yes, hot: 100, \
         hotttl: nil, campaign: nil, campaignttl: nil}";
     expect(
         &mut server.resp3_client(),
@@ -16,11 +16,12 @@ fn the_defaults_are_those_of_the_manual() {
         defaults,
     );
     let settings = server.client().call("CONFIG GET cacheguard.*");
-    assert_eq!(settings.pairs().len(), 8, "{settings}");
+    assert_eq!(settings.pairs().len(), 9, "{settings}");
     for (name, value) in [
         ("max-null-ttl", "300"),
         ("max-null-markers", "1000000"),
         ("max-flights", "100000"),
+        ("max-tracking-bytes", "0"),
         ("max-filter-bytes", "524288000"),
         ("alert-window", "10"),
         ("bf-aliases", "no"),
@@ -67,7 +68,7 @@ fn each_field_comes_from_the_longest_prefix_that_sets_it() {
 fn what_get_gives_set_accepts() {
     let server = Server::builder().config("cacheguard.secret s").start();
     let mut client = server.client();
-    client.ok("CG.POLICY SET a TTL never JITTER 2.5% STALE 90s AHEAD 0 IDRULE 1..99 ALLOW ids:{} IDFIELD -1 SIGNED yes HOTTTL 1d CAMPAIGN 1..2 CAMPAIGNTTL never");
+    client.ok("CG.POLICY SET a POOL db MAXLOADS 3 TTL never JITTER 2.5% STALE 90s AHEAD 0 IDRULE 1..99 ALLOW ids:{} IDFIELD -1 SIGNED yes HOTTTL 1d CAMPAIGN 1..2 CAMPAIGNTTL never");
     let fields = client.call("CG.POLICY GET a");
     let words: Vec<String> = fields.items().iter().map(Reply::text).collect();
     client.ok(format!("CG.POLICY SET b {}", words.join(" ")));

@@ -1,6 +1,6 @@
 //! The database behind the cache: a versioned row for each key.
 
-use crate::model::{KeyId, Version};
+use crate::server::{KeyId, Version};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Row {

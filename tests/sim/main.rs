@@ -1,6 +1,6 @@
-//! The engine on a virtual clock. No test here sleeps or starts a server.
+//! The module on a virtual clock. No test here sleeps or starts a server.
 //!
-//! `model` stands in for the server. `world` plays random clients, loaders and writers against it,
+//! `server` hosts the module's own node. `world` plays random clients, loaders and writers against it,
 //! `oracle` judges all that they observe, and `seeds` runs the two together. `sabotage` shows that
 //! the oracle notices a broken promise. `rules` holds stories too slow to tell on a real server.
 //!
@@ -11,9 +11,9 @@
 
 mod database;
 mod layout;
-mod model;
 mod oracle;
 mod rules;
 mod sabotage;
 mod seeds;
+mod server;
 mod world;

@@ -1,9 +1,9 @@
-//! The oracle notices when a promise is broken on purpose: by a host that lets the engine down,
+//! The oracle notices when a promise is broken on purpose: by a server that fails the node,
 //! or by giving the engine other policies than the oracle has.
 
 use crate::layout::Layout;
-use crate::model::Fault;
 use crate::seeds::play;
+use crate::server::Fault;
 use crate::world::Sabotage;
 
 /// A tenth of the default run.
@@ -42,8 +42,8 @@ fn a_lease_that_ends_a_millisecond_early_makes_two_loaders() {
 }
 
 #[test]
-fn a_lie_about_the_witness_lets_a_stale_fill_in() {
-    assert_noticed("promise 2", host(Fault::LiesAboutTheWitness));
+fn a_change_that_is_hidden_from_the_fill_lets_a_stale_fill_in() {
+    assert_noticed("promise 2", host(Fault::HidesChangesFromFills));
 }
 
 #[test]
@@ -70,6 +70,11 @@ fn a_lost_wake_up_strands_a_reader() {
 #[test]
 fn a_withheld_disconnect_strands_a_reader() {
     assert_noticed("promise 3", host(Fault::WithholdsDisconnects));
+}
+
+#[test]
+fn a_timer_that_is_not_set_strands_a_reader() {
+    assert_noticed("promise 3", host(Fault::ForgetsTheTimerAfterFills));
 }
 
 #[test]

@@ -61,7 +61,7 @@ fn the_promises_hold_in_random_worlds() {
 #[test]
 fn a_seed_always_plays_out_the_same() {
     for seed in 0..20 {
-        let run = || play(seed, Sabotage::default(), false);
+        let run = || play(seed, Sabotage::default(), false).expect("the promises hold");
         assert_eq!(run(), run(), "seed {seed}");
     }
 }

@@ -54,6 +54,13 @@ pub fn add(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
     Ok(())
 }
 
+/// Adds as `CG.BF.ADD` does, without a reply.
+pub fn add_one(ctx: &Context, name: &Str, item: &Str) -> Result<(), Refusal> {
+    let options = Some(BloomOptions::DEFAULT);
+    let added = add_or_create(ctx, name, options, &Items::Separate(&[item]))?;
+    added.refused.map_or(Ok(()), |refusal| Err(refusal.into()))
+}
+
 pub fn madd(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
     add_many(ctx, args[1], Some(BloomOptions::DEFAULT), &args[2..])
 }

@@ -11,19 +11,19 @@ mod read;
 mod replay;
 mod table;
 
-pub use add::{Items, offer};
+pub use add::{Items, add_one, offer};
 
-use super::state::engine;
 use crate::filter::{self, Limits};
 use crate::host::{Context, Refusal};
+use crate::node::Host;
 
 pub fn register(ctx: &Context) -> Result<(), String> {
-    let trust_snapshots = engine(ctx).config().settings.trust_snapshots;
+    let trust_snapshots = ctx.engine().config().settings.trust_snapshots;
     ctx.register_filter_type(trust_snapshots)?;
     for command in table::SHARED.iter().chain(table::OWN) {
         ctx.register_command(command.name, command)?;
     }
-    if engine(ctx).config().settings.bf_aliases {
+    if ctx.engine().config().settings.bf_aliases {
         for command in table::SHARED {
             let alias = command.name.trim_start_matches("cg.");
             ctx.register_command(alias, command).map_err(|cause| {
@@ -39,7 +39,7 @@ fn limits(ctx: &Context) -> Limits {
     if ctx.must_obey() {
         return Limits::NONE;
     }
-    let filter_bytes = engine(ctx).config().settings.max_filter_bytes;
+    let filter_bytes = ctx.engine().config().settings.max_filter_bytes;
     Limits {
         filter_bytes,
         free_bytes: ctx.memory_left().unwrap_or(u64::MAX),

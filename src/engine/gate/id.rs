@@ -4,6 +4,9 @@ use std::fmt;
 
 use crate::engine::Error;
 
+/// Enough for any 128-bit number, and for SQL's `DECIMAL(38)`.
+const MAX_DIGITS: usize = 39;
+
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum IdRule {
     #[default]
@@ -62,7 +65,9 @@ impl fmt::Display for IdRule {
 }
 
 fn is_positive(text: &[u8]) -> bool {
-    matches!(text, [b'1'..=b'9', ..]) && text.iter().all(u8::is_ascii_digit)
+    text.len() <= MAX_DIGITS
+        && matches!(text, [b'1'..=b'9', ..])
+        && text.iter().all(u8::is_ascii_digit)
 }
 
 /// A canonical decimal. `007` and `+7` would be further cache keys for one row.
@@ -95,8 +100,8 @@ mod tests {
         for (rule, good, bad) in [
             (
                 "int",
-                &["1", "90", "123456789012345678901234567890"][..],
-                &["", "0", "-1", "01", "+1", "1 ", "1e3"][..],
+                &["1", "90", &"9".repeat(39)][..],
+                &["", "0", "-1", "01", "+1", "1 ", "1e3", &"9".repeat(40)][..],
             ),
             ("-5..10", &["-5", "0", "10"], &["-6", "11", "-0", "010", ""]),
             (

@@ -3,8 +3,8 @@
 use std::sync::LazyLock;
 
 use crate::engine::Error;
+use crate::engine::cluster::{SLOTS, slot};
 
-const SLOTS: usize = 16384;
 const MAX_NAME_BYTES: usize = 1024;
 
 /// For each slot, the smallest number whose decimal text hashes to it.
@@ -71,16 +71,6 @@ impl ListName {
         ]
         .concat()
     }
-}
-
-fn slot(key: &[u8]) -> usize {
-    let hash_tag = || {
-        let after = &key[key.iter().position(|byte| *byte == b'{')? + 1..];
-        Some(&after[..after.iter().position(|byte| *byte == b'}')?]).filter(|tag| !tag.is_empty())
-    };
-    usize::from(crc16::State::<crc16::XMODEM>::calculate(
-        hash_tag().unwrap_or(key),
-    )) % SLOTS
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ use hmac::{Hmac, Mac};
 use sha2::Sha256;
 use subtle::ConstantTimeEq;
 
-use crate::engine::answer::hex;
+use crate::engine::hex::hex;
 use crate::engine::time::Ms;
 
 /// A forged signature is tried against every secret, so their number bounds its cost.

@@ -3,11 +3,12 @@
 use std::ops::RangeInclusive;
 
 use super::{Ahead, Field, Setting};
+use crate::engine::ceiling::CeilingIndex;
 use crate::engine::gate::{IdRule, ListName};
 use crate::engine::time::Ms;
 use crate::engine::ttl::{Jitter, Ttl};
 
-/// A policy's place in the current table. It changes when the policies do.
+/// A policy's position in the current table. It changes when the policies do.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PolicyId(pub(in crate::engine) u32);
 
@@ -20,9 +21,11 @@ pub struct Policy {
     pub null_ttl: Ms,
     pub lease: Ms,
     pub backoff: Ms,
-    pub max_loads: u64,
-    /// The policy that sets `MAXLOADS`: all that inherit it share its places.
-    pub max_loads_owner: PolicyId,
+    /// What `MAXLOADS` and `POOL` come to. The table sets it, since a pool spans policies.
+    pub ceiling: CeilingIndex,
+    /// The policy that sets either.
+    pub ceiling_owner: PolicyId,
+    pub max_wait: Ms,
     pub drain: Ms,
     pub markers: bool,
     pub id_rule: IdRule,
@@ -65,12 +68,13 @@ impl Policy {
             Setting::NullTtl(ms) => self.null_ttl = ms,
             Setting::Lease(ms) => self.lease = ms,
             Setting::Backoff(ms) => self.backoff = ms,
-            Setting::MaxLoads(count) => (self.max_loads, self.max_loads_owner) = (count, owner),
+            Setting::MaxLoads(_) | Setting::Pool(_) => self.ceiling_owner = owner,
+            Setting::MaxWait(ms) => self.max_wait = ms,
             Setting::Drain(ms) => self.drain = ms,
             Setting::Markers(flag) => self.markers = flag,
             Setting::IdRule(rule) => (self.id_rule, self.id_rule_offset) = (rule, prefix.len()),
-            Setting::Allow(list) => (self.allow, self.allow_offset) = (Some(list), prefix.len()),
-            Setting::IdField(position) => self.id_field = Some(position),
+            Setting::Allow(list) => (self.allow, self.allow_offset) = (list, prefix.len()),
+            Setting::IdField(position) => self.id_field = position,
             Setting::Audit(count) => (self.audit, self.audit_owner) = (count, owner),
             Setting::Signed(flag) => self.signed = flag,
             Setting::Enforce(flag) => self.enforce = flag,
@@ -79,10 +83,6 @@ impl Policy {
             Setting::Campaign(span) => self.campaign = Some(span),
             Setting::CampaignTtl(ttl) => self.campaign_ttl = Some(ttl),
         }
-    }
-
-    pub fn is_capped(&self) -> bool {
-        self.max_loads > 0
     }
 
     pub fn in_campaign(&self, unix: Ms) -> bool {

@@ -46,11 +46,13 @@ fields! {
     Lease "LEASE" Ms, Some(5000), parse_positive_duration;
     Backoff "BACKOFF" Ms, Some(100), parse_duration;
     MaxLoads "MAXLOADS" u64, Some(0), parse_count::<0>;
+    Pool "POOL" Box<[u8]>, None, parse_pool;
+    MaxWait "MAXWAIT" Ms, Some(0), parse_duration;
     Drain "DRAIN" Ms, Some(10_000), parse_duration;
     Markers "MARKERS" bool, Some(true), parse_flag;
     IdRule "IDRULE" IdRule, Some(IdRule::Any), IdRule::parse;
-    Allow "ALLOW" ListName, None, ListName::parse;
-    IdField "IDFIELD" i32, None, parse_position;
+    Allow "ALLOW" Option<ListName>, None, unless_empty(ListName::parse);
+    IdField "IDFIELD" Option<i32>, None, unless_empty(parse_position);
     Audit "AUDIT" u64, Some(0), parse_count::<0>;
     Signed "SIGNED" bool, Some(false), parse_flag;
     Enforce "ENFORCE" bool, Some(true), parse_flag;
@@ -82,7 +84,9 @@ impl Setting {
     /// The value in a form that [`Field::setting`] reads back.
     pub fn text(&self) -> Vec<u8> {
         let text = match self {
-            Self::Allow(list) => return list.text().to_vec(),
+            Self::Allow(Some(list)) => return list.text().to_vec(),
+            Self::Pool(name) => return name.to_vec(),
+            Self::Allow(None) | Self::IdField(None) => String::new(),
             Self::Ttl(ttl) | Self::HotTtl(ttl) | Self::CampaignTtl(ttl) => ttl.to_string(),
             Self::Jitter(jitter) => jitter.to_string(),
             Self::Ahead(Ahead::Auto) => "auto".to_owned(),
@@ -91,17 +95,34 @@ impl Setting {
             | Self::NullTtl(ms)
             | Self::Lease(ms)
             | Self::Backoff(ms)
+            | Self::MaxWait(ms)
             | Self::Drain(ms) => format_duration(*ms),
             Self::MaxLoads(count) | Self::Audit(count) | Self::Hot(count) => count.to_string(),
             Self::Markers(flag) | Self::Signed(flag) | Self::Enforce(flag) => {
                 if *flag { "yes" } else { "no" }.to_owned()
             }
             Self::IdRule(rule) => rule.to_string(),
-            Self::IdField(position) => position.to_string(),
+            Self::IdField(Some(position)) => position.to_string(),
             Self::Campaign(span) => format!("{}..{}", span.start(), span.end()),
         };
         text.into_bytes()
     }
+}
+
+/// An empty value unsets what a shorter prefix has set. A word such as `none` could name a list.
+fn unless_empty<T>(
+    parse: fn(&str, &[u8]) -> Result<T, Error>,
+) -> impl Fn(&str, &[u8]) -> Result<Option<T>, Error> {
+    move |name, text| (!text.is_empty()).then(|| parse(name, text)).transpose()
+}
+
+fn parse_pool(name: &str, text: &[u8]) -> Result<Box<[u8]>, Error> {
+    const MAX_BYTES: usize = 128;
+    if text.is_empty() || text.len() > MAX_BYTES {
+        let expected = format!("a name of 1 to {MAX_BYTES} bytes");
+        return Err(Error::invalid(name, text, &expected));
+    }
+    Ok(text.into())
 }
 
 fn parse_jitter(_: &str, text: &[u8]) -> Result<Jitter, Error> {

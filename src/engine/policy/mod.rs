@@ -2,6 +2,7 @@
 
 mod effective;
 mod field;
+mod table;
 mod text;
 mod trie;
 
@@ -9,7 +10,7 @@ use std::collections::BTreeMap;
 
 pub use effective::{Policy, PolicyId};
 pub use field::{Ahead, Field, Setting};
-pub(super) use trie::Trie;
+pub(super) use table::{PolicyState, PolicyTable};
 
 use super::{Error, quote};
 
@@ -97,13 +98,52 @@ impl Policies {
     }
 
     /// The value that `field` has for keys under `prefix`, declared there, inherited or by default.
+    /// `None` if it is unset.
     pub fn effective(&self, prefix: &[u8], field: Field) -> Option<Setting> {
-        let mut lengths = (0..=prefix.len()).rev();
-        let declared = lengths.find_map(|len| self.0.get(&prefix[..len])?.get(&field));
-        declared.cloned().or_else(|| field.default_setting())
+        // These two are inherited together, from the longest prefix that sets either.
+        let together: &[Field] = match field {
+            Field::MaxLoads | Field::Pool => &[Field::MaxLoads, Field::Pool],
+            _ => &[field],
+        };
+        let nearest = (0..=prefix.len())
+            .rev()
+            .filter_map(|len| self.0.get(&prefix[..len]))
+            .find(|fields| together.iter().any(|field| fields.contains_key(field)));
+        let declared = |field| nearest.and_then(|fields| fields.get(&field));
+        if let (Field::MaxLoads, Some(Setting::Pool(pool))) = (field, declared(Field::Pool)) {
+            let limit = self.pool_limits().get(&**pool).copied();
+            return Some(Setting::MaxLoads(limit.unwrap_or(0)));
+        }
+        let setting = declared(field).cloned().or_else(|| field.default_setting());
+        setting.filter(|setting| !matches!(setting, Setting::Allow(None) | Setting::IdField(None)))
     }
 
-    pub(super) fn declared(&self, prefix: &[u8]) -> impl Iterator<Item = &Setting> {
+    /// The `MAXLOADS` and the `POOL` that this very prefix sets.
+    fn declared_ceiling(&self, prefix: &[u8]) -> (Option<u64>, Option<&[u8]>) {
+        let (mut max_loads, mut pool) = (None, None);
+        for setting in self.declared(prefix) {
+            match setting {
+                Setting::MaxLoads(count) => max_loads = Some(*count),
+                Setting::Pool(name) => pool = Some(&**name),
+                _ => {}
+            }
+        }
+        (max_loads, pool)
+    }
+
+    /// For each pool that is a ceiling, the smallest `MAXLOADS` above 0 that its policies set.
+    fn pool_limits(&self) -> BTreeMap<&[u8], u64> {
+        let mut limits = BTreeMap::new();
+        for prefix in self.prefixes() {
+            if let (Some(count @ 1..), Some(pool)) = self.declared_ceiling(prefix) {
+                let limit = limits.entry(pool).or_insert(count);
+                *limit = count.min(*limit);
+            }
+        }
+        limits
+    }
+
+    fn declared(&self, prefix: &[u8]) -> impl Iterator<Item = &Setting> {
         self.0.get(prefix).into_iter().flat_map(BTreeMap::values)
     }
 

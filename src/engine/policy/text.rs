@@ -137,7 +137,7 @@ fn ends_word(byte: u8) -> bool {
 
 fn word(bytes: &[u8]) -> String {
     let plain = |byte: &u8| byte.is_ascii_graphic() && !br#";"\"#.contains(byte);
-    if bytes.iter().all(plain) {
+    if !bytes.is_empty() && bytes.iter().all(plain) {
         return bytes.iter().copied().map(char::from).collect();
     }
     let escape = |byte: &u8| match byte {
@@ -167,6 +167,8 @@ mod tests {
             assert_eq!(canonical(typed), clean, "{typed}");
         }
         assert_eq!(canonical(" ; "), "");
+        let unset = r#"a: ALLOW "" IDFIELD """#;
+        assert_eq!(canonical(unset), unset);
     }
 
     #[test]

@@ -119,12 +119,12 @@ impl Departure {
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Verdict {
+pub struct Comparison {
     pub misses: Departure,
     pub nulls: Departure,
 }
 
-impl Verdict {
+impl Comparison {
     pub fn level(self, campaign: bool) -> Level {
         let multiples = if campaign {
             CAMPAIGN_MULTIPLES
@@ -150,11 +150,12 @@ impl Baseline {
         (self.windows >= WARM_UP_WINDOWS).then_some(self.usual)
     }
 
-    pub fn judge(&self, window: Mix) -> Verdict {
-        self.usual().map_or_else(Verdict::default, |usual| Verdict {
-            misses: Departure::measure(window, usual, |mix| mix.misses),
-            nulls: Departure::measure(window, usual, |mix| mix.nulls),
-        })
+    pub fn judge(&self, window: Mix) -> Comparison {
+        self.usual()
+            .map_or_else(Comparison::default, |usual| Comparison {
+                misses: Departure::measure(window, usual, |mix| mix.misses),
+                nulls: Departure::measure(window, usual, |mix| mix.nulls),
+            })
     }
 
     /// Every window has the same weight, so that one crowded window cannot carry the baseline.

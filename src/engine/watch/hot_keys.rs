@@ -1,6 +1,6 @@
 //! Finds the most-read keys at almost no cost to a read.
 //!
-//! While traffic is thin every read is counted. As it thickens, reads are sampled at random gaps
+//! While there are few reads, every one is counted. As they grow, reads are sampled at random gaps
 //! (fixed ones would fall in step with a client's loop) and each sample stands for the mean gap.
 
 use fastrand::Rng;
@@ -11,7 +11,7 @@ use super::tally::{History, SLICES, Tally};
 /// span eight: long enough to gather some samples of a key at the default `HOT`.
 const SLICE_MS: u64 = 500;
 /// Holds on to a key that has about one read in 10,000, in a quarter of a megabyte.
-const PLACES: usize = 1024;
+const SLOTS: usize = 1024;
 const NAME_BYTES: usize = 128;
 /// The mean gap grows by one with each this many reads in a slice. So counts are exact under
 /// 600 reads a second, and the gap is at its widest by 20,000.
@@ -40,7 +40,7 @@ impl HotKeys {
             reads_this_slice: 0,
             reads_last_slice: 0,
             rng: Rng::with_seed(seed),
-            tally: Tally::new(seed, PLACES, NAME_BYTES, SLICE_MS),
+            tally: Tally::new(seed, SLOTS, NAME_BYTES, SLICE_MS),
         }
     }
 
@@ -57,18 +57,27 @@ impl HotKeys {
     /// Counts a read that was due. True if the key has just reached `threshold` reads a second;
     /// it must fall under half of that before it can turn hot again.
     pub fn sample(&mut self, now: u64, db: i32, key: &[u8], threshold: u64) -> bool {
-        self.tick(now);
-        let weight = self.gap;
-        self.reads_this_slice = self.reads_this_slice.saturating_add(weight);
-        self.draw_gap();
-
-        let history = self.tally.add(db, key, weight);
+        let (history, weight) = self.add(now, db, key);
         let was_hot = history.flagged;
         // Whether a hot key has cooled is asked only at its first sample in each slice.
         if !was_hot || history.counts[0] == weight {
             history.flagged = hot(history, now, threshold);
         }
         history.flagged && !was_hot
+    }
+
+    /// Counts a read that was due, and leaves it to a later one to find that the key has turned hot.
+    pub fn count(&mut self, now: u64, db: i32, key: &[u8]) {
+        self.add(now, db, key);
+    }
+
+    /// Gives the key's history, and how many reads this one stands for.
+    fn add(&mut self, now: u64, db: i32, key: &[u8]) -> (&mut History, u32) {
+        self.tick(now);
+        let weight = self.gap;
+        self.reads_this_slice = self.reads_this_slice.saturating_add(weight);
+        self.draw_gap();
+        (self.tally.add(db, key, weight), weight)
     }
 
     pub fn is_hot(&self, now: u64, db: i32, key: &[u8], threshold: u64) -> bool {

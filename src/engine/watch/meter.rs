@@ -1,7 +1,7 @@
 //! One policy's statistics and alert level.
 //!
 //! A read only increments a counter. Closing a window takes the counters' growth since the last
-//! one, judges it against the baseline and, if nothing is wrong, teaches it to the baseline.
+//! one, judges it against the baseline and, if nothing is wrong, adds it to the baseline.
 
 use super::baseline::{Baseline, Mix};
 use super::load_times::LoadTimes;
@@ -31,6 +31,15 @@ impl Meter {
     #[inline]
     pub fn note(&mut self, event: Event) {
         self.events[event as usize] += 1;
+    }
+
+    pub fn add(&mut self, event: Event, times: u64) {
+        self.events[event as usize] += times;
+    }
+
+    /// Undoes a [`Self::note`] of the same command.
+    pub fn undo(&mut self, event: Event) {
+        self.events[event as usize] -= 1;
     }
 
     pub fn status(&self, status: Status) -> u64 {
@@ -66,8 +75,8 @@ impl Meter {
         self.opened_at = self.statuses;
         self.last_window = window;
 
-        let verdict = self.baseline.judge(window);
-        let (previous, judged) = (self.level, verdict.level(campaign));
+        let comparison = self.baseline.judge(window);
+        let (previous, judged) = (self.level, comparison.level(campaign));
         self.level = judged.max(self.last_level);
         self.last_level = judged;
         let alert = (self.level != previous).then(|| Alert {
@@ -75,12 +84,12 @@ impl Meter {
             previous,
             campaign,
             reads: window.reads() as u64,
-            miss_multiple: verdict.misses.multiple,
-            null_multiple: verdict.nulls.multiple,
+            miss_multiple: comparison.misses.multiple,
+            null_multiple: comparison.nulls.multiple,
             rates: self.rates(),
         });
-        // What only a campaign excuses is not learned: it would blunt the alerts after it.
-        if self.level == Level::Normal && verdict.level(false) == Level::Normal {
+        // What only a campaign allows is not learned: it would hide alerts after the campaign.
+        if self.level == Level::Normal && comparison.level(false) == Level::Normal {
             self.baseline.learn(window);
         }
         alert

@@ -11,6 +11,7 @@ mod meter;
 mod outcome;
 mod suspects;
 mod tally;
+mod traffic;
 
 pub use alert::{Alert, Level, Rates};
 pub use bans::Bans;
@@ -18,6 +19,7 @@ pub use hot_keys::HotKeys;
 pub use meter::Meter;
 pub use outcome::{Event, Status};
 pub use suspects::Suspects;
+pub(super) use traffic::Traffic;
 
 /// The longest name of a caller: room for an address, a user id or an API key's digest.
 pub const MAX_CALLER_BYTES: usize = 512;

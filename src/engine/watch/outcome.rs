@@ -51,16 +51,25 @@ pub enum Event {
     FalseReject,
     /// A dry run let through a read that it would have rejected.
     WouldReject,
+    /// `CG.FAIL` with a known token.
+    LoadFailed,
+    /// A reader was told `failed` so that it would not wait too long for a place.
+    Shed,
+    /// Something was refused, dropped or kept inexactly because its table was full.
+    Overflow,
 }
 
 impl Event {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 9] = [
         Self::Fill,
         Self::FillRefused,
         Self::LeaseLapsed,
         Self::GateOpen,
         Self::FalseReject,
         Self::WouldReject,
+        Self::LoadFailed,
+        Self::Shed,
+        Self::Overflow,
     ];
 
     /// The field of `CG.STATS`.
@@ -72,6 +81,9 @@ impl Event {
             Self::GateOpen => "gate_open",
             Self::FalseReject => "false_rejects",
             Self::WouldReject => "would_reject",
+            Self::LoadFailed => "loads_failed",
+            Self::Shed => "shed",
+            Self::Overflow => "overflows",
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Recent counts for the most frequent names of a stream, in a table of fixed size.
 //!
-//! A name's keyed hash picks a set of eight places, and a newcomer takes the place with the least
+//! A name's keyed hash picks a set of eight slots, and a new name takes the slot with the least
 //! count. It inherits nothing, so no name is charged with another's count, and a flood of names
 //! seen once displaces only its own kind. Counts are kept by slices of time, and dropped with them.
 
@@ -9,7 +9,7 @@ use std::hash::Hasher;
 use siphasher::sip::SipHasher13;
 
 pub const SLICES: usize = 16;
-/// Places in a set: enough that frequent names seldom crowd one, and few enough to scan.
+/// Slots in a set: enough that frequent names seldom crowd one, and few enough to scan.
 const WAYS: usize = 8;
 /// Ends a name that was cut.
 const CUT: &[u8] = b"...";
@@ -20,7 +20,7 @@ pub struct History {
     pub counts: [u32; SLICES],
     /// The variance that sampling leaves in each count: 0 where every occurrence was counted.
     pub variances: [u32; SLICES],
-    /// For the table's owner; false in a newcomer.
+    /// For the table's owner; false in a new name.
     pub flagged: bool,
 }
 
@@ -50,7 +50,7 @@ impl History {
 
 /// The part of an entry that a look-up scans. It is free when its total is 0.
 #[derive(Clone, Copy, Default)]
-struct Place {
+struct Slot {
     hash: u64,
     total: u32,
     /// Of equal totals, the one counted longest ago gives way.
@@ -59,7 +59,7 @@ struct Place {
 
 pub struct Tally {
     hasher: SipHasher13,
-    places: Vec<Place>,
+    slots: Vec<Slot>,
     histories: Vec<History>,
     names: Vec<Vec<u8>>,
     name_bytes: usize,
@@ -69,15 +69,15 @@ pub struct Tally {
 }
 
 impl Tally {
-    /// Allocates all that the table will ever use. `places` is a power of two, 8 or more.
-    pub fn new(seed: u64, places: usize, name_bytes: usize, slice_ms: u64) -> Self {
-        debug_assert!(places.is_power_of_two() && places >= WAYS);
+    /// Allocates all that the table will ever use. `slots` is a power of two, 8 or more.
+    pub fn new(seed: u64, slots: usize, name_bytes: usize, slice_ms: u64) -> Self {
+        debug_assert!(slots.is_power_of_two() && slots >= WAYS);
         let name = |_| Vec::with_capacity(name_bytes);
         Self {
             hasher: SipHasher13::new_with_keys(seed, !seed),
-            places: vec![Place::default(); places],
-            histories: vec![History::default(); places],
-            names: (0..places).map(name).collect(),
+            slots: vec![Slot::default(); slots],
+            histories: vec![History::default(); slots],
+            names: (0..slots).map(name).collect(),
             name_bytes,
             slice_ms,
             slice: 0,
@@ -94,9 +94,9 @@ impl Tally {
         let slices = self.lag(now);
         self.slice += slices;
         for _ in 0..slices.min(SLICES as u64) {
-            let entries = self.places.iter_mut().zip(&mut self.histories);
-            for (place, history) in entries.filter(|(place, _)| place.total > 0) {
-                place.total = place.total.saturating_sub(history.age());
+            let entries = self.slots.iter_mut().zip(&mut self.histories);
+            for (slot, history) in entries.filter(|(slot, _)| slot.total > 0) {
+                slot.total = slot.total.saturating_sub(history.age());
             }
         }
         slices
@@ -108,9 +108,9 @@ impl Tally {
         let hash = self.hash(space, name);
         let index = self.find(hash).unwrap_or_else(|| self.admit(hash, name));
         self.additions = self.additions.wrapping_add(1);
-        let (place, history) = (&mut self.places[index], &mut self.histories[index]);
-        place.total = place.total.saturating_add(weight);
-        place.counted_at = self.additions;
+        let (slot, history) = (&mut self.slots[index], &mut self.histories[index]);
+        slot.total = slot.total.saturating_add(weight);
+        slot.counted_at = self.additions;
         history.counts[0] = history.counts[0].saturating_add(weight);
         history.variances[0] = history.variances[0].saturating_add(weight * (weight - 1));
         history
@@ -145,10 +145,10 @@ impl Tally {
         hasher.finish()
     }
 
-    /// The index of the first place in a hash's set, and the set.
-    fn set(&self, hash: u64) -> (usize, &[Place]) {
-        let first = hash as usize & (self.places.len() - WAYS);
-        (first, &self.places[first..first + WAYS])
+    /// The index of the first slot in a hash's set, and the set.
+    fn set(&self, hash: u64) -> (usize, &[Slot]) {
+        let first = hash as usize & (self.slots.len() - WAYS);
+        (first, &self.slots[first..first + WAYS])
     }
 
     fn find(&self, hash: u64) -> Option<usize> {
@@ -161,9 +161,9 @@ impl Tally {
         let (first, set) = self.set(hash);
         let rank = |way: &usize| u64::from(set[*way].total) << 32 | u64::from(set[*way].counted_at);
         let index = first + (0..WAYS).min_by_key(rank).unwrap_or(0);
-        self.places[index] = Place {
+        self.slots[index] = Slot {
             hash,
-            ..Place::default()
+            ..Slot::default()
         };
         self.histories[index] = History::default();
         let kept = &mut self.names[index];

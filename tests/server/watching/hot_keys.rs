@@ -29,6 +29,9 @@ fn the_most_read_keys_are_listed_in_order_whatever_their_bytes() {
     let server = Server::start();
     let client = &mut server.client();
     let long = [b'x'; 5000];
+    for key in [&b"\0\xff\r\n"[..], b"", &long, b"k"] {
+        client.call_args(&[b"SET", key, b"v"]);
+    }
     client.ok("MULTI");
     client.call_args(&reads(&[(b"\0\xff\r\n", 20), (b"", 30), (&long, 10)]));
     client.call(format!("CG.MGET{}", " k".repeat(5)));
@@ -43,8 +46,11 @@ fn the_most_read_keys_are_listed_in_order_whatever_their_bytes() {
 #[test]
 fn a_flood_of_keys_takes_no_memory_and_does_not_hide_a_hot_one() {
     let server = Server::start();
-    // Past its one load the policy answers `busy`, so the flood leaves no markers or flights.
-    server.client().ok("CG.POLICY SET * MAXLOADS 1 LEASE 1h");
+    // The list rejects every id, so the flood leaves no markers or flights.
+    let client = &mut server.client();
+    let build = client.call("CG.BF.BEGIN ids BITMAP").text();
+    client.ok(format!("CG.BF.COMMIT ids {build}"));
+    client.ok("CG.POLICY SET * ALLOW ids");
     expect_no_growth(&server, |client, round| {
         let batch = |n| (0..19).map(move |i| format!(" {round}-{n}-{i:0100}"));
         client.pipeline((0..500).map(|n| format!("CG.MGET star{}", String::from_iter(batch(n)))));
@@ -128,7 +134,8 @@ fn the_extension_does_not_excuse_a_change_made_before_it() {
     let client = &mut client;
     client.ok("SET p:1 old EX 600");
     let token = token(&client.call("CG.GET p:1 REFRESH"), "refresh");
-    expect(client, "EXPIRE p:1 300", "1");
+    client.ok("SET other new EX 600");
+    client.ok("RENAME other p:1");
     expect_life(client, HEAT, "p:1", HOUR, HOUR);
     expect(client, format!("CG.FILL p:1 {token} outdated"), "0");
 }

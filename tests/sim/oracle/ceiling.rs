@@ -4,15 +4,15 @@ use cacheguard::engine::time::Ms;
 
 use super::{GRACE, Grant, Ledger, Oracle, Standing};
 use crate::layout::Rules;
-use crate::model::KeyId;
+use crate::server::KeyId;
 
 const LOADS_PER_KEY: usize = 2;
 
 impl Grant {
     /// Its query may still be running.
-    fn is_running(&self, now: Ms, rules: Rules) -> bool {
-        let drain = rules.ceiling.map_or(0, |_| rules.drain);
-        !self.released && now < self.lease_until + drain
+    pub(super) fn is_running(&self, now: Ms, rules: Rules) -> bool {
+        let drained_at = self.renewed_until + rules.drain;
+        !self.released && now < rules.ceiling.map_or(self.lease_until, |_| drained_at)
     }
 }
 

@@ -1,10 +1,10 @@
 //! Promises 1 and 2: one live lease, and no fill from before a change.
 
 use cacheguard::engine::time::Ms;
-use cacheguard::engine::{Receipt, Seen, Terms, Token};
+use cacheguard::engine::{KeyState, ReadOptions, Token};
 
 use super::{GRACE, Grant, Ledger, Oracle, Standing};
-use crate::model::{Entry, KeyId, Version, seen};
+use crate::server::{Entry, KeyId, TokenUse, Version, state_of};
 
 /// A key keeps 64 lapsed tokens. The margin is for those that a late timer has yet to drop.
 const SURELY_KEPT: usize = 48;
@@ -59,14 +59,14 @@ impl Ledger {
 
     /// Without a marker that outlasts the token, a plain `DEL` would have nothing to delete.
     fn check_marker(&self, token_ends_at: Ms) {
-        match seen(&self.entry) {
-            Seen::Value { .. } => {}
+        match state_of(&self.entry) {
+            KeyState::Value { .. } => {}
             _ if !self.rules.markers => {}
-            Seen::Loading {
+            KeyState::Loading {
                 expires_at: Some(at),
                 ..
             } if at >= token_ends_at => {}
-            seen => panic!("promise 2: a first load until {token_ends_at} is marked by {seen:?}"),
+            state => panic!("promise 2: a first load until {token_ends_at} is marked by {state:?}"),
         }
     }
 }
@@ -79,10 +79,17 @@ impl Oracle {
         if announced {
             return ledger.void_all();
         }
+        let content = |entry: Option<Entry>| entry.map(|entry| entry.content);
+        let expiry = |entry: Option<Entry>| Some(entry?.expires_at.unwrap_or(Ms::MAX));
         for grant in &mut ledger.grants {
             grant.standing = match grant.standing {
                 Standing::Void => Standing::Void,
-                _ if grant.expected != entry => Standing::Overtaken,
+                _ if content(grant.expected) != content(entry) => Standing::Overtaken,
+                // A sliding TTL says nothing about the row.
+                Standing::Good if expiry(entry) > expiry(grant.expected) => {
+                    grant.expected = entry;
+                    Standing::Good
+                }
                 Standing::Overtaken => {
                     ledger.floor = 0;
                     let waiters = self.parked.iter_mut().filter(|parked| parked.key == key);
@@ -94,7 +101,7 @@ impl Oracle {
         }
     }
 
-    pub(super) fn granted(&mut self, key: KeyId, token: Token, terms: Terms) {
+    pub(super) fn granted(&mut self, key: KeyId, token: Token, options: ReadOptions) {
         assert!(Some(token) > self.newest_token, "{token:?} is not new");
         self.newest_token = Some(token);
         let (now, ledger) = (self.now, &mut self.keys[key]);
@@ -108,15 +115,16 @@ impl Oracle {
             );
             rivals += usize::from(grant.standing != Standing::Void);
         }
-        let lease = terms.lease.unwrap_or(ledger.rules.lease);
+        let lease = options.lease.unwrap_or(ledger.rules.lease);
         ledger.check_marker(now.unix + lease + GRACE);
         ledger.grants.push(Grant {
             token,
             standing: Standing::Good,
             expected: ledger.entry,
             lease_until: now.mono + lease,
+            renewed_until: now.mono + lease,
             hold_until: Some(ledger.hold_until).filter(|until| now.mono < *until),
-            connection: terms.connection,
+            connection: options.connection,
             released: false,
             must_hold_place: true,
             may_hold_place: true,
@@ -125,15 +133,13 @@ impl Oracle {
         self.check_ceiling(key);
     }
 
-    pub(super) fn filled(
-        &mut self,
-        key: KeyId,
-        token: Token,
-        version: Option<Version>,
-        room: bool,
-        receipt: Receipt,
-    ) {
-        let (accepted, wrote) = (receipt.accepted, receipt.write.is_some());
+    pub(super) fn filled(&mut self, used: TokenUse, version: Option<Version>, room: bool) {
+        let TokenUse {
+            key,
+            token,
+            accepted,
+            wrote,
+        } = used;
         let (now, ledger) = (self.now, &mut self.keys[key]);
         ledger.era += 1;
         let grant = ledger.take(token);
@@ -175,12 +181,18 @@ impl Oracle {
         }
     }
 
-    pub(super) fn failed(&mut self, key: KeyId, token: Token, receipt: Receipt) {
+    pub(super) fn failed(&mut self, used: TokenUse) {
+        let TokenUse {
+            key,
+            token,
+            accepted,
+            wrote,
+        } = used;
         let (now, ledger) = (self.now.mono, &mut self.keys[key]);
         ledger.era += 1;
         ledger.last_failure = Some(now);
         let grant = ledger.take(token);
-        if receipt.accepted || receipt.write.is_some() {
+        if accepted || wrote {
             let allowed = grant.as_ref().is_some_and(|grant| grant.may_be_good(now));
             assert!(allowed, "promise 2: FAIL took {token:?}: {grant:?}");
         } else {
@@ -189,9 +201,20 @@ impl Oracle {
         }
     }
 
-    pub(super) fn renewed(&mut self, key: KeyId, token: Token, lease: Option<Ms>, accepted: bool) {
+    pub(super) fn renewed(&mut self, used: TokenUse, lease: Option<Ms>) {
+        let TokenUse {
+            key,
+            token,
+            accepted,
+            ..
+        } = used;
         let (now, ledger) = (self.now, &mut self.keys[key]);
         let lease = lease.unwrap_or(ledger.rules.lease);
+        if let Some(grant) = ledger.grants.iter_mut().find(|grant| grant.token == token) {
+            // A place that has drained is not taken again.
+            grant.must_hold_place &= grant.is_running(now.mono, ledger.rules);
+            grant.renewed_until = grant.renewed_until.max(now.mono + lease);
+        }
         let mut leases = (ledger.grants.iter_mut()).filter(|grant| grant.is_leased(now.mono));
         match leases.find(|grant| grant.token == token) {
             Some(grant) if accepted && grant.may_be_good(now.mono) => {

@@ -10,14 +10,17 @@ mod fencing;
 mod readers;
 
 use cacheguard::engine::time::{Ms, Now};
-use cacheguard::engine::{Terms, Token, WaiterId};
+use cacheguard::engine::{ReadOptions, Token};
+use cacheguard::node::ClientId;
 
 use crate::database::Row;
 use crate::layout::Rules;
-use crate::model::{Entry, Event, KeyId, Version};
+use crate::server::{Entry, Event, KeyId, Version};
 
 /// How long a token outlives its lease.
 const GRACE: Ms = 60_000;
+/// How soon the end of a pause is noticed.
+const PAUSE_POLL: Ms = 10;
 
 /// Whether a token's fill is to be stored.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -37,6 +40,8 @@ struct Grant {
     /// What the key would hold had nobody else touched it.
     expected: Option<Entry>,
     lease_until: Ms,
+    /// Until when its loader has said that its query is running, with a lease or without.
+    renewed_until: Ms,
     hold_until: Option<Ms>,
     /// The connection that a `BOUND` lease ends with.
     connection: Option<u64>,
@@ -67,9 +72,9 @@ struct Ledger {
 
 #[derive(Debug)]
 struct Parked {
-    id: WaiterId,
+    id: ClientId,
     key: KeyId,
-    terms: Terms,
+    options: ReadOptions,
     until: Ms,
     floor: Version,
     era: u64,
@@ -87,6 +92,8 @@ pub struct Oracle {
     few_flights: bool,
     /// The timer has caught up, and nothing has happened since.
     settled: bool,
+    /// When the timer will have noticed that a pause is over.
+    resumes_at: Ms,
     newest_token: Option<Token>,
 }
 
@@ -109,7 +116,7 @@ impl Oracle {
             cluster,
             few_flights,
             settled: false,
-
+            resumes_at: 0,
             newest_token: None,
         }
     }
@@ -130,9 +137,9 @@ impl Oracle {
             }
             Event::Read {
                 key,
-                terms,
+                options,
                 outcome,
-            } => self.read(key, terms, outcome),
+            } => self.read(key, options, outcome),
             Event::Woken {
                 waiter,
                 answer,
@@ -140,28 +147,19 @@ impl Oracle {
             } => self.woken(waiter, answer, version),
             Event::Left(waiter) => drop(self.unpark(waiter)),
             Event::Filled {
-                key,
-                token,
+                used,
                 version,
                 room,
-                receipt,
-            } => self.filled(key, token, version, room, receipt),
-            Event::Failed {
-                key,
-                token,
-                receipt,
-            } => self.failed(key, token, receipt),
-            Event::Renewed {
-                key,
-                token,
-                lease,
-                accepted,
-            } => self.renewed(key, token, lease, accepted),
+            } => self.filled(used, version, room),
+            Event::Failed(used) => self.failed(used),
+            Event::Renewed { used, lease } => self.renewed(used, lease),
             Event::Closed(connection) => self.closed(connection),
             Event::RoleChanged => self
                 .parked
                 .iter_mut()
                 .for_each(|parked| parked.adrift = true),
+            Event::Paused => self.resumes_at = now.mono + PAUSE_POLL,
+            Event::Settled if now.mono < self.resumes_at => return self.settled = false,
             Event::Settled => {
                 self.release_drained();
                 self.check_nobody_is_stranded();

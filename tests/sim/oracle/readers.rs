@@ -1,56 +1,59 @@
 //! Promise 3, and the truth of each answer: nobody waits or is turned away without a cause.
 
 use cacheguard::engine::time::Ms;
-use cacheguard::engine::{Answer, Outcome, Seen, Terms, WaiterId};
+use cacheguard::engine::{Answer, KeyState, ReadOptions};
+use cacheguard::node::ClientId;
 
 use super::{Grant, Oracle, Parked, Standing};
-use crate::model::{KeyId, Version, seen};
+use crate::server::{KeyId, Outcome, Version, state_of};
 
 const LONGEST_BACKOFF: Ms = 5000;
 
 impl Oracle {
-    pub(super) fn read(&mut self, key: KeyId, terms: Terms, outcome: Outcome) {
+    pub(super) fn read(&mut self, key: KeyId, options: ReadOptions, outcome: Outcome) {
         let answer = match outcome {
             Outcome::Answer(answer) => answer,
-            Outcome::Parked(id) => return self.park(id, key, terms),
+            Outcome::Parked(id) => return self.park(id, key, options),
         };
         let ledger = &self.keys[key];
-        let seen = seen(&ledger.entry);
-        let stale = matches!(seen, Seen::Value { expires_at: Some(at), .. }
+        let state = state_of(&ledger.entry);
+        let stale = matches!(state, KeyState::Value { expires_at: Some(at), .. }
             if ledger.rules.stale > 0 && at <= self.now.unix + ledger.rules.stale);
         let truthful = match answer {
-            Answer::Hit => seen.value().is_some() && !stale,
+            Answer::Hit => state.value().is_some() && !stale,
             Answer::Stale => stale,
-            Answer::Refresh(_) => seen.value().is_some(),
-            Answer::Null => seen == Seen::Null,
-            Answer::Load(_) => seen.is_miss(),
+            Answer::Refresh(_) => state.value().is_some(),
+            Answer::Null => matches!(state, KeyState::Null { .. }),
+            Answer::Load(_) => state.is_miss(),
             Answer::Busy(ms) => {
-                seen.is_miss() && (1..=100).contains(&ms) && (terms.wait == 0 || self.few_flights)
+                state.is_miss()
+                    && (1..=100).contains(&ms)
+                    && (options.wait == 0 || self.few_flights)
             }
-            Answer::Failed(ms) => seen.is_miss() && ms > 0 && self.may_back_off(key, ms),
-            Answer::Reject(_) => false,
+            Answer::Failed(ms) => state.is_miss() && ms > 0 && self.may_back_off(key, ms),
+            Answer::Reject(_) | Answer::Ask => false,
         };
-        assert!(truthful, "promise 3: {answer:?} for {seen:?}");
+        assert!(truthful, "promise 3: {answer:?} for {state:?}");
         match answer {
             Answer::Load(token) | Answer::Refresh(token) => {
                 self.check_no_line_is_jumped(key, self.parked.len());
-                self.granted(key, token, terms);
+                self.granted(key, token, options);
             }
             Answer::Busy(_) => self.check_cold_refusal(key),
-            Answer::Stale | Answer::Hit if stale || terms.refresh => self.check_no_refresh(key),
+            Answer::Stale | Answer::Hit if stale || options.refresh => self.check_no_refresh(key),
             _ => {}
         }
     }
 
-    fn park(&mut self, id: WaiterId, key: KeyId, terms: Terms) {
+    fn park(&mut self, id: ClientId, key: KeyId, options: ReadOptions) {
         let ledger = &self.keys[key];
-        assert!(terms.wait > 0 && seen(&ledger.entry).is_miss());
+        assert!(options.wait > 0 && state_of(&ledger.entry).is_miss());
         self.check_cold_refusal(key);
         self.parked.push(Parked {
             id,
             key,
-            terms,
-            until: self.now.mono + terms.wait,
+            options,
+            until: self.now.mono + options.wait,
             floor: ledger.floor,
             era: ledger.era,
             adrift: self.lacks_proof_of_slot(key),
@@ -58,13 +61,13 @@ impl Oracle {
     }
 
     /// Gives the waiter and how many are older.
-    pub(super) fn unpark(&mut self, id: WaiterId) -> (Parked, usize) {
+    pub(super) fn unpark(&mut self, id: ClientId) -> (Parked, usize) {
         let rank = self.parked.iter().position(|parked| parked.id == id);
         let rank = rank.expect("promise 3: a reader is answered once");
         (self.parked.remove(rank), rank)
     }
 
-    pub(super) fn woken(&mut self, id: WaiterId, answer: Answer, version: Option<Version>) {
+    pub(super) fn woken(&mut self, id: ClientId, answer: Answer, version: Option<Version>) {
         let (parked, rank) = self.unpark(id);
         let ledger = &self.keys[parked.key];
         let version = match answer {
@@ -81,14 +84,14 @@ impl Oracle {
                 if parked.era == ledger.era {
                     self.check_no_line_is_jumped(parked.key, rank);
                 }
-                self.granted(parked.key, token, parked.terms);
+                self.granted(parked.key, token, parked.options);
             }
             Answer::Busy(_) => assert!(
                 self.now.mono > parked.until
                     || self.few_flights
                     || parked.adrift
                     || (self.cluster && ledger.era != parked.era)
-                    || matches!(seen(&ledger.entry), Seen::Other { .. }),
+                    || matches!(state_of(&ledger.entry), KeyState::Other { .. }),
                 "promise 3: {parked:?} was sent away early"
             ),
             Answer::Failed(_) => assert!(

@@ -4,7 +4,7 @@ use cacheguard::engine::Answer;
 use cacheguard::engine::time::Ms;
 
 use super::start;
-use crate::model::{Entry, KeyId, Server};
+use crate::server::{Entry, KeyId, Server};
 
 /// Fails a load, and sits out the pause that follows.
 fn pause_after_failure(server: &mut Server, key: KeyId) -> Ms {

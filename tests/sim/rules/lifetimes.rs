@@ -1,10 +1,10 @@
 //! `HOTTTL` and `CAMPAIGNTTL`.
 
 use cacheguard::engine::ttl::Lifetime;
-use cacheguard::engine::{Answer, Terms};
+use cacheguard::engine::{Answer, ReadOptions};
 
 use super::{px, start};
-use crate::model::{KeyId, Server};
+use crate::server::{KeyId, Server};
 
 const HOUR: u64 = 3_600_000;
 
@@ -29,13 +29,25 @@ fn a_value_that_turns_hot_is_extended_once() {
 fn a_key_is_filled_with_the_hot_ttl_only_while_it_is_hot() {
     let (mut server, key) = start("k JITTER 0 HOTTTL never");
     for (quiet, ttl) in [(0, None), (20_000, Some(300_000))] {
-        let token = server.lease(key);
+        server.set_null(key);
         heat(&mut server, key);
+        server.change_silently(key, None);
+        let token = server.lease(key);
         server.pass(quiet);
         assert!(server.store(key, token));
         assert_eq!(server.pttl(key), ttl);
         server.change_silently(key, None);
     }
+}
+
+#[test]
+fn readers_that_are_told_busy_add_no_heat() {
+    let (mut server, key) = start("k JITTER 0 HOTTTL 1h");
+    let token = server.lease(key);
+    heat(&mut server, key);
+    assert!(server.store(key, token));
+    assert_eq!(server.read(key), Answer::Hit);
+    assert_eq!(server.pttl(key), Some(300_000));
 }
 
 #[test]
@@ -54,11 +66,11 @@ fn the_extension_neither_shortens_nor_revives() {
 fn the_extension_voids_no_refresh() {
     let (mut server, key) = start("k HOTTTL 1h");
     server.load(key, 0);
-    let terms = Terms {
+    let options = ReadOptions {
         refresh: true,
-        ..Terms::default()
+        ..ReadOptions::default()
     };
-    let token = server.lease_with(key, terms);
+    let token = server.lease_with(key, options);
     heat(&mut server, key);
     assert!(server.pttl(key) > Some(HOUR - 1000) && server.store(key, token));
 }
@@ -87,6 +99,7 @@ fn the_longest_ttl_that_applies_wins_unless_the_call_has_its_own() {
         "TTL 1h HOTTTL 2h CAMPAIGNTTL 3h",
     ] {
         let (mut server, key) = start(&format!("k JITTER 0 CAMPAIGN 0..1900000000 {ttls}"));
+        server.set_null(key);
         heat(&mut server, key);
         server.set(key, 1, Lifetime::default(), None);
         assert_eq!(server.pttl(key), Some(3 * HOUR), "{ttls}");

@@ -10,9 +10,10 @@ mod tokens;
 
 use cacheguard::engine::time::Ms;
 use cacheguard::engine::ttl::Lifetime;
-use cacheguard::engine::{Answer, Outcome, Settings, Terms, Token, WaiterId};
+use cacheguard::engine::{Answer, ReadOptions, Settings, Token};
+use cacheguard::node::ClientId;
 
-use crate::model::{Event, KeyId, Server};
+use crate::server::{Event, KeyId, Outcome, Server};
 
 /// A server with these policies, and one key, `k`.
 fn start(policies: &str) -> (Server, KeyId) {
@@ -37,12 +38,12 @@ impl Server {
     }
 
     fn read(&mut self, key: KeyId) -> Answer {
-        self.read_with(key, Terms::default())
+        self.read_with(key, ReadOptions::default())
     }
 
     #[track_caller]
-    fn read_with(&mut self, key: KeyId, terms: Terms) -> Answer {
-        match self.get(key, terms) {
+    fn read_with(&mut self, key: KeyId, options: ReadOptions) -> Answer {
+        match self.get(key, options) {
             Some(Outcome::Answer(answer)) => answer,
             other => panic!("expected an answer, got {other:?}"),
         }
@@ -50,12 +51,12 @@ impl Server {
 
     #[track_caller]
     fn lease(&mut self, key: KeyId) -> Token {
-        self.lease_with(key, Terms::default())
+        self.lease_with(key, ReadOptions::default())
     }
 
     #[track_caller]
-    fn lease_with(&mut self, key: KeyId, terms: Terms) -> Token {
-        match self.read_with(key, terms) {
+    fn lease_with(&mut self, key: KeyId, options: ReadOptions) -> Token {
+        match self.read_with(key, options) {
             Answer::Load(token) | Answer::Refresh(token) => token,
             other => panic!("expected a lease, got {other:?}"),
         }
@@ -63,19 +64,19 @@ impl Server {
 
     /// Parks a reader for up to a day.
     #[track_caller]
-    fn wait(&mut self, key: KeyId) -> WaiterId {
-        let terms = Terms {
+    fn wait(&mut self, key: KeyId) -> ClientId {
+        let options = ReadOptions {
             wait: 86_400_000,
-            ..Terms::default()
+            ..ReadOptions::default()
         };
-        match self.get(key, terms) {
+        match self.get(key, options) {
             Some(Outcome::Parked(waiter)) => waiter,
             other => panic!("expected to wait, got {other:?}"),
         }
     }
 
     /// The waiters answered since the last call.
-    fn woken(&mut self) -> Vec<(WaiterId, Answer)> {
+    fn woken(&mut self) -> Vec<(ClientId, Answer)> {
         self.settle();
         let woken = self.events.drain(..).filter_map(|event| match event {
             Event::Woken { waiter, answer, .. } => Some((waiter, answer)),

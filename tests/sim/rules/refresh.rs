@@ -7,7 +7,7 @@ use cacheguard::engine::time::Ms;
 use cacheguard::engine::ttl::Lifetime;
 
 use super::{px, start};
-use crate::model::{KeyId, Server};
+use crate::server::{KeyId, Server};
 
 /// Writes a value, and gives how long before it expires the first reader is asked to refresh it.
 fn lead(server: &mut Server, key: KeyId) -> Option<Ms> {

@@ -1,9 +1,9 @@
 //! How long a token is good for, and what it is good for.
 
-use cacheguard::engine::{Answer, Terms};
+use cacheguard::engine::{Answer, ReadOptions};
 
 use super::start;
-use crate::model::Entry;
+use crate::server::Entry;
 
 #[test]
 fn a_token_outlives_its_lease_by_a_minute() {
@@ -31,7 +31,7 @@ fn a_loading_marker_expires_with_its_last_token() {
     server.lease(key);
     assert_eq!(server.pttl(key), Some(65_000));
     server.pass(65_001);
-    assert_eq!((server.open(key), server.engine.records()), (None, 0));
+    assert_eq!((server.open(key), server.engine().records()), (None, 0));
 }
 
 #[test]
@@ -78,9 +78,9 @@ fn leases_ignore_the_wall_clock() {
 #[test]
 fn a_value_replaced_by_one_of_the_same_length_and_expiry_can_be_refreshed() {
     let (mut server, key) = start("");
-    let refresh = Terms {
+    let refresh = ReadOptions {
         refresh: true,
-        ..Terms::default()
+        ..ReadOptions::default()
     };
     server.set_string(key, Entry::value(1, None));
     let before = server.lease_with(key, refresh);

@@ -8,13 +8,13 @@ use std::collections::BTreeMap;
 
 use cacheguard::engine::time::Ms;
 use cacheguard::engine::ttl::Lifetime;
-use cacheguard::engine::{Answer, Outcome, Settings, Token};
+use cacheguard::engine::{Answer, Settings, Token};
 use fastrand::Rng;
 
 use crate::database::Database;
 use crate::layout::{Layout, Rules};
-use crate::model::{Event, Fault, KeyId, Server};
 use crate::oracle::Oracle;
+use crate::server::{Event, Fault, KeyId, Outcome, Server};
 use readers::{Client, Load};
 
 /// How often each kind of thing happened, to show that a run has tested something.
@@ -39,14 +39,14 @@ const ACTIONS: [(Action, u32); 14] = [
     (World::commit, 60),
     (World::invalidate, 120),
     (World::evict, 20),
-    (World::meddle, 20),
+    (World::touch_key, 20),
     (World::disconnect, 20),
     (World::unblock, 5),
     (World::replay_token, 10),
     (World::flush, 5),
     (World::change_role, 2),
     (World::change_policy, 3),
-    (World::change_weather, 8),
+    (World::change_conditions, 8),
 ];
 const ALWAYS_PLAYED: usize = 2;
 
@@ -141,27 +141,34 @@ impl World {
         if self.rng.u32(..100) >= self.lag {
             self.server.settle();
         } else if self.rng.bool() {
-            self.server.run_slice(self.rng.usize(1..3), self.rng.bool());
+            self.server
+                .run_slice(self.rng.usize(1..20_000), self.rng.bool());
         }
-        self.digest();
+        self.handle_events();
     }
 
     /// Lets everything under way end, after which the engine must have kept nothing.
     pub fn drain(&mut self) {
         loop {
             self.server.settle();
-            self.digest();
+            self.handle_events();
             if !self.finish_a_load() {
                 let Some(next) = self.next_deadline() else {
                     break;
                 };
-                self.server.skip(next - self.server.now.mono);
+                self.server.skip(next.saturating_sub(self.server.now.mono));
             }
         }
         assert_eq!(self.oracle.waiters(), 0, "promise 3: readers are left");
         self.server.skip(3_600_000);
-        let engine = &mut self.server.engine;
-        engine.tick(self.server.now);
+        self.server.cron();
+        self.server.flush(None);
+        let engine = self.server.engine();
+        assert_eq!(
+            engine.usage().bytes(),
+            0,
+            "some of the budget is still taken"
+        );
         let report = engine.total_report();
         assert_eq!(
             (engine.records(), report.loads, report.waiters),
@@ -172,7 +179,7 @@ impl World {
 
     fn next_deadline(&self) -> Option<Ms> {
         let load = self.loads.first_key_value().map(|((due, _), _)| *due);
-        load.into_iter().chain(self.server.engine.next_wake()).min()
+        load.into_iter().chain(self.server.timer_due()).min()
     }
 
     /// Often to just before, at or just after a deadline, which is where mistakes are.
@@ -187,12 +194,12 @@ impl World {
         self.server.skip(span);
         if now >= self.next_cron {
             self.next_cron = now + 100;
-            self.server.engine.tick(self.server.now);
+            self.server.cron();
         }
     }
 
     /// Shows the server's events to the oracle, and to the clients that they concern.
-    fn digest(&mut self) {
+    fn handle_events(&mut self) {
         let mut events = std::mem::take(&mut self.server.events);
         for event in events.drain(..) {
             if self.verbose {
@@ -228,7 +235,7 @@ fn rules(layout: &Layout, names: &[String]) -> Vec<Rules> {
 fn kind(event: Event) -> Option<&'static str> {
     Some(match event {
         Event::Read { outcome, .. } => match outcome {
-            Outcome::Answer(answer) => answer.status().name(),
+            Outcome::Answer(answer) => answer.name(),
             Outcome::Parked(_) => "parked",
         },
         Event::Woken { answer, .. } => match answer {
@@ -237,9 +244,9 @@ fn kind(event: Event) -> Option<&'static str> {
             Answer::Failed(_) => "woken by a failure",
             _ => "woken with a row",
         },
-        Event::Filled { receipt, .. } if receipt.accepted => "fills stored",
+        Event::Filled { used, .. } if used.accepted => "fills stored",
         Event::Filled { .. } => "fills refused",
-        Event::Renewed { accepted: true, .. } => "renewals",
+        Event::Renewed { used, .. } if used.accepted => "renewals",
         _ => return None,
     })
 }

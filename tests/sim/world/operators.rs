@@ -23,7 +23,11 @@ impl World {
                 self.reconnect(client);
             }
         }
-        self.server.change_role();
+        self.server.change_role(false);
+        if self.rng.bool() {
+            self.server.settle();
+        }
+        self.server.change_role(true);
     }
 
     pub(super) fn change_policy(&mut self) {
@@ -36,7 +40,10 @@ impl World {
         if let Some(spoil) = self.sabotage.policies {
             spoil(&mut layout);
         }
-        let (text, settings) = (layout.text(), self.server.engine.config().settings.clone());
+        let (text, settings) = (
+            layout.text(),
+            self.server.engine().config().settings.clone(),
+        );
         if self.verbose {
             println!("keys {:?} under {text}", self.names);
         }
@@ -46,7 +53,7 @@ impl World {
     }
 
     /// Outages and full memory come and go, and the wall clock is set forward or back.
-    pub(super) fn change_weather(&mut self) {
+    pub(super) fn change_conditions(&mut self) {
         self.database.down = self.rng.u8(..5) == 0;
         self.server.memory_full = self.rng.u8(..5) == 0;
         if self.rng.u8(..4) == 0 {

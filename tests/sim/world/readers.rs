@@ -1,15 +1,16 @@
 //! Clients that read, and the loads that they run.
 
 use cacheguard::engine::ttl::Lifetime;
-use cacheguard::engine::{Answer, Outcome, Terms, Token, WaiterId};
+use cacheguard::engine::{Answer, ReadOptions, Token};
+use cacheguard::node::ClientId;
 
 use super::World;
 use crate::database::Row;
-use crate::model::KeyId;
+use crate::server::{KeyId, Outcome};
 
 pub(super) struct Client {
     connection: u64,
-    pub parked: Option<(WaiterId, KeyId)>,
+    pub parked: Option<(ClientId, KeyId)>,
 }
 
 impl Client {
@@ -33,24 +34,25 @@ impl World {
     pub(super) fn read(&mut self) {
         let (client, key) = (self.rng.usize(..self.clients.len()), self.any_key());
         let rng = &mut self.rng;
-        let mut terms = Terms {
+        let mut options = ReadOptions {
             wait: rng.choice([0, 0, 1, 20, 300, 300, 8000, 90_000]).unwrap(),
             lease: (rng.u8(..4) == 0).then(|| rng.u64(1..200)),
             connection: (rng.u8(..3) == 0).then_some(self.clients[client].connection),
             refresh: rng.u8(..12) == 0,
+            ..ReadOptions::default()
         };
         // Somebody else then, who cannot wait: there are always more readers.
         if self.clients[client].parked.is_some() {
-            (terms.wait, terms.connection) = (0, None);
+            (options.wait, options.connection) = (0, None);
         }
-        match self.server.get(key, terms) {
+        match self.server.get(key, options) {
             Some(Outcome::Parked(waiter)) => self.clients[client].parked = Some((waiter, key)),
             Some(Outcome::Answer(answer)) => self.act_on(key, answer),
             None => {}
         }
     }
 
-    pub(super) fn wake(&mut self, waiter: WaiterId, answer: Answer) {
+    pub(super) fn wake(&mut self, waiter: ClientId, answer: Answer) {
         let mut clients = self.clients.iter_mut();
         let parked = clients.find_map(|client| client.parked.take_if(|(id, _)| *id == waiter));
         self.act_on(parked.expect("the waiter is a client").1, answer);

@@ -1,11 +1,10 @@
 //! Applications that change rows and keys.
 
-use cacheguard::engine::Condition;
 use cacheguard::engine::time::Ms;
-use cacheguard::engine::ttl::Lifetime;
+use cacheguard::engine::{Condition, ExpireOptions};
 
 use super::World;
-use crate::model::{Content, Entry, KeyId};
+use crate::server::{Content, Entry, KeyId};
 
 impl World {
     /// The invalidation comes in a later step, as it does in life.
@@ -36,12 +35,12 @@ impl World {
                 server.invalidate(key, rng.bool(), hold);
             }
         }
-        self.digest();
+        self.handle_events();
         self.oracle.invalidated(key, row.version);
     }
 
     /// Commands that say nothing about the row.
-    pub(super) fn meddle(&mut self) {
+    pub(super) fn touch_key(&mut self) {
         let key = self.any_key();
         let (expires_at, entry) = (self.any_expiry(key), self.server.open(key));
         let (server, rng) = (&mut self.server, &mut self.rng);
@@ -60,8 +59,13 @@ impl World {
                 server.change_silently(key, entry);
             }
             (2, _) => {
-                let ttl = Some(rng.u64(1..500));
-                server.expire(key, Lifetime { ttl, jitter: None }, rng.bool());
+                let options = ExpireOptions {
+                    ttl: rng.u64(1..500),
+                    jitter: None,
+                    only_later: rng.bool(),
+                    only_fresh: rng.bool(),
+                };
+                server.expire(key, options);
             }
             (_, None) => {
                 let (content, expires_at) = (Content::Hash, Some(server.now.unix + 20));

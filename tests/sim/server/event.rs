@@ -1,9 +1,25 @@
 //! What clients and an observer of the keyspace can see. The oracle is told nothing else.
 
 use cacheguard::engine::time::Ms;
-use cacheguard::engine::{Answer, Outcome, Receipt, Terms, Token, WaiterId};
+use cacheguard::engine::{Answer, ReadOptions, Token};
+use cacheguard::node::ClientId;
 
 use super::{Entry, KeyId, Version};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Outcome {
+    Answer(Answer),
+    Parked(ClientId),
+}
+
+/// A command with a token, and what came of it.
+#[derive(Debug, Clone, Copy)]
+pub struct TokenUse {
+    pub key: KeyId,
+    pub token: Token,
+    pub accepted: bool,
+    pub wrote: bool,
+}
 
 #[derive(Debug, Clone, Copy)]
 pub enum Event {
@@ -25,38 +41,32 @@ pub enum Event {
     },
     Read {
         key: KeyId,
-        terms: Terms,
+        options: ReadOptions,
         outcome: Outcome,
     },
     Woken {
-        waiter: WaiterId,
+        waiter: ClientId,
         answer: Answer,
         version: Option<Version>,
     },
     /// The server has ended the wait: the connection closed, or `CLIENT UNBLOCK`.
-    Left(WaiterId),
+    Left(ClientId),
     Filled {
-        key: KeyId,
-        token: Token,
+        used: TokenUse,
         /// `None` for `CG.FILLNULL`.
         version: Option<Version>,
         /// Neither `maxmemory` nor `max-null-markers` stood in the way.
         room: bool,
-        receipt: Receipt,
     },
-    Failed {
-        key: KeyId,
-        token: Token,
-        receipt: Receipt,
-    },
+    Failed(TokenUse),
     Renewed {
-        key: KeyId,
-        token: Token,
+        used: TokenUse,
         lease: Option<Ms>,
-        accepted: bool,
     },
     Closed(u64),
     RoleChanged,
+    /// The timer has fired during a pause of writes.
+    Paused,
     /// The timer has nothing more to do just now.
     Settled,
 }

@@ -1,0 +1,211 @@
+//! The commands that applications send.
+
+use super::{CALLER, VALUE};
+use crate::commands::{fill, gate, read, write};
+use crate::host::{Access, Command, Keys, Param, handler};
+
+const TOKEN: Param = Param::text(c"token");
+const MILLISECONDS: Param = Param::integer(c"milliseconds");
+const EXPIRY: Param = Param::one_of(
+    c"expiry",
+    &[
+        Param::integer(c"seconds").after(c"EX"),
+        MILLISECONDS.after(c"PX"),
+    ],
+);
+const JITTER: Param = Param::text(c"jitter").after(c"JITTER").optional();
+const CONDITION: Param = Param::one_of(
+    c"condition",
+    &[Param::keyword(c"NX"), Param::keyword(c"XX")],
+)
+.optional();
+const MARKER: Param = Param::one_of(c"marker", &[Param::keyword(c"NULL"), Param::integer(c"id")]);
+const SIGNATURE: Param = Param::text(c"signature").after(c"SIG").optional();
+const META: Param = Param::keyword(c"META").optional();
+
+pub const COMMANDS: &[Command] = &[
+    Command {
+        name: "cg.get",
+        entry: handler!(read::get),
+        access: Access::Write,
+        arity: -2,
+        keys: Keys::ReadWrite,
+        params: &[
+            Param::KEY,
+            MILLISECONDS.after(c"WAIT").optional(),
+            Param::integer(c"lease-milliseconds")
+                .after(c"LEASE")
+                .optional(),
+            Param::keyword(c"BOUND").optional(),
+            Param::keyword(c"REFRESH").optional(),
+            CALLER.after(c"CALLER").optional(),
+            SIGNATURE,
+            TOKEN.after(c"WITHIN").optional(),
+            Param::integer(c"waited-milliseconds")
+                .after(c"WAITED")
+                .optional(),
+            META,
+        ],
+        summary: c"Reads a key, or says who is to load it.",
+        complexity: c"O(1)",
+    },
+    Command {
+        name: "cg.read",
+        entry: handler!(read::read),
+        access: Access::Read,
+        arity: -2,
+        keys: Keys::Read,
+        params: &[
+            Param::KEY,
+            CALLER.after(c"CALLER").optional(),
+            SIGNATURE,
+            META,
+        ],
+        summary: c"Reads a key without writing, or says to ask CG.GET.",
+        complexity: c"O(1)",
+    },
+    Command {
+        name: "cg.mget",
+        entry: handler!(read::mget),
+        access: Access::Write,
+        arity: -2,
+        keys: Keys::ReadWriteAll,
+        params: &[Param::KEY.repeated()],
+        summary: c"CG.GET for each key, never blocking.",
+        complexity: c"O(N) in the number of keys",
+    },
+    Command {
+        name: "cg.peek",
+        entry: handler!(read::peek),
+        access: Access::Read,
+        arity: 2,
+        keys: Keys::Read,
+        params: &[Param::KEY],
+        summary: c"Reads a key without taking a lease. Markers read as nil.",
+        complexity: c"O(1)",
+    },
+    Command {
+        name: "cg.fill",
+        entry: handler!(fill::fill),
+        access: Access::Write,
+        arity: -4,
+        keys: Keys::Write,
+        params: &[Param::KEY, TOKEN, VALUE, EXPIRY.optional(), JITTER],
+        summary: c"Stores a loaded value unless the key has changed, and answers its waiters.",
+        complexity: c"O(1)",
+    },
+    Command {
+        name: "cg.fillnull",
+        entry: handler!(fill::fill_null),
+        access: Access::Write,
+        arity: -3,
+        keys: Keys::Write,
+        params: &[Param::KEY, TOKEN, EXPIRY.optional(), JITTER],
+        summary: c"Records that a load found no row, and answers its waiters.",
+        complexity: c"O(1)",
+    },
+    Command {
+        name: "cg.fail",
+        entry: handler!(fill::fail),
+        access: Access::Write,
+        arity: 3,
+        keys: Keys::Write,
+        params: &[Param::KEY, TOKEN],
+        summary: c"Gives up a token after a failed load, and starts the backoff.",
+        complexity: c"O(1)",
+    },
+    Command {
+        name: "cg.release",
+        entry: handler!(fill::release),
+        access: Access::Write,
+        arity: 3,
+        keys: Keys::Write,
+        params: &[Param::KEY, TOKEN],
+        summary: c"Hands a token back without a backoff, so that another reader loads.",
+        complexity: c"O(1)",
+    },
+    Command {
+        name: "cg.renew",
+        entry: handler!(fill::renew),
+        access: Access::Write,
+        arity: -3,
+        keys: Keys::Write,
+        params: &[Param::KEY, TOKEN, MILLISECONDS.optional()],
+        summary: c"Extends a lease that the token still holds.",
+        complexity: c"O(1)",
+    },
+    Command {
+        name: "cg.set",
+        entry: handler!(write::set),
+        access: Access::Grow,
+        arity: -3,
+        keys: Keys::Write,
+        params: &[Param::KEY, VALUE, EXPIRY.optional(), JITTER, CONDITION],
+        summary: c"Stores a value with a jittered TTL.",
+        complexity: c"O(1)",
+    },
+    Command {
+        name: "cg.setnull",
+        entry: handler!(write::set_null),
+        access: Access::Write,
+        arity: -2,
+        keys: Keys::Write,
+        params: &[Param::KEY, EXPIRY.optional(), JITTER],
+        summary: c"Records that a key's row does not exist.",
+        complexity: c"O(1)",
+    },
+    Command {
+        name: "cg.expire",
+        entry: handler!(write::expire),
+        access: Access::Write,
+        arity: -4,
+        keys: Keys::Write,
+        params: &[
+            Param::KEY,
+            EXPIRY,
+            JITTER,
+            Param::keyword(c"GT").optional(),
+            Param::keyword(c"FRESH").optional(),
+        ],
+        summary: c"Gives a key a jittered TTL.",
+        complexity: c"O(1)",
+    },
+    Command {
+        name: "cg.del",
+        entry: handler!(write::del),
+        access: Access::Write,
+        arity: -2,
+        keys: Keys::Write,
+        params: &[
+            Param::KEY,
+            Param::keyword(c"SOFT").optional(),
+            MILLISECONDS.after(c"HOLD").optional(),
+        ],
+        summary: c"Deletes a key or makes it stale, and voids any load under way.",
+        complexity: c"O(1)",
+    },
+    Command {
+        name: "cg.admit",
+        entry: handler!(gate::admit),
+        access: Access::Write,
+        arity: 2,
+        keys: Keys::Write,
+        params: &[Param::KEY],
+        summary: c"Adds a new row's id to its allow-list, and deletes its cache key.",
+        complexity: c"O(1)",
+    },
+    Command {
+        name: "cg.mark",
+        entry: handler!(write::mark),
+        access: Access::Grow,
+        arity: -3,
+        keys: Keys::Write,
+        params: &[
+            Param::KEY,
+            MARKER,
+            Param::integer(c"unix-time-milliseconds").optional(),
+        ],
+        summary: c"Writes a marker. For replication and the AOF, not for applications.",
+        complexity: c"O(1)",
+    },
+];

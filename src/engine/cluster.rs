@@ -1,0 +1,78 @@
+//! The nodes of a cluster, as this node sees them.
+
+use super::PoolShare;
+
+pub(super) const SLOTS: usize = 16384;
+
+/// 40 hex digits.
+pub type NodeId = [u8; 40];
+
+#[derive(Debug, Clone, Copy)]
+pub struct ClusterNode {
+    pub id: NodeId,
+    pub primary: bool,
+    /// This node cannot reach it.
+    pub suspected: bool,
+    /// Most primaries cannot.
+    pub failed: bool,
+}
+
+pub fn slot(key: &[u8]) -> usize {
+    let hash_tag = || {
+        let after = &key[key.iter().position(|byte| *byte == b'{')? + 1..];
+        Some(&after[..after.iter().position(|byte| *byte == b'}')?]).filter(|tag| !tag.is_empty())
+    };
+    usize::from(crc16::State::<crc16::XMODEM>::calculate(
+        hash_tag().unwrap_or(key),
+    )) % SLOTS
+}
+
+/// Whether the text of `CLUSTER NODES` shows this node giving or taking the slot, key by key.
+pub fn is_moving(text: &[u8], slot: usize) -> bool {
+    let start = format!("[{slot}-");
+    (text.split(u8::is_ascii_whitespace)).any(|word| word.starts_with(start.as_bytes()))
+}
+
+/// The primaries that serve slots, from the text of `CLUSTER NODES`.
+pub fn slot_owners(text: &[u8]) -> Vec<NodeId> {
+    let owner = |line: &[u8]| {
+        let mut fields = line.trim_ascii().split(|byte| *byte == b' ');
+        let id = fields.next()?.try_into().ok()?;
+        // Slots follow the eighth field. One in brackets is only being moved.
+        let mut slots = fields.skip(7);
+        (slots.any(|slot| slot.first().is_some_and(u8::is_ascii_digit))).then_some(id)
+    };
+    text.split(|b| *b == b'\n').filter_map(owner).collect()
+}
+
+impl PoolShare {
+    /// `owners` are in order.
+    pub fn among(owners: &[NodeId], myself: &NodeId) -> Self {
+        Self {
+            primaries: owners.len() as u64,
+            rank: owners.binary_search(myself).ok().map(|rank| rank as u64),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_primaries_that_serve_slots_share_a_pool() {
+        let [a, b, c, d] = ["a", "b", "c", "d"].map(|digit| digit.repeat(40));
+        let text = format!(
+            "{c} 127.0.0.1:3@13,host master,fail - 0 0 3 disconnected 0-99 101\n\
+             {b} 127.0.0.1:2@12 myself,master - 0 0 2 connected [100-<-{a}]\n\
+             {d} :0@0 slave,noaddr {a} 0 0 1 connected\n\
+             {a} 127.0.0.1:1@11 master - 0 0 1 connected 100 [100->-{b}]\n"
+        );
+        let mut owners = slot_owners(text.as_bytes());
+        owners.sort_unstable();
+        assert_eq!(owners, [[b'a'; 40], [b'c'; 40]]);
+        assert_eq!(PoolShare::among(&owners, &[b'c'; 40]).rank, Some(1));
+        assert_eq!(PoolShare::among(&owners, &[b'b'; 40]).rank, None);
+        assert!(is_moving(text.as_bytes(), 100) && !is_moving(text.as_bytes(), 10));
+    }
+}

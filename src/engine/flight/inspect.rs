@@ -1,0 +1,86 @@
+//! What flights show of themselves.
+
+use super::{FlightId, Flights};
+use crate::engine::Key;
+use crate::engine::ceiling::CeilingIndex;
+use crate::engine::policy::PolicyId;
+use crate::engine::time::Ms;
+
+/// A row of `CG.LOADS`.
+pub struct LoadInfo {
+    pub key: Key,
+    pub age: Ms,
+    pub lease_left: Ms,
+    pub waiters: u64,
+}
+
+/// One policy's counts.
+pub(in crate::engine) struct Counts {
+    pub loads: u64,
+    pub waiters: u64,
+    /// Since the policies last changed.
+    pub leases_lapsed: u64,
+}
+
+impl Flights {
+    pub fn len(&self) -> usize {
+        self.all.len()
+    }
+
+    pub fn counts(&self, policy: PolicyId) -> Counts {
+        let policy = &self.by_policy[policy];
+        Counts {
+            loads: policy.running,
+            waiters: policy.waiters,
+            leases_lapsed: policy.leases_lapsed,
+        }
+    }
+
+    /// How many of a ceiling's places are taken, and how many there are on this node.
+    pub fn places(&self, ceiling: CeilingIndex) -> (u64, u64) {
+        self.ceilings.places(ceiling)
+    }
+
+    /// When the flight's lease was granted, if it is out.
+    pub fn leased_at(&self, id: FlightId) -> Option<Ms> {
+        Some(self.loads[&self.all[&id].holder?].granted_at)
+    }
+
+    /// The `count` oldest running loads of keys under `prefix`.
+    pub fn oldest_loads(&self, now: Ms, prefix: &[u8], count: usize) -> Vec<LoadInfo> {
+        let mut loads: Vec<_> = (self.loads.iter())
+            .filter(|(_, load)| load.running && load.key.name.starts_with(prefix))
+            .map(|(id, load)| (*id, load))
+            .collect();
+        if loads.len() > count {
+            loads.select_nth_unstable_by_key(count, |(id, _)| *id);
+            loads.truncate(count);
+        }
+        loads.sort_unstable_by_key(|(id, _)| *id);
+        let rows = loads.into_iter().map(|(_, load)| LoadInfo {
+            key: load.key.clone(),
+            age: now - load.granted_at,
+            lease_left: load.lease_until.saturating_sub(now),
+            waiters: (load.flight).map_or(0, |id| self.all[&id].waiters.len() as u64),
+        });
+        rows.collect()
+    }
+
+    /// How many entries all the tables hold.
+    pub fn records(&self) -> usize {
+        let sizes = [
+            self.all.len(),
+            self.current.len(),
+            self.loads.len(),
+            self.waiters.len(),
+            self.deadlines.len(),
+            self.idle.len(),
+            self.bound.len(),
+            self.ceilings.records(),
+            self.answered.len(),
+            self.restarts.len(),
+            self.leftover_markers.len(),
+        ];
+        sizes.iter().sum()
+    }
+}

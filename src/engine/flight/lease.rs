@@ -1,0 +1,293 @@
+//! Opening a flight, and granting, renewing and ending its lease.
+
+use std::collections::BTreeSet;
+
+use super::load::Load;
+use super::{Deadline, Flight, FlightId, Flights, LoadId, TOKEN_GRACE, WaitEnd};
+use crate::engine::budget::{Account, Kind, room_in_count};
+use crate::engine::ceiling::CeilingIndex;
+use crate::engine::fingerprint::{Compare, Content, Fingerprint};
+use crate::engine::policy::PolicyId;
+use crate::engine::time::{Ms, Now};
+use crate::engine::token::CeilingIds;
+use crate::engine::{Key, KeyRef, KeyState, MARKER_ID_MAX, Marker, ReadOptions, Token, Write};
+
+/// How many idle flights may be dropped for one new one, which also needs room for its marker.
+const DROPPED_AT_ONCE: usize = 4;
+
+/// The result of [`Flights::open`].
+pub(in crate::engine) struct Opening {
+    /// `None` if there was no room.
+    pub flight: Option<FlightId>,
+    /// There was no room at first, though dropping idle flights may have made some.
+    pub overflowed: bool,
+}
+
+/// What a load's flight was like when its loader came back.
+pub(in crate::engine) struct Ending {
+    /// `None` if the key has changed since the flight opened.
+    pub fingerprint: Option<Fingerprint>,
+    pub held_lease: bool,
+    /// Failed loads in a row before this one.
+    pub failures: u32,
+    pub audited: bool,
+}
+
+impl Flights {
+    /// `wanted` is how many such flights there must be room for.
+    pub fn open(
+        &mut self,
+        key: KeyRef,
+        (policy, account): (PolicyId, Account),
+        state: KeyState,
+        wanted: u64,
+    ) -> Opening {
+        let name_len = key.name.len();
+        let bytes = Kind::Flight.bytes(name_len) + Kind::LoadingMarker.bytes(name_len);
+        let mut dropped = 0;
+        loop {
+            let own = self.budget.usage.count(account, Kind::Flight);
+            let has_bytes = self.budget.room(account, Kind::Flight) >= bytes * wanted;
+            if has_bytes && room_in_count(self.max_flights, self.all.len() as u64, own) >= wanted {
+                break;
+            }
+            // The account's own go first. Those of others go only if it is within its share.
+            let own = self.idle.range((account, FlightId(0))..).next();
+            let idle = (own.filter(|(owner, _)| *owner == account))
+                .or(self.idle.first().filter(|_| has_bytes));
+            let Some(&(_, idle)) = idle.filter(|_| dropped < DROPPED_AT_ONCE) else {
+                return Opening {
+                    flight: None,
+                    overflowed: true,
+                };
+            };
+            self.note_leftover_marker(idle);
+            self.close(idle);
+            dropped += 1;
+        }
+        let (id, key) = (FlightId(self.next_serial()), Key::from(key));
+        self.current.insert(key.clone(), id);
+        let flight = Flight {
+            key,
+            policy,
+            account,
+            fingerprint: Some(Fingerprint::of(state)),
+            holder: None,
+            lapsed: Vec::new(),
+            waiters: BTreeSet::new(),
+            placed_waiters: BTreeSet::new(),
+            queued: None,
+            failures: 0,
+            audited: false,
+            _reservation: self.budget.reserve(account, Kind::Flight, name_len),
+        };
+        self.all.insert(id, flight);
+        Opening {
+            flight: Some(id),
+            overflowed: dropped > 0,
+        }
+    }
+
+    /// The ceilings under which the load that a read is `WITHIN` has a place.
+    #[inline]
+    pub(super) fn inherited(&self, options: &ReadOptions) -> CeilingIds {
+        let Some(outer) = &options.within else {
+            return CeilingIds::default();
+        };
+        // A ceiling that was set after the token was granted is not named in it.
+        let ours = (self.loads.get(&LoadId(outer.serial))).filter(|_| outer.nonce == self.nonce);
+        let place = ours.filter(|load| load.running).map(|load| load.place);
+        (outer.ceilings).with(place.map_or(0, |place| self.ceilings.id(place)))
+    }
+
+    /// Whether a reader has its place already, through `WITHIN`.
+    #[inline]
+    pub(super) fn is_placed(&self, policy: PolicyId, options: &ReadOptions) -> bool {
+        options.within.is_some()
+            && (self.inherited(options)).contains(self.ceilings.id(self.by_policy[policy].ceiling))
+    }
+
+    /// Whether a new reader may have the lease of the key's flight, or of a new one. Waiters come
+    /// first, unless they need a place and the reader does not.
+    pub fn may_lease(
+        &self,
+        key: KeyRef,
+        policy: PolicyId,
+        flight: Option<FlightId>,
+        options: &ReadOptions,
+    ) -> bool {
+        let placed = self.is_placed(policy, options);
+        let is_free = |flight: &Flight| {
+            flight.holder.is_none()
+                && (flight.waiters.is_empty() || (placed && flight.placed_waiters.is_empty()))
+        };
+        flight.is_none_or(|id| is_free(&self.all[&id]))
+            && (placed || self.ceilings.has_place(self.by_policy[policy].ceiling, key))
+    }
+
+    /// Whether the key is, to the byte, as the flight last saw it. If not, that voids the flight.
+    pub fn confirm_bytes(&mut self, now: Now, id: FlightId, state: KeyState) -> bool {
+        self.confirm(now, id, state, Compare::Bytes)
+    }
+
+    pub fn set_audited(&mut self, id: FlightId) {
+        self.flight(id).audited = true;
+    }
+
+    /// Gives the flight's free lease to a reader that [may have it](Self::may_lease). `failures` is
+    /// the run of failed loads that it follows, and `fresh_until` the end of the key's `HOLD`.
+    pub fn grant(
+        &mut self,
+        now: Now,
+        flight_id: FlightId,
+        options: &ReadOptions,
+        failures: u32,
+        fresh_until: Option<Ms>,
+    ) -> (Token, Option<Write>) {
+        let (id, inherited) = (LoadId(self.next_serial()), self.inherited(options));
+        let flight = self.unlist(flight_id);
+        flight.holder = Some(id);
+        flight.failures += failures;
+        let (key, policy) = (flight.key.clone(), flight.policy);
+        let further = (!flight.lapsed.is_empty()).then_some(flight.account);
+        let lease = options.lease.unwrap_or(self.by_policy[policy].lease);
+        let lease_until = now.mono + lease;
+        let mut load = Load {
+            key,
+            policy,
+            flight: Some(flight_id),
+            granted_at: now.mono,
+            lease_until,
+            renewed_until: lease_until,
+            leased: true,
+            running: true,
+            place: CeilingIndex::NONE,
+            inherited,
+            own_ceiling: 0,
+            fresh_until,
+            connection: options.connection,
+            due: lease_until,
+            reservation: further.map(|account| self.budget.reserve(account, Kind::Token, 0)),
+        };
+        load.start(id, &mut self.by_policy, &mut self.ceilings);
+        load.own_ceiling = self.ceilings.id(load.place);
+        let token = Token {
+            nonce: self.nonce,
+            serial: id.0,
+            ceilings: inherited.with(load.own_ceiling),
+        };
+        self.loads.insert(id, load);
+        self.deadlines.insert((lease_until, Deadline::Load(id)));
+        if let Some(connection) = options.connection {
+            self.bound.insert((connection, id));
+        }
+        (token, self.mark(flight_id, now.unix + lease + TOKEN_GRACE))
+    }
+
+    /// The write that makes a first load's marker last until `expires_at`, if it needs one.
+    pub(super) fn mark(&mut self, id: FlightId, expires_at: Ms) -> Option<Write> {
+        let marker = (self.nonce ^ id.0) & MARKER_ID_MAX;
+        let flight = self.all.get_mut(&id).expect("the flight is open");
+        let before = flight.fingerprint.as_mut()?;
+        let content = Content::Loading { id: marker };
+        let lasts = before.content == content && before.expires_at >= Some(expires_at);
+        if before.is_value() || lasts || !self.by_policy[flight.policy].markers {
+            return None;
+        }
+        *before = Fingerprint {
+            content,
+            expires_at: Some(expires_at),
+        };
+        Some(Write::Marker {
+            marker: Marker::Loading(marker),
+            account: flight.account,
+            expires_at: Some(expires_at),
+        })
+    }
+
+    /// Makes the lease last at least `lease` from now, or the policy's. `None` if it has lapsed or is
+    /// void; the load then keeps its place all the same, since its query is still running.
+    pub fn renew(
+        &mut self,
+        now: Now,
+        id: LoadId,
+        state: KeyState,
+        lease: Option<Ms>,
+    ) -> Option<Option<Write>> {
+        let load = self.loads.get_mut(&id).expect("the load exists");
+        let lease = lease.unwrap_or(self.by_policy[load.policy].lease);
+        let until = now.mono + lease;
+        load.renewed_until = load.renewed_until.max(until);
+        let (flight, leased, extends) = (load.flight?, load.leased, until > load.lease_until);
+        if !(self.confirm_bytes(now, flight, state) && leased) {
+            return None;
+        }
+        if extends {
+            self.load_mut(id).lease_until = until;
+            self.reschedule(id, until);
+        }
+        Some(self.mark(flight, now.unix + lease + TOKEN_GRACE))
+    }
+
+    /// Looks at the flight of a loader that has come back. `None` if its token is void. One of
+    /// [`Self::finish`] and [`Self::give_up`] must follow.
+    pub fn ending(&mut self, now: Now, id: LoadId, state: KeyState) -> Option<Ending> {
+        let flight_id = self.loads[&id].flight?;
+        let unchanged = self.is_unchanged(now, flight_id, state, Compare::Bytes);
+        let flight = self.all.get_mut(&flight_id).expect("the flight is open");
+        if !unchanged && flight.fingerprint.take().is_some() {
+            self.current.remove(&flight.key);
+        }
+        Some(Ending {
+            fingerprint: flight.fingerprint,
+            held_lease: flight.holder == Some(id),
+            failures: flight.failures,
+            audited: flight.audited,
+        })
+    }
+
+    /// Tells the load's ceiling how long its query took.
+    pub fn record_time(&mut self, now: Ms, id: LoadId) {
+        let load = &self.loads[&id];
+        if load.has_place() {
+            self.ceilings.record_hold(load.place, now - load.granted_at);
+        }
+    }
+
+    /// Ends a load and its flight. `end` is called only if there are waiters.
+    pub fn finish(&mut self, id: LoadId, end: impl FnOnce() -> WaitEnd) {
+        let Some(flight_id) = self.load_mut(id).flight.take() else {
+            return self.destroy(id);
+        };
+        self.answer_waiters(flight_id, end);
+        let flight = self.flight(flight_id);
+        flight.holder.take_if(|holder| *holder == id);
+        flight.lapsed.retain(|lapsed| *lapsed != id);
+        self.close(flight_id);
+        self.destroy(id);
+    }
+
+    /// Ends a load that has stored nothing. With a `pause` it has failed, and its waiters are told
+    /// so; otherwise the lease passes on. Gives the deletion of the marker, if the flight ends too.
+    pub fn give_up(&mut self, now: Ms, id: LoadId, pause: Option<Ms>) -> Option<Write> {
+        let flight_id = self.loads[&id].flight;
+        if let (Some(flight), Some(pause)) = (flight_id, pause) {
+            self.flight(flight).failures = 0;
+            self.answer_waiters(flight, || WaitEnd::Failed(pause));
+        }
+        self.leave_flight(now, id);
+        self.destroy(id);
+        let flight = &self.all[&flight_id?];
+        let unused = flight.holder.is_none() && flight.lapsed.is_empty();
+        match flight.fingerprint.map(|print| print.content) {
+            Some(Content::Loading { .. }) if unused && flight.waiters.is_empty() => {
+                self.close(flight_id?);
+                Some(Write::Delete)
+            }
+            _ => {
+                self.settle(flight_id?);
+                None
+            }
+        }
+    }
+}

@@ -1,0 +1,242 @@
+//! The life of a load: leased, then lapsed but still good for a fill, then gone.
+//!
+//! A load's record exists while its token is good or it counts as running. The two end separately:
+//! when another's fill has made its token void, its query may still be running.
+
+use super::rules::ByPolicy;
+use super::{Deadline, FlightId, Flights, LoadId, WaiterId};
+use crate::engine::budget::{Account, Kind, Reservation};
+use crate::engine::ceiling::{CeilingIndex, Ceilings};
+use crate::engine::policy::PolicyId;
+use crate::engine::time::Ms;
+use crate::engine::token::CeilingIds;
+use crate::engine::{Key, KeyRef, Token};
+
+/// How long a token outlives its lease, so that a load slower than the lease is still stored.
+pub const TOKEN_GRACE: Ms = 60_000;
+/// Bounds a flight whose short leases keep lapsing. The oldest are kept, being the nearest to done.
+const MAX_LAPSED: usize = 64;
+
+pub(in crate::engine) struct Load {
+    pub(super) key: Key,
+    pub policy: PolicyId,
+    /// `None` once the token is void.
+    pub(super) flight: Option<FlightId>,
+    pub granted_at: Ms,
+    pub(super) lease_until: Ms,
+    /// The end of the lease, or of a later renewal that could only keep the place.
+    pub(super) renewed_until: Ms,
+    pub(super) leased: bool,
+    /// Whether its query is taken to be running.
+    pub(super) running: bool,
+    /// The ceiling at which it takes a place of its own while it runs.
+    pub(super) place: CeilingIndex,
+    /// The ceilings under which it has a place through `WITHIN`.
+    pub(super) inherited: CeilingIds,
+    /// The id of the ceiling that its token names beside those.
+    pub(super) own_ceiling: u32,
+    /// The end of the `HOLD` that it was granted under.
+    pub fresh_until: Option<Ms>,
+    pub(super) connection: Option<u64>,
+    /// Its entry in the deadlines.
+    pub(super) due: Ms,
+    /// `None` while its flight's charge covers it.
+    pub(super) reservation: Option<Reservation>,
+}
+
+impl Load {
+    /// Counts it as running, in a place of its own if it needs one.
+    #[inline]
+    pub(super) fn start(
+        &mut self,
+        id: LoadId,
+        by_policy: &mut ByPolicy,
+        ceilings: &mut Ceilings<(WaiterId, FlightId)>,
+    ) {
+        let policy = &mut by_policy[self.policy];
+        policy.running += 1;
+        self.place = CeilingIndex::NONE;
+        if policy.ceiling != CeilingIndex::NONE
+            && !self.inherited.contains(ceilings.id(policy.ceiling))
+        {
+            self.place = policy.ceiling;
+            ceilings.take_place(self.place, &self.key, (self.granted_at, id.0));
+        }
+    }
+
+    pub(super) fn has_place(&self) -> bool {
+        self.running && self.place != CeilingIndex::NONE
+    }
+}
+
+impl Flights {
+    pub fn load(&self, id: LoadId) -> &Load {
+        &self.loads[&id]
+    }
+
+    pub(super) fn load_mut(&mut self, id: LoadId) -> &mut Load {
+        self.loads
+            .get_mut(&id)
+            .expect("a load outlives every reference to it")
+    }
+
+    /// The load of a token that was granted here for this key, as it stands now.
+    pub fn find_load(&mut self, now: Ms, key: KeyRef, token: &[u8]) -> Option<LoadId> {
+        let token = Token::parse(token).filter(|token| token.nonce == self.nonce)?;
+        let id = LoadId(token.serial);
+        let load = self.loads.get(&id).filter(|load| {
+            load.key.as_ref() == key && load.inherited.with(load.own_ceiling) == token.ceilings
+        })?;
+        if load.due > now {
+            return Some(id);
+        }
+        self.age(now, id);
+        self.loads.contains_key(&id).then_some(id)
+    }
+
+    pub(super) fn reschedule(&mut self, id: LoadId, due: Ms) {
+        let was = std::mem::replace(&mut self.load_mut(id).due, due);
+        self.deadlines.remove(&(was, Deadline::Load(id)));
+        self.deadlines.insert((due, Deadline::Load(id)));
+    }
+
+    /// Moves a load through every stage that has ended by `now`.
+    pub(super) fn age(&mut self, now: Ms, id: LoadId) {
+        let load = &self.loads[&id];
+        let (flight, void_at) = (load.flight, load.lease_until + TOKEN_GRACE);
+        let drained_at = load.renewed_until + self.by_policy[load.policy].drain;
+        let draining = load.has_place() && now < drained_at;
+        if load.leased {
+            self.by_policy[load.policy].leases_lapsed += 1;
+            self.end_lease(now, id);
+        }
+        if now >= void_at {
+            self.leave_flight(now, id);
+        }
+        if !draining {
+            self.stop(id);
+        }
+        let good_until = self.loads[&id].flight.map(|_| void_at);
+        match good_until
+            .into_iter()
+            .chain(draining.then_some(drained_at))
+            .min()
+        {
+            Some(due) => self.reschedule(id, due),
+            None => self.destroy(id),
+        }
+        if let Some(flight) = flight {
+            self.settle(flight);
+        }
+    }
+
+    fn end_lease(&mut self, now: Ms, id: LoadId) {
+        let load = self.load_mut(id);
+        load.leased = false;
+        let Some(flight_id) = load.flight else { return };
+        let flight = self.flight(flight_id);
+        flight.holder = None;
+        let too_many = flight.lapsed.len() >= MAX_LAPSED;
+        let (surplus, account) = (flight.lapsed.pop_if(|_| too_many), flight.account);
+        flight.lapsed.push(id);
+        if let Some(surplus) = surplus {
+            self.detach(surplus, account);
+        }
+        self.start_waits_for_place(now, flight_id);
+    }
+
+    /// Takes a load out of its flight, which must then be settled.
+    pub(super) fn leave_flight(&mut self, now: Ms, id: LoadId) {
+        let Some(flight_id) = self.load_mut(id).flight.take() else {
+            return;
+        };
+        let flight = self.flight(flight_id);
+        flight.lapsed.retain(|lapsed| *lapsed != id);
+        if flight.holder.take_if(|holder| *holder == id).is_some() && !flight.waiters.is_empty() {
+            self.start_waits_for_place(now, flight_id);
+        }
+    }
+
+    /// The load's flight has let go of it. It stays only if it has a place.
+    pub(super) fn detach(&mut self, id: LoadId, account: Account) {
+        let load = self.loads.get_mut(&id).expect("the load exists");
+        load.flight = None;
+        if !load.has_place() {
+            return self.destroy(id);
+        }
+        load.reservation = Some(
+            self.budget
+                .reserve(account, Kind::Token, load.key.name.len()),
+        );
+    }
+
+    /// The load must have left its flight, or the flight must be ending.
+    pub(super) fn destroy(&mut self, id: LoadId) {
+        let mut load = self.loads.remove(&id).expect("the load exists");
+        self.deadlines.remove(&(load.due, Deadline::Load(id)));
+        if let Some(connection) = load.connection {
+            self.bound.remove(&(connection, id));
+        }
+        if std::mem::take(&mut load.running) {
+            self.count_stopped(id, &load.key, load.policy, load.place, load.granted_at);
+        }
+    }
+
+    /// Takes the load's query to have ended, and frees its place.
+    fn stop(&mut self, id: LoadId) {
+        let load = self.load_mut(id);
+        if std::mem::take(&mut load.running) {
+            let (key, policy, place, since) =
+                (load.key.clone(), load.policy, load.place, load.granted_at);
+            self.count_stopped(id, &key, policy, place, since);
+        }
+    }
+
+    fn count_stopped(
+        &mut self,
+        id: LoadId,
+        key: &Key,
+        policy: PolicyId,
+        place: CeilingIndex,
+        since: Ms,
+    ) {
+        self.by_policy[policy].running -= 1;
+        if place != CeilingIndex::NONE {
+            self.ceilings.free_place(place, key, (since, id.0));
+            if let Some(flight) = self.current.get(key) {
+                self.join_queue(*flight);
+            }
+        }
+    }
+
+    /// Ends the `BOUND` leases of a connection, and frees their places. The tokens stay good.
+    pub fn connection_closed(&mut self, now: Ms, connection: u64) {
+        let range = (connection, LoadId(0))..=(connection, LoadId(u64::MAX));
+        while let Some(&(_, id)) = self.bound.range(range.clone()).next() {
+            self.bound.remove(&(connection, id));
+            self.stop(id);
+            let load = self.load_mut(id);
+            load.lease_until = load.lease_until.min(now);
+            self.age(now, id);
+        }
+    }
+
+    /// Voids the flights that are loading keys under `prefix`, and frees their places. Gives how
+    /// many loads were running.
+    pub fn drop_loads(&mut self, now: Ms, prefix: &[u8]) -> u64 {
+        let under = |(_, load): &(&LoadId, &Load)| load.key.name.starts_with(prefix);
+        let loads = self.loads.iter().filter(under);
+        let loads = super::sorted(loads.map(|(id, load)| (*id, load.running, load.flight)));
+        for (id, ..) in &loads {
+            self.leave_flight(now, *id);
+            self.destroy(*id);
+        }
+        for flight in loads.iter().filter_map(|(.., flight)| *flight) {
+            if self.all.contains_key(&flight) {
+                self.note_leftover_marker(flight);
+                self.void(flight);
+            }
+        }
+        loads.iter().filter(|(_, running, _)| *running).count() as u64
+    }
+}

@@ -1,0 +1,66 @@
+//! Counting and logging what did not fit in a table.
+
+use super::policy::{PolicyState, show_prefix};
+use super::quote;
+use super::time::Ms;
+use super::watch::Event;
+
+const LOG_INTERVAL: Ms = 60_000;
+
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Table {
+    Flights,
+    NullMarkers,
+    Backoffs,
+    Holds,
+    RefreshDelays,
+}
+
+impl Table {
+    /// Its name, what happens when it is full, and the settings that bound it.
+    fn describe(self) -> [&'static str; 3] {
+        const BYTES: &str = "max-tracking-bytes";
+        match self {
+            Self::Flights => [
+                "flights",
+                "lapsed ones are dropped, and then cold readers are busy",
+                "max-flights and max-tracking-bytes",
+            ],
+            Self::NullMarkers => [
+                "null markers",
+                "nulls are not stored",
+                "max-null-markers and max-tracking-bytes",
+            ],
+            Self::Backoffs => ["backoffs", "the oldest end early", BYTES],
+            Self::Holds => ["holds", "some also apply to other keys there", BYTES],
+            Self::RefreshDelays => [
+                "refresh delays",
+                "some keys there are not refreshed ahead",
+                BYTES,
+            ],
+        }
+    }
+}
+
+/// One log line a minute for each table.
+#[derive(Default)]
+pub(super) struct OverflowLog {
+    next_at: [Ms; Table::RefreshDelays as usize + 1],
+    pub lines: Vec<String>,
+}
+
+impl OverflowLog {
+    #[cold]
+    pub fn record(&mut self, now: Ms, policy: &mut PolicyState, table: Table) {
+        policy.meter.note(Event::Overflow);
+        let next_at = &mut self.next_at[table as usize];
+        if now >= *next_at {
+            *next_at = now + LOG_INTERVAL;
+            let [name, effect, settings] = table.describe();
+            self.lines.push(format!(
+                "the table of {name} is full for a prefix under policy {}: {effect} (see {settings})",
+                quote(show_prefix(&policy.prefix))
+            ));
+        }
+    }
+}

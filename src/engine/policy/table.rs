@@ -1,0 +1,206 @@
+//! Each policy in force, with the running state that belongs to it.
+
+use std::collections::BTreeMap;
+use std::ops::{Index, IndexMut};
+
+use super::trie::Trie;
+use super::{Ahead, Policies, Policy, PolicyId};
+use crate::engine::budget::Account;
+use crate::engine::ceiling::{CeilingIndex, CeilingRules};
+use crate::engine::time::Ms;
+use crate::engine::watch::Meter;
+
+/// `AHEAD auto` allows for a load this many times slower than usual.
+const AHEAD_LOADS: Ms = 3;
+/// It widens by at most one part in so many of the time that passes, and so adds at most that
+/// share to the rate of loads. Unchecked, slow loads would bring more loads forward, and slow the
+/// database further.
+const WIDENING: Ms = 8;
+
+/// What `AHEAD auto` stands for.
+#[derive(Clone, Copy, Default)]
+struct AutoAhead {
+    lead: Ms,
+    /// When it last moved or had no need to. `None` until a load has been timed.
+    moved_at: Option<Ms>,
+}
+
+impl AutoAhead {
+    fn follow(&mut self, now: Ms, typical_load: Ms) {
+        let wanted = typical_load * AHEAD_LOADS;
+        let step = self.moved_at.map_or(wanted, |at| (now - at) / WIDENING);
+        if step > 0 || wanted <= self.lead {
+            (self.lead, self.moved_at) = (wanted.min(self.lead + step), Some(now));
+        }
+    }
+}
+
+pub struct PolicyState {
+    pub prefix: Box<[u8]>,
+    pub policy: Policy,
+    pub meter: Meter,
+    /// `AHEAD` as a duration, kept current so that a hit need not work it out.
+    pub ahead: Ms,
+    auto_ahead: AutoAhead,
+    /// `None` for the empty prefix.
+    account: Option<Account>,
+    /// A second, and how many reads were audited in it.
+    pub audited: (u64, u64),
+    /// When an unusable allow-list may next be logged.
+    pub next_list_warning: Ms,
+}
+
+impl PolicyState {
+    fn new(prefix: &[u8], policy: Policy) -> Self {
+        let mut state = Self {
+            prefix: prefix.into(),
+            policy,
+            meter: Meter::default(),
+            ahead: 0,
+            auto_ahead: AutoAhead::default(),
+            account: (!prefix.is_empty()).then(|| Account::of_prefix(prefix)),
+            audited: (0, 0),
+            next_list_warning: 0,
+        };
+        state.update_ahead();
+        state
+    }
+
+    /// The account that a key of this policy is charged to.
+    #[inline]
+    pub fn account(&self, key: &[u8]) -> Account {
+        self.account.unwrap_or_else(|| Account::of_key(key))
+    }
+
+    pub fn record_load(&mut self, now: Ms, ms: Ms) {
+        self.meter.record_load(ms);
+        self.auto_ahead
+            .follow(now, self.meter.typical_load().unwrap_or(0));
+        self.update_ahead();
+    }
+
+    /// Turns `AHEAD auto` off until the next load is timed.
+    pub fn reset_auto_ahead(&mut self) {
+        self.auto_ahead = AutoAhead::default();
+        self.update_ahead();
+    }
+
+    fn update_ahead(&mut self) {
+        let ahead = match self.policy.ahead {
+            Ahead::Auto => self.auto_ahead.lead,
+            Ahead::By(ms) => ms,
+        };
+        self.ahead = self.policy.ttl.ms().map_or(ahead, |ttl| ahead.min(ttl / 2));
+    }
+}
+
+pub struct PolicyTable {
+    /// Sorted by prefix. The first is that of the empty prefix, declared or not.
+    states: Vec<PolicyState>,
+    trie: Trie,
+    /// In the order of their [`CeilingIndex`].
+    ceilings: Vec<CeilingRules>,
+}
+
+impl PolicyTable {
+    pub fn new(policies: &Policies) -> Self {
+        let mut prefixes: Vec<&[u8]> = vec![b""];
+        prefixes.extend(policies.prefixes().filter(|prefix| !prefix.is_empty()));
+        let trie = Trie::new(&prefixes);
+
+        let mut ceilings = vec![CeilingRules::default()];
+        let mut add = |rules| {
+            ceilings.push(rules);
+            CeilingIndex::new(ceilings.len() - 1)
+        };
+        let pools: BTreeMap<&[u8], CeilingIndex> = (policies.pool_limits().into_iter())
+            .map(|(name, limit)| (name, add(CeilingRules::of_pool(name, limit))))
+            .collect();
+
+        let mut states: Vec<PolicyState> = Vec::with_capacity(prefixes.len());
+        for (id, prefix) in (0..).map(PolicyId).zip(prefixes) {
+            let mut policy = match prefix.split_last() {
+                Some((_, shorter)) => states[trie.longest(shorter).0 as usize].policy.clone(),
+                None => Policy::from_defaults(),
+            };
+            policies
+                .declared(prefix)
+                .for_each(|setting| policy.apply(setting.clone(), id, prefix));
+            policy.ceiling = match policies.declared_ceiling(prefix) {
+                (_, Some(pool)) => pools.get(pool).copied().unwrap_or(CeilingIndex::NONE),
+                (Some(0), None) => CeilingIndex::NONE,
+                (Some(limit), None) => add(CeilingRules::of_prefix(prefix, limit)),
+                (None, None) => policy.ceiling,
+            };
+            states.push(PolicyState::new(prefix, policy));
+        }
+        for state in states.iter().filter(|state| state.policy.max_wait > 0) {
+            ceilings[state.policy.ceiling.position()].estimates_waits = true;
+        }
+        Self {
+            states,
+            trie,
+            ceilings,
+        }
+    }
+
+    /// Takes over the history of the prefixes that remain, and gives the meters of the others.
+    pub fn inherit(&mut self, old: Self) -> Vec<Meter> {
+        let mut removed = Vec::new();
+        for old in old.states {
+            let Some(id) = self.exactly(&old.prefix) else {
+                removed.push(old.meter);
+                continue;
+            };
+            let state = &mut self[id];
+            (state.meter, state.audited, state.next_list_warning) =
+                (old.meter, old.audited, old.next_list_warning);
+            state.auto_ahead = old.auto_ahead;
+            state.update_ahead();
+        }
+        removed
+    }
+
+    /// The policy that covers a key.
+    #[inline]
+    pub fn of(&self, key: &[u8]) -> PolicyId {
+        self.trie.longest(key)
+    }
+
+    pub fn exactly(&self, prefix: &[u8]) -> Option<PolicyId> {
+        Some(self.of(prefix)).filter(|id| self[*id].prefix.len() == prefix.len())
+    }
+
+    /// Pools come right after [`CeilingIndex::NONE`].
+    pub fn has_pools(&self) -> bool {
+        self.ceilings.get(1).is_some_and(|rules| rules.is_pool)
+    }
+
+    pub fn ceilings(&self) -> &[CeilingRules] {
+        &self.ceilings
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (PolicyId, &PolicyState)> {
+        (0..).map(PolicyId).zip(&self.states)
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = (PolicyId, &mut PolicyState)> {
+        (0..).map(PolicyId).zip(&mut self.states)
+    }
+}
+
+impl Index<PolicyId> for PolicyTable {
+    type Output = PolicyState;
+
+    #[inline]
+    fn index(&self, id: PolicyId) -> &PolicyState {
+        &self.states[id.0 as usize]
+    }
+}
+
+impl IndexMut<PolicyId> for PolicyTable {
+    #[inline]
+    fn index_mut(&mut self, id: PolicyId) -> &mut PolicyState {
+        &mut self.states[id.0 as usize]
+    }
+}

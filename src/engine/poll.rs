@@ -1,0 +1,174 @@
+//! The work that no command asks for, handed out one task at a time.
+
+use std::rc::Rc;
+
+use super::flight::{WaitEnd, Waiter};
+use super::gate::Reader;
+use super::time::{Ms, Now};
+use super::{Answer, Engine, Key, KeyRef, KeyState, Outcome, Row, WaiterId, Write};
+
+/// A waiter's final answer.
+#[derive(Debug)]
+pub struct Woken {
+    pub answer: Answer,
+    pub row: Option<Rc<Row>>,
+}
+
+impl From<Answer> for Woken {
+    fn from(answer: Answer) -> Self {
+        Self { answer, row: None }
+    }
+}
+
+#[must_use]
+pub enum Task {
+    /// A deadline was met, and there is nothing for the caller to do.
+    Done,
+    Answer(WaiterId, Woken),
+    /// Look at the key, and call [`Engine::resume`].
+    Resume(WaiterId, Key),
+    /// Look at the key, and call [`Engine::remove_marker`] with this id.
+    RemoveMarker(Key, u64),
+}
+
+impl Engine {
+    /// When [`Self::poll`] will next have a task, if writes are possible from `writable_at`. Zero is
+    /// at once.
+    #[inline]
+    pub fn next_wake(&self, writable_at: Ms) -> Option<Ms> {
+        let due = self.flights.next_due();
+        if self.flights.has_writes() {
+            return Some(due.map_or(writable_at, |due| due.min(writable_at)));
+        }
+        due
+    }
+
+    /// The next task that is due. Tasks that may write are held back unless `writable`.
+    pub fn poll(&mut self, now: Now, writable: bool) -> Option<Task> {
+        if self.flights.meet_deadline(now.mono) {
+            return Some(Task::Done);
+        }
+        // The kinds take turns, so that many tasks of one kind delay no other.
+        const KINDS: usize = 3;
+        (0..KINDS).find_map(|_| {
+            self.next_task = (self.next_task + 1) % KINDS;
+            match self.next_task {
+                0 => self.next_answer(now.mono),
+                1 if writable => self.next_to_resume(now.mono),
+                2 if writable => {
+                    let (key, id) = self.flights.next_leftover_marker()?;
+                    Some(match self.primary {
+                        true => Task::RemoveMarker(key, id),
+                        false => Task::Done,
+                    })
+                }
+                _ => None,
+            }
+        })
+    }
+
+    fn next_answer(&mut self, now: Ms) -> Option<Task> {
+        let (id, waiter, end) = self.flights.next_answered()?;
+        let woken = match end {
+            WaitEnd::Filled(row) => Woken {
+                answer: (row.value.as_ref()).map_or(Answer::Null, |_| Answer::Hit),
+                row: Some(row),
+            },
+            WaitEnd::Failed(ms) => Answer::Failed(ms).into(),
+            WaitEnd::Shed => self.shed(now, waiter.policy, None).into(),
+            WaitEnd::Busy => self.busy(now, waiter.policy, None).into(),
+        };
+        self.count_waiter(now, &waiter, woken.answer);
+        Some(Task::Answer(id, woken))
+    }
+
+    fn next_to_resume(&mut self, now: Ms) -> Option<Task> {
+        let (id, key) = self.flights.next_to_resume()?;
+        Some(match self.primary {
+            true => Task::Resume(id, key),
+            false => Task::Answer(id, self.interrupt(now, id).into()),
+        })
+    }
+
+    fn count_waiter(&mut self, now: Ms, waiter: &Waiter, answer: Answer) {
+        if !matches!(answer, Answer::Busy(_)) {
+            self.traffic.add_heat_quietly(now, waiter.key.as_ref());
+        }
+        let meter = &mut self.policies[waiter.policy].meter;
+        (self.traffic).count(now, meter, waiter.caller.as_deref(), answer);
+    }
+
+    /// Goes on with the waiter of a [`Task::Resume`]. Gives its answer, unless it still waits.
+    pub fn resume(
+        &mut self,
+        now: Now,
+        id: WaiterId,
+        state: KeyState,
+    ) -> (Option<Woken>, Option<Write>) {
+        let Some((waiter, starts_over)) = self.flights.begin_resume(id) else {
+            return (None, None);
+        };
+        let reader = Reader {
+            audited: waiter.audited,
+            ..Reader::new(waiter.key.as_ref(), waiter.policy, waiter.caller.as_deref())
+        };
+        let (answer, write) = if starts_over {
+            let decision = self.decide(now, &reader, state, &waiter.options, Some(id));
+            match decision.outcome {
+                Outcome::Answer(answer) => (answer, decision.write),
+                Outcome::Parked(_) => return (None, decision.write),
+            }
+        } else {
+            // If the flight turns out to be void, that sends its waiters on.
+            let Some(flight) = self.flights.current(now, reader.key, state) else {
+                return (None, None);
+            };
+            // In a cluster only an existing marker proves that the slot is still here. A flight that
+            // began under `MARKERS no` has none, so it must not write its first one now.
+            let markers = self.policies[reader.policy].policy.markers;
+            if self.cluster && state == KeyState::Missing && markers {
+                self.flights.key_changed(reader.key);
+                return (None, None);
+            }
+            self.flights.leave_waiters(flight, id);
+            let (token, write) = self.grant(now, &reader, flight, &waiter.options);
+            (Answer::Load(token), write)
+        };
+        self.flights.remove_waiter(id);
+        self.count_waiter(now.mono, &waiter, answer);
+        let row = matches!(state, KeyState::Value { .. } | KeyState::Null { .. }).then(|| {
+            let fresh = self.fresh_for(now, &reader, answer, state.expires_at());
+            Rc::new(Row {
+                value: state.value().map(Box::from),
+                fresh_until: now.mono.saturating_add(fresh),
+            })
+        });
+        (Some(Woken { answer, row }), write)
+    }
+
+    /// Deletes the marker of a [`Task::RemoveMarker`], unless the key has moved on.
+    pub fn remove_marker(&self, key: KeyRef, state: KeyState, marker: u64) -> Option<Write> {
+        let is_ours = matches!(state, KeyState::Loading { id, .. } if id == marker);
+        (is_ours && !self.flights.has_current(key)).then_some(Write::Delete)
+    }
+
+    /// Ends a wait early with `busy`.
+    pub fn interrupt(&mut self, now: Ms, id: WaiterId) -> Answer {
+        let Some(waiter) = self.flights.remove_waiter(id) else {
+            return Answer::Busy(1);
+        };
+        let answer = self.busy(now, waiter.policy, None);
+        self.count_waiter(now, &waiter, answer);
+        answer
+    }
+
+    /// The waiter's connection has gone, so it gets no answer.
+    pub fn abandon(&mut self, id: WaiterId) {
+        self.flights.remove_waiter(id);
+    }
+
+    /// Ends the `BOUND` leases of a connection.
+    pub fn connection_closed(&mut self, now: Ms, connection: u64) {
+        self.flights.connection_closed(now, connection);
+    }
+}

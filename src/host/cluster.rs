@@ -1,0 +1,93 @@
+//! What the server knows of its cluster.
+
+use std::{ptr, slice};
+
+use redis_module::raw;
+
+use super::key::assert_no_key_is_open;
+use super::{Context, OK};
+use crate::engine::cluster::{ClusterNode, NodeId};
+
+impl Context {
+    /// Panics outside a cluster.
+    pub fn my_cluster_id(&self) -> NodeId {
+        // SAFETY: the server gives null, or its own 40 bytes, which need not end in a NUL.
+        let id = unsafe { api!(RedisModule_GetMyClusterID)().cast::<NodeId>().as_ref() };
+        *id.expect("the server is in a cluster")
+    }
+
+    /// The text of `CLUSTER NODES`, the only source for slots that every server has. `None` if the
+    /// command has been renamed.
+    pub fn cluster_nodes_text(&self) -> Option<Vec<u8>> {
+        assert_no_key_is_open();
+        // SAFETY: the context is live, and the format matches its argument. The reply's text is
+        // copied before the reply is freed, once.
+        unsafe {
+            let call = api!(RedisModule_Call);
+            let reply = call(
+                self.0,
+                c"CLUSTER".as_ptr(),
+                c"c".as_ptr(),
+                c"NODES".as_ptr(),
+            );
+            if reply.is_null() {
+                return None;
+            }
+            let kind = api!(RedisModule_CallReplyType)(reply) as isize;
+            let mut len = 0;
+            let text = (kind == raw::REDISMODULE_REPLY_STRING).then(|| {
+                let start = api!(RedisModule_CallReplyStringPtr)(reply, &mut len);
+                slice::from_raw_parts(start.cast::<u8>(), len).to_vec()
+            });
+            api!(RedisModule_FreeCallReply)(reply);
+            text
+        }
+    }
+
+    /// Every node that has an address, this one included.
+    pub fn cluster_nodes(&self) -> Vec<ClusterNode> {
+        let mut count = 0;
+        // SAFETY: the list has `count` ids of 40 bytes each, and is freed once they are copied.
+        let ids: Vec<NodeId> = unsafe {
+            let list = api!(RedisModule_GetClusterNodesList)(self.0, &mut count);
+            if list.is_null() {
+                return Vec::new();
+            }
+            let ids = (0..count)
+                .map(|n| *(*list.add(n)).cast::<NodeId>())
+                .collect();
+            api!(RedisModule_FreeClusterNodesList)(list);
+            ids
+        };
+        let describe = |id: NodeId| {
+            let (mut flags, null) = (0, ptr::null_mut());
+            // SAFETY: the id ends in a NUL, and the server skips each result that is given as null.
+            let status = unsafe {
+                let info = api!(RedisModule_GetClusterNodeInfo);
+                info(
+                    self.0,
+                    terminated(&id).as_ptr().cast(),
+                    null,
+                    null,
+                    null.cast(),
+                    &mut flags,
+                )
+            };
+            let has = |flag| flags as u32 & flag != 0;
+            (status == OK).then_some(ClusterNode {
+                id,
+                primary: has(raw::REDISMODULE_NODE_MASTER),
+                suspected: has(raw::REDISMODULE_NODE_PFAIL),
+                failed: has(raw::REDISMODULE_NODE_FAIL),
+            })
+        };
+        ids.into_iter().filter_map(describe).collect()
+    }
+}
+
+/// The server measures an id with `strlen`.
+fn terminated(id: &NodeId) -> [u8; 41] {
+    let mut text = [0; 41];
+    text[..40].copy_from_slice(id);
+    text
+}

@@ -1,0 +1,67 @@
+//! What a node does about the server's events.
+
+use super::{Host, key_ref, waiters};
+use crate::engine::PoolShare;
+use crate::engine::cluster::{self, NodeId};
+use crate::engine::time::Ms;
+
+/// Which primaries serve slots is asked at each cron of the default `hz`. It takes tens of
+/// microseconds.
+const POOL_CHECK_INTERVAL: Ms = 90;
+
+/// A string command has written the key. Every plain `SET` pays for this.
+#[inline(always)]
+pub fn string_written<H: Host>(host: &H, name: &H::Str) {
+    let mut engine = host.engine();
+    if engine.tracks_any_key() {
+        engine.key_changed(key_ref(host, name));
+    }
+}
+
+/// Housekeeping, a few times a second.
+pub fn cron(host: &impl Host) {
+    let now = host.now();
+    let notices = {
+        let mut node = host.node();
+        node.parked.shrink();
+        node.timer.stop_if_overdue(host);
+        node.engine.tick(now)
+    };
+    notices.warnings.iter().for_each(|line| host.warn(line));
+    notices
+        .alerts
+        .iter()
+        .for_each(|json| host.raise_alert(json));
+    if host.node().next_pool_check <= now.mono {
+        update_pool_share(host);
+    }
+}
+
+/// Works out this node's share of the pools, if it is in a cluster and there are any.
+pub fn update_pool_share(host: &impl Host) {
+    host.node().next_pool_check = host.mono() + POOL_CHECK_INTERVAL;
+    if host.engine().shares_pools() {
+        let share = PoolShare::among(&slot_owners(host), &host.my_id());
+        host.engine().set_pool_share(share);
+    }
+}
+
+/// The primaries that serve slots, in order. Without `CLUSTER NODES`, those that have not failed.
+pub(super) fn slot_owners(host: &impl Host) -> Vec<NodeId> {
+    let mut owners = match host.cluster_nodes_text() {
+        Some(text) => cluster::slot_owners(&text),
+        None => (host.cluster_nodes().iter())
+            .filter_map(|node| (node.primary && !node.failed).then_some(node.id))
+            .collect(),
+    };
+    owners.sort_unstable();
+    owners
+}
+
+/// A panic may have left the flights inconsistent, so that readers would wait for ever.
+pub fn recover_from_panic(host: &impl Host) {
+    host.warn("dropping all flights after a panic: waiting readers are told to retry");
+    host.engine().forget_flights();
+    host.node().timer.forget();
+    waiters::answer_all(host);
+}

@@ -1,0 +1,78 @@
+//! The commands that carry a token. Each gives whether the token was accepted.
+
+use super::{Host, OpenKey, key_ref};
+use crate::engine::gate::ListEntry;
+use crate::engine::time::{Ms, Now};
+use crate::engine::ttl::Lifetime;
+use crate::engine::{Engine, Error, Fill, KeyRef, KeyState, TokenResult};
+
+/// `CG.FILL`, or with no value `CG.FILLNULL`.
+pub fn fill<H: Host>(
+    host: &H,
+    name: &H::Str,
+    token: &[u8],
+    value: Option<&H::Str>,
+    lifetime: Lifetime,
+) -> Result<bool, Error> {
+    let fill = Fill {
+        value: value.map(AsRef::as_ref),
+        lifetime,
+        memory_full: host.memory_full(),
+    };
+    if value.is_none() {
+        host.engine().check_null_lifetime(lifetime)?;
+    }
+    Ok(use_token(host, name, value, |engine, now, key, state| {
+        engine.fill(now, key, state, token, &fill)
+    }))
+}
+
+/// `CG.FAIL`.
+pub fn fail<H: Host>(host: &H, name: &H::Str, token: &[u8]) -> bool {
+    use_token(host, name, None, |engine, now, key, state| {
+        engine.fail(now, key, state, token)
+    })
+}
+
+/// `CG.RELEASE`.
+pub fn release<H: Host>(host: &H, name: &H::Str, token: &[u8]) -> bool {
+    use_token(host, name, None, |engine, now, key, state| {
+        engine.release(now, key, state, token)
+    })
+}
+
+/// `CG.RENEW`.
+pub fn renew<H: Host>(host: &H, name: &H::Str, token: &[u8], lease: Option<Ms>) -> bool {
+    use_token(host, name, None, |engine, now, key, state| {
+        engine.renew(now, key, state, token, lease)
+    })
+}
+
+fn use_token<H: Host>(
+    host: &H,
+    name: &H::Str,
+    value: Option<&H::Str>,
+    call: impl FnOnce(&mut Engine, Now, KeyRef, KeyState) -> TokenResult,
+) -> bool {
+    let key = host.write_key(name);
+    let state = key.state();
+    let result = call(&mut host.engine(), host.now(), key_ref(host, name), state);
+    match result.write {
+        Some(write) => host.apply(key, name, write, value),
+        None => drop(key),
+    }
+    if result.add_to_list {
+        add_to_list(host, name.as_ref());
+    }
+    result.accepted
+}
+
+/// Adds the id of a key that an audit has found to be real.
+fn add_to_list(host: &impl Host, key: &[u8]) {
+    let Some(ListEntry { list, id: Some(id) }) = host.engine().list_entry(key) else {
+        return;
+    };
+    if host.add_id(&list, id) {
+        host.engine().list_corrected(key);
+    }
+}

@@ -1,0 +1,50 @@
+//! One node's work: reading, filling, writing and waking, written once over [`Host`].
+//!
+//! The server and the simulation both implement that trait, so the simulation runs the code that
+//! ships. A host calls these functions from its callbacks, and [`after_callback`] as each returns.
+
+#![forbid(unsafe_code)]
+
+pub mod events;
+pub mod fill;
+mod host;
+pub mod read;
+pub mod timer;
+pub mod waiters;
+pub mod write;
+
+pub use host::{ClientId, Host, Meta, OpenKey, Response, TimerId};
+pub use timer::after_callback;
+
+use crate::engine::time::Ms;
+use crate::engine::{Engine, KeyRef};
+use timer::Timer;
+use waiters::ParkedClients;
+
+/// A node's state. `C` is the host's handle for a parked client.
+pub struct Node<C> {
+    pub engine: Engine,
+    parked: ParkedClients<C>,
+    timer: Timer,
+    /// When next to ask which primaries serve slots.
+    next_pool_check: Ms,
+}
+
+impl<C> Node<C> {
+    pub fn new(engine: Engine) -> Self {
+        Self {
+            engine,
+            parked: ParkedClients::default(),
+            timer: Timer::default(),
+            next_pool_check: 0,
+        }
+    }
+}
+
+#[inline(always)]
+fn key_ref<'a, H: Host>(host: &H, name: &'a H::Str) -> KeyRef<'a> {
+    KeyRef {
+        db: host.db(),
+        name: name.as_ref(),
+    }
+}

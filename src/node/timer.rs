@@ -1,0 +1,138 @@
+//! The one timer, which carries out the engine's tasks in slices.
+//!
+//! Waiters are only ever answered from here, never from the command that ends their wait. A command
+//! in a cluster cannot touch another slot's key, and a pipeline of fills could wake any number of
+//! readers before the server served anybody else.
+
+use super::write::write;
+use super::{Host, Node, OpenKey, TimerId, waiters};
+use crate::engine::time::Ms;
+use crate::engine::{Key, Task, WaiterId, Woken};
+
+/// What one slice may spend, in bytes of replies. Each slice takes a few milliseconds, and the
+/// server serves its other clients before the next.
+pub const SLICE_COST: usize = 1 << 20;
+/// What each kind of work costs, as so many bytes.
+const WAKE_COST: usize = 8 << 10;
+const WRITE_COST: usize = 2 << 10;
+const DEADLINE_COST: usize = 1 << 10;
+/// How often to look whether a pause of writes has ended.
+const PAUSE_POLL: Ms = 10;
+/// Redis 7.0 spins while a timer is set more than about 35 minutes ahead.
+const LONGEST_DELAY: Ms = 60_000;
+/// The server's timers follow the wall clock, so one that is this late has seen it set back.
+const OVERDUE: Ms = 1000;
+
+#[derive(Default)]
+pub(super) struct Timer {
+    /// When it fires. That may be earlier than need be, which saves resetting it on every fill.
+    set: Option<(Ms, TimerId)>,
+    started_at: Ms,
+    /// When to try again what a pause of writes has held back.
+    writable_at: Ms,
+}
+
+/// Sees that the timer fires no later than the engine needs it. A host calls this as each of its
+/// callbacks returns, so no other code sets the timer.
+#[inline(always)]
+pub fn after_callback(host: &impl Host) {
+    let Node { engine, timer, .. } = &mut *host.node();
+    if let Some(due) = engine.next_wake(timer.writable_at)
+        && timer.set.is_none_or(|(set, _)| due < set)
+    {
+        timer.start(host, due);
+    }
+}
+
+#[cfg(feature = "test-hooks")]
+impl<C> Node<C> {
+    pub fn fire_timer(&mut self, host: &impl Host) {
+        self.timer.start(host, 0);
+    }
+}
+
+impl Timer {
+    #[cold]
+    fn start(&mut self, host: &impl Host, due: Ms) {
+        self.stop(host);
+        let now = host.mono();
+        let due = due.min(now + LONGEST_DELAY);
+        self.set = Some((due, host.start_timer(due.saturating_sub(now))));
+        self.started_at = now;
+    }
+
+    fn stop(&mut self, host: &impl Host) {
+        if let Some((_, timer)) = self.set.take() {
+            host.stop_timer(timer);
+        }
+    }
+
+    /// After a panic the timer may be the one that is running, which must not be stopped. If it is
+    /// not, it only fires once more than it needs to.
+    pub fn forget(&mut self) {
+        self.set = None;
+    }
+
+    /// It is then started afresh when the callback returns.
+    pub fn stop_if_overdue(&mut self, host: &impl Host) {
+        let late = |(due, _): (Ms, _)| host.mono() > due.max(self.started_at) + OVERDUE;
+        if self.set.is_some_and(late) {
+            self.stop(host);
+        }
+    }
+}
+
+/// The timer has fired: carries out tasks until they have cost `limit`.
+pub fn run(host: &impl Host, limit: usize) {
+    let (now, paused) = (host.now(), host.writes_paused());
+    {
+        let timer = &mut host.node().timer;
+        timer.set = None;
+        timer.writable_at = if paused { now.mono + PAUSE_POLL } else { 0 };
+    }
+    let mut spent = 0;
+    while spent < limit {
+        // The clock is read for each task, since the engine's time must never go back.
+        let Some(task) = host.engine().poll(host.now(), !paused) else {
+            break;
+        };
+        spent += match task {
+            Task::Done => DEADLINE_COST,
+            Task::Answer(waiter, woken) => answer(host, waiter, woken),
+            Task::Resume(waiter, key) => resume(host, waiter, &key),
+            Task::RemoveMarker(key, marker) => remove_marker(host, &key, marker),
+        };
+    }
+}
+
+fn answer(host: &impl Host, waiter: WaiterId, woken: Woken) -> usize {
+    let value = woken.row.as_ref().and_then(|row| row.value.as_ref());
+    let cost = WAKE_COST + value.map_or(0, |value| value.len());
+    waiters::answer(host, waiter, woken);
+    cost
+}
+
+/// Reads the key again for a waiter.
+fn resume<H: Host>(host: &H, waiter: WaiterId, key: &Key) -> usize {
+    host.select_db(key.db);
+    let name = H::string(&key.name);
+    let key = host.write_key(&name);
+    let state = key.state();
+    let (woken, write) = host.engine().resume(host.now(), waiter, state);
+    match write {
+        Some(write) => host.apply(key, &name, write, None),
+        None => drop(key),
+    }
+    woken.map_or(WAKE_COST, |woken| answer(host, waiter, woken))
+}
+
+fn remove_marker<H: Host>(host: &H, key: &Key, marker: u64) -> usize {
+    host.select_db(key.db);
+    write(
+        host,
+        &H::string(&key.name),
+        None,
+        |engine, _, key, state| engine.remove_marker(key, state, marker),
+    );
+    WRITE_COST + key.name.len()
+}

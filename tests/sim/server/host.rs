@@ -1,0 +1,287 @@
+//! The simulated server as a node's [`Host`].
+
+use std::cell::{Cell, RefCell, RefMut};
+
+use cacheguard::engine::cluster::{ClusterNode, NodeId};
+use cacheguard::engine::time::{Clock, Ms, Now};
+use cacheguard::engine::{Answer, Key, KeyState, Marker, Woken, Write};
+use cacheguard::filter::Membership;
+use cacheguard::node::{self, ClientId, Host, Node, OpenKey, Response, TimerId, events};
+
+use super::{Content, Entry, Event, Fault, KeyId, Outcome, Server, Version, state_of};
+
+/// The context of one callback.
+pub struct Call<'a> {
+    node: &'a RefCell<Node<ClientId>>,
+    server: RefCell<&'a mut Server>,
+    db: Cell<i32>,
+    key_is_open: Cell<bool>,
+    /// What a read was answered.
+    pub outcome: Cell<Option<Outcome>>,
+    pub wrote: Cell<bool>,
+    /// Whether a write is a change to the key, and not the module's own for a reader or a token.
+    pub is_change: Cell<bool>,
+    /// Shown in place of what the key holds.
+    pub lie: Cell<Option<Option<Entry>>>,
+    pub forgets_timer: Cell<bool>,
+}
+
+impl Server {
+    /// Runs a callback with this database selected.
+    pub(super) fn callback<T>(&mut self, db: i32, work: impl FnOnce(&Call) -> T) -> T {
+        let node = self.node.clone();
+        let call = Call {
+            node: &node,
+            server: RefCell::new(self),
+            db: Cell::new(db),
+            key_is_open: Cell::new(false),
+            outcome: Cell::new(None),
+            wrote: Cell::new(false),
+            is_change: Cell::new(false),
+            lie: Cell::new(None),
+            forgets_timer: Cell::new(false),
+        };
+        let result = work(&call);
+        if !call.forgets_timer.get() {
+            node::after_callback(&call);
+        }
+        result
+    }
+}
+
+pub struct SimKey<'a> {
+    id: KeyId,
+    entry: Option<Entry>,
+    is_open: &'a Cell<bool>,
+}
+
+impl Drop for SimKey<'_> {
+    fn drop(&mut self) {
+        self.is_open.set(false);
+    }
+}
+
+impl OpenKey for SimKey<'_> {
+    fn state(&self) -> KeyState<'_> {
+        state_of(&self.entry)
+    }
+
+    fn state_without_bytes(&self) -> KeyState<'static> {
+        let expires_at = self.state().expires_at();
+        match self.state() {
+            KeyState::Missing => KeyState::Missing,
+            KeyState::Value { .. } => KeyState::Value {
+                bytes: b"",
+                expires_at,
+            },
+            KeyState::Null { .. } => KeyState::Null { expires_at },
+            KeyState::Loading { id, .. } => KeyState::Loading { id, expires_at },
+            KeyState::Other { .. } => KeyState::Other { expires_at },
+        }
+    }
+}
+
+impl Clock for Call<'_> {
+    fn mono(&self) -> Ms {
+        self.server.borrow().now.mono
+    }
+
+    fn unix(&self) -> Ms {
+        self.server.borrow().now.unix
+    }
+
+    fn now(&self) -> Now {
+        self.server.borrow().now
+    }
+}
+
+fn version(bytes: &[u8]) -> Version {
+    Version::from_be_bytes(bytes.try_into().expect("a value is a version"))
+}
+
+impl Host for Call<'_> {
+    type Str = [u8];
+    type OwnedStr = Box<[u8]>;
+    type Key<'k>
+        = SimKey<'k>
+    where
+        Self: 'k;
+    type Client = ClientId;
+
+    fn node(&self) -> RefMut<'_, Node<ClientId>> {
+        self.node.borrow_mut()
+    }
+
+    fn string(bytes: &[u8]) -> Box<[u8]> {
+        bytes.into()
+    }
+
+    fn db(&self) -> i32 {
+        self.db.get()
+    }
+
+    fn select_db(&self, db: i32) {
+        self.db.set(db);
+    }
+
+    fn read_key<'k>(&'k self, name: &'k [u8]) -> SimKey<'k> {
+        assert!(!self.key_is_open.replace(true), "a key is still open");
+        // The real server may call back into the node from here.
+        drop(self.node());
+        let (mut server, db) = (self.server.borrow_mut(), self.db());
+        let id = server.keyspace.id(Key {
+            db,
+            name: name.into(),
+        });
+        let entry = server.open(id);
+        SimKey {
+            id,
+            entry: self.lie.get().unwrap_or(entry),
+            is_open: &self.key_is_open,
+        }
+    }
+
+    fn write_key<'k>(&'k self, name: &'k [u8]) -> SimKey<'k> {
+        self.read_key(name)
+    }
+
+    fn apply(&self, key: SimKey, name: &[u8], write: Write, value: Option<&[u8]>) {
+        let (id, mut server) = (key.id, self.server.borrow_mut());
+        drop(key);
+        assert!(!server.paused, "a write during a pause crashes the server");
+        assert!(server.primary, "a replica has written a key");
+        let mut owner = None;
+        let entry = match write {
+            Write::Value { expires_at } => Some(Entry::value(
+                version(value.expect("only a call with a value stores one")),
+                expires_at,
+            )),
+            Write::Marker {
+                marker,
+                account,
+                expires_at,
+            } => {
+                owner = Some(account);
+                let content = match marker {
+                    Marker::Null => Content::Null,
+                    Marker::Loading(id) => Content::Loading(id),
+                };
+                Some(Entry {
+                    content,
+                    expires_at,
+                })
+            }
+            Write::Expiry { expires_at } => Some(Entry {
+                expires_at,
+                ..server.keyspace.get(id).expect("the key exists")
+            }),
+            Write::Delete => None,
+        };
+        server.keyspace.put(id, entry, owner);
+        self.wrote.set(true);
+        if !self.is_change.get() {
+            server.events.push(Event::Wrote { key: id, entry });
+        }
+        let announces = server.fault != Some(Fault::WithholdsStringEvents);
+        drop(server);
+        if announces && matches!(write, Write::Value { .. }) {
+            events::string_written(self, name);
+        }
+    }
+
+    fn memory_full(&self) -> bool {
+        self.server.borrow().memory_full
+    }
+
+    fn writes_paused(&self) -> bool {
+        self.server.borrow().paused
+    }
+
+    fn look_up_id(&self, _: &[u8], id: &[u8]) -> Membership {
+        assert!(!self.key_is_open.get(), "a key is still open");
+        match &self.server.borrow().allow_list {
+            Some(ids) if ids.contains(id) => Membership::Present,
+            Some(_) => Membership::Absent,
+            None => Membership::Unknown("the list does not exist"),
+        }
+    }
+
+    fn add_id(&self, _: &[u8], id: &[u8]) -> bool {
+        assert!(!self.key_is_open.get(), "a key is still open");
+        let list = &mut self.server.borrow_mut().allow_list;
+        list.as_mut().is_some_and(|ids| ids.insert(id.to_vec()))
+    }
+
+    fn reply(&self, response: Response) {
+        let earlier = self.outcome.replace(Some(Outcome::Answer(response.answer)));
+        assert_eq!(earlier, None, "a read is answered once");
+    }
+
+    fn reply_value(&self, value: &[u8]) {
+        self.reply(Response {
+            answer: Answer::Hit,
+            value: Some(value),
+            meta: None,
+        });
+    }
+
+    fn may_block(&self) -> bool {
+        true
+    }
+
+    fn park(&self) -> (ClientId, ClientId) {
+        let mut server = self.server.borrow_mut();
+        server.last_id += 1;
+        let client = server.last_id as ClientId;
+        self.outcome.set(Some(Outcome::Parked(client)));
+        (client, client)
+    }
+
+    fn wake(&self, waiter: ClientId, woken: Woken, _: bool) {
+        let mut server = self.server.borrow_mut();
+        if server.fault != Some(Fault::LosesWakeUps) {
+            server.events.push(Event::Woken {
+                waiter,
+                answer: woken.answer,
+                version: woken.row.and_then(|row| row.value.as_deref().map(version)),
+            });
+        }
+    }
+
+    fn start_timer(&self, delay: Ms) -> TimerId {
+        assert!(delay < 30 * 60_000, "Redis 7.0 spins on so long a timer");
+        let mut server = self.server.borrow_mut();
+        server.last_id += 1;
+        let timer = (server.now.mono + delay, server.last_id);
+        assert_eq!(server.timer.replace(timer), None, "there is one timer");
+        timer.1
+    }
+
+    fn stop_timer(&self, timer: TimerId) {
+        let stopped = self.server.borrow_mut().timer.take();
+        assert_eq!(stopped.map(|(_, id)| id), Some(timer));
+    }
+
+    fn my_id(&self) -> NodeId {
+        [b'a'; 40]
+    }
+
+    fn cluster_nodes(&self) -> Vec<ClusterNode> {
+        vec![ClusterNode {
+            id: self.my_id(),
+            primary: self.server.borrow().primary,
+            suspected: false,
+            failed: false,
+        }]
+    }
+
+    fn cluster_nodes_text(&self) -> Option<Vec<u8>> {
+        None
+    }
+
+    fn warn(&self, message: &str) {
+        self.server.borrow_mut().log.push(message.to_owned());
+    }
+
+    fn raise_alert(&self, _: &str) {}
+}

@@ -1,0 +1,122 @@
+//! Keys and what they hold.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use cacheguard::engine::budget::{Account, Charge, Usage};
+use cacheguard::engine::time::Ms;
+use cacheguard::engine::{Key, KeyState, Marker};
+
+/// A key's position in the keyspace, whether or not it holds anything.
+pub type KeyId = usize;
+
+/// The version of the row that a value was made from.
+pub type Version = u64;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Content {
+    Value([u8; 8]),
+    Null,
+    Loading(u64),
+    Hash,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Entry {
+    pub content: Content,
+    pub expires_at: Option<Ms>,
+}
+
+impl Entry {
+    pub fn value(version: Version, expires_at: Option<Ms>) -> Self {
+        Self {
+            content: Content::Value(version.to_be_bytes()),
+            expires_at,
+        }
+    }
+
+    pub fn version(&self) -> Option<Version> {
+        match self.content {
+            Content::Value(bytes) => Some(Version::from_be_bytes(bytes)),
+            _ => None,
+        }
+    }
+}
+
+pub fn state_of(entry: &Option<Entry>) -> KeyState<'_> {
+    let Some(Entry {
+        content,
+        expires_at,
+    }) = entry
+    else {
+        return KeyState::Missing;
+    };
+    let expires_at = *expires_at;
+    match content {
+        Content::Value(bytes) => KeyState::Value { bytes, expires_at },
+        Content::Null => KeyState::Null { expires_at },
+        Content::Loading(id) => KeyState::Loading {
+            id: *id,
+            expires_at,
+        },
+        Content::Hash => KeyState::Other { expires_at },
+    }
+}
+
+pub struct Keyspace {
+    ids: HashMap<Key, KeyId>,
+    pub names: Vec<Key>,
+    entries: Vec<Option<Entry>>,
+    /// What each key's marker takes from the budget.
+    charges: Vec<Option<Charge>>,
+    usage: Arc<Usage>,
+    pub null_markers: u64,
+}
+
+impl Keyspace {
+    pub fn new(usage: Arc<Usage>) -> Self {
+        Self {
+            ids: HashMap::new(),
+            names: Vec::new(),
+            entries: Vec::new(),
+            charges: Vec::new(),
+            usage,
+            null_markers: 0,
+        }
+    }
+
+    pub fn id(&mut self, key: Key) -> KeyId {
+        *self.ids.entry(key).or_insert_with_key(|key| {
+            self.names.push(key.clone());
+            self.entries.push(None);
+            self.charges.push(None);
+            self.names.len() - 1
+        })
+    }
+
+    /// Does not look at the expiry time.
+    pub fn get(&self, key: KeyId) -> Option<Entry> {
+        self.entries[key]
+    }
+
+    /// `account` is the one that the module names for a marker of its own.
+    pub fn put(&mut self, key: KeyId, entry: Option<Entry>, account: Option<Account>) {
+        let marker = |entry: Option<Entry>| match entry?.content {
+            Content::Null => Some(Marker::Null),
+            Content::Loading(id) => Some(Marker::Loading(id)),
+            _ => None,
+        };
+        let (old, new) = (marker(self.entries[key]), marker(entry));
+        let nulls = |marker| u64::from(marker == Some(Marker::Null));
+        self.null_markers = self.null_markers + nulls(new) - nulls(old);
+        self.entries[key] = entry;
+
+        let name = &self.names[key].name;
+        let account = account.unwrap_or_else(|| Account::of_key(name));
+        let charge = new.map(|marker| Charge::of_marker(marker, account, name.len()));
+        charge.inspect(|charge| self.usage.add(*charge));
+        if let Some(old) = std::mem::replace(&mut self.charges[key], charge) {
+            self.usage.remove(old);
+        }
+    }
+}

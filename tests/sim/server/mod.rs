@@ -1,0 +1,171 @@
+//! A simulated server that hosts the module's own [`Node`].
+//!
+//! Like the real one, it expires a key when the key is opened, and tells the node only of string
+//! writes, flushes and changes of role. Its timer fires only if the node has set it.
+
+mod commands;
+mod event;
+mod host;
+mod keyspace;
+mod timer;
+
+use std::cell::{RefCell, RefMut};
+use std::collections::BTreeSet;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use cacheguard::engine::budget::Usage;
+use cacheguard::engine::policy::Policies;
+use cacheguard::engine::time::{Clock, Ms, Now};
+use cacheguard::engine::{Config, Engine, Key, Settings};
+use cacheguard::node::{ClientId, Host, Node, TimerId, events};
+
+pub use event::{Event, Outcome, TokenUse};
+use keyspace::Keyspace;
+pub use keyspace::{Content, Entry, KeyId, Version, state_of};
+
+/// Ways for the server to fail in what it owes the node.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Fault {
+    WithholdsStringEvents,
+    WithholdsFlushEvents,
+    /// A fill is shown the key as it was at its last read.
+    HidesChangesFromFills,
+    WithholdsDisconnects,
+    LosesWakeUps,
+    /// The timer is not looked at after a fill.
+    ForgetsTheTimerAfterFills,
+}
+
+pub struct Server {
+    node: Rc<RefCell<Node<ClientId>>>,
+    pub now: Now,
+    pub memory_full: bool,
+    /// The ids in the one allow-list, if it exists.
+    pub allow_list: Option<BTreeSet<Vec<u8>>>,
+    pub fault: Option<Fault>,
+    pub events: Vec<Event>,
+    pub log: Vec<String>,
+    primary: bool,
+    paused: bool,
+    keyspace: Keyspace,
+    /// When the node's timer fires.
+    timer: Option<(Ms, TimerId)>,
+    /// Numbers timers and parked clients.
+    last_id: u64,
+    /// What each key held after its last read.
+    last_read: Vec<Option<Entry>>,
+}
+
+impl Server {
+    pub fn new(seed: u64, cluster: bool) -> Self {
+        let usage = Arc::new(Usage::default());
+        let engine = Engine::new(!seed, seed, cluster, usage.clone());
+        Self {
+            node: Rc::new(RefCell::new(Node::new(engine))),
+            now: Now {
+                mono: 1000,
+                unix: 1_800_000_000_000,
+            },
+            memory_full: false,
+            allow_list: None,
+            fault: None,
+            events: Vec::new(),
+            log: Vec::new(),
+            primary: true,
+            paused: false,
+            keyspace: Keyspace::new(usage),
+            timer: None,
+            last_id: 0,
+            last_read: Vec::new(),
+        }
+    }
+
+    /// To look at. A change must go through a callback.
+    pub fn engine(&self) -> RefMut<'_, Engine> {
+        RefMut::map(self.node.borrow_mut(), |node| &mut node.engine)
+    }
+
+    pub fn configure(&mut self, policies: &str, settings: Settings) {
+        let policies = Policies::parse(policies.as_bytes()).unwrap();
+        self.callback(0, |host| {
+            let config = Config { settings, policies };
+            host.engine().configure(host.mono(), config).unwrap();
+            events::update_pool_share(host);
+        });
+    }
+
+    pub fn key(&mut self, db: i32, name: &str) -> KeyId {
+        let name = name.as_bytes().into();
+        let id = self.keyspace.id(Key { db, name });
+        self.last_read.resize(self.keyspace.names.len(), None);
+        id
+    }
+
+    /// Moves both clocks, and runs nothing.
+    pub fn skip(&mut self, span: Ms) {
+        self.now.mono += span;
+        self.now.unix += span;
+    }
+
+    pub fn open(&mut self, key: KeyId) -> Option<Entry> {
+        let expires_at = self.keyspace.get(key)?.expires_at;
+        if expires_at.is_some_and(|at| self.now.unix > at) {
+            self.change_silently(key, None);
+        }
+        self.keyspace.get(key)
+    }
+
+    /// `DEL`, `RENAME`, `EXPIRE`, `RESTORE`, `HSET`, an eviction and the like.
+    pub fn change_silently(&mut self, key: KeyId, entry: Option<Entry>) {
+        self.keyspace.put(key, entry, None);
+        self.note_change(key, false);
+    }
+
+    /// A plain `SET`.
+    pub fn set_string(&mut self, key: KeyId, entry: Entry) {
+        self.keyspace.put(key, Some(entry), None);
+        if self.fault != Some(Fault::WithholdsStringEvents) {
+            self.command(key, |host, name| events::string_written(host, name));
+        }
+        self.note_change(key, true);
+    }
+
+    /// `FLUSHDB`, or with `None` `FLUSHALL`.
+    pub fn flush(&mut self, db: Option<i32>) {
+        let affected = |other| db.is_none_or(|db| db == other);
+        if self.fault != Some(Fault::WithholdsFlushEvents) {
+            self.callback(0, |host| host.engine().databases_changed(affected));
+        }
+        for key in 0..self.keyspace.names.len() {
+            if affected(self.keyspace.names[key].db) {
+                self.keyspace.put(key, None, None);
+                self.note_change(key, true);
+            }
+        }
+    }
+
+    pub fn change_role(&mut self, primary: bool) {
+        self.primary = primary;
+        self.callback(0, |host| host.engine().role_changed(primary));
+        self.events.push(Event::RoleChanged);
+        (0..self.keyspace.names.len()).for_each(|key| self.note_change(key, true));
+    }
+
+    pub fn close_connection(&mut self, connection: u64) {
+        if self.fault != Some(Fault::WithholdsDisconnects) {
+            self.callback(0, |host| {
+                host.engine().connection_closed(host.mono(), connection)
+            });
+        }
+        self.events.push(Event::Closed(connection));
+    }
+
+    fn note_change(&mut self, key: KeyId, announced: bool) {
+        self.events.push(Event::Changed {
+            key,
+            entry: self.keyspace.get(key),
+            announced,
+        });
+    }
+}
