@@ -29,7 +29,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Play six cache disasters with and without cacheguard, on a throwaway server
+    /// Run eight cache disasters with and without cacheguard, on a throwaway server
     Drill(drill::Args),
     /// Build or rebuild an allow-list from a file, a pipe or an export command
     Warm(warm::Args),

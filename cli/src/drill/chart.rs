@@ -112,8 +112,14 @@ fn main_figure(disaster: Disaster, outcome: &Outcome) -> String {
         Disaster::Breakdown | Disaster::Penetration => (outcome.queries, "in all"),
         Disaster::Avalanche => (outcome.peak_queries_per_second, "a second"),
         Disaster::Race => (outcome.wrong_answers, "left stale"),
-        Disaster::ColdStart => (outcome.peak_concurrent_queries, "at once"),
+        Disaster::ColdStart | Disaster::ComposedPages => {
+            (outcome.peak_concurrent_queries, "at once")
+        }
         Disaster::Outage => (outcome.errors, "reads fail"),
+        Disaster::SlowDatabase => {
+            let p99 = outcome.slow_database.unwrap_or_default().cached_p99_ms;
+            return format!("cached p99 {} ms", HumanCount(p99.round() as u64));
+        }
     };
     format!("{} {words}", HumanCount(figure))
 }

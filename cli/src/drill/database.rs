@@ -3,13 +3,14 @@
 //! The table has a random name and is made with a plain `CREATE TABLE`, which fails rather than
 //! use one that exists. No statement names any other table.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
+use std::ops::RangeInclusive;
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use sqlx::any::AnyConnectOptions;
+use sqlx::any::{AnyConnectOptions, AnyRow};
 use sqlx::sqlite::SqliteConnectOptions;
 use sqlx::{AnyConnection, ConnectOptions, Connection, Executor, Row};
 use tokio::sync::{Mutex, Semaphore};
@@ -66,6 +67,7 @@ pub struct Database {
     location: Location,
     table: String,
     delay: Duration,
+    slow_delay: Cell<Option<Duration>>,
     /// The pool. sqlx's own pings a connection after each use, which doubles the round trips.
     readers: Vec<Mutex<AnyConnection>>,
     /// A permit for each idle reader, handed out in order of arrival.
@@ -97,6 +99,7 @@ impl Database {
             location,
             table: format!("cacheguard_drill_{:016x}", fastrand::u64(..)),
             delay,
+            slow_delay: Cell::new(None),
             idle: Semaphore::new(readers.len()),
             readers,
             writer: Mutex::new(writer),
@@ -153,28 +156,50 @@ impl Database {
             .await?)
     }
 
-    /// One query: waits for a connection, reads the row, and holds the connection for the delay.
-    pub async fn select(&self, id: u64) -> Result<Option<Product>> {
-        let statement = format!("SELECT name, cents FROM {} WHERE id = {id}", self.table);
+    /// One query. It leaves out the ids that have no row.
+    pub async fn products(&self, ids: &[u64]) -> Result<Vec<Product>> {
+        let ids: Vec<String> = ids.iter().map(u64::to_string).collect();
+        let condition = format!("id IN ({})", ids.join(","));
+        let rows = self.select("id, name, cents", &condition).await?;
+        let product = |row: &AnyRow| {
+            Ok(Product {
+                id: number(row, 0)?,
+                name: row.try_get(1)?,
+                cents: number(row, 2)?,
+            })
+        };
+        rows.iter().map(product).collect()
+    }
+
+    /// One query.
+    pub async fn ids_between(&self, ids: RangeInclusive<u64>) -> Result<Vec<u64>> {
+        let condition = format!("id BETWEEN {} AND {}", ids.start(), ids.end());
+        let rows = self.select("id", &condition).await?;
+        rows.iter().map(|row| number(row, 0)).collect()
+    }
+
+    /// Gives each query that starts from now on this delay in place of the usual one.
+    pub fn slow_down(&self, delay: Option<Duration>) {
+        self.slow_delay.set(delay);
+    }
+
+    /// Waits for a connection, reads the rows, and holds the connection for the delay.
+    async fn select(&self, columns: &str, condition: &str) -> Result<Vec<AnyRow>> {
+        let table = &self.table;
+        let statement = format!("SELECT {columns} FROM {table} WHERE {condition} ORDER BY id");
         let _permit = self.idle.acquire().await?;
         let idle = self
             .readers
             .iter()
             .find_map(|reader| reader.try_lock().ok());
         let mut connection = idle.context("no idle connection")?;
+        let delay = self.slow_delay.get().unwrap_or(self.delay);
         // Unprepared, because each database spells its placeholders differently.
         let rows = connection.fetch_all(&*statement).await?;
-        if !self.delay.is_zero() {
-            sleep(self.delay).await;
+        if !delay.is_zero() {
+            sleep(delay).await;
         }
-        let Some(row) = rows.first() else {
-            return Ok(None);
-        };
-        Ok(Some(Product {
-            id,
-            name: row.try_get(0)?,
-            cents: row.try_get::<i64, _>(1)?.try_into()?,
-        }))
+        Ok(rows)
     }
 
     pub async fn raise_price(&self, id: u64) -> Result<()> {
@@ -196,6 +221,10 @@ impl Database {
             .await
             .map(drop)
     }
+}
+
+fn number(row: &AnyRow, column: usize) -> Result<u64> {
+    Ok(row.try_get::<i64, _>(column)?.try_into()?)
 }
 
 async fn with_timeout<T>(work: impl Future<Output = sqlx::Result<T>>) -> Result<T> {

@@ -1,4 +1,4 @@
-//! The drill: six cache disasters, each run with plain `GET`/`SETEX` and with cacheguard.
+//! The drill: eight cache disasters, each run with plain `GET`/`SETEX` and with cacheguard.
 //!
 //! It flushes its Redis and rewrites its table, so it only ever uses ones that it made itself
 //! (`server`, `database`). `disasters` has the steps of each, and `targets` checks the results.
@@ -11,6 +11,7 @@ mod cache;
 mod chart;
 mod database;
 mod disasters;
+mod item;
 mod product;
 mod query_log;
 mod report;

@@ -1,12 +1,6 @@
-//! What the shop sells, and how it is cached.
+//! A row of the shop's table.
 
 use serde::{Deserialize, Serialize};
-
-pub const PREFIX: &str = "product:";
-
-pub fn key(id: u64) -> String {
-    format!("{PREFIX}{id}")
-}
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Product {

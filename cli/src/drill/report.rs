@@ -52,6 +52,20 @@ pub struct Outcome {
     pub p50_ms: f64,
     pub p99_ms: f64,
     pub queries_per_100ms: Vec<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub slow_database: Option<SlowDatabase>,
+}
+
+/// The figures that only the slow database has.
+#[derive(Clone, Copy, Default, Serialize)]
+pub struct SlowDatabase {
+    /// Of cached pages, before the database slows down.
+    pub usual_cached_p99_ms: f64,
+    /// The rest are of the requests that arrive while it is slow.
+    pub cached_p99_ms: f64,
+    pub cold_pages: u64,
+    /// Cold pages that got a failure. They are among the errors too.
+    pub turned_away: u64,
 }
 
 impl Report {

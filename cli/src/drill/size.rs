@@ -19,13 +19,19 @@ pub struct Size {
     pub products: u64,
     /// The most connections that any disaster opens.
     pub breakdown_readers: u64,
-    /// Connections in the penetration, the race and the cold start.
+    /// Connections where readers read at full speed.
     pub readers: u64,
     pub absent_reads: u64,
     pub avalanche_keys: u64,
     pub race_keys: u64,
     pub cold_keys: u64,
     pub outage_keys: u64,
+    pub pages: u64,
+    /// The slow database's requests for cached pages, for each that is for a cold one.
+    pub cached_per_cold_page: u64,
+    /// How long the database is well before it slows down.
+    pub usual_seconds: u64,
+    pub slow_seconds: u64,
 }
 
 impl Size {
@@ -40,6 +46,12 @@ impl Size {
             race_keys: scaled(1_000),
             cold_keys: scaled(5_000),
             outage_keys: scaled(100),
+            // Four times their ceiling.
+            pages: scaled(100).max(24),
+            cached_per_cold_page: scaled(19).max(1),
+            usual_seconds: scaled(5).max(1),
+            // As long as a slow query, which is enough to occupy every worker.
+            slow_seconds: scaled(5).max(2),
         }
     }
 

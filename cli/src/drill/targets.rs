@@ -3,7 +3,7 @@
 use indicatif::HumanCount;
 use serde::Serialize;
 
-use super::disasters::{Disaster, MAX_LOADS};
+use super::disasters::{Disaster, MAX_LOADS, PAGE_MAX_LOADS};
 use super::report::Outcome;
 use super::size::Size;
 
@@ -17,9 +17,11 @@ pub struct Promise {
     pub kept: bool,
 }
 
-/// Besides its own target, every promise needs every reader to get a right answer.
+/// Besides its own target, every promise needs every reader to get a right answer. The one
+/// exception is a cold page that is turned away while the database is slow.
 pub fn check(disaster: Disaster, size: &Size, plain: &Outcome, guarded: &Outcome) -> Promise {
     let ratio = |part: u64, whole: u64| part as f64 / whole.max(1) as f64;
+    let slow = guarded.slow_database.unwrap_or_default();
     let (target, mut measured, met) = match disaster {
         Disaster::Breakdown => (
             "exactly 1 query".to_owned(),
@@ -63,8 +65,21 @@ pub fn check(disaster: Disaster, size: &Size, plain: &Outcome, guarded: &Outcome
             guarded.stale_answers > 0
                 && guarded.failed_queries <= MOST_TRIES_PER_KEY * size.outage_keys,
         ),
+        Disaster::ComposedPages => (
+            format!("at most {PAGE_MAX_LOADS} queries at once, every page served"),
+            HumanCount(guarded.peak_concurrent_queries).to_string(),
+            guarded.peak_concurrent_queries <= PAGE_MAX_LOADS,
+        ),
+        Disaster::SlowDatabase => (
+            "p99 of cached pages at most twice the usual".to_owned(),
+            format!(
+                "{:.1} ms, usually {:.1}; {} of {} cold pages turned away",
+                slow.cached_p99_ms, slow.usual_cached_p99_ms, slow.turned_away, slow.cold_pages
+            ),
+            slow.cached_p99_ms <= 2.0 * slow.usual_cached_p99_ms,
+        ),
     };
-    let faults = guarded.wrong_answers + guarded.errors;
+    let faults = guarded.wrong_answers + guarded.errors - slow.turned_away;
     if faults > 0 {
         measured += &format!("; {} reads wrong or failed", HumanCount(faults));
     }
@@ -78,6 +93,7 @@ pub fn check(disaster: Disaster, size: &Size, plain: &Outcome, guarded: &Outcome
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::drill::report::SlowDatabase;
 
     fn kept(disaster: Disaster, change: impl FnOnce(&mut Outcome)) -> bool {
         let plain = Outcome {
@@ -88,7 +104,11 @@ mod tests {
             reads: 101,
             queries: 1,
             peak_queries_per_second: 100,
-            peak_concurrent_queries: 16,
+            peak_concurrent_queries: if disaster == Disaster::ColdStart {
+                16
+            } else {
+                6
+            },
             stale_answers: 1,
             failed_queries: 1_000,
             ..Outcome::default()
@@ -115,5 +135,26 @@ mod tests {
         assert!(!kept(Disaster::ColdStart, |o| o.peak_concurrent_queries = 17));
         assert!(!kept(Disaster::Outage, |o| o.failed_queries = 1_001));
         assert!(!kept(Disaster::Outage, |o| o.stale_answers = 0));
+        assert!(!kept(Disaster::ComposedPages, |o| o
+            .peak_concurrent_queries =
+            7));
+    }
+
+    #[test]
+    fn a_slow_database_may_fail_cold_pages_and_double_the_p99_of_cached_ones() {
+        let kept_with = |cached_p99_ms, errors| {
+            kept(Disaster::SlowDatabase, |outcome| {
+                outcome.errors = errors;
+                outcome.slow_database = Some(SlowDatabase {
+                    usual_cached_p99_ms: 1.5,
+                    cached_p99_ms,
+                    cold_pages: 100,
+                    turned_away: 90,
+                });
+            })
+        };
+        assert!(kept_with(3.0, 90));
+        assert!(!kept_with(3.001, 90));
+        assert!(!kept_with(3.0, 91));
     }
 }

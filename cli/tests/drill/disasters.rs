@@ -78,6 +78,41 @@ fn an_outage_fails_readers_unless_a_stale_window_covers_them() {
 }
 
 #[test]
+fn more_pages_than_places_are_all_served_under_one_ceiling() {
+    let report = run_only("composed-pages");
+    assert_eq!(both(&report, "reads"), (24, 24));
+    assert_eq!(both(&report, "errors"), (0, 0));
+    assert_eq!(both(&report, "wrong_answers"), (0, 0));
+    assert!((1..=6).contains(&both(&report, "peak_concurrent_queries").1));
+    // One query for each page's list, and at most one for its products.
+    assert!((25..=48).contains(&both(&report, "queries").1));
+}
+
+/// Latencies depend on the machine, so this checks what causes them: the workers that are in a
+/// query. Of the latencies it checks only that the exit code agrees with them.
+#[test]
+fn a_slow_database_turns_cold_pages_away_and_so_leaves_workers_free() {
+    let finished = Drill::new(&["--json", "--only", "slow-database"]).run();
+    let report = finished.json();
+    assert_eq!(both(&report, "reads"), (300, 300));
+    assert_eq!(both(&report, "wrong_answers"), (0, 0));
+    let (plain, guarded) = both(&report, "peak_concurrent_queries");
+    assert!((9..=32).contains(&plain), "{plain}");
+    assert!((1..=8).contains(&guarded), "{guarded}");
+
+    // Each of the 150 cold pages makes a query or fails, and no cached page does either.
+    let (queries, errors) = (both(&report, "queries"), both(&report, "errors"));
+    assert_eq!((queries.0, errors.0), (150, 0));
+    assert_eq!(queries.1 + errors.1, 150);
+    let slow = &report["disasters"][0]["cacheguard"]["slow_database"];
+    let figure = |name: &str| slow[name].as_f64().unwrap();
+    assert!((1.0..=100.0).contains(&figure("turned_away")), "{slow}");
+    let met = figure("cached_p99_ms") <= 2.0 * figure("usual_cached_p99_ms")
+        && slow["turned_away"] == errors.1;
+    assert_eq!(finished.code, Some(if met { 0 } else { 3 }), "{slow}");
+}
+
+#[test]
 fn a_policy_that_breaks_a_promise_shows_in_the_table_and_the_exit_code() {
     let args = ["--only", "penetration,breakdown", "--policy", "ENFORCE no"];
     let finished = Drill::new(&args).run();

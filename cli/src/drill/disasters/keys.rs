@@ -1,108 +1,33 @@
-//! The steps of each disaster. Both sides take the same ones, with the same reads in the same
-//! order; only cacheguard's has a policy.
+//! The disasters in which each read is of one product.
 
-use std::fmt;
 use std::rc::Rc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use indicatif::HumanCount;
+use anyhow::Result;
 use redis::cmd;
-use serde::Serialize;
 
-use super::cache::{Side, TTL};
-use super::report::Outcome;
-use super::run::{Environment, Run};
-use super::size::Size;
+use crate::drill::cache::{Side, TTL};
+use crate::drill::item::Item;
+use crate::drill::report::Outcome;
+use crate::drill::run::Run;
+use crate::drill::size::Size;
 
 pub const MAX_LOADS: u64 = 16;
-pub const OUTAGE: Duration = Duration::from_secs(5);
+const OUTAGE: Duration = Duration::from_secs(5);
 
-#[derive(Clone, Copy, PartialEq, Serialize, clap::ValueEnum)]
-#[serde(rename_all = "kebab-case")]
-pub enum Disaster {
-    Breakdown,
-    Penetration,
-    Avalanche,
-    Race,
-    ColdStart,
-    Outage,
-}
-
-impl fmt::Display for Disaster {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Breakdown => "breakdown",
-            Self::Penetration => "penetration",
-            Self::Avalanche => "avalanche",
-            Self::Race => "the race",
-            Self::ColdStart => "cold start",
-            Self::Outage => "outage",
-        })
-    }
-}
-
-impl Disaster {
-    pub fn description(self, size: &Size) -> String {
-        let (count, description) = match self {
-            Self::Breakdown => (
-                size.breakdown_readers,
-                "connections read one key as it expires",
-            ),
-            Self::Penetration => (
-                size.absent_reads,
-                "reads of absent ids, half repeated, half unique",
-            ),
-            Self::Avalanche => (
-                size.avalanche_keys,
-                "keys written together expire under steady reads",
-            ),
-            Self::Race => (
-                size.race_keys,
-                "rows are updated and keys deleted during slow loads",
-            ),
-            Self::ColdStart => (
-                size.readers,
-                "connections read at full speed through a FLUSHALL",
-            ),
-            Self::Outage => (
-                size.outage_keys,
-                "keys expire as the database fails for five seconds",
-            ),
-        };
-        format!("{} {description}", HumanCount(count))
-    }
-
-    pub async fn run(self, env: &Rc<Environment>, side: Side) -> Result<Outcome> {
-        let run = &Run::new(env, side).await?;
-        // On an overloaded machine a lease of the default 5 s can lapse, and rightly be granted again.
-        run.set_policy("LEASE 60s").await?;
-        let size = &env.size;
-        let outcome = match self {
-            Self::Breakdown => breakdown(run, size).await,
-            Self::Penetration => penetration(run, size).await,
-            Self::Avalanche => avalanche(run, size).await,
-            Self::Race => race(run, size).await,
-            Self::ColdStart => cold_start(run, size).await,
-            Self::Outage => outage(run, size).await,
-        };
-        outcome.with_context(|| format!("{self} with {side}"))
-    }
-}
-
-async fn breakdown(run: &Rc<Run>, size: &Size) -> Result<Outcome> {
+pub async fn breakdown(run: &Rc<Run>, size: &Size) -> Result<Outcome> {
     const FRESH: Duration = Duration::from_millis(50);
     let readers = run.readers(size.breakdown_readers).await?;
     run.warm(1, FRESH, Duration::ZERO).await?;
     // The server counts in whole ms, and keeps a key through its last one.
     tokio::time::sleep(FRESH + Duration::from_millis(2)).await;
     run.begin(size.breakdown_readers);
-    run.read_at_full_speed(&readers, vec![1; readers.len()])
+    run.read_at_full_speed(&readers, vec![Item::Product(1); readers.len()])
         .await?;
     Ok(run.outcome())
 }
 
-async fn penetration(run: &Rc<Run>, size: &Size) -> Result<Outcome> {
+pub async fn penetration(run: &Rc<Run>, size: &Size) -> Result<Outcome> {
     const LIST: &str = "product-ids";
     const FALSE_POSITIVE_RATE: &str = "0.001";
     /// How often each of the repeated ids is read.
@@ -133,8 +58,11 @@ async fn penetration(run: &Rc<Run>, size: &Size) -> Result<Outcome> {
     let absent = run.outcome();
 
     // An allow-list that rejected every id would have met the target so far.
-    run.read_at_full_speed(&readers, (1..=size.products).step_by(SAMPLE).collect())
-        .await?;
+    run.read_at_full_speed(
+        &readers,
+        (1..=size.products).step_by(SAMPLE).map(Item::Product),
+    )
+    .await?;
     let after = run.outcome();
     Ok(Outcome {
         wrong_answers: after.wrong_answers,
@@ -144,7 +72,7 @@ async fn penetration(run: &Rc<Run>, size: &Size) -> Result<Outcome> {
 }
 
 /// Starts with the keys in the last second of their TTL. Each is read once a second.
-async fn avalanche(run: &Rc<Run>, size: &Size) -> Result<Outcome> {
+pub async fn avalanche(run: &Rc<Run>, size: &Size) -> Result<Outcome> {
     const FRESH: Duration = Duration::from_secs(1);
     /// A third of what the defaults give (10% of 5 minutes), to keep the drill short.
     const JITTER: Duration = Duration::from_secs(10);
@@ -159,18 +87,18 @@ async fn avalanche(run: &Rc<Run>, size: &Size) -> Result<Outcome> {
 
 /// A row changes during every first load. Each key is then read again, and a stale value left in the
 /// cache shows as a wrong answer.
-async fn race(run: &Rc<Run>, size: &Size) -> Result<Outcome> {
+pub async fn race(run: &Rc<Run>, size: &Size) -> Result<Outcome> {
     let readers = run.readers(size.readers).await?;
     run.begin(2 * size.race_keys);
     for update in [true, false] {
         run.update_during_load.set(update);
-        run.read_at_full_speed(&readers, (1..=size.race_keys).collect())
+        run.read_at_full_speed(&readers, (1..=size.race_keys).map(Item::Product))
             .await?;
     }
     Ok(run.outcome())
 }
 
-async fn cold_start(run: &Rc<Run>, size: &Size) -> Result<Outcome> {
+pub async fn cold_start(run: &Rc<Run>, size: &Size) -> Result<Outcome> {
     const READS_PER_KEY: u64 = 8;
     run.set_policy(&format!("MAXLOADS {MAX_LOADS}")).await?;
     run.warm(size.cold_keys, TTL, Duration::ZERO).await?;
@@ -187,7 +115,7 @@ async fn cold_start(run: &Rc<Run>, size: &Size) -> Result<Outcome> {
 }
 
 /// The database is down from the first read, and the values' freshness ends just after.
-async fn outage(run: &Rc<Run>, size: &Size) -> Result<Outcome> {
+pub async fn outage(run: &Rc<Run>, size: &Size) -> Result<Outcome> {
     const FRESH: Duration = Duration::from_millis(100);
     /// Reads of each key a second: several within the first pause after a failure.
     const RATE: u64 = 40;
@@ -201,8 +129,8 @@ async fn outage(run: &Rc<Run>, size: &Size) -> Result<Outcome> {
 }
 
 /// The seed is fixed, so both sides and every run read in the same order.
-fn shuffled(ids: impl Iterator<Item = u64>) -> Vec<u64> {
-    let mut ids: Vec<u64> = ids.collect();
-    fastrand::Rng::with_seed(0).shuffle(&mut ids);
-    ids
+fn shuffled(ids: impl Iterator<Item = u64>) -> Vec<Item> {
+    let mut products: Vec<Item> = ids.map(Item::Product).collect();
+    fastrand::Rng::with_seed(0).shuffle(&mut products);
+    products
 }

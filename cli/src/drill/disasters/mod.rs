@@ -1,0 +1,102 @@
+//! The list of disasters. Both sides take the same steps in each, with the same reads in the same
+//! order; only cacheguard's has a policy.
+
+mod keys;
+mod pages;
+
+use std::fmt;
+use std::rc::Rc;
+
+use anyhow::{Context, Result};
+use indicatif::HumanCount;
+use serde::Serialize;
+
+use super::cache::Side;
+use super::report::Outcome;
+use super::run::{Environment, Run};
+use super::size::Size;
+pub use keys::MAX_LOADS;
+pub use pages::PAGE_MAX_LOADS;
+
+#[derive(Clone, Copy, PartialEq, Serialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Disaster {
+    Breakdown,
+    Penetration,
+    Avalanche,
+    Race,
+    ColdStart,
+    Outage,
+    ComposedPages,
+    SlowDatabase,
+}
+
+impl fmt::Display for Disaster {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Breakdown => "breakdown",
+            Self::Penetration => "penetration",
+            Self::Avalanche => "avalanche",
+            Self::Race => "the race",
+            Self::ColdStart => "cold start",
+            Self::Outage => "outage",
+            Self::ComposedPages => "composed pages",
+            Self::SlowDatabase => "slow database",
+        })
+    }
+}
+
+impl Disaster {
+    pub fn description(self, size: &Size) -> String {
+        let (count, description) = match self {
+            Self::Breakdown => (
+                size.breakdown_readers,
+                "connections read one key as it expires",
+            ),
+            Self::Penetration => (
+                size.absent_reads,
+                "reads of absent ids, half repeated, half unique",
+            ),
+            Self::Avalanche => (
+                size.avalanche_keys,
+                "keys written together expire under steady reads",
+            ),
+            Self::Race => (
+                size.race_keys,
+                "rows are updated and keys deleted during slow loads",
+            ),
+            Self::ColdStart => (
+                size.readers,
+                "connections read at full speed through a FLUSHALL",
+            ),
+            Self::Outage => (
+                size.outage_keys,
+                "keys expire as the database fails for five seconds",
+            ),
+            Self::ComposedPages => (
+                size.pages,
+                "cold pages are each built from 50 cold products",
+            ),
+            Self::SlowDatabase => (pages::WORKERS, "workers serve pages while queries take 2 s"),
+        };
+        format!("{} {description}", HumanCount(count))
+    }
+
+    pub async fn run(self, env: &Rc<Environment>, side: Side) -> Result<Outcome> {
+        let run = &Run::new(env, side).await?;
+        // On an overloaded machine a lease of the default 5 s can lapse, and rightly be granted again.
+        run.set_policy("LEASE 60s").await?;
+        let size = &env.size;
+        let outcome = match self {
+            Self::Breakdown => keys::breakdown(run, size).await,
+            Self::Penetration => keys::penetration(run, size).await,
+            Self::Avalanche => keys::avalanche(run, size).await,
+            Self::Race => keys::race(run, size).await,
+            Self::ColdStart => keys::cold_start(run, size).await,
+            Self::Outage => keys::outage(run, size).await,
+            Self::ComposedPages => pages::composed_pages(run, size).await,
+            Self::SlowDatabase => pages::slow_database(run, size).await,
+        };
+        outcome.with_context(|| format!("{self} with {side}"))
+    }
+}
