@@ -7,14 +7,16 @@ mod pages;
 use std::fmt;
 use std::rc::Rc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Error, Result, anyhow};
 use indicatif::HumanCount;
+use redis::RedisError;
 use serde::Serialize;
 
 use super::cache::Side;
 use super::report::Outcome;
 use super::run::{Environment, Run};
 use super::size::Size;
+use crate::text::printable;
 pub use keys::MAX_LOADS;
 pub use pages::PAGE_MAX_LOADS;
 
@@ -97,6 +99,16 @@ impl Disaster {
             Self::ComposedPages => pages::composed_pages(run, size).await,
             Self::SlowDatabase => pages::slow_database(run, size).await,
         };
-        outcome.with_context(|| format!("{self} with {side}"))
+        outcome
+            .map_err(without_repeat)
+            .with_context(|| format!("{self} with {side}"))
+    }
+}
+
+/// A server's error has itself as its cause, and would be printed twice.
+fn without_repeat(error: Error) -> Error {
+    match error.chain().next() {
+        Some(first) if first.is::<RedisError>() => anyhow!(printable(first.to_string())),
+        _ => error,
     }
 }
