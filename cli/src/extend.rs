@@ -1,14 +1,14 @@
-//! `cacheguard extend`: makes TTLs longer and spreads them, through `CG.EXPIRE ... GT`.
+//! `cacheguard extend`: makes TTLs longer and spreads them, through `CG.EXPIRE ... GT FRESH`.
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use clap::ArgGroup;
 use serde::Serialize;
 
-use crate::fleet::{self, Fleet, KeyState, Request};
+use crate::fleet::{self, Feature, Fleet, KeyState, Request};
 use crate::ids::{self, Item};
 use crate::policy::Policies;
 use crate::text::{self, Output, Report, count, parse_duration, parse_positive_duration, span};
@@ -19,16 +19,10 @@ Examples:
   cacheguard extend product: --ttl 6h --spread 2h
   cacheguard extend --keys sale.csv --column key --ttl 3d
 
-Stale values are left alone, since one that CG.DEL SOFT invalidated must not turn fresh again.";
+Stale and held values are left alone, since they may be out of date (CG.DEL SOFT or HOLD).";
 
 /// Keys of a file that are looked at and extended together.
 const PAGE: usize = 1000;
-
-/// A value may have been invalidated since its TTL was read. The reply is -1 if it is stale now.
-const EXTEND_IF_FRESH: &str = "\
-local left = redis.call('PTTL', KEYS[1])
-if left >= 0 and left <= tonumber(ARGV[1]) then return -1 end
-return redis.call('CG.EXPIRE', KEYS[1], 'PX', ARGV[2], 'JITTER', ARGV[3], 'GT')";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES, group(ArgGroup::new("which").required(true)))]
@@ -92,6 +86,8 @@ struct ExtendReport {
     already_longer: u64,
     no_ttl: u64,
     stale: u64,
+    /// Only the server knows these, so a dry run counts them as extended.
+    held: u64,
     missing: u64,
 }
 
@@ -112,6 +108,7 @@ impl Report for ExtendReport {
             (self.already_longer, "with a longer TTL already"),
             (self.no_ttl, "with no TTL"),
             (self.stale, "in the stale window"),
+            (self.held, "under a HOLD"),
             (self.missing, "not cached"),
         ];
         let others = others.iter().filter(|(keys, _)| *keys > 0);
@@ -124,40 +121,68 @@ impl Report for ExtendReport {
 
 impl ExtendReport {
     fn extend(&mut self, fleet: &mut Fleet, policies: &[Policies], keys: &[Vec<u8>]) -> Result<()> {
-        let mut requests = Vec::new();
+        let mut short = Vec::new();
         for (key, state) in keys.iter().zip(fleet.key_states(keys)?) {
-            let stale = policies.iter().map(|node| node.of(key).stale).max();
-            let stale_ms = stale.unwrap_or_default().as_millis() as u64;
-            match state {
-                KeyState::Missing | KeyState::Internal => self.missing += 1,
-                KeyState::NoTtl => self.no_ttl += 1,
-                KeyState::Expiring { left_ms, is_string } => {
-                    let stale_ms = if is_string { stale_ms } else { 0 };
-                    match left_ms.saturating_sub(stale_ms) {
-                        0 => self.stale += 1,
-                        fresh if fresh >= self.ttl_ms + self.spread_ms => self.already_longer += 1,
-                        _ => requests.push(self.request(key, stale_ms)),
-                    }
-                }
+            let enough_ms = self.ttl_ms + self.spread_ms;
+            if !self.count_if_left_alone(state, stale_ms(policies, key), enough_ms) {
+                short.push(key.clone());
             }
         }
         if self.dry_run {
-            self.extended += requests.len() as u64;
+            self.extended += short.len() as u64;
             return Ok(());
         }
-        for reply in fleet.route::<i64>(&requests)? {
-            match reply {
-                ..0 => self.stale += 1,
-                0 => self.already_longer += 1,
-                1.. => self.extended += 1,
+
+        let sent_at = Instant::now();
+        let requests: Vec<Request> = short.iter().map(|key| self.request(key)).collect();
+        let mut declined = Vec::new();
+        for (key, is_extended) in short.into_iter().zip(fleet.route::<bool>(&requests)?) {
+            match is_extended {
+                true => self.extended += 1,
+                false => declined.push(key),
+            }
+        }
+        // The reply does not say why, so look again. A key that is fresh and too short is held.
+        let states = fleet.key_states(&declined)?;
+        let elapsed_ms = sent_at.elapsed().as_millis() as u64 + 1;
+        for (key, state) in declined.iter().zip(states) {
+            let enough_ms = self.ttl_ms.saturating_sub(elapsed_ms);
+            if !self.count_if_left_alone(state, stale_ms(policies, key), enough_ms) {
+                self.held += 1;
             }
         }
         Ok(())
     }
 
-    fn request(&self, key: &[u8], stale_ms: u64) -> Request {
-        Request::script(EXTEND_IF_FRESH, key).arg(&[stale_ms, self.ttl_ms, self.spread_ms])
+    /// False, and not counted, for a key that is fresh for less than `enough_ms`.
+    fn count_if_left_alone(&mut self, state: KeyState, stale_ms: u64, enough_ms: u64) -> bool {
+        let counter = match state {
+            KeyState::Missing | KeyState::Internal => &mut self.missing,
+            KeyState::NoTtl => &mut self.no_ttl,
+            KeyState::Expiring { left_ms, is_value } => {
+                match left_ms.saturating_sub(if is_value { stale_ms } else { 0 }) {
+                    0 => &mut self.stale,
+                    fresh_ms if fresh_ms >= enough_ms => &mut self.already_longer,
+                    _ => return false,
+                }
+            }
+        };
+        *counter += 1;
+        true
     }
+
+    fn request(&self, key: &[u8]) -> Request {
+        let lifetime = ("PX", self.ttl_ms, "JITTER", self.spread_ms);
+        Request::new("CG.EXPIRE", key)
+            .arg(lifetime)
+            .arg(&["GT", "FRESH"])
+    }
+}
+
+/// The key's stale window, or the longest one if the primaries' policies differ.
+fn stale_ms(policies: &[Policies], key: &[u8]) -> u64 {
+    let longest = policies.iter().map(|node| node.of(key).stale).max();
+    longest.unwrap_or_default().as_millis() as u64
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
@@ -167,6 +192,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         .map(|path| read_keys(path, &args.format));
     let listed = listed.transpose().context("nothing was changed")?;
     let mut fleet = Fleet::open(&args.connection)?;
+    fleet.require(&Feature::EXPIRE_FRESH)?;
     let policies = fleet.ask_primaries(Policies::read)?;
     let mut report = ExtendReport {
         dry_run: args.dry_run,

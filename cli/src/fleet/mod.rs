@@ -3,6 +3,7 @@
 mod connect;
 mod discover;
 mod failover;
+mod feature;
 mod node;
 mod route;
 mod scan;
@@ -18,6 +19,7 @@ pub use connect::{Address, Options};
 use discover::Topology;
 pub use discover::{Member, Role};
 pub use failover::ReplicationIds;
+pub use feature::Feature;
 use node::Info;
 pub use node::Node;
 pub use route::Request;

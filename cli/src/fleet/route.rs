@@ -30,15 +30,6 @@ impl Request {
     pub fn new(name: &str, key: &[u8]) -> Self {
         let mut command = cmd(name);
         command.arg(key);
-        Self::for_key(key, command)
-    }
-
-    /// A Lua script with one key.
-    pub fn script(source: &str, key: &[u8]) -> Self {
-        Self::for_key(key, cmd("EVAL").arg(source).arg(1).arg(key).take())
-    }
-
-    fn for_key(key: &[u8], command: Cmd) -> Self {
         let slot = slot::of(key);
         Self { slot, command }
     }

@@ -58,7 +58,8 @@ pub enum KeyState {
     NoTtl,
     Expiring {
         left_ms: u64,
-        is_string: bool,
+        /// Only a cached value has a stale window. A hash or a list does not.
+        is_value: bool,
     },
 }
 
@@ -93,7 +94,7 @@ impl Fleet {
                 (_, ..0) => KeyState::Missing,
                 _ => KeyState::Expiring {
                     left_ms: left_ms.unsigned_abs(),
-                    is_string: kind == "string",
+                    is_value: kind == "string",
                 },
             })
         };

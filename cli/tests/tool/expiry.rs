@@ -2,7 +2,7 @@
 
 use cacheguard_harness::{Client, Cluster, Server, wait_until};
 
-use crate::run::tool;
+use crate::run::{lease, tool};
 
 fn expiry(client: &mut Client, key: &str) -> i64 {
     client.call(format!("PEXPIRETIME {key}")).int()
@@ -110,6 +110,33 @@ fn a_value_that_is_invalidated_while_extend_runs_stays_stale() {
     client.ok("CLIENT UNPAUSE");
     extend.finish().ok().says("1 key in the stale window");
     assert!(client.call("TTL a:1").int() <= 600);
+}
+
+#[test]
+fn a_value_that_was_loaded_under_a_hold_keeps_its_short_ttl() {
+    let server = Server::start();
+    let mut client = server.client();
+    client.call("CG.DEL a:held HOLD 600000");
+    let token = lease(&mut client, "a:held");
+    assert_eq!(client.call(format!("CG.FILL a:held {token} v EX 3000")), 1);
+    client.ok("SET a:plain v EX 600");
+    let before = expiry(&mut client, "a:held");
+    let outcome = tool(&server, "extend a: --ttl 1d").run().ok();
+    outcome.says("Extended 1 key ").says("1 key under a HOLD");
+    assert_eq!(expiry(&mut client, "a:held"), before);
+}
+
+#[test]
+fn a_key_that_outlasts_its_random_ttl_counts_as_longer_and_not_as_held() {
+    let server = Server::start();
+    let mut client = server.client();
+    client.pipeline((0..200).map(|n| format!("SET a:{n} v EX 5400")));
+    let extend = tool(&server, "extend a: --ttl 1h --spread 1h --json");
+    let report = extend.run().ok().json();
+    let [extended, longer, held] =
+        ["extended", "already_longer", "held"].map(|field| report[field].as_u64().unwrap());
+    assert_eq!((extended + longer, held), (200, 0));
+    assert!(extended > 0 && longer > 0, "{report}");
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod ban;
 mod connecting;
 mod expiry;
 mod migrating;
+mod old_module;
 mod policy;
 mod purge;
 mod run;
