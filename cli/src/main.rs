@@ -33,7 +33,7 @@ enum Command {
     Drill(drill::Args),
     /// Build or rebuild an allow-list from a file, a pipe or an export command
     Warm(warm::Args),
-    /// Watch policies, hot keys and suspects live
+    /// Watch policies, ceilings, loads, hot keys and suspects live
     Top(top::Args),
     /// Show when a prefix's keys will expire, and point out a coming avalanche
     Forecast(forecast::Args),

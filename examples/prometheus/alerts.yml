@@ -16,19 +16,40 @@ groups:
         annotations:
           summary: "{{ $labels.prefix }} on {{ $labels.node }} has more misses or nulls than usual"
 
+      # A ceiling has one series on each primary, however many prefixes share it.
       - alert: CacheguardLoadsAtCap
-        expr: cacheguard_loads >= cacheguard_max_loads
+        expr: cacheguard_places >= cacheguard_max_places
         for: 2m
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.prefix }} on {{ $labels.node }} stays at MAXLOADS, so cold readers queue"
+          summary: "The ceiling {{ $labels.ceiling }} on {{ $labels.node }} stays full, so cold readers queue"
 
-      - alert: CacheguardLoadsFailing
-        expr: rate(cacheguard_reads_total{status="failed"}[2m]) > 0
+      - alert: CacheguardShedding
+        expr: rate(cacheguard_shed_total[2m]) > 0
         for: 3m
         labels: { severity: critical }
         annotations:
-          summary: "Loads of {{ $labels.prefix }} fail, and readers have no stale value to use"
+          summary: "Cold readers of {{ $labels.prefix }} on {{ $labels.node }} get no place in time, and are turned away"
+
+      # Over 5% of the loads fail, even if stale values hide it from readers; or readers get
+      # `failed` for a reason other than shedding.
+      - alert: CacheguardLoadsFailing
+        expr: >-
+          0.95 * rate(cacheguard_loads_failed_total[2m]) > 0.05 * rate(cacheguard_fills_total[2m])
+          or (
+            sum without (status) (rate(cacheguard_reads_total{status="failed"}[2m])) > 0
+            unless rate(cacheguard_shed_total[2m]) > 0
+          )
+        for: 3m
+        labels: { severity: critical }
+        annotations:
+          summary: "Loads of {{ $labels.prefix }} on {{ $labels.node }} fail"
+
+      - alert: CacheguardOverflowing
+        expr: increase(cacheguard_overflows_total[5m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.prefix }} on {{ $labels.node }} has no room for more flights, backoffs, holds or markers"
 
       - alert: CacheguardLeasesLapsing
         expr: rate(cacheguard_leases_lapsed_total[5m]) > 0.05 * rate(cacheguard_fills_total[5m])

@@ -2,14 +2,18 @@
 
 use std::fmt::Display;
 
-use super::{NodeStats, Scrape, Totals};
-use crate::stats::{PolicyStats, STATUSES};
+use super::{NodeStats, Scrape};
+use crate::fleet::Role;
+use crate::stats::{Places, PolicyStats, STATUSES, Stats};
 
 /// Figures of `CG.STATS` that need no more than a name: the field, the metric and its help.
 #[rustfmt::skip]
-const PER_POLICY: [(&str, &str, &str); 12] = [
+const PER_POLICY: [(&str, &str, &str); 15] = [
     ("fills", "fills_total", "Loaded values and nulls that were stored."),
     ("fills_refused", "fills_refused_total", "Fills that were not stored."),
+    ("loads_failed", "loads_failed_total", "Loads that ended in CG.FAIL."),
+    ("shed", "shed_total", "Cold readers that got failed because they could get no place in time."),
+    ("overflows", "overflows_total", "Times that the policy had no room for a flight, backoff, hold or marker."),
     ("leases_lapsed", "leases_lapsed_total", "Leases that ran out before their fill."),
     ("gate_open", "gate_open_total", "Misses let through because there is no usable allow-list."),
     ("false_rejects", "false_rejects_total", "Real ids that an audit found missing from the allow-list."),
@@ -22,14 +26,15 @@ const PER_POLICY: [(&str, &str, &str); 12] = [
     ("baseline_null_ratio", "baseline_null_ratio", "Usual null ratio."),
 ];
 
-type Total = fn(&Totals) -> u64;
-
+/// The same for a node's totals.
 #[rustfmt::skip]
-const PER_NODE: [(Total, &str, &str); 4] = [
-    (|node| node.flights, "flights", "Flights held in memory."),
-    (|node| node.null_markers, "null_markers", "Null markers in the keyspace."),
-    (|node| node.bans, "bans", "Callers that are banned."),
-    (|node| node.panics, "panics_total", "Faults in the module that it caught."),
+const PER_NODE: [(&str, &str, &str); 6] = [
+    ("flights", "flights", "Flights held in memory."),
+    ("null_markers", "null_markers", "Null markers in the keyspace."),
+    ("tracking_bytes", "tracking_bytes", "Memory used for flights, backoffs, holds and markers."),
+    ("max_tracking_bytes", "max_tracking_bytes", "The budget for that memory."),
+    ("bans", "bans", "Callers that are banned."),
+    ("panics", "panics_total", "Faults in the module that it caught."),
 ];
 
 #[derive(Default)]
@@ -71,7 +76,7 @@ impl Writer {
     ) {
         for node in nodes {
             let address = node.member.address.to_string();
-            for policy in &node.policies {
+            for policy in &node.stats.policies {
                 let mut labels = vec![("node", &address[..]), ("prefix", &policy.prefix)];
                 labels.extend(extra);
                 if let Some(value) = figure(policy) {
@@ -93,23 +98,23 @@ pub fn lines(Scrape { nodes, down }: &Scrape) -> Vec<String> {
         "node_info",
         "The node's role, and a digest of its policies.",
     );
-    for NodeStats { member, totals, .. } in nodes {
+    for NodeStats { member, stats } in nodes {
         let labels = [
             ("node", &member.address.to_string()[..]),
             ("role", member.role.name()),
-            ("policies_digest", &totals.policies_digest),
+            ("policies_digest", &stats.policies_digest),
         ];
         writer.sample(&labels, 1);
     }
-    for (total, name, help) in PER_NODE {
+    for (field, name, help) in PER_NODE {
         writer.family(name, help);
-        for node in nodes {
-            writer.sample(
-                &[("node", &node.member.address.to_string())],
-                total(&node.totals),
-            );
+        for NodeStats { member, stats } in nodes {
+            if let Some(value) = stats.totals.get(field) {
+                writer.sample(&[("node", &member.address.to_string())], value);
+            }
         }
     }
+    write_ceilings(&mut writer, nodes);
 
     writer.family("reads_total", "Guarded reads, by the status that they got.");
     for status in STATUSES {
@@ -138,4 +143,41 @@ pub fn lines(Scrape { nodes, down }: &Scrape) -> Vec<String> {
         });
     }
     writer.lines
+}
+
+/// A ceiling has one series on each primary, however many policies share it, so sums are right.
+fn write_ceilings(writer: &mut Writer, nodes: &[NodeStats]) {
+    let primaries = nodes
+        .iter()
+        .filter(|node| node.member.role == Role::Primary);
+    let primaries: Vec<(String, &Stats)> = primaries
+        .map(|node| (node.member.address.to_string(), &node.stats))
+        .collect();
+    let mut per_ceiling = |name, help, figure: fn(Places) -> u64| {
+        writer.family(name, help);
+        for (node, stats) in &primaries {
+            for (ceiling, places) in stats.ceilings() {
+                writer.sample(&[("node", node), ("ceiling", ceiling)], figure(places));
+            }
+        }
+    };
+    per_ceiling("places", "Places in use under the ceiling.", |c| c.places);
+    per_ceiling("max_places", "The node's share of the ceiling.", |c| {
+        c.max_places
+    });
+
+    writer.family("ceiling_info", "The ceiling that the policy is under.");
+    for (node, stats) in &primaries {
+        for PolicyStats {
+            prefix, ceiling, ..
+        } in &stats.policies
+        {
+            if let Some(ceiling) = ceiling {
+                writer.sample(
+                    &[("node", node), ("prefix", prefix), ("ceiling", ceiling)],
+                    1,
+                );
+            }
+        }
+    }
 }

@@ -9,8 +9,8 @@ use anyhow::{Context, Error, Result, anyhow};
 use serde::Serialize;
 use tiny_http::{Header, Method, Response, Server};
 
-use crate::fleet::{self, Fleet, Member, Node};
-use crate::stats::{self, PolicyStats};
+use crate::fleet::{self, Fleet, Member};
+use crate::stats::Stats;
 use crate::text::{self, Output, Report};
 use crate::{ban, exit};
 
@@ -57,34 +57,7 @@ struct NodeStats {
     #[serde(flatten)]
     member: Member,
     #[serde(flatten)]
-    totals: Totals,
-    policies: Vec<PolicyStats>,
-}
-
-#[derive(Serialize)]
-struct Totals {
-    policies_digest: String,
-    flights: u64,
-    null_markers: u64,
-    bans: u64,
-    panics: u64,
-}
-
-impl Totals {
-    fn read(node: &mut Node) -> Result<Self> {
-        let info = node.info(&["cacheguard"])?;
-        let field = |name: &str| {
-            let value = info.get(&format!("cacheguard_{name}"));
-            value.with_context(|| format!("INFO cacheguard gives no {name}"))
-        };
-        Ok(Self {
-            policies_digest: field("policies_digest")?.clone(),
-            flights: field("flights")?.parse()?,
-            null_markers: field("null_markers")?.parse()?,
-            bans: ban::bans(node)?.len() as u64,
-            panics: field("panics")?.parse()?,
-        })
-    }
+    stats: Stats,
 }
 
 impl Report for Scrape {
@@ -94,12 +67,12 @@ impl Report for Scrape {
 }
 
 fn scrape(fleet: &mut Fleet) -> (Scrape, Vec<Error>) {
-    let replies = fleet.ask_all(|node| Ok((Totals::read(node)?, stats::read(node)?)));
-    let node = |(member, (totals, policies))| NodeStats {
-        member,
-        totals,
-        policies,
-    };
+    let replies = fleet.ask_all(|node| {
+        let mut stats = Stats::read(node)?;
+        stats.totals.insert("bans", ban::bans(node)?.len() as u64);
+        Ok(stats)
+    });
+    let node = |(member, stats)| NodeStats { member, stats };
     let scrape = Scrape {
         nodes: replies.answers.into_iter().map(node).collect(),
         down: replies.failed,

@@ -16,6 +16,7 @@ pub struct Policy {
     pub stale: Duration,
     /// 0 for none.
     pub max_loads: u64,
+    pub pool: Option<Vec<u8>>,
     pub id_field: Option<Vec<u8>>,
     allow: Option<Vec<u8>>,
 }
@@ -31,6 +32,7 @@ impl Policy {
             prefix,
             stale: humantime::parse_duration(&text("stale")?)?,
             max_loads: text("maxloads")?.parse()?,
+            pool: field("pool"),
             id_field: field("idfield"),
             allow: field("allow"),
         })

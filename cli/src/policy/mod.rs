@@ -32,7 +32,7 @@ Examples:
 The file has one policy a line:
   # Comments start with a hash sign.
   product: TTL 10m STALE 1m
-  user:    MAXLOADS 32";
+  user:    POOL shop MAXLOADS 32 MAXWAIT 200ms";
 
 #[derive(clap::Subcommand)]
 #[command(after_help = EXAMPLES)]

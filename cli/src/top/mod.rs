@@ -1,6 +1,10 @@
 //! `cacheguard top`: a live view on a terminal, and one frame anywhere else.
 
+mod cell;
 mod frame;
+mod lists;
+mod policies;
+mod sampler;
 mod view;
 
 use std::io::{self, IsTerminal, Write};
@@ -17,9 +21,10 @@ use crossterm::{cursor, execute, queue};
 use crate::exit::{self, Interrupt};
 use crate::fleet::{self, Fleet};
 use crate::stats::Level;
-use crate::text::{Output, Report, parse_positive_duration};
-use frame::{Frame, Sampler};
-use view::History;
+use crate::text::{Output, Report, count, note, parse_positive_duration};
+use frame::Frame;
+use policies::History;
+use sampler::Sampler;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -67,6 +72,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
     thread::sleep(args.interval);
     let (frame, failures) = sampler.sample();
     args.output.show(&frame)?;
+    // Other errors, such as a replica's, do not change the exit code.
+    let of_primaries = fleet::messages(&failures);
+    for error in frame.errors.iter().filter(|e| !of_primaries.contains(e)) {
+        note(format!("cacheguard: note: {error}"));
+    }
     let has_alert = frame.policies.iter().any(|row| row.level != Level::Normal);
     Ok(exit::conclude(&failures, has_alert))
 }
@@ -120,16 +130,15 @@ impl Screen {
     }
 
     fn draw(&self, frame: &Frame, history: &History, interval: Duration) -> Result<()> {
-        let noun = if frame.nodes == 1 {
-            "primary"
-        } else {
-            "primaries"
+        let mut nodes = match frame.nodes {
+            1 => "1 primary".to_owned(),
+            n => format!("{n} primaries"),
         };
+        if frame.replicas > 0 {
+            nodes += &format!(", {}", count(frame.replicas as u64, "replica"));
+        }
         let every = humantime::format_duration(interval);
-        let title = format!(
-            "cacheguard: {} {noun}, every {every}. Press q to leave.",
-            frame.nodes
-        );
+        let title = format!("cacheguard: {nodes}, every {every}. Press q to leave.");
         let (width, height) = terminal::size()?;
         let lines = view::screen(&title, frame, history, (width.into(), height.into()));
         let mut bytes = Vec::new();

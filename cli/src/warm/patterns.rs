@@ -31,7 +31,7 @@ pub fn choose_lists(fleet: &mut Fleet, list: &str, given: &[Pattern]) -> Result<
                 Some(pattern) if patterns.contains(&pattern) => {}
                 Some(pattern) => patterns.push(pattern),
                 None => ensure!(
-                    given.iter().any(|p| covers(p, policy, &policies)),
+                    given.iter().any(|p| covers(p, policy, &policies, list)),
                     "the policy {0} takes the id from a field of the key; spell out each kind of \
                      its keys with * for the id, such as --keys '{0}*:price'",
                     printable(&policy.prefix)
@@ -79,11 +79,11 @@ fn derive(fleet: &mut Fleet, policy: &Policy) -> Result<Option<Pattern>> {
 }
 
 /// Whether the pattern makes keys of this policy, or of a parent that finds its ids the same way.
-fn covers(pattern: &Pattern, policy: &Policy, policies: &Policies) -> bool {
+fn covers(pattern: &Pattern, policy: &Policy, policies: &Policies, list: &str) -> bool {
     let owner = policies.of(&pattern.key(SAMPLE_ID));
-    owner.id_field == policy.id_field
-        && (policy.prefix.starts_with(&pattern.before)
-            || pattern.before.starts_with(&policy.prefix))
+    // A longer prefix may have unset ALLOW, and then its keys say nothing about this policy's.
+    let is_below = pattern.before.starts_with(&policy.prefix) && owner.uses_list(list);
+    owner.id_field == policy.id_field && (is_below || policy.prefix.starts_with(&pattern.before))
 }
 
 fn list_key(fleet: &mut Fleet, key: &[u8]) -> Result<Option<(Vec<u8>, Vec<u8>)>> {

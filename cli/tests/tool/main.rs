@@ -3,11 +3,12 @@
 mod ban;
 mod connecting;
 mod expiry;
+mod metrics;
 mod migrating;
 mod old_module;
 mod policy;
 mod purge;
 mod run;
+mod top;
 mod warm;
 mod warm_per_slot;
-mod watching;

@@ -59,3 +59,16 @@ fn a_command_that_needs_a_newer_module_names_the_node() {
         .exits(1)
         .says(&format!("on {address} is too old for CG.EXPIRE ... FRESH"));
 }
+
+#[test]
+fn top_and_metrics_show_what_an_old_module_has() {
+    let address = start();
+    let run = |line: &str| tool_at(&format!("redis://{address}"), line).run().ok();
+    let top = run("top --interval 1ms").says("3/8");
+    top.never_says("Tracking").never_says("not shown");
+    let labels = format!("{{node=\"{address}\",ceiling=\"*\"}}");
+    run("metrics")
+        .says(&format!("cacheguard_places{labels} 3\n"))
+        .says(&format!("cacheguard_max_places{labels} 8\n"))
+        .never_says("cacheguard_tracking_bytes{");
+}

@@ -104,3 +104,21 @@ fn a_replica_without_the_module_is_reported() {
     outcome.says(&format!("not loaded on {}", address(&replica)));
     assert_eq!(field(&primary, "user:", "maxloads"), "32");
 }
+
+#[test]
+fn pools_and_unset_fields_are_applied_saved_and_compared() {
+    let mut server = Server::start();
+    let file = "shop: ALLOW ids IDFIELD 2\n  POOL db MAXLOADS 20\n  MAXWAIT 200ms\n\
+                shop:draft:\n  ALLOW \"\"\n  IDFIELD \"\" # drafts have no list\n";
+    tool(&server, "policy apply - --save").input(file).ok();
+    server.restart();
+    let fields = ["pool", "maxwait", "allow", "idfield"];
+    let values = |prefix| fields.map(|name| field(&server, prefix, name));
+    assert_eq!(values("shop:"), ["db", "200ms", "ids", "2"]);
+    assert_eq!(values("shop:draft:"), ["db", "200ms", "nil", "nil"]);
+    tool(&server, "policy check -").input(file).ok();
+
+    server.client().call("CG.POLICY DEL shop:draft: IDFIELD");
+    let outcome = tool(&server, "policy check -").input(file).exits(3);
+    outcome.says("  - shop:draft: ALLOW \"\"\n");
+}

@@ -151,3 +151,9 @@ pub fn lease(client: &mut Client, key: &str) -> String {
     assert_eq!(reply.items()[0], "load");
     reply.items()[2].text()
 }
+
+/// One policy in the JSON of `top`, or in a node of `metrics`.
+pub fn row<'a>(frame: &'a serde_json::Value, prefix: &str) -> &'a serde_json::Value {
+    let mut rows = frame["policies"].as_array().unwrap().iter();
+    rows.find(|row| row["prefix"] == prefix).unwrap()
+}

@@ -153,3 +153,25 @@ fn a_list_can_be_built_before_its_policy_if_the_keys_are_given() {
     assert_eq!(status(&mut client, "product:5"), "load");
     assert_eq!(status(&mut client, "product:6"), "reject");
 }
+
+#[test]
+fn a_longer_prefix_that_unsets_the_list_or_the_id_field_is_followed() {
+    let server = Server::start();
+    let policies = "shop: ALLOW ids:{} IDFIELD -1\n\
+                    shop:draft: ALLOW \"\"\n\
+                    shop:sku: ALLOW ids:{} IDFIELD \"\"\n";
+    tool(&server, "policy apply -").input(policies).ok();
+    let warm = |keys: &str| tool(&server, &format!("warm ids:{{}} {keys}")).input(lines(1..200));
+    for keys in ["--keys shop:draft:*", "--keys shop:sku:*"] {
+        warm(keys).exits(1).says("the policy shop: takes the id");
+    }
+
+    warm("--keys shop:price:* --capacity 200").ok();
+    let mut client = server.client();
+    for prefix in ["shop:price:", "shop:sku:"] {
+        let keys = (1..200).map(|id| format!("{prefix}{id}"));
+        assert_eq!(rejected(std::slice::from_ref(&server), keys), 0, "{prefix}");
+        assert_eq!(status(&mut client, &format!("{prefix}777")), "reject");
+    }
+    assert_eq!(status(&mut client, "shop:draft:777"), "load");
+}
