@@ -6,6 +6,9 @@
 #   need_server valkey               # or redis-8; `server_path valkey` is then its program
 #   raise_open_files
 #   build_release redis-cacheguard   # the module is then "$(release_module)"
+#   need_module                      # sets CACHEGUARD_MODULE, and builds it unless it is set
+#   make_scratch                     # SCRATCH is then a directory that goes when the script ends
+#   start_server --loadmodule PATH   # on PORT, until the script ends
 #
 # ROOT is the checkout. Sourcing does not change the directory. Messages go to standard error.
 
@@ -80,3 +83,5 @@ release_module() {
 source "$ROOT/scripts/lib/packages.sh"
 # shellcheck source=scripts/lib/conda.sh
 source "$ROOT/scripts/lib/conda.sh"
+# shellcheck source=scripts/lib/server.sh
+source "$ROOT/scripts/lib/server.sh"

@@ -1,9 +1,9 @@
 # shellcheck shell=bash
 # Programs that Debian lacks, from conda-forge, each in a directory of its own under CACHE.
 
-# conda_install DIRECTORY PROGRAM SPEC: makes sure that there is a CACHE/DIRECTORY/bin/PROGRAM.
+# conda_install DIRECTORY PROGRAM SPEC...: makes sure that there is a CACHE/DIRECTORY/bin/PROGRAM.
 conda_install() {
-    local prefix=$CACHE/$1 program=$2 spec=$3 installer
+    local prefix=$CACHE/$1 program=$2 spec=${*:3} installer
     [[ ! -x $prefix/bin/$program ]] || return 0
     for installer in micromamba mamba conda; do
         have "$installer" || continue
@@ -11,7 +11,7 @@ conda_install() {
         # What an interrupted installation left would be refused.
         rm -rf "$prefix"
         "$installer" create --yes --quiet --prefix "$prefix" \
-            --override-channels --channel conda-forge "$spec" </dev/null >&2 ||
+            --override-channels --channel conda-forge "${@:3}" </dev/null >&2 ||
             die "$installer could not install $spec"
         return 0
     done
@@ -38,3 +38,35 @@ need_actionlint() {
     conda_install actionlint actionlint actionlint
     PATH=$PATH:$CACHE/actionlint/bin
 }
+
+need_lua_language_server() {
+    have lua-language-server && return 0
+    conda_install lua-language-server lua-language-server lua-language-server=3.17
+    PATH=$PATH:$CACHE/lua-language-server/bin
+}
+
+# Installs a toolchain that the system lacks or has too old. Other needs are left as they are.
+install_toolchain() {
+    have micromamba || have mamba || have conda || return 0
+    case $1 in
+    node) conda_install node node nodejs=22 ;;
+    go) conda_install go go go-nocgo=1.26 ;;
+    java | maven) conda_install java mvn openjdk=17 maven ;;
+    esac
+    use_installed_toolchains
+}
+
+# Each is there only because the system's would not do, so it goes first.
+use_installed_toolchains() {
+    local name
+    for name in node go java; do
+        [[ -d $CACHE/$name/bin && :$PATH: != *":$CACHE/$name/bin:"* ]] || continue
+        PATH=$CACHE/$name/bin:$PATH
+        case $name in
+        # The race detector needs cgo, and conda's Go would look for conda's C compiler.
+        go) unset GOROOT && export CGO_ENABLED=1 CC=${CC:-cc} ;;
+        java) export JAVA_HOME=$CACHE/java/lib/jvm ;;
+        esac
+    done
+}
+use_installed_toolchains

@@ -1,22 +1,27 @@
 # shellcheck shell=bash
-# Finds what a script needs, and installs what is missing from Debian's or Ubuntu's packages.
+# Finds what a script needs, and installs what is missing from Debian's or Ubuntu's packages, or
+# from conda-forge where theirs are too old.
 
 # Each need: its name, the Debian packages that meet it, and what to ask for on another system.
 NEEDS='
-rust       |                | Rust, with cargo
-rustfmt    |                | rustfmt (rustup component add rustfmt)
-clippy     |                | clippy (rustup component add clippy)
-cc         | gcc libc6-dev  | a C compiler
-libclang   | libclang-dev   | libclang (or set LIBCLANG_PATH to its directory)
-redis      | redis-server   | Redis 7.0 or later, with redis-cli (or set CACHEGUARD_SERVER to a server program)
-mariadb    | mariadb-server | the MariaDB server
-postgresql | postgresql     | the PostgreSQL server
-promtool   |                | promtool, from Prometheus
-openssl    | openssl        | openssl
-python     | python3-venv   | Python 3, with venv
-node       | nodejs npm     | Node.js, with npm
-shellcheck | shellcheck     | ShellCheck
-valgrind   | valgrind       | Valgrind
+rust       |                      | Rust, with cargo
+rustfmt    |                      | rustfmt (rustup component add rustfmt)
+clippy     |                      | clippy (rustup component add clippy)
+cc         | gcc libc6-dev        | a C compiler
+libclang   | libclang-dev         | libclang (or set LIBCLANG_PATH to its directory)
+redis      | redis-server         | Redis 7.0 or later, with redis-cli (or set CACHEGUARD_SERVER to a server program)
+mariadb    | mariadb-server       | the MariaDB server
+postgresql | postgresql           | the PostgreSQL server
+promtool   |                      | promtool, from Prometheus
+openssl    | openssl              | openssl
+python     | python3-venv         | Python 3, with venv
+node       |                      | Node.js 20 or later, with npm
+go         |                      | Go 1.25 or later
+java       | default-jdk-headless | a JDK, 17 or later
+maven      | maven                | Maven 3.8 or later
+luacheck   | lua-check            | luacheck
+shellcheck | shellcheck           | ShellCheck
+valgrind   | valgrind             | Valgrind
 '
 
 # need NAME...: returns once all are met, and otherwise exits, naming what to install.
@@ -35,6 +40,7 @@ need() {
 
     local unmet=''
     for name in "${missing[@]}"; do
+        is_met "$name" || install_toolchain "$name"
         is_met "$name" || unmet+=$'\n  - '$(need_column 3 "$name")
     done
     [[ -z $unmet ]] || die "please install the following, then run this again:$unmet"
@@ -51,10 +57,22 @@ is_met() {
     mariadb) have mariadbd mariadb-install-db ;;
     postgresql) have initdb postgres || exists '/usr/lib/postgresql/*/bin/initdb' ;;
     python) python3 -c 'import ensurepip, venv' &>/dev/null ;;
-    node) have node npm ;;
-    promtool | openssl | shellcheck | valgrind) have "$1" ;;
+    node) have npm && at_least 20 node --version ;;
+    go) at_least 1.25 env GOTOOLCHAIN=local go version ;;
+    java) at_least 17 javac -version ;;
+    maven) at_least 3.8 mvn --batch-mode --version ;;
+    luacheck | promtool | openssl | shellcheck | valgrind) have "$1" ;;
     *) die "no such need: $1" ;;
     esac
+}
+
+# at_least MAJOR[.MINOR] COMMAND...: whether the first version that it prints is that or later.
+at_least() {
+    local major minor
+    IFS=. read -r major minor <<<"$1"
+    shift
+    [[ $("$@" 2>/dev/null) =~ [\ vo]([0-9]+)(\.([0-9]+))? ]] &&
+        ((BASH_REMATCH[1] * 1000 + ${BASH_REMATCH[3]:-0} >= major * 1000 + ${minor:-0}))
 }
 
 # need_column N NAME...: that column of NEEDS, a line for each name.
