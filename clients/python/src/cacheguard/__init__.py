@@ -1,0 +1,37 @@
+"""Read through cacheguard with redis-py or valkey-py. For asyncio, see `cacheguard.asyncio`.
+
+guard = CacheGuard(redis.Redis())
+
+@guard.cached("product:{id}", tags=["product:{id}"])
+def product(id: int) -> dict | None: ...
+"""
+
+from ._arguments import TIMEOUT
+from ._blocking import BatchLoader, CacheGuard, Loader
+from ._codecs import JSON, Codec, Row
+from ._errors import (
+    CacheGuardError,
+    DeadlineError,
+    LoadFailedError,
+    RecursiveLoadError,
+    RejectedError,
+    UnsupportedServerError,
+)
+from ._state import add_tags
+
+__all__ = [
+    "JSON",
+    "TIMEOUT",
+    "BatchLoader",
+    "CacheGuard",
+    "CacheGuardError",
+    "Codec",
+    "DeadlineError",
+    "LoadFailedError",
+    "Loader",
+    "RecursiveLoadError",
+    "RejectedError",
+    "Row",
+    "UnsupportedServerError",
+    "add_tags",
+]

@@ -1,0 +1,130 @@
+"""redis-py and valkey-py, blocking and asyncio. Their objects are alike, so neither is imported."""
+
+import asyncio
+import inspect
+from typing import Any
+
+from ._errors import DeadlineError, is_unavailable
+from ._protocol import UNKNOWN_NODE, Command, Connection
+
+_ASK = [b"ask", None, None]
+
+
+async def _result(value: Any) -> Any:
+    return await value if inspect.isawaitable(value) else value
+
+
+def check_client(client: Any, *, blocking: bool) -> None:
+    if not hasattr(client, "execute_command") or not hasattr(client, "pipeline"):
+        raise TypeError(f"give a redis-py or valkey-py client, not {type(client).__name__}")
+    if hasattr(client, "__aenter__") == blocking:
+        other = "cacheguard.asyncio" if blocking else "cacheguard"
+        raise TypeError(f"this client needs the CacheGuard of {other}")
+
+
+class _BlockingConnection:
+    def __init__(self, connection: Any) -> None:
+        self._connection = connection
+
+    async def call(self, command: Command, seconds: float) -> object:
+        # Only `connect` asks a Sentinel for the address. Sending alone would use the default one.
+        self._connection.connect()
+        self._connection.send_command(*command)
+        if not self._connection.can_read(timeout=seconds):
+            raise DeadlineError
+        return self._connection.read_response(disable_decoding=True)
+
+    async def close(self) -> None:
+        self._connection.disconnect()
+
+
+class _AsyncConnection:
+    def __init__(self, connection: Any) -> None:
+        self._connection = connection
+
+    async def call(self, command: Command, seconds: float) -> object:
+        try:
+            return await asyncio.wait_for(self._call(command), seconds)
+        except asyncio.TimeoutError:
+            raise DeadlineError from None
+
+    async def _call(self, command: Command) -> object:
+        await self._connection.connect()
+        await self._connection.send_command(*command)
+        return await self._connection.read_response(disable_decoding=True)
+
+    async def close(self) -> None:
+        await self._connection.disconnect(nowait=True)
+
+
+class ClientAdapter:
+    def __init__(self, client: Any, replica: Any, *, blocking: bool) -> None:
+        self._client, self._replica, self._blocking = client, replica, blocking
+        self._cluster = hasattr(client, "get_node_from_key")
+        self._strategy = getattr(client, "load_balancing_strategy", None)
+        self._balances = self._cluster and bool(self._strategy or client.read_from_replicas)
+
+    def node(self, key: str) -> str:
+        try:
+            return str(self._client.get_node_from_key(key).name) if self._cluster else ""
+        except Exception:
+            # The map of slots is empty or has gaps. The command will fill it, or say so.
+            return UNKNOWN_NODE
+
+    async def send(self, commands: list[Command], replica: bool) -> list[Any]:
+        reads = all(command[0] == "CG.READ" for command in commands)
+        if reads and self._balances:
+            replies = await self._send(self._client, commands, replica)
+        elif replica and self._replica is not None:
+            replies = await self._send(self._replica, commands)
+        else:
+            return await self._send(self._client, commands)
+        # If the chosen node is down, CG.GET finds the primary by the client's own routing.
+        return [_ASK if isinstance(r, Exception) and is_unavailable(r) else r for r in replies]
+
+    async def _send(
+        self, client: Any, commands: list[Command], replica: bool | None = None
+    ) -> list[Any]:
+        options: dict[str, Any] = {"NEVER_DECODE": True}
+        try:
+            if self._cluster and not self._blocking:
+                await client.initialize()
+            if replica is not None:
+                # Clients differ in whether they send a module's commands to replicas.
+                options["target_nodes"] = self._reading_node(commands[0][1], replica)
+            if len(commands) == 1:
+                return [await _result(client.execute_command(*commands[0], **options))]
+            pipeline = client.pipeline(transaction=False)
+            for command in commands:
+                pipeline.execute_command(*command, **options)
+            return list(await _result(pipeline.execute(raise_on_error=False)))
+        except Exception as error:
+            return [error] * len(commands)
+
+    def _reading_node(self, key: str, replica: bool) -> Any:
+        if not replica:
+            return self._client.get_node_from_key(key)
+        strategy = [self._strategy] if self._strategy else []
+        slot = self._client.keyslot(key)
+        return self._client.nodes_manager.get_node_from_slot(slot, True, *strategy)
+
+    def connection(self, key: str, seconds: float) -> Connection:
+        if not self._cluster:
+            source = self._client.connection_pool
+        elif self._blocking:
+            node = self._client.get_node_from_key(key)
+            source = self._client.get_redis_connection(node).connection_pool
+        else:
+            source = self._client.get_node_from_key(key)
+        # The application's address, credentials and TLS, without its retries and timeouts.
+        options = source.connection_kwargs | {
+            "retry": None,
+            "retry_on_error": [],
+            "retry_on_timeout": False,
+            "socket_timeout": None,
+        }
+        if not self._blocking:
+            return _AsyncConnection(source.connection_class(**options))
+        # This bounds the handshake and the rest of a reply. It outlives this call, so not too low.
+        options["socket_timeout"] = options["socket_connect_timeout"] = max(seconds, 1)
+        return _BlockingConnection(source.connection_class(**options))

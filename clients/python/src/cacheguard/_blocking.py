@@ -1,0 +1,235 @@
+"""The guard for threads."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Executor
+from contextlib import AbstractContextManager
+from typing import Any, ParamSpec, TypeVar, overload
+
+from ._arguments import TIMEOUT, Settings, Tags, Templates, log_error, milliseconds
+from ._codecs import JSON, Codec, Row
+from ._guard import BaseGuard
+from ._memory import Store
+from ._runtime import Runtime, Threads, run_blocking
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Guard = TypeVar("Guard", bound="CacheGuard")
+Loader = Callable[[str], Row]
+BatchLoader = Callable[[list[str]], Mapping[str, Row | Exception]]
+
+
+class CacheGuard(BaseGuard):
+    """Share one between your threads. `client` is a `Redis`, a cluster or a Sentinel's client.
+
+    `on_error` hears of what no reader can, such as a refresh or a fill that failed. `replica` is a
+    second client, which answers hits. A refresh runs on `executor`, inside `refresh_context()`.
+    """
+
+    def __init__(
+        self,
+        client: Any,
+        *,
+        on_error: Callable[[Exception], None] = log_error,
+        key_prefix: str = "",
+        replica: Any = None,
+        fallback_loads: int = 0,
+        breaker_timeout: float = 1.0,
+        max_load: float = 60.0,
+        wait_connections: int = 16,
+        max_refreshes: int = 32,
+        executor: Executor | None = None,
+        refresh_context: Callable[[], AbstractContextManager[object]] | None = None,
+    ) -> None:
+        limits = fallback_loads, breaker_timeout, max_load, wait_connections, max_refreshes
+        super().__init__(client, replica, Settings(on_error, key_prefix, *limits), blocking=True)
+        self._executor, self._refresh_context = executor, refresh_context
+
+    @classmethod
+    def in_memory(cls: type[Guard], **options: Any) -> Guard:
+        """A guard with no Redis and no policies, for an application's unit tests."""
+        return cls(Store(), **options)
+
+    def _runtime(self) -> Runtime:
+        return Threads(self._settings.max_refreshes, self._executor, self._refresh_context)
+
+    @overload
+    def get_or_load(
+        self,
+        key: str,
+        loader: Loader,
+        *,
+        timeout: float = ...,
+        ttl: float | None = ...,
+        caller: str | None = ...,
+        signature: str | None = ...,
+        tags: Tags = ...,
+    ) -> bytes | None: ...
+
+    @overload
+    def get_or_load(
+        self,
+        key: str,
+        loader: Callable[[str], T | None],
+        *,
+        timeout: float = ...,
+        ttl: float | None = ...,
+        caller: str | None = ...,
+        signature: str | None = ...,
+        tags: Tags = ...,
+        codec: Codec[T],
+    ) -> T | None: ...
+
+    def get_or_load(
+        self,
+        key: str,
+        loader: Callable[[str], object],
+        *,
+        timeout: float = TIMEOUT,
+        ttl: float | None = None,
+        caller: str | None = None,
+        signature: str | None = None,
+        tags: Tags = (),
+        codec: Codec[Any] | None = None,
+    ) -> Any:
+        """Gives the key's value, or None if its row is absent, as `loader(key)` does.
+
+        The timeout bounds the waiting. It cannot interrupt the loader, which runs in this thread.
+        """
+
+        async def load(key: str) -> object:
+            return loader(key)
+
+        core = self._core()
+        return run_blocking(core.get(key, load, timeout, ttl, caller, signature, tags, codec))
+
+    @overload
+    def get_or_load_many(
+        self,
+        keys: Iterable[str],
+        loader: BatchLoader,
+        *,
+        timeout: float = ...,
+        ttl: float | None = ...,
+        caller: str | None = ...,
+        signatures: Mapping[str, str] | None = ...,
+        tags: Mapping[str, Tags] | None = ...,
+    ) -> dict[str, bytes | None]: ...
+
+    @overload
+    def get_or_load_many(
+        self,
+        keys: Iterable[str],
+        loader: Callable[[list[str]], Mapping[str, T | Exception | None]],
+        *,
+        timeout: float = ...,
+        ttl: float | None = ...,
+        caller: str | None = ...,
+        signatures: Mapping[str, str] | None = ...,
+        tags: Mapping[str, Tags] | None = ...,
+        codec: Codec[T],
+    ) -> dict[str, T | None]: ...
+
+    def get_or_load_many(
+        self,
+        keys: Iterable[str],
+        loader: Callable[[list[str]], Mapping[str, object]],
+        *,
+        timeout: float = TIMEOUT,
+        ttl: float | None = None,
+        caller: str | None = None,
+        signatures: Mapping[str, str] | None = None,
+        tags: Mapping[str, Tags] | None = None,
+        codec: Codec[Any] | None = None,
+    ) -> dict[str, Any]:
+        """Reads a page, in order. `loader(missing_keys)` leaves absent rows out.
+
+        An exception in a row's place fails that key: the others are cached, and it is raised.
+        A key that an id rule or an allow-list rejects counts as absent, and spoils no page.
+        """
+
+        async def load(keys: list[str]) -> Mapping[str, object]:
+            return loader(keys)
+
+        page = self._core().get_many(keys, load, timeout, ttl, caller, signatures, tags, codec)
+        return run_blocking(page)
+
+    def cached(
+        self,
+        template: str,
+        *,
+        tags: Iterable[str] = (),
+        ttl: float | None = None,
+        timeout: float = TIMEOUT,
+        codec: Codec[Any] = JSON,
+    ) -> Callable[[Callable[P, T]], Callable[P, T]]:
+        """Caches a function. The key and the tags are `str.format` templates of its arguments."""
+        milliseconds("ttl", ttl)
+        templates = Templates(template, tags)
+
+        def decorate(function: Callable[P, T]) -> Callable[P, T]:
+            if inspect.iscoroutinefunction(function):
+                raise TypeError("an async function needs the CacheGuard of cacheguard.asyncio")
+            fill = templates.bind(function)
+
+            @functools.wraps(function)
+            def read(*args: P.args, **kwargs: P.kwargs) -> Any:
+                key, tags = fill(args, kwargs)
+                return self.get_or_load(
+                    key,
+                    lambda _: function(*args, **kwargs),
+                    timeout=timeout,
+                    ttl=ttl,
+                    tags=tags,
+                    codec=codec,
+                )
+
+            return read
+
+        return decorate
+
+    def set(
+        self,
+        key: str,
+        value: object,
+        *,
+        ttl: float | None = None,
+        tags: Tags = (),
+        codec: Codec[Any] | None = None,
+        timeout: float = TIMEOUT,
+    ) -> None:
+        """Stores a value, or for None that the row is absent."""
+        run_blocking(self._core().set(key, value, ttl, tags, codec, timeout))
+
+    def invalidate(
+        self,
+        *keys: str,
+        tags: Tags = (),
+        soft: bool = False,
+        hold: float | None = None,
+        timeout: float = TIMEOUT,
+    ) -> None:
+        """Drops these keys, and every value with one of these tags. Call it after the commit.
+
+        If Redis cannot take it now, it raises, and is retried in the background until it lands.
+        """
+        run_blocking(self._core().invalidate(keys, tags, soft, hold, timeout))
+
+    def admit(self, key: str, *, timeout: float = TIMEOUT) -> None:
+        """Says that the key's row was inserted. It fails, and is retried, as `invalidate` is."""
+        run_blocking(self._core().admit(key, timeout))
+
+    def drain(self) -> None:
+        """Waits for the loads and fills that run in the background."""
+        run_blocking(self._core().context.drain())
+
+    def close(self) -> None:
+        """Drains, then ends the guard's own connections and threads. The client stays open."""
+        run_blocking(self._core().close())
+
+    def __enter__(self: Guard) -> Guard:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,134 @@
+"""Every call of a guard, for threads and asyncio alike."""
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from time import monotonic
+from typing import Any
+
+from ._arguments import Tags, milliseconds, tag_list
+from ._codecs import BYTES, Codec, encode
+from ._context import GuardContext
+from ._errors import CacheGuardError, RejectedError
+from ._protocol import Command
+from ._reading import Reading
+from ._sender import Sender
+from ._state import Read, enclosing_loads, running_load
+from ._writing import Writing
+
+_TAGS_PER_CALL = 10_000
+
+
+class Core:
+    def __init__(self, context: GuardContext, *, cancels_loads: bool = True) -> None:
+        self.context = context
+        self._sender = Sender(context)
+        self._reading = Reading(context, self._sender, cancels_loads=cancels_loads)
+        self._writing = Writing(context, self._sender)
+
+    def _check_open(self) -> None:
+        # A loader that `close` is waiting for may still read.
+        if self.context.closed.is_set() and not any(enclosing_loads(running_load.get())):
+            raise CacheGuardError("the guard is closed")
+
+    async def get(
+        self,
+        key: str,
+        loader: Callable[[str], Awaitable[object]],
+        timeout: float,
+        ttl: float | None,
+        caller: str | None,
+        signature: str | None,
+        tags: Tags,
+        codec: Codec[Any] | None,
+    ) -> Any:
+        async def load(_: list[str]) -> dict[str, object]:
+            return {key: await loader(key)}
+
+        self._check_open()
+        ttl_ms, by_key = milliseconds("ttl", ttl), {key: tag_list(tags)}
+        read = Read(load, codec or BYTES, timeout, ttl_ms, caller, {key: signature}, by_key)
+        await self._reading.read(read, [key])
+        if isinstance(value := read.found[key], RejectedError):
+            raise value
+        return value
+
+    async def get_many(
+        self,
+        keys: Iterable[str],
+        loader: Callable[[list[str]], Awaitable[Mapping[str, object]]],
+        timeout: float,
+        ttl: float | None,
+        caller: str | None,
+        signatures: Mapping[str, str] | None,
+        tags: Mapping[str, Tags] | None,
+        codec: Codec[Any] | None,
+    ) -> dict[str, Any]:
+        self._check_open()
+        if isinstance(keys, str):
+            raise TypeError("give a list of keys, or read one key with get_or_load")
+        if not isinstance(tags, Mapping | None):
+            raise TypeError("give a page's tags as a map by key")
+        page: dict[str, Any] = dict.fromkeys(keys)
+        ttl_ms = milliseconds("ttl", ttl)
+        by_key = {key: tag_list(each) for key, each in (tags or {}).items()}
+        read = Read(loader, codec or BYTES, timeout, ttl_ms, caller, signatures or {}, by_key)
+        await self._reading.read(read, list(page))
+        for key, value in read.found.items():
+            if not isinstance(value, RejectedError):
+                page[key] = value
+            elif value.reason not in ("id", "filter"):
+                raise value
+        return page
+
+    async def set(
+        self,
+        key: str,
+        value: object,
+        ttl: float | None,
+        tags: Tags,
+        codec: Codec[Any] | None,
+        timeout: float,
+    ) -> None:
+        self._check_open()
+        if codec is None and not isinstance(value, bytes | str | None):
+            raise TypeError(f"a value is bytes, str or None, not {type(value).__name__}")
+        name, data = self.context.name(key), encode(codec or BYTES, value)
+        ttl_ms, checked = milliseconds("ttl", ttl), tag_list(tags)
+        command: Command = ("CG.SETNULL", name) if data is None else ("CG.SET", name, data)
+        if ttl_ms and data is not None:
+            command += "PX", ttl_ms
+        if checked:
+            command += "TAGS", *checked
+        # Never retried later: by then the value may be out of date.
+        [reply] = await self._sender.write([command], monotonic() + timeout)
+        if isinstance(reply, Exception):
+            raise reply
+
+    async def invalidate(
+        self, keys: tuple[str, ...], tags: Tags, soft: bool, hold: float | None, timeout: float
+    ) -> None:
+        self._check_open()
+        options: Command = ("SOFT",) if soft else ()
+        if hold:
+            options += "HOLD", milliseconds("hold", hold)
+        commands = [("CG.DEL", self._name(key), *options) for key in keys]
+        checked = tag_list(tags)
+        for start in range(0, len(checked), _TAGS_PER_CALL):
+            some = checked[start : start + _TAGS_PER_CALL]
+            commands.append(("CG.INVALIDATE", *options, "TAGS", *some))
+        await self._writing.write(commands, timeout)
+
+    async def admit(self, key: str, timeout: float) -> None:
+        self._check_open()
+        await self._writing.write([("CG.ADMIT", self._name(key))], timeout)
+
+    def _name(self, key: str) -> str:
+        if not isinstance(key, str | bytes):
+            raise TypeError(f"a key is a string, not {type(key).__name__}")
+        return self.context.name(key)
+
+    async def close(self) -> None:
+        self.context.closed.set()
+        await self.context.drain()
+        await self._writing.close()
+        await self._reading.waiting.connections.close()
+        await self.context.runtime.close()

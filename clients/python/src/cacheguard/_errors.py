@@ -1,0 +1,104 @@
+"""The guard's errors, and what the clients' errors mean. All of ours survive pickling."""
+
+from typing import Any
+
+
+class CacheGuardError(Exception):
+    """The guard gave no answer."""
+
+
+class RejectedError(CacheGuardError):
+    """The server refused the read. `reason` is banned, signature, id or filter."""
+
+    def __init__(self, key: str, reason: str) -> None:
+        super().__init__(f"the read of {key!r} was rejected: {reason}")
+        self.key, self.reason = key, reason
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.key, self.reason), self.__dict__
+
+
+class LoadFailedError(CacheGuardError):
+    """Another reader's load failed, or this one was shed. Try again in `retry_after` seconds."""
+
+    def __init__(self, key: str, retry_after: float) -> None:
+        super().__init__(f"the last load of {key!r} failed; retry in {retry_after} s")
+        self.key, self.retry_after = key, retry_after
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.key, self.retry_after), self.__dict__
+
+
+class DeadlineError(CacheGuardError, TimeoutError):
+    """The timeout passed first."""
+
+    def __init__(self) -> None:
+        super().__init__("the cache gave no answer before the deadline")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (), self.__dict__
+
+
+class RecursiveLoadError(CacheGuardError):
+    """A loader read a key that it, or a loader around it, is loading."""
+
+    def __init__(self, key: str) -> None:
+        super().__init__(f"{key!r} was read inside its own loader")
+        self.key = key
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.key,), self.__dict__
+
+
+class UnsupportedServerError(CacheGuardError):
+    """The server lacks the module, or has one that is too old."""
+
+    def __init__(self) -> None:
+        super().__init__("the server has no CG.READ: load the cacheguard module, or upgrade it")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (), self.__dict__
+
+
+def _is_a(error: BaseException, *names: str) -> bool:
+    # By name, because redis-py and valkey-py have classes of their own, and either may be absent.
+    return any(kind.__name__ in names for kind in type(error).__mro__)
+
+
+def is_pool_full(error: object) -> bool:
+    # Older clients raise a plain ConnectionError.
+    return isinstance(error, Exception) and (
+        _is_a(error, "MaxConnectionsError") or str(error) == "Too many connections"
+    )
+
+
+def is_unknown_command(error: BaseException) -> bool:
+    # The last two come from a cluster client, which looks the command up itself.
+    signs = "unknown command", "command doesn't exist", "not found in"
+    return any(sign in str(error) for sign in signs)
+
+
+def is_unavailable(error: BaseException) -> bool:
+    """Whether the node is down, silent or not ready."""
+    if _is_a(error, "AuthenticationError", "AuthorizationError") or is_pool_full(error):
+        return False
+    cluster = "ClusterError", "RedisClusterException", "ValkeyClusterException"
+    return not is_unknown_command(error) and (
+        _is_a(error, "ConnectionError", "TimeoutError", "OSError", *cluster)
+        or str(error).startswith(("MASTERDOWN", "CLUSTERDOWN"))
+    )
+
+
+def refuses_writes(error: BaseException) -> bool:
+    return _is_a(error, "ReadOnlyError") or str(error).startswith(("MISCONF", "NOREPLICAS"))
+
+
+def may_pass(error: BaseException) -> bool:
+    """Whether the same write may succeed later."""
+    return (
+        is_unavailable(error)
+        or refuses_writes(error)
+        or is_pool_full(error)
+        or _is_a(error, "TryAgainError", "AskError")
+        or str(error).startswith(("TRYAGAIN", "UNBLOCKED", "BUSY "))
+    )

@@ -1,0 +1,65 @@
+"""The module's replies, and what the core needs from a client."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+from ._errors import CacheGuardError, UnsupportedServerError, is_unknown_command
+
+# The name, then the key, with its prefix.
+Command = tuple[Any, ...]
+UNKNOWN_NODE = "?"
+
+
+class Reply(NamedTuple):
+    """An answer of CG.READ or CG.GET. Without META, `fresh` is 0 and there are no tags."""
+
+    status: bytes
+    value: bytes | None = None
+    detail: bytes = b""
+    fresh: int = 0
+    tags: Sequence[bytes] = ()
+
+
+def parse(raw: Any) -> Reply | Exception:
+    match raw:
+        case bytes():
+            return Reply(b"hit", raw)
+        case [bytes() as status, value, detail, *meta] if len(meta) in (0, 2):
+            return Reply(status, value, detail or b"", *meta)
+        case Exception() if is_unknown_command(raw):
+            error = UnsupportedServerError()
+            error.__cause__ = raw
+            return error
+        case Exception():
+            return raw
+    return CacheGuardError(f"unknown reply: {raw!r}")
+
+
+def token_of(reply: Reply | Exception) -> bytes | None:
+    granted = isinstance(reply, Reply) and reply.status in (b"load", b"refresh")
+    return reply.detail if isinstance(reply, Reply) and granted else None
+
+
+def is_under_ceiling(token: bytes) -> bool:
+    # A token has 32 digits, and 8 more for each ceiling that it is under.
+    return len(token) > 32
+
+
+class Connection(Protocol):
+    """A connection of the guard's own, for commands that block."""
+
+    async def call(self, command: Command, seconds: float) -> object:
+        """Raises DeadlineError if no reply comes in time. After any error, close it."""
+
+    async def close(self) -> None: ...
+
+
+class Adapter(Protocol):
+    def node(self, key: str) -> str:
+        """Names the key's primary, as far as the client knows. It does no I/O."""
+
+    async def send(self, commands: list[Command], replica: bool) -> list[Any]:
+        """Sends one node's commands on the application's client: a reply or an error for each."""
+
+    def connection(self, key: str, seconds: float) -> Connection:
+        """A new connection to the key's primary, which connects at its first call."""

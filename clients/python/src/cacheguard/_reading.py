@@ -1,0 +1,260 @@
+"""The loop of a read: ask for the keys, load those that fall to this reader, wait for the rest."""
+
+from time import monotonic
+from typing import Any
+
+from ._codecs import decode
+from ._context import GuardContext
+from ._errors import (
+    CacheGuardError,
+    DeadlineError,
+    LoadFailedError,
+    RecursiveLoadError,
+    RejectedError,
+    is_unavailable,
+    refuses_writes,
+)
+from ._fallback import Fallback
+from ._loading import Loading
+from ._protocol import Command, Reply, parse, token_of
+from ._sender import Sender
+from ._state import Load, Read, Round, enclosing_loads, running_load
+from ._waiting import Waiting
+
+# While another reader deletes a value that does not decode. After a second, this one does.
+_DECODE_PAUSE = 0.02
+_MAX_DECODE_PAUSES = 50
+_OUTCOMES = {b"hit": "hits", b"null": "nulls"}
+
+
+class Reading:
+    def __init__(self, context: GuardContext, sender: Sender, *, cancels_loads: bool) -> None:
+        self._context, self._sender = context, sender
+        self.waiting = Waiting(context)
+        self._loading = Loading(context, sender, self.waiting, cancels_loads=cancels_loads)
+        self._fallback = Fallback(context, self._loading)
+
+    async def read(self, read: Read, keys: list[str]) -> None:
+        """Leaves every key in `read.found`, or raises."""
+        for load in enclosing_loads(running_load.get()):
+            read.parent = read.parent or load
+            if load.context is self._context:
+                read.outer = read.outer or load
+                if own := [key for key in keys if key in load.keys]:
+                    raise RecursiveLoadError(own[0])
+        try:
+            todo = Round()
+            commands = [read.command("CG.READ", self._context.name(key), key) for key in keys]
+            replies = await self._send(read, commands, replica=not read.parent)
+            failed = {
+                key
+                for key, reply in zip(keys, replies, strict=True)
+                if not self._note(read, todo, key, parse(reply))
+            }
+            if missing := [key for key in keys if key not in read.found and key not in failed]:
+                await self._read_in_turn(read, missing, todo.offline)
+            if read.error:
+                raise read.error
+        except DeadlineError:
+            self._context.count("deadlines")
+            raise
+
+    async def _send(self, read: Read, commands: list[Command], **how: bool) -> list[Any]:
+        return await self._sender.read(commands, read.deadline, read.timeout, **how)
+
+    async def _read_in_turn(self, read: Read, keys: list[str], offline: list[str]) -> None:
+        # The turn comes before any token. A sibling that has the turn may need this key.
+        turn = read.outer.turn if read.outer else None
+        if turn and not await turn.acquire(read.time_left()):
+            raise DeadlineError
+        try:
+            await self._read_missing(read, keys, Round(offline=offline))
+        finally:
+            if turn and read.load and not read.load.returned.is_set():
+                read.load.after_return.append(turn.release)
+            elif turn:
+                turn.release()
+
+    async def _read_missing(self, read: Read, keys: list[str], todo: Round) -> None:
+        try:
+            while True:
+                known = {*read.found, *todo.tokens, *todo.offline}
+                await self._ask(read, todo, [key for key in keys if key not in known])
+                loaded = await self._use_tokens(read, todo)
+                if todo.offline:
+                    await self._fallback.read(read, todo.offline)
+                if read.error or all(key in read.found for key in keys):
+                    return
+                busy, todo = {} if loaded else todo.busy, Round()
+                # Only now, with no token in hand: two pages could each hold what the other needs.
+                if busy:
+                    key, pause = next(iter(busy.items()))
+                    reply = await self.waiting.wait(read, key, pause, todo)
+                    if reply and not self._note(read, todo, key, reply):
+                        return
+                elif not loaded:
+                    await self._context.sleep(min(_DECODE_PAUSE, read.time_left()))
+        finally:
+            await self._hand_back(todo)
+
+    async def _ask(self, read: Read, todo: Round, keys: list[str]) -> None:
+        """Sends CG.GET for the keys so that all the tokens share one place."""
+        if not todo.tokens:
+            await self._get(read, todo, keys[:1])
+            keys = keys[1:]
+        anchored = bool(todo.tokens)
+        await self._get(read, todo, keys)
+        if not anchored and todo.tokens:
+            # Each further token took a place of its own, and the busy keys may have lacked one.
+            extra, busy, todo.busy = list(todo.tokens)[1:], list(todo.busy), {}
+            releases = [("CG.RELEASE", self._context.name(key), todo.tokens[key]) for key in extra]
+            await self._send(read, releases, first=True)
+            for key in extra:
+                del todo.tokens[key]
+                todo.refreshable.pop(key, None)
+            await self._get(read, todo, extra + busy)
+        if todo.spoiled:
+            await self._ask(read, todo, await self._delete_spoiled(read, todo))
+
+    async def _get(self, read: Read, todo: Round, keys: list[str]) -> None:
+        if not keys:
+            return
+        commands = []
+        for key in keys:
+            options = ["REFRESH"] if key in read.undecodable else []
+            commands.append(read.get(self._context.name(key), key, todo.anchor, *options))
+        replies = await self._send(read, commands, first=bool(todo.tokens or read.outer))
+        for key, reply in zip(keys, replies, strict=True):
+            self._note(read, todo, key, parse(reply))
+
+    def _note(self, read: Read, todo: Round, key: str, reply: Reply | Exception) -> bool:
+        """Files one reply under what is to be done about it. Tells whether the key can go on."""
+        error: Exception | None = None
+        match reply:
+            case Exception():
+                error = self._note_error(read, todo, key, reply)
+            case Reply(status=b"hit" | b"stale" | b"null" | b"refresh"):
+                error = self._note_value(read, todo, key, reply)
+            case Reply(status=b"ask"):
+                if reply.value is not None:
+                    read.old[key] = reply
+            case Reply(status=b"load"):
+                todo.tokens[key] = reply.detail
+            case Reply(status=b"busy"):
+                todo.busy[key] = int(reply.detail) / 1000
+                read.undecodable.pop(key, None)
+                read.old.pop(key, None)
+            case Reply(status=b"reject"):
+                read.found[key] = RejectedError(key, reply.detail.decode())
+                self._context.count("rejected")
+            case Reply(status=b"failed"):
+                error = LoadFailedError(key, int(reply.detail) / 1000)
+                self._context.count("failed")
+            case _:
+                error = CacheGuardError(f"unknown reply for {key!r}: {reply!r}")
+        read.error = read.error or error
+        return error is None
+
+    def _note_error(self, read: Read, todo: Round, key: str, error: Exception) -> Exception | None:
+        down = self._context.settings.fallback_loads and is_unavailable(error)
+        if not down and not refuses_writes(error):
+            return error
+        old = read.old.pop(key, None)
+        if old:
+            try:
+                read.answer(key, decode(read.codec, old.value), old)
+            except Exception:
+                old = None
+        if old:
+            self._context.count("stale")
+        else:
+            todo.offline.append(key)
+        return None
+
+    def _note_value(self, read: Read, todo: Round, key: str, reply: Reply) -> Exception | None:
+        token = token_of(reply)
+        try:
+            value = decode(read.codec, reply.value)
+        except Exception as error:
+            if key in read.deleted:
+                self._sender.release({self._context.name(key): token} if token else {})
+                return error
+            read.undecodable[key] = read.undecodable.get(key, 0) + 1
+            # The lease of a refresh picks the one reader that deletes the value.
+            if token or read.undecodable[key] > _MAX_DECODE_PAUSES:
+                todo.spoiled[key] = token
+                self._context.count("decode_errors")
+                self._context.report(error)
+            return None
+        if token and key in read.undecodable:
+            # This reader forced the refresh, but another has replaced the value already.
+            self._sender.release({self._context.name(key): token})
+        elif token:
+            todo.tokens[key], todo.refreshable[key] = token, (value, reply)
+            return None
+        read.answer(key, value, reply)
+        self._context.count(_OUTCOMES.get(reply.status, "stale"))
+        return None
+
+    async def _delete_spoiled(self, read: Read, todo: Round) -> list[str]:
+        keys = list(todo.spoiled)
+        await self._send(read, [("CG.DEL", self._context.name(key)) for key in keys], first=True)
+        releases = [("CG.RELEASE", *pair) for pair in self._named(todo.spoiled).items()]
+        await self._send(read, releases, first=True)
+        todo.spoiled = {}
+        for key in keys:
+            read.deleted.add(key)
+            del read.undecodable[key]
+        return keys
+
+    async def _use_tokens(self, read: Read, todo: Round) -> bool:
+        """Loads or refreshes the keys that have tokens. Tells whether the reader waited for it."""
+        if not todo.tokens:
+            return False
+        only_refresh = todo.tokens.keys() <= todo.refreshable.keys()
+        in_time = monotonic() < read.deadline
+        # A nested refresh uses the outer load's place, so it must end before that load does.
+        if only_refresh and not (read.parent and in_time):
+            self._serve_old(read, todo)
+            if in_time:
+                await self._loading.refresh(read, todo)
+            await self._hand_back(todo)
+            return False
+        read.time_left()
+        load = Load(self._context, read, list(todo.tokens), todo, nested=True)
+        try:
+            await self._loading.run(load)
+        except DeadlineError:
+            if not only_refresh:
+                raise
+            self._serve_old(read, todo)
+            return True
+        for key, value in load.values.items():
+            read.answer(key, value, load.reply(key))
+            self._context.count("loads")
+        failure = load.error or next(iter(load.key_errors.values()), None)
+        if failure:
+            self._serve_old(read, todo)
+            if not isinstance(failure, Exception):
+                raise failure
+            if all(key in read.found for key in load.keys):
+                self._context.report(failure)
+            else:
+                read.error = failure
+        return True
+
+    def _serve_old(self, read: Read, todo: Round) -> None:
+        for key, (value, reply) in todo.refreshable.items():
+            if key not in read.found:
+                read.answer(key, value, reply)
+                self._context.count("stale")
+
+    async def _hand_back(self, todo: Round) -> None:
+        """Releases the tokens that no load has taken."""
+        self._sender.release(self._named({**todo.tokens, **todo.spoiled}))
+        borrowed, todo.tokens, todo.spoiled, todo.borrowed = todo.borrowed, {}, {}, None
+        if borrowed:
+            await borrowed.connection.close()
+
+    def _named(self, tokens: dict[str, bytes | None]) -> dict[str, bytes]:
+        return {self._context.name(key): token for key, token in tokens.items() if token}

@@ -1,0 +1,233 @@
+"""What the core needs from threads or from an event loop.
+
+The core is written once, as coroutines. Under threads nothing that it awaits ever suspends: it
+blocks instead, so `run_blocking` takes a coroutine to its end in one step, with no event loop.
+"""
+
+import asyncio
+import contextlib
+import contextvars
+import threading
+from collections import deque
+from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from typing import Any, Literal, Protocol, TypeVar
+
+T = TypeVar("T")
+Work = Coroutine[Any, Any, None]
+# A `loop` may run for as long as the guard lives, and must not keep the process from exiting.
+Kind = Literal["command", "refresh", "loop"]
+# Threads start on demand. The limit only matters if a frozen server holds this many.
+_MAX_COMMAND_THREADS = 4096
+
+
+class Signal(Protocol):
+    """Set once. `wait` tells whether that happened in time."""
+
+    def set(self) -> None: ...
+
+    def is_set(self) -> bool: ...
+
+    async def wait(self, seconds: float) -> bool: ...
+
+
+class Runtime(Protocol):
+    blocking: bool
+
+    def signal(self) -> Signal: ...
+
+    def spawn(self, work: Work, kind: Kind, done: Callable[[], None]) -> Callable[[], None]:
+        """Runs `work` with a copy of this context, and gives a way to cancel it, if there is one.
+
+        `done` is always called, even if the work could not start.
+        """
+
+    async def around_refresh(self, loader: Callable[[], Awaitable[T]]) -> T: ...
+
+    async def close(self) -> None: ...
+
+
+def run_blocking(work: Coroutine[Any, Any, T]) -> T:
+    try:
+        work.send(None)
+    except StopIteration as stop:
+        result: T = stop.value
+        return result
+    raise AssertionError("the blocking core suspended")
+
+
+class _ThreadSignal:
+    def __init__(self) -> None:
+        self._event = threading.Event()
+
+    def set(self) -> None:
+        self._event.set()
+
+    def is_set(self) -> bool:
+        return self._event.is_set()
+
+    async def wait(self, seconds: float) -> bool:
+        return self._event.wait(min(seconds, threading.TIMEOUT_MAX))
+
+
+class Threads:
+    blocking = True
+
+    def __init__(
+        self,
+        max_refreshes: int,
+        executor: Executor | None,
+        refresh_context: Callable[[], AbstractContextManager[object]] | None,
+    ) -> None:
+        self._commands = ThreadPoolExecutor(_MAX_COMMAND_THREADS, "cacheguard-command")
+        self._refreshes = ThreadPoolExecutor(max_refreshes, "cacheguard-refresh")
+        self._executor = executor or self._refreshes
+        self._refresh_context = refresh_context or contextlib.nullcontext
+
+    def signal(self) -> Signal:
+        return _ThreadSignal()
+
+    def spawn(self, work: Work, kind: Kind, done: Callable[[], None]) -> Callable[[], None]:
+        context = contextvars.copy_context()
+
+        def run() -> None:
+            context.run(run_blocking, work)
+
+        def finish(_: object = None) -> None:
+            work.close()
+            done()
+
+        def run_and_finish() -> None:
+            try:
+                run()
+            finally:
+                finish()
+
+        try:
+            if kind == "loop":
+                threading.Thread(target=run_and_finish, name="cacheguard", daemon=True).start()
+            else:
+                executor = self._executor if kind == "refresh" else self._commands
+                executor.submit(run).add_done_callback(finish)
+        except Exception:
+            # The executor refuses, as all do once the interpreter is exiting. A fill must still go.
+            (run_and_finish if kind == "command" else finish)()
+        return lambda: None
+
+    async def around_refresh(self, loader: Callable[[], Awaitable[T]]) -> T:
+        with self._refresh_context():
+            return await loader()
+
+    async def close(self) -> None:
+        self._commands.shutdown(wait=False)
+        self._refreshes.shutdown(wait=False)
+
+
+class _TaskSignal:
+    def __init__(self) -> None:
+        self._set = False
+        self._waiters: set[asyncio.Future[None]] = set()
+
+    def set(self) -> None:
+        self._set = True
+        for waiter in self._waiters:
+            _wake(waiter)
+
+    def is_set(self) -> bool:
+        return self._set
+
+    async def wait(self, seconds: float) -> bool:
+        if self._set or seconds <= 0:
+            return self._set
+        loop = asyncio.get_running_loop()
+        waiter = loop.create_future()
+        timer = loop.call_later(min(seconds, threading.TIMEOUT_MAX), _wake, waiter)
+        self._waiters.add(waiter)
+        try:
+            await waiter
+        finally:
+            timer.cancel()
+            self._waiters.remove(waiter)
+        return self._set
+
+
+def _wake(waiter: asyncio.Future[None]) -> None:
+    if not waiter.done():
+        waiter.set_result(None)
+
+
+class Tasks:
+    blocking = False
+
+    def __init__(
+        self, refresh_context: Callable[[], AbstractAsyncContextManager[object]] | None
+    ) -> None:
+        self._refresh_context = refresh_context or contextlib.nullcontext
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def signal(self) -> Signal:
+        return _TaskSignal()
+
+    def spawn(self, work: Work, kind: Kind, done: Callable[[], None]) -> Callable[[], None]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+
+        def finish(_: object) -> None:
+            self._tasks.remove(task)
+            done()
+
+        def cancel() -> None:
+            task.cancel()
+
+        task.add_done_callback(finish)
+        return cancel
+
+    async def around_refresh(self, loader: Callable[[], Awaitable[T]]) -> T:
+        async with self._refresh_context():
+            return await loader()
+
+    async def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+
+class Slots:
+    """A semaphore that serves its waiters in order."""
+
+    def __init__(self, runtime: Runtime, count: int) -> None:
+        self._runtime, self._free = runtime, count
+        self._queue: deque[Signal] = deque()
+        self._lock = threading.Lock()
+
+    async def acquire(self, seconds: float, *, first: bool = False) -> bool:
+        with self._lock:
+            if self._free:
+                self._free -= 1
+                return True
+            if seconds <= 0:
+                return False
+            turn = self._runtime.signal()
+            (self._queue.appendleft if first else self._queue.append)(turn)
+        acquired = False
+        try:
+            acquired = await turn.wait(seconds)
+            return acquired
+        finally:
+            if not acquired:
+                self._leave(turn)
+
+    def _leave(self, turn: Signal) -> None:
+        with self._lock:
+            if not turn.is_set():
+                self._queue.remove(turn)
+                return
+        self.release()
+
+    def release(self) -> None:
+        with self._lock:
+            if self._queue:
+                self._queue.popleft().set()
+            else:
+                self._free += 1

@@ -1,0 +1,127 @@
+"""Sends invalidations, and retries those that fail until they land."""
+
+import secrets
+import threading
+from time import monotonic
+
+from ._connections import Connections
+from ._context import GuardContext
+from ._errors import CacheGuardError, DeadlineError, may_pass
+from ._protocol import UNKNOWN_NODE, Command
+from ._sender import Sender
+
+_MAX_QUEUED = 10_000
+_RETRY_PAUSE = 0.5
+# CG.INVALIDATE waits up to 2 s for the other primaries.
+_RETRY_TIMEOUT = 3.0
+# Apart from the waiters' connections, so that an invalidation never queues behind a slow load.
+_CONNECTIONS = 2
+
+
+class Writing:
+    def __init__(self, context: GuardContext, sender: Sender) -> None:
+        self._context, self._sender = context, sender
+        self._connections = Connections(context, _CONNECTIONS)
+        # In order, each with the time at which it last failed for a caller.
+        self._queue: dict[Command, float] = {}
+        self._retrying = False
+        self._lock = threading.Lock()
+
+    async def write(self, commands: list[Command], timeout: float) -> None:
+        try:
+            errors = await self._attempt(commands, monotonic() + timeout)
+        except BaseException:
+            # The caller was cancelled, but its database write stands.
+            self._enqueue(commands)
+            raise
+        self._enqueue([command for command, error in errors.items() if may_pass(error)])
+        if errors:
+            raise next(iter(errors.values()))
+
+    async def _attempt(self, commands: list[Command], deadline: float) -> dict[Command, Exception]:
+        keyed = [command for command in commands if command[0] != "CG.INVALIDATE"]
+        replies = zip(keyed, await self._sender.write(keyed, deadline), strict=True)
+        errors = {command: reply for command, reply in replies if isinstance(reply, Exception)}
+        outage = None
+        for command in commands:
+            if command[0] == "CG.INVALIDATE":
+                error: Exception | None = outage or await self._invalidate(command, deadline)
+                if error:
+                    errors[command] = error
+                    outage = error if may_pass(error) else None
+        return errors
+
+    async def _invalidate(self, command: Command, deadline: float) -> Exception | None:
+        error: Exception = DeadlineError()
+        # Twice, since an idle connection may have been closed, or its node demoted.
+        for _ in range(2):
+            # Any primary takes the call.
+            name = secrets.token_hex(4)
+            if self._context.adapter.node(name) == UNKNOWN_NODE:
+                # A cluster client may have no map of slots before its first command.
+                await self._sender.write([("CG.PEEK", self._context.name(name))], deadline)
+            node = self._connections.node(name)
+            if monotonic() >= deadline or not await node.slots.acquire(deadline - monotonic()):
+                break
+            try:
+                _, borrowed = await self._connections.call(node, name, command, deadline)
+                await borrowed.give_back()
+                return None
+            except Exception as failure:
+                error = failure
+                if not may_pass(error):
+                    break
+            finally:
+                node.slots.release()
+        return error
+
+    def _enqueue(self, commands: list[Command]) -> None:
+        dropped = 0
+        with self._lock:
+            for command in commands:
+                if command in self._queue or len(self._queue) < _MAX_QUEUED:
+                    self._queue[command] = monotonic()
+                else:
+                    dropped += 1
+            start = bool(self._queue) and not self._retrying
+            self._retrying |= start
+        if start:
+            self._context.runtime.spawn(self._retry_until_done(), "loop", lambda: None)
+        if dropped:
+            self._context.report(
+                CacheGuardError(f"the retry queue is full: {dropped} invalidations are lost")
+            )
+
+    async def _retry_until_done(self) -> None:
+        while not await self._context.closed.wait(_RETRY_PAUSE):
+            await self._retry()
+            with self._lock:
+                if not self._queue:
+                    self._retrying = False
+                    return
+
+    async def _retry(self) -> None:
+        with self._lock:
+            commands = list(self._queue)
+        began = monotonic()
+        errors = await self._attempt(commands, began + _RETRY_TIMEOUT)
+        for command in commands:
+            error = errors.get(command)
+            if error and may_pass(error):
+                continue
+            if error:
+                self._context.report(error)
+            with self._lock:
+                # One that was asked for again meanwhile belongs to a later database write.
+                if self._queue.get(command, began) < began:
+                    del self._queue[command]
+
+    async def close(self) -> None:
+        await self._retry()
+        with self._lock:
+            lost, self._queue = len(self._queue), {}
+        if lost:
+            self._context.report(
+                CacheGuardError(f"the guard was closed with {lost} invalidations not delivered")
+            )
+        await self._connections.close()

@@ -1,0 +1,241 @@
+"""The guard for asyncio: `cacheguard.CacheGuard` with async loaders, and every call awaited."""
+
+import asyncio
+import functools
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
+from contextlib import AbstractAsyncContextManager
+from typing import Any, ParamSpec, TypeVar, overload
+
+from ._arguments import TIMEOUT, Settings, Tags, Templates, log_error, milliseconds
+from ._codecs import JSON, Codec, Row
+from ._core import Core
+from ._guard import BaseGuard
+from ._memory import Store
+from ._runtime import Runtime, Tasks
+
+__all__ = ["BatchLoader", "CacheGuard", "Loader"]
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Guard = TypeVar("Guard", bound="CacheGuard")
+Loader = Callable[[str], Awaitable[Row]]
+BatchLoader = Callable[[list[str]], Awaitable[Mapping[str, Row | Exception]]]
+
+
+class CacheGuard(BaseGuard):
+    """Share one between the tasks of an event loop. `client` is from `redis.asyncio`.
+
+    The options are those of the blocking guard. A refresh is a task, inside `refresh_context()`.
+    """
+
+    def __init__(
+        self,
+        client: Any,
+        *,
+        on_error: Callable[[Exception], None] = log_error,
+        key_prefix: str = "",
+        replica: Any = None,
+        fallback_loads: int = 0,
+        breaker_timeout: float = 1.0,
+        max_load: float = 60.0,
+        wait_connections: int = 16,
+        max_refreshes: int = 32,
+        refresh_context: Callable[[], AbstractAsyncContextManager[object]] | None = None,
+    ) -> None:
+        limits = fallback_loads, breaker_timeout, max_load, wait_connections, max_refreshes
+        super().__init__(client, replica, Settings(on_error, key_prefix, *limits), blocking=False)
+        self._refresh_context = refresh_context
+        self._loop: tuple[asyncio.AbstractEventLoop, Core] | None = None
+
+    @classmethod
+    def in_memory(cls: type[Guard], **options: Any) -> Guard:
+        """A guard with no Redis and no policies, for an application's unit tests."""
+        return cls(Store(), **options)
+
+    def _runtime(self) -> Runtime:
+        return Tasks(self._refresh_context)
+
+    def _core_of_loop(self) -> Core:
+        """Tasks and connections belong to one loop. Once that has stopped, another starts anew."""
+        loop, core = asyncio.get_running_loop(), self._core()
+        if self._loop and self._loop[1] is core and self._loop[0] is not loop:
+            if self._loop[0].is_running():
+                raise RuntimeError("this guard is in use on another event loop: make one for each")
+            if not core.context.closed.is_set():
+                self._cores.clear()
+                core = self._core()
+        self._loop = loop, core
+        return core
+
+    @overload
+    async def get_or_load(
+        self,
+        key: str,
+        loader: Loader,
+        *,
+        timeout: float = ...,
+        ttl: float | None = ...,
+        caller: str | None = ...,
+        signature: str | None = ...,
+        tags: Tags = ...,
+    ) -> bytes | None: ...
+
+    @overload
+    async def get_or_load(
+        self,
+        key: str,
+        loader: Callable[[str], Awaitable[T | None]],
+        *,
+        timeout: float = ...,
+        ttl: float | None = ...,
+        caller: str | None = ...,
+        signature: str | None = ...,
+        tags: Tags = ...,
+        codec: Codec[T],
+    ) -> T | None: ...
+
+    async def get_or_load(
+        self,
+        key: str,
+        loader: Callable[[str], Awaitable[object]],
+        *,
+        timeout: float = TIMEOUT,
+        ttl: float | None = None,
+        caller: str | None = None,
+        signature: str | None = None,
+        tags: Tags = (),
+        codec: Codec[Any] | None = None,
+    ) -> Any:
+        """Gives the key's value, or None if its row is absent, as `loader(key)` does.
+
+        A load goes on past the timeout, and still fills the key. Cancelling the reader cancels
+        its load, and another reader takes over.
+        """
+        core = self._core_of_loop()
+        return await core.get(key, loader, timeout, ttl, caller, signature, tags, codec)
+
+    @overload
+    async def get_or_load_many(
+        self,
+        keys: Iterable[str],
+        loader: BatchLoader,
+        *,
+        timeout: float = ...,
+        ttl: float | None = ...,
+        caller: str | None = ...,
+        signatures: Mapping[str, str] | None = ...,
+        tags: Mapping[str, Tags] | None = ...,
+    ) -> dict[str, bytes | None]: ...
+
+    @overload
+    async def get_or_load_many(
+        self,
+        keys: Iterable[str],
+        loader: Callable[[list[str]], Awaitable[Mapping[str, T | Exception | None]]],
+        *,
+        timeout: float = ...,
+        ttl: float | None = ...,
+        caller: str | None = ...,
+        signatures: Mapping[str, str] | None = ...,
+        tags: Mapping[str, Tags] | None = ...,
+        codec: Codec[T],
+    ) -> dict[str, T | None]: ...
+
+    async def get_or_load_many(
+        self,
+        keys: Iterable[str],
+        loader: Callable[[list[str]], Awaitable[Mapping[str, object]]],
+        *,
+        timeout: float = TIMEOUT,
+        ttl: float | None = None,
+        caller: str | None = None,
+        signatures: Mapping[str, str] | None = None,
+        tags: Mapping[str, Tags] | None = None,
+        codec: Codec[Any] | None = None,
+    ) -> dict[str, Any]:
+        """Reads a page, in order. `loader(missing_keys)` leaves absent rows out.
+
+        An exception in a row's place fails that key: the others are cached, and it is raised.
+        A key that an id rule or an allow-list rejects counts as absent, and spoils no page.
+        """
+        core = self._core_of_loop()
+        return await core.get_many(keys, loader, timeout, ttl, caller, signatures, tags, codec)
+
+    def cached(
+        self,
+        template: str,
+        *,
+        tags: Iterable[str] = (),
+        ttl: float | None = None,
+        timeout: float = TIMEOUT,
+        codec: Codec[Any] = JSON,
+    ) -> Callable[[Callable[P, Awaitable[T]]], Callable[P, Coroutine[Any, Any, T]]]:
+        """Caches a function. The key and the tags are `str.format` templates of its arguments."""
+        milliseconds("ttl", ttl)
+        templates = Templates(template, tags)
+
+        def decorate(function: Callable[P, Awaitable[T]]) -> Callable[P, Coroutine[Any, Any, T]]:
+            fill = templates.bind(function)
+
+            @functools.wraps(function)
+            async def read(*args: P.args, **kwargs: P.kwargs) -> Any:
+                key, tags = fill(args, kwargs)
+                return await self.get_or_load(
+                    key,
+                    lambda _: function(*args, **kwargs),
+                    timeout=timeout,
+                    ttl=ttl,
+                    tags=tags,
+                    codec=codec,
+                )
+
+            return read
+
+        return decorate
+
+    async def set(
+        self,
+        key: str,
+        value: object,
+        *,
+        ttl: float | None = None,
+        tags: Tags = (),
+        codec: Codec[Any] | None = None,
+        timeout: float = TIMEOUT,
+    ) -> None:
+        """Stores a value, or for None that the row is absent."""
+        await self._core_of_loop().set(key, value, ttl, tags, codec, timeout)
+
+    async def invalidate(
+        self,
+        *keys: str,
+        tags: Tags = (),
+        soft: bool = False,
+        hold: float | None = None,
+        timeout: float = TIMEOUT,
+    ) -> None:
+        """Drops these keys, and every value with one of these tags. Call it after the commit.
+
+        If Redis cannot take it now, it raises, and is retried in the background until it lands.
+        """
+        await self._core_of_loop().invalidate(keys, tags, soft, hold, timeout)
+
+    async def admit(self, key: str, *, timeout: float = TIMEOUT) -> None:
+        """Says that the key's row was inserted. It fails, and is retried, as `invalidate` is."""
+        await self._core_of_loop().admit(key, timeout)
+
+    async def drain(self) -> None:
+        """Waits for the loads and fills that run in the background."""
+        await self._core_of_loop().context.drain()
+
+    async def close(self) -> None:
+        """Drains, then ends the guard's own connections and tasks. The client stays open."""
+        await self._core_of_loop().close()
+
+    aclose = close
+
+    async def __aenter__(self: Guard) -> Guard:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()

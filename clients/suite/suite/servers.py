@@ -1,0 +1,269 @@
+"""Real servers on loopback: one alone, a Sentinel's pair, or a cluster."""
+
+import asyncio
+import binascii
+import itertools
+import os
+import random
+import re
+import signal
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+
+from .resp import HOST, Connection, pairs
+from .waiting import until
+
+SLOTS = 16384
+# Below the ephemeral range, so that no outgoing connection takes a port while its server restarts.
+_ports = (10_000 + n % 20_000 for n in itertools.count(random.randrange(20_000)))
+_marks = itertools.count()
+
+
+def module_path():
+    return Path(os.environ["CACHEGUARD_MODULE"]).resolve()
+
+
+def free_port():
+    for port in _ports:
+        with socket.socket() as probe:
+            try:
+                probe.bind((HOST, port))
+            except OSError:
+                continue
+        return port
+
+
+class Server:
+    def __init__(self, *config, module=True, sentinel=False):
+        self._config, self._module, self._sentinel = config, module, sentinel
+        self._directory = tempfile.TemporaryDirectory(prefix="cacheguard-")
+        self.path = Path(self._directory.name)
+        self._process = self._connection = self._monitor = None
+        self._commands = []
+
+    async def start(self):
+        while True:
+            self.port, self.bus_port = free_port(), free_port()
+            lines = [f"bind {HOST}", f"port {self.port}", f'dir "{self.path}"']
+            if not self._sentinel:
+                lines += ['save ""', "repl-diskless-sync-delay 0", f"cluster-port {self.bus_port}"]
+            if self._module and not self._sentinel:
+                lines += [f'loadmodule "{module_path()}"', "cacheguard.secret suite"]
+            (self.path / "redis.conf").write_text("\n".join([*lines, *self._config, ""]))
+            if await self._launch():
+                return self
+            assert "Address already in use" in self.log(), f"the server failed:\n{self.log()}"
+
+    async def restart(self):
+        self.kill()
+        assert await self._launch(), f"the server did not restart:\n{self.log()}"
+
+    def _spawn(self):
+        program = os.environ.get("CACHEGUARD_SERVER", "redis-server")
+        words = [program, self.path / "redis.conf", *["--sentinel"] * self._sentinel]
+        with (self.path / "log").open("w") as log:
+            return subprocess.Popen(words, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+
+    async def _launch(self):
+        self._process = process = self._spawn()
+        # The log, unlike the port, cannot belong to somebody else's server.
+        ready = "Sentinel ID is" if self._sentinel else "Ready to accept"
+        await until("the server starts", lambda: ready in self.log() or process.poll() is not None)
+        if process.poll() is None:
+            self._connection = await Connection.open(self.port)
+        return process.poll() is None
+
+    def log(self):
+        return (self.path / "log").read_text(errors="replace")
+
+    @property
+    def alive(self):
+        return self._process is not None
+
+    def freeze(self):
+        self._process.send_signal(signal.SIGSTOP)
+
+    def thaw(self):
+        self._process.send_signal(signal.SIGCONT)
+
+    def kill(self):
+        if self._monitor:
+            self._monitor.cancel()
+        if self._connection:
+            self._connection.close()
+        if self._process:
+            self._process.kill()
+            self._process.wait()
+        self._process = self._connection = self._monitor = None
+
+    def remove(self):
+        self.kill()
+        self._directory.cleanup()
+
+    async def call(self, *words):
+        return await self._connection.call(*words)
+
+    async def pipeline(self, commands):
+        return await self._connection.pipeline(commands)
+
+    async def info(self, field, section="everything"):
+        found = re.search(rf"^{re.escape(field)}:(.*)\r", await self.call("INFO", section), re.M)
+        return found and (int(found[1]) if found[1].isdigit() else found[1])
+
+    async def calls(self, command):
+        """How often the server has run a command."""
+        stats = re.search(rf"cmdstat_{command}:calls=(\d+)", await self.call("INFO", "all"), re.I)
+        return int(stats[1]) if stats else 0
+
+    async def follow(self, primary):
+        async def linked():
+            return await self.info("master_link_status", "replication") == "up"
+
+        await until("the replica's link is up", linked)
+        offset = await primary.info("master_repl_offset", "replication")
+
+        async def caught_up():
+            return await self.info("slave_repl_offset", "replication") >= offset
+
+        await until("the replica catches up", caught_up)
+
+    async def record_commands(self):
+        connection = await Connection.open(self.port)
+        await connection.call("MONITOR")
+
+        async def record():
+            try:
+                while True:
+                    self._commands.append(await connection.read())
+            finally:
+                connection.close()
+
+        self._monitor = asyncio.create_task(record())
+
+    async def commands(self, containing):
+        """The words of each command so far that has this text, as MONITOR prints them."""
+        mark, start = f"mark-{next(_marks)}-", len(self._commands)
+        await self.call("ECHO", mark)
+        await until("MONITOR catches up", lambda: any(mark in c for c in self._commands[start:]))
+        lines = (line for line in self._commands if containing in line)
+        return [re.findall(r'"((?:[^"\\]|\\.)*)"', line) for line in lines]
+
+
+class Deployment:
+    """What a client connects to. `replicas[n]`, if there are any, follows `primaries[n]`."""
+
+    def __init__(self, mode):
+        self.mode, self.primaries, self.replicas, self.sentinel = mode, [], [], None
+        self._servers = []
+
+    async def start(self, *, replicas=False, module=True, failover=False):
+        if self.mode == "cluster":
+            await self._start_cluster(replicas, failover, module)
+            return self
+        self.primaries = [await self._add(module=module)]
+        if self.mode == "sentinel" or replicas:
+            self.replicas = [await self._add(f"replicaof {HOST} {self.primaries[0].port}")]
+            await self.replicas[0].follow(self.primaries[0])
+        if self.mode == "sentinel":
+            self.sentinel = await self._add(
+                f"sentinel monitor cache {HOST} {self.primaries[0].port} 1",
+                # The suite orders each failover, so that a busy machine never looks like one.
+                "sentinel down-after-milliseconds cache 60000",
+                sentinel=True,
+            )
+        return self
+
+    async def _add(self, *config, **options):
+        self._servers.append(server := Server(*config, **options))
+        return await server.start()
+
+    async def _start_cluster(self, replicas, failover, module):
+        config = ["cluster-enabled yes", "cluster-require-full-coverage no"]
+        # Nodes gossip at half this interval, and it is how soon a dead one is replaced.
+        config.append("cluster-node-timeout 2000")
+        config += [] if failover else ["cluster-replica-no-failover yes"]
+        count = 6 if replicas else 3
+        nodes = await asyncio.gather(*(self._add(*config, module=module) for _ in range(count)))
+        self.primaries, self.replicas = nodes[:3], nodes[3:]
+        for n, node in enumerate(nodes):
+            await node.call("CLUSTER", "SET-CONFIG-EPOCH", n + 1)
+            if n < 3:
+                first, last = n * SLOTS // 3, (n + 1) * SLOTS // 3 - 1
+                await node.call("CLUSTER", "ADDSLOTSRANGE", first, last)
+            for earlier in nodes[:n]:
+                await earlier.call("CLUSTER", "MEET", HOST, node.port, node.bus_port)
+        await self._until_all_see("master", count)
+        for primary, replica in zip(self.primaries, self.replicas, strict=False):
+            await replica.call("CLUSTER", "REPLICATE", await primary.call("CLUSTER", "MYID"))
+        for primary, replica in zip(self.primaries, self.replicas, strict=False):
+            await replica.follow(primary)
+            # CLUSTER SLOTS leaves out a replica that has received nothing yet.
+            await primary.call("PUBLISH", "suite", "")
+            await primary.call("FLUSHALL")
+        await self._until_all_see("slave", len(self.replicas))
+        # From now on a busy machine must not look like a failure, unless one is wanted.
+        for node in nodes if not failover else ():
+            await node.call("CONFIG", "SET", "cluster-node-timeout", 60_000)
+
+    async def _until_all_see(self, role, count):
+        async def formed():
+            for node in self._servers:
+                if (await node.call("CLUSTER", "NODES")).count(role) != count:
+                    return False
+                if "cluster_state:ok" not in await node.call("CLUSTER", "INFO"):
+                    return False
+                listed = sum(len(each) - 3 for each in await node.call("CLUSTER", "SLOTS"))
+                if role == "slave" and listed != count:
+                    return False
+            return True
+
+        await until("the cluster forms", formed)
+
+    @property
+    def port(self):
+        return (self.sentinel or self.primaries[0]).port
+
+    @property
+    def nodes(self):
+        return [node for node in self.primaries + self.replicas if node.alive]
+
+    @staticmethod
+    def slot(name):
+        tag = re.match(r"[^{]*\{([^}]+)\}", name)
+        return binascii.crc_hqx((tag[1] if tag else name).encode(), 0) % SLOTS
+
+    def shard(self, name):
+        count = len(self.primaries)
+        return next(n for n in range(count) if self.slot(name) < (n + 1) * SLOTS // count)
+
+    async def fail_over(self, shard=0):
+        """Kills a primary, and returns once its replica has taken over."""
+        old, new = self.primaries[shard], self.replicas[shard]
+        await new.follow(old)
+        if self.sentinel:
+
+            async def knows_the_replica():
+                known = await self.sentinel.call("SENTINEL", "REPLICAS", "cache")
+                return known and pairs(known[0]).get("master-link-status") == "ok"
+
+            await until("the Sentinel knows the replica", knows_the_replica)
+            old.kill()
+            await self.sentinel.call("SENTINEL", "FAILOVER", "cache")
+        else:
+            old.kill()
+
+        async def promoted():
+            if self.sentinel:
+                address = await self.sentinel.call("SENTINEL", "MASTER", "cache")
+                return pairs(address)["port"] == str(new.port)
+            maps = [await node.call("CLUSTER", "SLOTS") for node in self.nodes]
+            return all(new.port in [each[2][1] for each in slots] for slots in maps)
+
+        await until("the replica is promoted", promoted)
+        self.primaries[shard], self.replicas[shard] = new, old
+
+    def remove(self):
+        for server in self._servers:
+            server.remove()
