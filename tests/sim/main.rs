@@ -12,6 +12,7 @@
 mod database;
 mod layout;
 mod oracle;
+mod requests;
 mod rules;
 mod sabotage;
 mod seeds;

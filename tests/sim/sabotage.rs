@@ -2,15 +2,16 @@
 //! or by giving the engine other policies than the oracle has.
 
 use crate::layout::Layout;
-use crate::seeds::play;
+use crate::requests::Requests;
+use crate::seeds::{Sabotage, Simulation, run};
 use crate::server::Fault;
-use crate::world::Sabotage;
+use crate::world::World;
 
-/// A tenth of the default run.
-const SEEDS: u64 = 100;
+/// Half of the default run.
+const SEEDS: u64 = 200;
 
-fn assert_noticed(promise: &str, sabotage: Sabotage) {
-    let mut failures = (0..SEEDS).filter_map(|seed| play(seed, sabotage, false).err());
+fn assert_noticed<S: Simulation>(promise: &str, sabotage: Sabotage) {
+    let mut failures = (0..SEEDS).filter_map(|seed| run::<S>(seed, sabotage, false).err());
     assert!(
         failures.any(|message| message.contains(promise)),
         "no seed found {promise} broken"
@@ -24,75 +25,139 @@ fn host(fault: Fault) -> Sabotage {
     }
 }
 
-fn policies(spoil: fn(&mut Layout)) -> Sabotage {
+fn policies(change: fn(&mut Layout)) -> Sabotage {
     Sabotage {
         fault: None,
-        policies: Some(spoil),
+        policies: Some(change),
     }
 }
 
 #[test]
 fn a_lease_that_ends_a_millisecond_early_makes_two_loaders() {
-    let spoil = |layout: &mut Layout| {
-        for declared in &mut layout.0 {
+    let change = |layout: &mut Layout| {
+        for declared in &mut layout.prefixes {
             declared.lease = declared.lease.map(|lease| lease - 1);
         }
     };
-    assert_noticed("promise 1", policies(spoil));
+    assert_noticed::<World>("promise 1", policies(change));
 }
 
 #[test]
 fn a_change_that_is_hidden_from_the_fill_lets_a_stale_fill_in() {
-    assert_noticed("promise 2", host(Fault::HidesChangesFromFills));
+    assert_noticed::<World>("promise 2", host(Fault::HidesChangesFromFills));
 }
 
 #[test]
 fn a_withheld_string_event_lets_a_stale_fill_in() {
-    assert_noticed("promise 2", host(Fault::WithholdsStringEvents));
+    assert_noticed::<World>("promise 2", host(Fault::WithholdsStringEvents));
 }
 
 #[test]
 fn a_withheld_flush_lets_a_stale_fill_in() {
-    assert_noticed("promise 2", host(Fault::WithholdsFlushEvents));
+    assert_noticed::<World>("promise 2", host(Fault::WithholdsFlushEvents));
 }
 
 #[test]
 fn a_first_load_without_its_marker_is_unfenced() {
-    let spoil = |layout: &mut Layout| layout.0[1].markers = Some(false);
-    assert_noticed("promise 2", policies(spoil));
+    let change = |layout: &mut Layout| layout.prefixes[1].markers = Some(false);
+    assert_noticed::<World>("promise 2", policies(change));
 }
 
 #[test]
 fn a_lost_wake_up_strands_a_reader() {
-    assert_noticed("promise 3", host(Fault::LosesWakeUps));
+    assert_noticed::<World>("promise 3", host(Fault::LosesWakeUps));
 }
 
 #[test]
 fn a_withheld_disconnect_strands_a_reader() {
-    assert_noticed("promise 3", host(Fault::WithholdsDisconnects));
+    assert_noticed::<World>("promise 3", host(Fault::WithholdsDisconnects));
 }
 
 #[test]
 fn a_timer_that_is_not_set_strands_a_reader() {
-    assert_noticed("promise 3", host(Fault::ForgetsTheTimerAfterFills));
+    assert_noticed::<World>("promise 3", host(Fault::ForgetsTheTimerAfterFills));
 }
 
 #[test]
 fn one_load_too_many_breaks_the_ceiling() {
-    let spoil = |layout: &mut Layout| {
-        for declared in &mut layout.0 {
+    let change = |layout: &mut Layout| {
+        for declared in &mut layout.prefixes {
             declared.max_loads = declared.max_loads.map(|max| max + max.min(1));
         }
     };
-    assert_noticed("promise 4", policies(spoil));
+    assert_noticed::<World>("promise 4", policies(change));
 }
 
 #[test]
 fn a_place_freed_a_millisecond_early_breaks_the_ceiling() {
-    let spoil = |layout: &mut Layout| {
-        for declared in &mut layout.0 {
+    let change = |layout: &mut Layout| {
+        for declared in &mut layout.prefixes {
             declared.drain = declared.drain.map(|drain| drain.saturating_sub(1));
         }
     };
-    assert_noticed("promise 4", policies(spoil));
+    assert_noticed::<World>("promise 4", policies(change));
+}
+
+#[test]
+fn a_replica_that_takes_itself_for_a_primary_is_noticed() {
+    assert_noticed::<World>("CG.READ says", host(Fault::WithholdsDemotions));
+}
+
+#[test]
+fn one_audit_too_many_gets_past_the_gate() {
+    let change = |layout: &mut Layout| {
+        for declared in &mut layout.prefixes {
+            declared.audit = declared.audit.map(|count| count + 1);
+        }
+    };
+    assert_noticed::<World>("promise 5", policies(change));
+}
+
+#[test]
+fn a_dry_run_that_rejects_is_noticed() {
+    let change = |layout: &mut Layout| layout.prefixes[1].enforce = Some(true);
+    assert_noticed::<World>("promise 5", policies(change));
+}
+
+#[test]
+fn a_value_that_is_called_fresh_a_millisecond_too_long_is_noticed() {
+    let change = |layout: &mut Layout| {
+        for declared in &mut layout.prefixes {
+            declared.stale = declared.stale.map(|stale| stale.saturating_sub(1));
+        }
+    };
+    assert_noticed::<World>("META", policies(change));
+}
+
+#[test]
+fn a_prefix_that_leaves_its_pool_breaks_the_ceiling() {
+    let change = |layout: &mut Layout| layout.prefixes[3].pool = None;
+    assert_noticed::<World>("promise 4", policies(change));
+}
+
+#[test]
+fn a_reader_that_is_shed_a_millisecond_late_is_noticed() {
+    let change = |layout: &mut Layout| {
+        for declared in &mut layout.prefixes {
+            declared.max_wait = declared.max_wait.map(|wait| wait + wait.min(1));
+        }
+    };
+    assert_noticed::<World>("MAXWAIT", policies(change));
+}
+
+#[test]
+fn without_within_nested_loads_wait_for_their_own_place() {
+    assert_noticed::<Requests>("reached its deadline", host(Fault::IgnoresWithin));
+    assert_noticed::<World>("promise 3", host(Fault::IgnoresWithin));
+}
+
+#[test]
+fn within_for_anyone_breaks_the_ceiling() {
+    assert_noticed::<Requests>("queries at once", host(Fault::GrantsWithinToAnyone));
+    assert_noticed::<World>("promise 4", host(Fault::GrantsWithinToAnyone));
+}
+
+#[test]
+fn a_void_token_that_loses_its_place_while_it_is_renewed_breaks_the_ceiling() {
+    assert_noticed::<Requests>("queries at once", host(Fault::IgnoresVoidRenewals));
 }

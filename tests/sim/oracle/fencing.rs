@@ -1,6 +1,7 @@
 //! Promises 1 and 2: one live lease, and no fill from before a change.
 
 use cacheguard::engine::time::Ms;
+use cacheguard::engine::watch::Event as Counter;
 use cacheguard::engine::{KeyState, ReadOptions, Token};
 
 use super::{GRACE, Grant, Ledger, Oracle, Standing};
@@ -15,11 +16,11 @@ impl Grant {
     }
 
     pub(super) fn may_be_good(&self, now: Ms) -> bool {
-        matches!(self.standing, Standing::Good | Standing::Doubtful)
+        matches!(self.standing, Standing::Good | Standing::Uncertain)
             && now < self.lease_until + GRACE
     }
 
-    fn must_be_good(&self, now: Ms) -> bool {
+    pub(super) fn must_be_good(&self, now: Ms) -> bool {
         self.standing == Standing::Good
             && self.may_be_good(now)
             && (self.is_leased(now) || !self.droppable)
@@ -75,7 +76,7 @@ impl Oracle {
     pub(super) fn changed(&mut self, key: KeyId, entry: Option<Entry>, announced: bool) {
         let ledger = &mut self.keys[key];
         ledger.entry = entry;
-        ledger.era += 1;
+        ledger.changes += 1;
         if announced {
             return ledger.void_all();
         }
@@ -91,19 +92,29 @@ impl Oracle {
                     Standing::Good
                 }
                 Standing::Overtaken => {
-                    ledger.floor = 0;
+                    ledger.oldest_version = 0;
                     let waiters = self.parked.iter_mut().filter(|parked| parked.key == key);
-                    waiters.for_each(|parked| parked.floor = 0);
-                    Standing::Doubtful
+                    waiters.for_each(|parked| parked.oldest_version = 0);
+                    Standing::Uncertain
                 }
-                _ => Standing::Doubtful,
+                _ => Standing::Uncertain,
             };
         }
     }
 
-    pub(super) fn granted(&mut self, key: KeyId, token: Token, options: ReadOptions) {
-        assert!(Some(token) > self.newest_token, "{token:?} is not new");
-        self.newest_token = Some(token);
+    pub(super) fn granted(
+        &mut self,
+        key: KeyId,
+        token: Token,
+        options: ReadOptions,
+        audited: bool,
+    ) {
+        let newest = self.tokens.last_key_value().map(|(token, _)| *token);
+        assert!(Some(token) > newest, "{token:?} is not new");
+        let (inherited, rules) = (self.inherited(options), self.keys[key].rules);
+        self.tokens.insert(token, (key, inherited.with(rules)));
+        let waiters = self.parked.iter_mut().filter(|parked| parked.key == key);
+        waiters.for_each(|parked| parked.shed_by = None);
         let (now, ledger) = (self.now, &mut self.keys[key]);
         ledger.forget_spent(now.mono);
         ledger.demote(Standing::Overtaken, Standing::Void);
@@ -120,17 +131,21 @@ impl Oracle {
         ledger.grants.push(Grant {
             token,
             standing: Standing::Good,
+            audited,
+            inherited,
             expected: ledger.entry,
             lease_until: now.mono + lease,
             renewed_until: now.mono + lease,
             hold_until: Some(ledger.hold_until).filter(|until| now.mono < *until),
             connection: options.connection,
-            released: false,
+            disconnected: false,
             must_hold_place: true,
             may_hold_place: true,
-            droppable: self.few_flights || rivals >= SURELY_KEPT,
+            droppable: self.small_tables || rivals >= SURELY_KEPT,
         });
-        self.check_ceiling(key);
+        if !inherited.may_cover(rules) {
+            self.check_ceiling(key);
+        }
     }
 
     pub(super) fn filled(&mut self, used: TokenUse, version: Option<Version>, room: bool) {
@@ -140,8 +155,10 @@ impl Oracle {
             accepted,
             wrote,
         } = used;
+        self.counts.add(Counter::Fill, accepted);
+        self.counts.add(Counter::FillRefused, !accepted);
         let (now, ledger) = (self.now, &mut self.keys[key]);
-        ledger.era += 1;
+        ledger.changes += 1;
         let grant = ledger.take(token);
         let Some(grant) = grant.as_ref().filter(|grant| grant.may_be_good(now.mono)) else {
             return assert!(
@@ -155,17 +172,23 @@ impl Oracle {
                 Some(_) => hold_left != Some(0) || ledger.rules.stale > 0,
                 None => hold_left != Some(0) && ledger.rules.markers,
             };
-        if grant.must_be_good(now.mono) {
+        // With a full budget a null is not stored, and a hold may end early.
+        let may_overflow = self.small_tables && (version.is_none() || hold_left.is_some());
+        if grant.must_be_good(now.mono) && (accepted || !may_overflow) {
             assert_eq!(accepted, storable, "promise 3: the fill of {grant:?}");
         }
         if accepted {
             assert!(
-                version.or(ledger.last_absent) >= Some(ledger.floor),
+                version.or(ledger.last_absent) >= Some(ledger.oldest_version),
                 "promise 2: version {version:?} was stored after {} was announced",
-                ledger.floor
+                ledger.oldest_version
             );
             let stored = ledger.entry.expect("an accepted fill stores something");
             assert!(wrote && stored.version() == version);
+            let fresh_until = now.mono.saturating_add(ledger.time_left(now));
+            for parked in self.parked.iter_mut().filter(|parked| parked.key == key) {
+                parked.fresh_until = parked.fresh_until.max(fresh_until);
+            }
             if let Some(left) = hold_left {
                 let limit = now.unix + left + version.map_or(0, |_| ledger.rules.stale);
                 assert!(
@@ -177,11 +200,20 @@ impl Oracle {
         if accepted || grant.must_be_good(now.mono) {
             ledger.void_all();
         } else {
-            ledger.demote(Standing::Good, Standing::Doubtful);
+            ledger.demote(Standing::Good, Standing::Uncertain);
         }
     }
 
     pub(super) fn failed(&mut self, used: TokenUse) {
+        let ledger = &mut self.keys[used.key];
+        ledger.changes += 1;
+        ledger.last_failure = Some(self.now.mono);
+        self.counts.add(Counter::LoadFailed, used.accepted);
+        self.handed_back(used);
+    }
+
+    /// `CG.FAIL` or `CG.RELEASE`.
+    pub(super) fn handed_back(&mut self, used: TokenUse) {
         let TokenUse {
             key,
             token,
@@ -189,15 +221,13 @@ impl Oracle {
             wrote,
         } = used;
         let (now, ledger) = (self.now.mono, &mut self.keys[key]);
-        ledger.era += 1;
-        ledger.last_failure = Some(now);
         let grant = ledger.take(token);
         if accepted || wrote {
             let allowed = grant.as_ref().is_some_and(|grant| grant.may_be_good(now));
-            assert!(allowed, "promise 2: FAIL took {token:?}: {grant:?}");
+            assert!(allowed, "promise 2: {token:?} was taken back: {grant:?}");
         } else {
             let due = grant.as_ref().is_some_and(|grant| grant.must_be_good(now));
-            assert!(!due, "promise 3: FAIL refused {grant:?}");
+            assert!(!due, "promise 3: {grant:?} was not taken back");
         }
     }
 
@@ -229,11 +259,16 @@ impl Oracle {
         }
     }
 
+    pub(super) fn loads_dropped(&mut self, key: KeyId) {
+        self.keys[key].changes += 1;
+        self.keys[key].grants.clear();
+    }
+
     pub(super) fn closed(&mut self, connection: u64) {
         for grant in self.keys.iter_mut().flat_map(|ledger| &mut ledger.grants) {
             if grant.connection == Some(connection) {
                 grant.lease_until = grant.lease_until.min(self.now.mono);
-                grant.released = true;
+                grant.disconnected = true;
             }
         }
     }

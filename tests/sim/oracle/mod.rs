@@ -6,16 +6,23 @@
 //! the ledger says that either outcome will do.
 
 mod ceiling;
+mod counts;
 mod fencing;
+mod gate;
+mod read_only;
 mod readers;
 
+use std::collections::BTreeMap;
+
 use cacheguard::engine::time::{Ms, Now};
-use cacheguard::engine::{ReadOptions, Token};
+use cacheguard::engine::{Answer, ReadOptions, Token};
 use cacheguard::node::ClientId;
 
 use crate::database::Row;
-use crate::layout::Rules;
-use crate::server::{Entry, Event, KeyId, Version};
+use crate::layout::{PREFIXES, Rules};
+use crate::server::{Entry, Event, KeyId, Outcome, Version};
+use ceiling::Places;
+use counts::Counts;
 
 /// How long a token outlives its lease.
 const GRACE: Ms = 60_000;
@@ -27,7 +34,7 @@ const PAUSE_POLL: Ms = 10;
 enum Standing {
     Good,
     /// The key was changed without an event, and is back as it was. Either outcome will do.
-    Doubtful,
+    Uncertain,
     /// The key was changed without an event, and differs.
     Overtaken,
     Void,
@@ -37,6 +44,9 @@ enum Standing {
 struct Grant {
     token: Token,
     standing: Standing,
+    audited: bool,
+    /// The places that it has through `WITHIN`.
+    inherited: Places,
     /// What the key would hold had nobody else touched it.
     expected: Option<Entry>,
     lease_until: Ms,
@@ -46,7 +56,7 @@ struct Grant {
     /// The connection that a `BOUND` lease ends with.
     connection: Option<u64>,
     /// That connection has closed.
-    released: bool,
+    disconnected: bool,
     /// Whether it counts toward a ceiling until it has drained. The two differ around a change
     /// of policy.
     must_hold_place: bool,
@@ -61,13 +71,14 @@ struct Ledger {
     /// The tokens that have not come back.
     grants: Vec<Grant>,
     /// No row older than this may be stored.
-    floor: Version,
+    oldest_version: Version,
     /// The latest version at which the row did not exist.
     last_absent: Option<Version>,
     hold_until: Ms,
     last_failure: Option<Ms>,
-    /// Counts what may have ended a flight. Readers parked in one era wait in one line.
-    era: u64,
+    was_audited: bool,
+    /// Counts what may have ended a flight. Readers parked at one count share a flight.
+    changes: u64,
 }
 
 #[derive(Debug)]
@@ -75,11 +86,18 @@ struct Parked {
     id: ClientId,
     key: KeyId,
     options: ReadOptions,
-    until: Ms,
-    floor: Version,
-    era: u64,
+    audited: bool,
+    since: Ms,
+    oldest_version: Version,
+    changes: u64,
     /// The key may no longer be this server's, so the wait may end early with `busy`.
-    adrift: bool,
+    may_be_sent_away: bool,
+    /// The shortest limit on its wait for a place that has been in force.
+    may_be_shed_after: Option<Ms>,
+    /// The end of that limit, while it is certain to be waiting for a place.
+    shed_by: Option<Ms>,
+    /// The latest time until which a fill that may answer it is fresh.
+    fresh_until: Ms,
 }
 
 pub struct Oracle {
@@ -88,42 +106,55 @@ pub struct Oracle {
     /// Oldest first.
     parked: Vec<Parked>,
     cluster: bool,
-    /// `max-flights` is low enough to be reached.
-    few_flights: bool,
+    primary: bool,
+    /// `max-flights` or `max-tracking-bytes` is low enough to be reached.
+    small_tables: bool,
     /// The timer has caught up, and nothing has happened since.
     settled: bool,
     /// When the timer will have noticed that a pause is over.
     resumes_at: Ms,
-    newest_token: Option<Token>,
+    /// Every token that has been granted, with its key and the places that it passes on.
+    tokens: BTreeMap<Token, (KeyId, Places)>,
+    /// For each prefix: a second, and how many reads were audited in it.
+    audits: [(u64, u64); PREFIXES.len()],
+    /// What a `CG.READ` has just answered, which `CG.GET` must answer too.
+    just_read: Option<(KeyId, Answer)>,
+    pub counts: Counts,
 }
 
 impl Oracle {
-    pub fn new(now: Now, rules: Vec<Rules>, cluster: bool, few_flights: bool) -> Self {
+    pub fn new(now: Now, rules: Vec<Rules>, cluster: bool, small_tables: bool) -> Self {
         let ledger = |rules| Ledger {
             rules,
             entry: None,
             grants: Vec::new(),
-            floor: 0,
+            oldest_version: 0,
             last_absent: None,
             hold_until: 0,
             last_failure: None,
-            era: 0,
+            was_audited: false,
+            changes: 0,
         };
         Self {
             now,
             keys: rules.into_iter().map(ledger).collect(),
             parked: Vec::new(),
             cluster,
-            few_flights,
+            small_tables,
             settled: false,
             resumes_at: 0,
-            newest_token: None,
+            primary: true,
+            tokens: BTreeMap::new(),
+            audits: Default::default(),
+            just_read: None,
+            counts: Counts::default(),
         }
     }
 
     pub fn observe(&mut self, now: Now, event: Event) {
         self.settled &= now.mono == self.now.mono;
         self.now = now;
+        let just_read = self.just_read.take();
         match event {
             Event::Changed {
                 key,
@@ -138,31 +169,54 @@ impl Oracle {
             Event::Read {
                 key,
                 options,
-                outcome,
-            } => self.read(key, options, outcome),
+                reply,
+            } => {
+                if let Some((_, answer)) = just_read.filter(|(read, _)| *read == key) {
+                    let expected = Outcome::Answer(answer);
+                    assert_eq!(reply.outcome, expected, "CG.READ and CG.GET differ");
+                }
+                self.read(key, options, reply);
+            }
+            Event::ReadOnly { key, reply } => {
+                let answer = self.read_only(key, reply);
+                self.just_read = answer.map(|answer| (key, answer));
+            }
             Event::Woken {
                 waiter,
                 answer,
                 version,
-            } => self.woken(waiter, answer, version),
-            Event::Left(waiter) => drop(self.unpark(waiter)),
+                fresh,
+            } => self.woken(waiter, answer, version, fresh),
+            Event::Left { waiter, answered } => {
+                self.unpark(waiter);
+                if answered {
+                    self.counts.add_read("busy");
+                }
+            }
             Event::Filled {
                 used,
                 version,
                 room,
-            } => self.filled(used, version, room),
+                listed,
+            } => {
+                self.check_audit(used, version.is_some(), listed);
+                self.filled(used, version, room);
+            }
             Event::Failed(used) => self.failed(used),
+            Event::Released(used) => self.handed_back(used),
+            Event::LoadsDropped(key) => self.loads_dropped(key),
             Event::Renewed { used, lease } => self.renewed(used, lease),
             Event::Closed(connection) => self.closed(connection),
-            Event::RoleChanged => self
-                .parked
-                .iter_mut()
-                .for_each(|parked| parked.adrift = true),
+            Event::RoleChanged { primary } => {
+                self.primary = primary;
+                (self.parked.iter_mut()).for_each(|parked| parked.may_be_sent_away = true);
+            }
             Event::Paused => self.resumes_at = now.mono + PAUSE_POLL,
             Event::Settled if now.mono < self.resumes_at => return self.settled = false,
             Event::Settled => {
                 self.release_drained();
                 self.check_nobody_is_stranded();
+                self.check_nobody_waits_too_long();
             }
         }
         self.settled = matches!(event, Event::Settled);
@@ -173,10 +227,17 @@ impl Oracle {
             self.keys[key].carry_places_over(now);
             self.keys[key].rules = rules;
             if self.lacks_proof_of_slot(key) {
-                self.keys[key].demote(Standing::Good, Standing::Doubtful);
+                self.keys[key].demote(Standing::Good, Standing::Uncertain);
                 let waiters = self.parked.iter_mut().filter(|parked| parked.key == key);
-                waiters.for_each(|parked| parked.adrift = true);
+                waiters.for_each(|parked| parked.may_be_sent_away = true);
             }
+        }
+        self.add_possible_places();
+        for index in 0..self.parked.len() {
+            let limit = self.longest_wait(self.parked[index].key, self.parked[index].options);
+            let parked = &mut self.parked[index];
+            parked.may_be_shed_after = limit.into_iter().chain(parked.may_be_shed_after).min();
+            parked.shed_by = None;
         }
         self.settled = false;
     }
@@ -195,10 +256,15 @@ impl Oracle {
     /// A writer has invalidated the key after committing `version`.
     pub fn invalidated(&mut self, key: KeyId, version: Version) {
         let ledger = &mut self.keys[key];
-        let doubtful = |grant: &Grant| grant.standing == Standing::Doubtful;
-        if !ledger.grants.iter().any(doubtful) {
-            ledger.floor = version;
+        let uncertain = |grant: &Grant| grant.standing == Standing::Uncertain;
+        if !ledger.grants.iter().any(uncertain) {
+            ledger.oldest_version = version;
         }
+    }
+
+    /// The next `CG.GET` is another read, and may be answered differently.
+    pub fn end_read(&mut self) {
+        self.just_read = None;
     }
 
     pub fn waiters(&self) -> usize {

@@ -2,14 +2,19 @@
 
 mod backoff;
 mod bounds;
+mod budget;
 mod ceiling;
+mod expiry;
 mod hold;
 mod lifetimes;
+mod nesting;
 mod refresh;
+mod shedding;
 mod tokens;
 
 use cacheguard::engine::time::Ms;
 use cacheguard::engine::ttl::Lifetime;
+use cacheguard::engine::watch::Event as Counter;
 use cacheguard::engine::{Answer, ReadOptions, Settings, Token};
 use cacheguard::node::ClientId;
 
@@ -21,6 +26,13 @@ fn start(policies: &str) -> (Server, KeyId) {
     server.configure(policies, Settings::default());
     let key = server.key(0, "k");
     (server, key)
+}
+
+fn within(outer: Token) -> ReadOptions {
+    ReadOptions {
+        within: Some(outer),
+        ..ReadOptions::default()
+    }
 }
 
 fn px(ttl: Ms) -> Lifetime {
@@ -43,8 +55,8 @@ impl Server {
 
     #[track_caller]
     fn read_with(&mut self, key: KeyId, options: ReadOptions) -> Answer {
-        match self.get(key, options) {
-            Some(Outcome::Answer(answer)) => answer,
+        match self.get(key, options).outcome {
+            Outcome::Answer(answer) => answer,
             other => panic!("expected an answer, got {other:?}"),
         }
     }
@@ -65,12 +77,17 @@ impl Server {
     /// Parks a reader for up to a day.
     #[track_caller]
     fn wait(&mut self, key: KeyId) -> ClientId {
+        self.wait_with(key, ReadOptions::default())
+    }
+
+    #[track_caller]
+    fn wait_with(&mut self, key: KeyId, options: ReadOptions) -> ClientId {
         let options = ReadOptions {
             wait: 86_400_000,
-            ..ReadOptions::default()
+            ..options
         };
-        match self.get(key, options) {
-            Some(Outcome::Parked(waiter)) => waiter,
+        match self.get(key, options).outcome {
+            Outcome::Parked(waiter) => waiter,
             other => panic!("expected to wait, got {other:?}"),
         }
     }
@@ -96,6 +113,15 @@ impl Server {
         let token = self.lease(key);
         self.pass(span);
         assert!(self.store(key, token));
+    }
+
+    /// A counter of `CG.STATS prefix`.
+    fn counter(&self, prefix: &str, counter: Counter) -> u64 {
+        let report = self.engine().report(prefix.as_bytes());
+        report
+            .expect("the prefix has a policy")
+            .meter
+            .event(counter)
     }
 
     fn is_busy(&mut self, key: KeyId) -> bool {

@@ -51,6 +51,29 @@ fn renewals_carry_a_load_and_its_marker_through_an_hour() {
     assert!(server.store(key, token));
 }
 
+/// The simulated server fails a test that sets a timer as far ahead as Redis 7.0 spins on.
+#[test]
+fn a_lease_of_an_hour_ends_on_time_with_one_timer_a_minute() {
+    let (mut server, key) = start("k LEASE 1h");
+    let started = server.now.mono;
+    server.lease(key);
+    let (waiter, mut timers) = (server.wait(key), 0);
+    let woken = loop {
+        server.skip(server.timer_due().unwrap() - server.now.mono);
+        timers += 1;
+        if let Some(woken) = server.woken().pop() {
+            break woken;
+        }
+    };
+    assert_eq!((server.now.mono - started, timers), (3_600_000, 60));
+    let Answer::Load(token) = woken.1 else {
+        panic!("{waiter} should load, not get {woken:?}");
+    };
+    assert!(server.store(key, token));
+    server.pass(60_000);
+    assert_eq!(server.timer_due(), None);
+}
+
 #[test]
 fn the_first_fill_lands_however_many_leases_have_lapsed_since() {
     let (mut server, key) = start("k LEASE 100ms");

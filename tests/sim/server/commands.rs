@@ -1,13 +1,13 @@
 //! Sends the module's commands, and records what the oracle may know of them.
 
-use cacheguard::engine::time::Ms;
+use cacheguard::engine::time::{Clock, Ms};
 use cacheguard::engine::ttl::Lifetime;
-use cacheguard::engine::{Condition, ExpireOptions, ReadOptions, Token};
+use cacheguard::engine::{Answer, Condition, ExpireOptions, Marker, ReadOptions, Token};
 use cacheguard::node::read::{self, Request};
-use cacheguard::node::{fill, write};
+use cacheguard::node::{Host, fill, write};
 
 use super::host::Call;
-use super::{Event, Fault, KeyId, Outcome, Server, TokenUse, Version};
+use super::{Event, Fault, KeyId, Outcome, Reply, Server, TokenUse, Version};
 
 impl Server {
     pub(super) fn command<T>(&mut self, key: KeyId, run: impl FnOnce(&Call, &[u8]) -> T) -> T {
@@ -15,19 +15,61 @@ impl Server {
         self.callback(key.db, |host| run(host, &key.name))
     }
 
-    /// `CG.GET`. `None` is `WRONGTYPE`.
-    pub fn get(&mut self, key: KeyId, options: ReadOptions) -> Option<Outcome> {
-        let outcome = self.command(key, |host, name| {
-            read::get(host, name, &Request::default(), &options).ok()?;
-            Some(host.outcome.get().expect("a read is answered or parked"))
-        })?;
+    /// `run` gives false for `WRONGTYPE`.
+    fn send_read(&mut self, key: KeyId, run: impl FnOnce(&Call, &[u8], &Request) -> bool) -> Reply {
+        let request = Request {
+            meta: self.asks_for_meta,
+            ..Request::default()
+        };
+        let listed = self.is_listed(key);
+        self.command(key, |host, name| {
+            let outcome = match run(host, name, &request) {
+                true => host.outcome.get().expect("a read is answered or parked"),
+                false => Outcome::WrongType,
+            };
+            let (version, fresh) = host.value.get();
+            let is_answered = matches!(outcome, Outcome::Answer(_));
+            assert_eq!(fresh.is_some(), request.meta && is_answered);
+            Reply {
+                outcome,
+                version,
+                fresh,
+                listed,
+            }
+        })
+    }
+
+    /// `CG.GET`.
+    pub fn get(&mut self, key: KeyId, options: ReadOptions) -> Reply {
+        let within = match self.fault {
+            Some(Fault::IgnoresWithin) => None,
+            Some(Fault::GrantsWithinToAnyone) => options.within.or(self.last_token),
+            _ => options.within,
+        };
+        let reply = self.send_read(key, |host, name, request| {
+            read::get(host, name, request, &ReadOptions { within, ..options }).is_ok()
+        });
+        if let Outcome::Answer(Answer::Load(token)) = reply.outcome {
+            self.last_token = Some(token);
+        }
         self.last_read[key] = self.keyspace.get(key);
         self.events.push(Event::Read {
             key,
             options,
-            outcome,
+            reply,
         });
-        Some(outcome)
+        reply
+    }
+
+    /// `CG.READ`. It runs as in a pause of writes, so that any write fails the test.
+    pub fn read_only(&mut self, key: KeyId) -> Reply {
+        let paused = std::mem::replace(&mut self.paused, true);
+        let reply = self.send_read(key, |host, name, request| {
+            read::read(host, name, request).is_ok()
+        });
+        self.paused = paused;
+        self.events.push(Event::ReadOnly { key, reply });
+        reply
     }
 
     fn use_token(
@@ -53,13 +95,14 @@ impl Server {
         lifetime: Lifetime,
     ) -> bool {
         self.open(key);
-        let lie = (self.fault == Some(Fault::HidesChangesFromFills)).then(|| self.last_read[key]);
+        let listed = self.is_listed(key);
+        let shown = (self.fault == Some(Fault::HidesChangesFromFills)).then(|| self.last_read[key]);
         let forgets_timer = self.fault == Some(Fault::ForgetsTheTimerAfterFills);
         let max_null_markers = self.engine().config().settings.max_null_markers;
         let room = version.is_some() || self.keyspace.null_markers < max_null_markers;
         let bytes = version.map(Version::to_be_bytes);
         let used = self.use_token(key, token, |host, name, token| {
-            host.lie.set(lie);
+            host.shown.set(shown);
             host.forgets_timer.set(forgets_timer);
             let value = bytes.as_ref().map(|bytes| &bytes[..]);
             fill::fill(host, name, token, value, lifetime).unwrap()
@@ -68,6 +111,7 @@ impl Server {
             used,
             version,
             room: room && !self.memory_full,
+            listed: [listed, self.is_listed(key)],
         });
         used.accepted
     }
@@ -81,10 +125,32 @@ impl Server {
         used.accepted
     }
 
+    /// `CG.RELEASE`.
+    pub fn release(&mut self, key: KeyId, token: Token) -> bool {
+        let used = self.use_token(key, token, |host, name, token| {
+            fill::release(host, name, token)
+        });
+        self.events.push(Event::Released(used));
+        used.accepted
+    }
+
+    /// `CG.DROPLOADS`.
+    pub fn drop_loads(&mut self, prefix: &str) -> u64 {
+        let prefix = prefix.as_bytes();
+        for (key, name) in self.keyspace.names.iter().enumerate() {
+            if name.name.starts_with(prefix) {
+                self.events.push(Event::LoadsDropped(key));
+            }
+        }
+        self.callback(0, |host| host.engine().drop_loads(host.mono(), prefix))
+    }
+
     /// `CG.RENEW`.
     pub fn renew(&mut self, key: KeyId, token: Token, lease: Option<Ms>) -> bool {
+        let tests_first = self.fault == Some(Fault::IgnoresVoidRenewals);
         let used = self.use_token(key, token, |host, name, token| {
-            fill::renew(host, name, token, lease)
+            (!tests_first || fill::renew(host, name, token, Some(1)))
+                && fill::renew(host, name, token, lease)
         });
         self.events.push(Event::Renewed { used, lease });
         used.accepted
@@ -116,6 +182,14 @@ impl Server {
     pub fn set_null(&mut self, key: KeyId) {
         self.change(key, |host, name| {
             write::set_null(host, name, Lifetime::default()).unwrap()
+        });
+        self.note_change(key, true);
+    }
+
+    /// `CG.MARK` from a primary.
+    pub fn mark(&mut self, key: KeyId, marker: Marker, expires_at: Option<Ms>) {
+        self.change(key, |host, name| {
+            write::mark(host, name, (marker, expires_at), false).unwrap()
         });
         self.note_change(key, true);
     }

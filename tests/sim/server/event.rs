@@ -10,6 +10,18 @@ use super::{Entry, KeyId, Version};
 pub enum Outcome {
     Answer(Answer),
     Parked(ClientId),
+    WrongType,
+}
+
+/// What a read got.
+#[derive(Debug, Clone, Copy)]
+pub struct Reply {
+    pub outcome: Outcome,
+    pub version: Option<Version>,
+    /// `None` without `META`.
+    pub fresh: Option<Ms>,
+    /// Whether the allow-list has the key's id. `None` if there is no list.
+    pub listed: Option<bool>,
 }
 
 /// A command with a token, and what came of it.
@@ -42,29 +54,44 @@ pub enum Event {
     Read {
         key: KeyId,
         options: ReadOptions,
-        outcome: Outcome,
+        reply: Reply,
+    },
+    ReadOnly {
+        key: KeyId,
+        reply: Reply,
     },
     Woken {
         waiter: ClientId,
         answer: Answer,
         version: Option<Version>,
+        fresh: Option<Ms>,
     },
-    /// The server has ended the wait: the connection closed, or `CLIENT UNBLOCK`.
-    Left(ClientId),
+    /// The server has ended the wait: the connection closed, or `CLIENT UNBLOCK` `answered` it.
+    Left {
+        waiter: ClientId,
+        answered: bool,
+    },
     Filled {
         used: TokenUse,
         /// `None` for `CG.FILLNULL`.
         version: Option<Version>,
         /// Neither `maxmemory` nor `max-null-markers` stood in the way.
         room: bool,
+        /// Whether the allow-list had the id, before and after.
+        listed: [Option<bool>; 2],
     },
     Failed(TokenUse),
+    Released(TokenUse),
+    /// `CG.DROPLOADS` has covered the key.
+    LoadsDropped(KeyId),
     Renewed {
         used: TokenUse,
         lease: Option<Ms>,
     },
     Closed(u64),
-    RoleChanged,
+    RoleChanged {
+        primary: bool,
+    },
     /// The timer has fired during a pause of writes.
     Paused,
     /// The timer has nothing more to do just now.

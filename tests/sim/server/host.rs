@@ -8,7 +8,7 @@ use cacheguard::engine::{Answer, Key, KeyState, Marker, Woken, Write};
 use cacheguard::filter::Membership;
 use cacheguard::node::{self, ClientId, Host, Node, OpenKey, Response, TimerId, events};
 
-use super::{Content, Entry, Event, Fault, KeyId, Outcome, Server, Version, state_of};
+use super::{Content, Entry, Event, Fault, KeyId, Member, Outcome, Server, Version, state_of};
 
 /// The context of one callback.
 pub struct Call<'a> {
@@ -18,11 +18,13 @@ pub struct Call<'a> {
     key_is_open: Cell<bool>,
     /// What a read was answered.
     pub outcome: Cell<Option<Outcome>>,
+    /// The value and the `fresh` that came with it.
+    pub value: Cell<(Option<Version>, Option<Ms>)>,
     pub wrote: Cell<bool>,
     /// Whether a write is a change to the key, and not the module's own for a reader or a token.
     pub is_change: Cell<bool>,
     /// Shown in place of what the key holds.
-    pub lie: Cell<Option<Option<Entry>>>,
+    pub shown: Cell<Option<Option<Entry>>>,
     pub forgets_timer: Cell<bool>,
 }
 
@@ -36,9 +38,10 @@ impl Server {
             db: Cell::new(db),
             key_is_open: Cell::new(false),
             outcome: Cell::new(None),
+            value: Cell::default(),
             wrote: Cell::new(false),
             is_change: Cell::new(false),
-            lie: Cell::new(None),
+            shown: Cell::new(None),
             forgets_timer: Cell::new(false),
         };
         let result = work(&call);
@@ -99,6 +102,11 @@ fn version(bytes: &[u8]) -> Version {
     Version::from_be_bytes(bytes.try_into().expect("a value is a version"))
 }
 
+fn value_of(response: Response) -> (Option<Version>, Option<Ms>) {
+    let fresh = response.meta.map(|meta| meta.fresh);
+    (response.value.map(version), fresh)
+}
+
 impl Host for Call<'_> {
     type Str = [u8];
     type OwnedStr = Box<[u8]>;
@@ -136,7 +144,7 @@ impl Host for Call<'_> {
         let entry = server.open(id);
         SimKey {
             id,
-            entry: self.lie.get().unwrap_or(entry),
+            entry: self.shown.get().unwrap_or(entry),
             is_open: &self.key_is_open,
         }
     }
@@ -149,7 +157,10 @@ impl Host for Call<'_> {
         let (id, mut server) = (key.id, self.server.borrow_mut());
         drop(key);
         assert!(!server.paused, "a write during a pause crashes the server");
-        assert!(server.primary, "a replica has written a key");
+        assert!(
+            server.primary || self.is_change.get(),
+            "a replica has written a key by itself"
+        );
         let mut owner = None;
         let entry = match write {
             Write::Value { expires_at } => Some(Entry::value(
@@ -215,6 +226,7 @@ impl Host for Call<'_> {
     fn reply(&self, response: Response) {
         let earlier = self.outcome.replace(Some(Outcome::Answer(response.answer)));
         assert_eq!(earlier, None, "a read is answered once");
+        self.value.set(value_of(response));
     }
 
     fn reply_value(&self, value: &[u8]) {
@@ -237,13 +249,15 @@ impl Host for Call<'_> {
         (client, client)
     }
 
-    fn wake(&self, waiter: ClientId, woken: Woken, _: bool) {
+    fn wake(&self, waiter: ClientId, woken: Woken, meta: bool) {
         let mut server = self.server.borrow_mut();
+        let (version, fresh) = value_of(Response::of_waiter(server.now.mono, &woken, meta));
         if server.fault != Some(Fault::LosesWakeUps) {
             server.events.push(Event::Woken {
                 waiter,
                 answer: woken.answer,
-                version: woken.row.and_then(|row| row.value.as_deref().map(version)),
+                version,
+                fresh,
             });
         }
     }
@@ -263,20 +277,17 @@ impl Host for Call<'_> {
     }
 
     fn my_id(&self) -> NodeId {
-        [b'a'; 40]
+        self.server.borrow().id
     }
 
     fn cluster_nodes(&self) -> Vec<ClusterNode> {
-        vec![ClusterNode {
-            id: self.my_id(),
-            primary: self.server.borrow().primary,
-            suspected: false,
-            failed: false,
-        }]
+        let server = self.server.borrow();
+        server.members.iter().map(|member| member.node).collect()
     }
 
     fn cluster_nodes_text(&self) -> Option<Vec<u8>> {
-        None
+        let server = self.server.borrow();
+        Some(server.members.iter().flat_map(Member::line).collect())
     }
 
     fn warn(&self, message: &str) {

@@ -7,6 +7,7 @@ mod commands;
 mod event;
 mod host;
 mod keyspace;
+mod member;
 mod timer;
 
 use std::cell::{RefCell, RefMut};
@@ -15,14 +16,16 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use cacheguard::engine::budget::Usage;
+use cacheguard::engine::cluster::NodeId;
 use cacheguard::engine::policy::Policies;
 use cacheguard::engine::time::{Clock, Ms, Now};
-use cacheguard::engine::{Config, Engine, Key, Settings};
+use cacheguard::engine::{Config, Engine, Key, Settings, Token};
 use cacheguard::node::{ClientId, Host, Node, TimerId, events};
 
-pub use event::{Event, Outcome, TokenUse};
+pub use event::{Event, Outcome, Reply, TokenUse};
 use keyspace::Keyspace;
 pub use keyspace::{Content, Entry, KeyId, Version, state_of};
+pub use member::{Member, node_id};
 
 /// Ways for the server to fail in what it owes the node.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -35,18 +38,30 @@ pub enum Fault {
     LosesWakeUps,
     /// The timer is not looked at after a fill.
     ForgetsTheTimerAfterFills,
+    IgnoresWithin,
+    /// Every read is taken to be `WITHIN` the last load that was granted at once.
+    GrantsWithinToAnyone,
+    /// `CG.RENEW` of a void token does nothing.
+    IgnoresVoidRenewals,
+    /// The node is not told that it has become a replica.
+    WithholdsDemotions,
 }
 
 pub struct Server {
     node: Rc<RefCell<Node<ClientId>>>,
+    pub id: NodeId,
+    /// Its cluster, itself included, as it sees it.
+    pub members: Vec<Member>,
     pub now: Now,
+    /// Whether reads are sent with `META`.
+    pub asks_for_meta: bool,
     pub memory_full: bool,
     /// The ids in the one allow-list, if it exists.
     pub allow_list: Option<BTreeSet<Vec<u8>>>,
     pub fault: Option<Fault>,
     pub events: Vec<Event>,
     pub log: Vec<String>,
-    primary: bool,
+    pub primary: bool,
     paused: bool,
     keyspace: Keyspace,
     /// When the node's timer fires.
@@ -55,6 +70,7 @@ pub struct Server {
     last_id: u64,
     /// What each key held after its last read.
     last_read: Vec<Option<Entry>>,
+    last_token: Option<Token>,
 }
 
 impl Server {
@@ -63,6 +79,10 @@ impl Server {
         let engine = Engine::new(!seed, seed, cluster, usage.clone());
         Self {
             node: Rc::new(RefCell::new(Node::new(engine))),
+            id: node_id(0),
+            members: vec![Member::primary(0)],
+            asks_for_meta: false,
+            last_token: None,
             now: Now {
                 mono: 1000,
                 unix: 1_800_000_000_000,
@@ -79,6 +99,16 @@ impl Server {
             last_id: 0,
             last_read: Vec::new(),
         }
+    }
+
+    /// The primaries of a cluster, or one server that is in none.
+    pub fn primaries(seed: u64, count: usize) -> Vec<Self> {
+        let server = |number| Self {
+            id: node_id(number),
+            members: (0..count).map(Member::primary).collect(),
+            ..Self::new(seed.wrapping_mul(16) + number as u64, count > 1)
+        };
+        (0..count).map(server).collect()
     }
 
     /// To look at. A change must go through a callback.
@@ -100,6 +130,16 @@ impl Server {
         let id = self.keyspace.id(Key { db, name });
         self.last_read.resize(self.keyspace.names.len(), None);
         id
+    }
+
+    /// The id in a key's name, which is its last field.
+    pub fn row_id(&self, key: KeyId) -> &[u8] {
+        let mut fields = self.keyspace.names[key].name.rsplit(|byte| *byte == b':');
+        fields.next().expect("a name has a field")
+    }
+
+    fn is_listed(&self, key: KeyId) -> Option<bool> {
+        Some(self.allow_list.as_ref()?.contains(self.row_id(key)))
     }
 
     /// Moves both clocks, and runs nothing.
@@ -147,8 +187,10 @@ impl Server {
 
     pub fn change_role(&mut self, primary: bool) {
         self.primary = primary;
-        self.callback(0, |host| host.engine().role_changed(primary));
-        self.events.push(Event::RoleChanged);
+        if primary || self.fault != Some(Fault::WithholdsDemotions) {
+            self.callback(0, |host| host.engine().role_changed(primary));
+        }
+        self.events.push(Event::RoleChanged { primary });
         (0..self.keyspace.names.len()).for_each(|key| self.note_change(key, true));
     }
 
@@ -159,6 +201,27 @@ impl Server {
             });
         }
         self.events.push(Event::Closed(connection));
+    }
+
+    /// Once all that was under way has ended, an hour and a flush must leave the node empty.
+    pub fn check_nothing_is_left(&mut self) {
+        self.skip(3_600_000);
+        self.settle();
+        self.cron();
+        self.flush(None);
+        let engine = self.engine();
+        let report = engine.total_report();
+        assert_eq!(engine.usage().bytes(), 0, "bytes of the budget are left");
+        assert_eq!(
+            [
+                engine.records() as u64,
+                report.loads,
+                report.waiters,
+                report.places
+            ],
+            [0; 4],
+            "records, loads, waiters and places are left"
+        );
     }
 
     fn note_change(&mut self, key: KeyId, announced: bool) {

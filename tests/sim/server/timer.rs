@@ -63,12 +63,18 @@ impl Server {
     /// The waiter's connection has closed.
     pub fn abandon(&mut self, waiter: ClientId) {
         self.callback(0, |host| waiters::abandoned(host, waiter));
-        self.events.push(Event::Left(waiter));
+        self.events.push(Event::Left {
+            waiter,
+            answered: false,
+        });
     }
 
     /// `CLIENT UNBLOCK`.
     pub fn interrupt(&mut self, waiter: ClientId) {
         self.callback(0, |host| waiters::interrupted(host, waiter));
-        self.events.push(Event::Left(waiter));
+        self.events.push(Event::Left {
+            waiter,
+            answered: true,
+        });
     }
 }

@@ -1,41 +1,37 @@
-//! One seed's random world. A step is one command, one commit, or one move of the clock.
+//! A random world with one node, in which clients do anything at any time.
+//!
+//! A step is one command, one commit, or one move of the clock.
 
 mod operators;
 mod readers;
+mod replica;
 mod writers;
 
 use std::collections::BTreeMap;
 
 use cacheguard::engine::time::Ms;
 use cacheguard::engine::ttl::Lifetime;
+use cacheguard::engine::watch::Event as Counter;
 use cacheguard::engine::{Answer, Settings, Token};
 use fastrand::Rng;
 
 use crate::database::Database;
 use crate::layout::{Layout, Rules};
 use crate::oracle::Oracle;
-use crate::server::{Event, Fault, KeyId, Outcome, Server};
+use crate::seeds::{Sabotage, Simulation, Tally};
+use crate::server::{Event, KeyId, Outcome, Server};
 use readers::{Client, Load};
-
-/// How often each kind of thing happened, to show that a run has tested something.
-pub type Tally = BTreeMap<&'static str, u64>;
-
-/// A way to break a promise on purpose.
-#[derive(Clone, Copy, Default)]
-pub struct Sabotage {
-    pub fault: Option<Fault>,
-    /// Makes the engine's policies differ from the oracle's.
-    pub policies: Option<fn(&mut Layout)>,
-}
 
 type Action = fn(&mut World);
 
-/// Each with its greatest weight. A seed draws its own weights, and leaves some of the last out
-/// altogether, since a rare fault hides when everything happens all the time.
-const ACTIONS: [(Action, u32); 14] = [
+/// Each with its greatest weight. A seed draws its own weights, and leaves some actions out, since
+/// a rare fault needs a long run of steps that nothing else disturbs.
+const ACTIONS: [(Action, u32); 18] = [
     (World::read, 600),
     (World::advance, 400),
+    (World::read_then_get, 200),
     (World::renew, 30),
+    (World::cancel, 30),
     (World::commit, 60),
     (World::invalidate, 120),
     (World::evict, 20),
@@ -44,11 +40,13 @@ const ACTIONS: [(Action, u32); 14] = [
     (World::unblock, 5),
     (World::replay_token, 10),
     (World::flush, 5),
-    (World::change_role, 2),
+    (World::drop_loads, 3),
+    (World::change_list, 8),
+    (World::demote, 2),
     (World::change_policy, 3),
     (World::change_conditions, 8),
 ];
-const ALWAYS_PLAYED: usize = 2;
+const NEVER_LEFT_OUT: usize = 2;
 
 pub struct World {
     rng: Rng,
@@ -66,19 +64,25 @@ pub struct World {
     /// Running totals of the weights of [`ACTIONS`].
     weights: [u32; ACTIONS.len()],
     /// Of a hundred loaders, how many are slow, and as many fail, and half as many die.
-    trouble: u32,
+    bad_loaders: u32,
+    /// Of a hundred reads, how many are `WITHIN` a load.
+    nested: u32,
     /// Of a hundred steps, how many the timer falls behind in.
     lag: u32,
     next_cron: Ms,
     sabotage: Sabotage,
     verbose: bool,
-    pub tally: Tally,
+    tally: Tally,
 }
 
-impl World {
-    pub fn new(seed: u64, sabotage: Sabotage, verbose: bool) -> Self {
+impl Simulation for World {
+    const TEST: &str = "one_node";
+    const KINDS: usize = 33;
+
+    fn new(seed: u64, sabotage: Sabotage, verbose: bool) -> Self {
         let mut rng = Rng::with_seed(seed);
         let (cluster, few_flights) = (rng.u8(..4) == 0, rng.u8(..8) == 0);
+        let small_budget = rng.u8(..6) == 0;
         let mut server = Server::new(seed, cluster);
         server.fault = sabotage.fault;
         let names: Vec<String> = (0..rng.usize(1..=10))
@@ -91,20 +95,24 @@ impl World {
         if few_flights {
             settings.max_flights = rng.u64(1..5);
         }
+        if small_budget {
+            settings.max_tracking_bytes = rng.u64(1000..12_000);
+        }
         if rng.u8(..8) == 0 {
             settings.max_null_markers = 1;
         }
         server.configure("", settings);
 
         let (layout, database) = (Layout::random(&mut rng), Database::new(names.len()));
-        let mut oracle = Oracle::new(server.now, rules(&layout, &names), cluster, few_flights);
+        let small_tables = few_flights || small_budget;
+        let mut oracle = Oracle::new(server.now, rules(&layout, &names), cluster, small_tables);
         for (key, row) in database.rows.iter().enumerate() {
             oracle.committed(key, *row);
         }
         let mut total = 0;
         let weights = std::array::from_fn(|index| {
             let most = ACTIONS[index].1;
-            if index < ALWAYS_PLAYED || rng.u8(..4) > 0 {
+            if index < NEVER_LEFT_OUT || rng.u8(..4) > 0 {
                 total += rng.u32(most / 4..=most);
             }
             total
@@ -121,7 +129,8 @@ impl World {
             loads: BTreeMap::new(),
             spent: None,
             weights,
-            trouble: rng.choice([0, 3, 10, 30]).unwrap(),
+            nested: rng.choice([0, 10, 50]).unwrap(),
+            bad_loaders: rng.choice([0, 3, 10, 30]).unwrap(),
             lag: rng.choice([0, 10, 70]).unwrap(),
             next_cron: 0,
             sabotage,
@@ -130,11 +139,14 @@ impl World {
             rng,
         };
         world.configure();
+        world.change_list();
         world
     }
 
-    pub fn step(&mut self) {
-        if !self.finish_a_load() {
+    fn step(&mut self) {
+        if !self.server.primary {
+            self.step_as_replica();
+        } else if !self.finish_a_load() {
             let draw = self.rng.u32(..self.weights[ACTIONS.len() - 1]);
             ACTIONS[self.weights.partition_point(|total| *total <= draw)].0(self);
         }
@@ -145,10 +157,13 @@ impl World {
                 .run_slice(self.rng.usize(1..20_000), self.rng.bool());
         }
         self.handle_events();
+        self.oracle.end_read();
     }
 
-    /// Lets everything under way end, after which the engine must have kept nothing.
-    pub fn drain(&mut self) {
+    fn finish(mut self) -> Tally {
+        if !self.server.primary {
+            self.server.change_role(true);
+        }
         loop {
             self.server.settle();
             self.handle_events();
@@ -160,29 +175,23 @@ impl World {
             }
         }
         assert_eq!(self.oracle.waiters(), 0, "promise 3: readers are left");
-        self.server.skip(3_600_000);
-        self.server.cron();
-        self.server.flush(None);
-        let engine = self.server.engine();
-        assert_eq!(
-            engine.usage().bytes(),
-            0,
-            "some of the budget is still taken"
-        );
-        let report = engine.total_report();
-        assert_eq!(
-            (engine.records(), report.loads, report.waiters),
-            (0, 0, 0),
-            "records, loads and waiters are left"
-        );
+        let meter = self.server.engine().total_report().meter;
+        self.oracle.counts.check(&meter);
+        for counter in Counter::ALL {
+            self.tally.insert(counter.name(), meter.event(counter));
+        }
+        self.server.check_nothing_is_left();
+        self.tally
     }
+}
 
+impl World {
     fn next_deadline(&self) -> Option<Ms> {
         let load = self.loads.first_key_value().map(|((due, _), _)| *due);
         load.into_iter().chain(self.server.timer_due()).min()
     }
 
-    /// Often to just before, at or just after a deadline, which is where mistakes are.
+    /// Often to just before, at or just after a deadline, where an off-by-one would show.
     fn advance(&mut self) {
         let now = self.server.now.mono;
         let span = match (self.rng.u32(..1000), self.next_deadline()) {
@@ -234,9 +243,17 @@ fn rules(layout: &Layout, names: &[String]) -> Vec<Rules> {
 
 fn kind(event: Event) -> Option<&'static str> {
     Some(match event {
-        Event::Read { outcome, .. } => match outcome {
+        Event::Read { reply, options, .. } => match reply.outcome {
+            Outcome::Answer(Answer::Load(_)) if options.within.is_some() => "load within",
             Outcome::Answer(answer) => answer.name(),
             Outcome::Parked(_) => "parked",
+            Outcome::WrongType => "wrong type",
+        },
+        Event::ReadOnly { reply, .. } => match reply.outcome {
+            Outcome::Answer(Answer::Ask) if reply.version.is_some() => "CG.READ ask with a value",
+            Outcome::Answer(Answer::Ask) => "CG.READ ask",
+            Outcome::Answer(Answer::Stale) => "CG.READ stale",
+            _ => "CG.READ other",
         },
         Event::Woken { answer, .. } => match answer {
             Answer::Load(_) | Answer::Refresh(_) => "woken to load",
@@ -244,9 +261,11 @@ fn kind(event: Event) -> Option<&'static str> {
             Answer::Failed(_) => "woken by a failure",
             _ => "woken with a row",
         },
-        Event::Filled { used, .. } if used.accepted => "fills stored",
-        Event::Filled { .. } => "fills refused",
+        Event::Released(used) if used.accepted => "releases",
+        Event::LoadsDropped(_) => "drops",
+        Event::RoleChanged { .. } => "changes of role",
         Event::Renewed { used, .. } if used.accepted => "renewals",
+        Event::Renewed { .. } => "renewals refused",
         _ => return None,
     })
 }

@@ -1,6 +1,7 @@
 //! What operators and the machine do to a running server.
 
 use super::{World, rules};
+use crate::layout::PREFIXES;
 
 impl World {
     pub(super) fn evict(&mut self) {
@@ -15,19 +16,16 @@ impl World {
         self.server.flush(db);
     }
 
-    /// A demotion and a promotion. Some servers close their parked clients first.
-    pub(super) fn change_role(&mut self) {
-        let closes = self.rng.bool();
-        for client in 0..self.clients.len() {
-            if closes && self.clients[client].parked.is_some() {
-                self.reconnect(client);
-            }
-        }
-        self.server.change_role(false);
-        if self.rng.bool() {
-            self.server.settle();
-        }
-        self.server.change_role(true);
+    pub(super) fn drop_loads(&mut self) {
+        let prefix = self.rng.choice(PREFIXES).unwrap();
+        self.server.drop_loads(prefix);
+    }
+
+    /// The allow-list is lost, or is rebuilt with some ids missing.
+    pub(super) fn change_list(&mut self) {
+        let listed = (0..self.names.len()).filter(|_| self.rng.u8(..3) == 0);
+        let ids = listed.map(|key| self.server.row_id(key).to_vec()).collect();
+        self.server.allow_list = (self.rng.u8(..4) > 0).then_some(ids);
     }
 
     pub(super) fn change_policy(&mut self) {
@@ -37,8 +35,8 @@ impl World {
 
     pub(super) fn configure(&mut self) {
         let mut layout = self.layout.clone();
-        if let Some(spoil) = self.sabotage.policies {
-            spoil(&mut layout);
+        if let Some(change) = self.sabotage.policies {
+            change(&mut layout);
         }
         let (text, settings) = (
             layout.text(),

@@ -1,5 +1,6 @@
 //! Clients that read, and the loads that they run.
 
+use cacheguard::engine::time::Ms;
 use cacheguard::engine::ttl::Lifetime;
 use cacheguard::engine::{Answer, ReadOptions, Token};
 use cacheguard::node::ClientId;
@@ -33,22 +34,51 @@ pub(super) struct Load {
 impl World {
     pub(super) fn read(&mut self) {
         let (client, key) = (self.rng.usize(..self.clients.len()), self.any_key());
+        let outer = self.any_load().map(|(_, token)| token);
+        self.server.asks_for_meta = self.rng.bool();
         let rng = &mut self.rng;
         let mut options = ReadOptions {
             wait: rng.choice([0, 0, 1, 20, 300, 300, 8000, 90_000]).unwrap(),
             lease: (rng.u8(..4) == 0).then(|| rng.u64(1..200)),
             connection: (rng.u8(..3) == 0).then_some(self.clients[client].connection),
             refresh: rng.u8(..12) == 0,
-            ..ReadOptions::default()
+            within: outer.filter(|_| rng.u32(..100) < self.nested),
+            waited: 0,
+            leases_taken: 0,
         };
-        // Somebody else then, who cannot wait: there are always more readers.
+        // A parked client sends nothing, so this is another reader, which does not wait.
         if self.clients[client].parked.is_some() {
             (options.wait, options.connection) = (0, None);
         }
-        match self.server.get(key, options) {
-            Some(Outcome::Parked(waiter)) => self.clients[client].parked = Some((waiter, key)),
-            Some(Outcome::Answer(answer)) => self.act_on(key, answer),
-            None => {}
+        match self.server.get(key, options).outcome {
+            Outcome::Parked(waiter) => self.clients[client].parked = Some((waiter, key)),
+            Outcome::Answer(answer) => self.act_on(key, answer),
+            Outcome::WrongType => {}
+        }
+    }
+
+    /// `CG.READ`, and `CG.GET` if it says `ask`. Some send that anyway, to compare the answers.
+    pub(super) fn read_then_get(&mut self) {
+        let key = self.any_key();
+        self.server.asks_for_meta = self.rng.bool();
+        let asks = self.server.read_only(key).outcome == Outcome::Answer(Answer::Ask);
+        if (asks || self.rng.bool())
+            && let Outcome::Answer(answer) = self.server.get(key, ReadOptions::default()).outcome
+        {
+            self.act_on(key, answer);
+        }
+    }
+
+    fn any_load(&mut self) -> Option<(Ms, Token)> {
+        let index = self.rng.usize(..self.loads.len().max(1));
+        self.loads.keys().nth(index).copied()
+    }
+
+    pub(super) fn cancel(&mut self) {
+        if let Some(id @ (_, token)) = self.any_load() {
+            let key = self.loads.remove(&id).expect("it was just found").key;
+            self.server.release(key, token);
+            self.spent = Some((key, token));
         }
     }
 
@@ -63,16 +93,16 @@ impl World {
             return;
         };
         let rng = &mut self.rng;
-        if rng.u32(..200) < self.trouble {
+        if rng.u32(..200) < self.bad_loaders {
             return;
         }
-        let duration = match (rng.u32(..100) < self.trouble, rng.u8(..8)) {
+        let duration = match (rng.u32(..100) < self.bad_loaders, rng.u8(..8)) {
             (false, _) => rng.u64(..30),
             (true, 0) => rng.u64(59_900..60_500),
             (true, 1) => rng.u64(..80_000),
             (true, _) => rng.u64(..1000),
         };
-        let fails = self.database.down || rng.u32(..100) < self.trouble;
+        let fails = self.database.down || rng.u32(..100) < self.bad_loaders;
         let row = (!fails).then_some(self.database.rows[key]);
         let due = self.server.now.mono + duration;
         self.loads.insert((due, token), Load { key, row });
@@ -95,10 +125,9 @@ impl World {
     }
 
     pub(super) fn renew(&mut self) {
-        let index = self.rng.usize(..self.loads.len().max(1));
-        if let Some(((_, token), load)) = self.loads.iter().nth(index) {
+        if let Some(id @ (_, token)) = self.any_load() {
             let lease = self.rng.bool().then(|| self.rng.u64(1..300));
-            self.server.renew(load.key, *token, lease);
+            self.server.renew(self.loads[&id].key, token, lease);
         }
     }
 

@@ -7,7 +7,7 @@ use super::World;
 use crate::server::{Content, Entry, KeyId};
 
 impl World {
-    /// The invalidation comes in a later step, as it does in life.
+    /// The invalidation comes in a later step, as in a real application.
     pub(super) fn commit(&mut self) {
         let key = self.any_key();
         self.database.commit(key, self.rng.u8(..5) > 0);
@@ -82,7 +82,7 @@ impl World {
     }
 
     /// Often the one that the key has, which leaves only the bytes to tell two values apart.
-    fn any_expiry(&mut self, key: KeyId) -> Option<Ms> {
+    pub(super) fn any_expiry(&mut self, key: KeyId) -> Option<Ms> {
         match self.rng.u8(..6) {
             0 => None,
             1 | 2 => self.server.open(key)?.expires_at,
