@@ -36,6 +36,14 @@ no_arguments() {
     esac
 }
 
+# one_argument USAGE ARGUMENT...: for a script that takes one, or --help.
+one_argument() {
+    case ${2-} in
+    -h | --help) echo "$1" && exit ;;
+    esac
+    [[ $# == 2 && -n $2 ]] || die "give one argument"$'\n\n'"$1"
+}
+
 # Whether all these programs are on the PATH.
 have() {
     local program

@@ -1,8 +1,14 @@
-//! The Rust helper against real servers. The shared stories run on a server and on a cluster.
+//! What the shared suite does not cover: a guard on the application's own connection (`stories`,
+//! `trouble`), and what belongs to Rust, Tokio and this crate's routing.
 
+mod context;
+mod futures;
+mod proxy;
+mod routing;
 mod stories;
 mod support;
 mod trouble;
+mod types;
 
 macro_rules! on_a_server_and_a_cluster {
     ($($story:ident,)*) => {
@@ -26,7 +32,7 @@ on_a_server_and_a_cluster! {
     a_ttl_overrides_the_policy_and_a_bad_one_takes_no_lease,
     twenty_readers_on_one_connection_share_one_load_and_one_polls,
     a_reader_outlasts_the_deadline_of_the_one_that_polled_for_it,
-    a_load_outlives_its_reader,
+    a_load_outlives_its_deadline_but_not_a_dropped_reader,
     a_loader_that_fails_or_panics_or_misnames_its_rows_fails_the_flight,
     a_stale_value_is_served_while_it_is_refreshed_in_the_background,
     a_reader_never_gets_a_load_that_began_before_a_delete,

@@ -2,8 +2,8 @@ use std::collections::HashMap;
 use std::future::Ready;
 use std::sync::{Arc, Mutex};
 
+use cacheguard_client::{BoxError, CacheGuard, Error, Options, Value};
 use cacheguard_harness::{Builder, Cluster, PATIENCE, Reply, Server, wait_until};
-use cacheguard_helper::{BoxError, CacheGuard, Error, Options, Value};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use redis::aio::{ConnectionLike, MultiplexedConnection};
@@ -38,6 +38,11 @@ pub async fn connect(url: &str) -> MultiplexedConnection {
         .get_multiplexed_async_connection_with_config(&config)
         .await
         .unwrap()
+}
+
+/// A guard with connections of its own.
+pub fn guard_for(server: &Server) -> cacheguard_client::Builder {
+    CacheGuard::builder(redis::Client::open(server.url()).unwrap())
 }
 
 /// Speaks RESP3, and the cluster RESP2.
@@ -88,7 +93,7 @@ impl<C: Connection> World<C> {
         self.cache.call(format!("CG.GET {key}")).items()[2].text()
     }
 
-    /// The last word of every command of this name that has run.
+    /// The `CALLER` of every command of this name that has run, or else its last word.
     pub fn ran(&self, name: &str) -> Vec<String> {
         let logs = self.everywhere("SLOWLOG GET -1");
         let commands = logs
@@ -96,7 +101,11 @@ impl<C: Connection> World<C> {
             .flat_map(Reply::items)
             .map(|entry| entry.items()[3].items());
         let named = commands.filter(|words| words[0] == name);
-        named.map(|words| words[words.len() - 1].text()).collect()
+        let last_word = |words: &[Reply]| {
+            let caller = words.windows(2).find(|pair| pair[0] == "CALLER");
+            caller.unwrap_or(words).last().unwrap().text()
+        };
+        named.map(last_word).collect()
     }
 
     pub fn wait_for_commands(&self, name: &str, count: usize) {

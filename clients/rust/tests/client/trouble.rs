@@ -1,9 +1,9 @@
 use std::fs;
 
-use cacheguard_example_servers::lossy_proxy;
+use cacheguard_client::{CacheGuard, Error};
 use cacheguard_harness::{Server, wait_until};
-use cacheguard_helper::{CacheGuard, Error};
 
+use crate::proxy::lossy_proxy;
 use crate::support::{Database, builder, connect, patient, some};
 
 async fn assert_reads_without_writing(server: &Server) {

@@ -1,8 +1,8 @@
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
+use cacheguard_client::{Error, Options};
 use cacheguard_harness::wait_until;
-use cacheguard_helper::{Error, Options};
 use futures_util::future::{join, join_all};
 
 use crate::support::{Connection, Database, World, broken, patient, some};
@@ -90,17 +90,21 @@ pub async fn a_reader_outlasts_the_deadline_of_the_one_that_polled_for_it(
     assert_eq!(second.await.unwrap().unwrap(), some("mine"));
 }
 
-pub async fn a_load_outlives_its_reader(w: World<impl Connection>) {
-    let db = Database::new([("k", "v")]).held();
+pub async fn a_load_outlives_its_deadline_but_not_a_dropped_reader(w: World<impl Connection>) {
+    let db = Database::new([("k", "v"), ("other", "v")]).held();
     let reader = w.read("k", &db, patient());
     wait_until("the load begins", || db.queries().len() == 1);
     reader.abort();
     assert!(reader.await.unwrap_err().is_cancelled());
-    let timed_out = w.guard.get_or_load("other", db.one(), hasty()).await;
-    assert!(matches!(timed_out, Err(Error::Deadline)));
+    // On a slow machine the deadline may come before the load.
+    while db.queries().len() == 1 {
+        let timed_out = w.guard.get_or_load("other", db.one(), hasty()).await;
+        assert!(matches!(timed_out, Err(Error::Deadline)));
+    }
     db.release();
     w.guard.drain().await;
-    assert_eq!(w.cache.call("GET k"), "v");
+    assert_eq!(w.cache.call("GET other"), "v");
+    assert_eq!(w.cache.call("CG.GET k").items()[0], "load");
 }
 
 pub async fn a_loader_that_fails_or_panics_or_misnames_its_rows_fails_the_flight(
@@ -248,7 +252,8 @@ pub async fn reads_go_on_and_share_loads_without_enough_replicas(w: World<impl C
     w.everywhere("CONFIG SET min-replicas-to-write 9");
     assert_eq!(w.get("warm", &db).await.unwrap(), some("v"));
     let readers: Vec<_> = (0..20).map(|_| w.read("cold", &db, patient())).collect();
-    w.wait_for_commands("CG.PEEK", 23);
+    w.wait_for_commands("CG.READ", 22);
+    wait_until("the second load begins", || db.queries().len() >= 2);
     assert_eq!(db.queries(), [["early"], ["cold"]]);
     db.release();
     for reader in join_all(readers.into_iter().chain([early])).await {

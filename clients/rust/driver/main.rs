@@ -1,0 +1,215 @@
+//! Lets the shared suite drive this library. clients/suite/README.md describes the protocol.
+
+mod reads;
+
+use std::collections::HashMap;
+use std::io::{self, Write};
+use std::sync::{LazyLock, Mutex};
+use std::time::{Duration, SystemTime};
+
+use cacheguard_client::{CacheGuard, Cluster, Error, Topology};
+use redis::sentinel::{SentinelClientBuilder, SentinelServerType};
+use redis::{Client, ConnectionAddr, ProtocolVersion, RedisResult};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+static GUARDS: LazyLock<Mutex<HashMap<String, CacheGuard>>> = LazyLock::new(Mutex::default);
+
+/// The fields of every kind of request.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct Request {
+    op: String,
+    id: u64,
+    guard: String,
+    load: Option<u64>,
+    call: u64,
+
+    key: String,
+    keys: Vec<String>,
+    /// A list, or for a page a map of lists.
+    tags: Value,
+    value: Option<String>,
+    signature: Option<String>,
+    signatures: HashMap<String, String>,
+    timeout_ms: Option<u64>,
+    ttl_ms: Option<u64>,
+    caller: Option<String>,
+    codec: Option<String>,
+    context: Option<String>,
+    soft: bool,
+    hold_ms: Option<u64>,
+    rows: HashMap<String, Option<String>>,
+    failed: Vec<String>,
+
+    mode: String,
+    port: u16,
+    protocol: u8,
+    prefix: Option<String>,
+    replica_reads: bool,
+    fallback_loads: Option<usize>,
+    breaker_timeout_ms: Option<u64>,
+    max_load_ms: Option<u64>,
+    wait_connections: Option<usize>,
+    max_refreshes: Option<usize>,
+}
+
+fn main() -> io::Result<()> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let entered = runtime.enter();
+    emit(&json!({"event": "ready", "blocking": false}));
+    for line in io::stdin().lines() {
+        let request: Request = serde_json::from_str(&line?)?;
+        match (request.op.as_str(), request.load) {
+            ("cancel", _) => reads::cancel(request.call),
+            (_, Some(load)) => reads::tell_loader(load, request),
+            ("get" | "get_many", _) => drop(tokio::spawn(reads::read(request))),
+            _ => drop(tokio::spawn(async move {
+                reply(request.id, run(request).await);
+            })),
+        }
+    }
+    drop(entered);
+    runtime.shutdown_background();
+    Ok(())
+}
+
+async fn run(request: Request) -> Result<Value, Error> {
+    if request.op == "open" {
+        let guard = open(&request)?;
+        GUARDS.lock().unwrap().insert(request.guard, guard);
+        return Ok(Value::Null);
+    }
+    let (guard, options) = (request.guard(), request.options());
+    match request.op.as_str() {
+        "set" => {
+            let entry = guard.entry(request.key).options(options);
+            let value = request.value.as_deref().map(unhex);
+            entry.tags(strings(&request.tags)).set(value).await?;
+        }
+        "invalidate" => {
+            let mut call = guard.invalidate(request.keys).tags(strings(&request.tags));
+            if request.soft {
+                call = call.soft();
+            }
+            if let Some(ms) = request.hold_ms {
+                call = call.hold(Duration::from_millis(ms));
+            }
+            call.timeout(options.timeout).await?;
+        }
+        "admit" => guard.admit(request.key).timeout(options.timeout).await?,
+        "stats" => return Ok(json!(guard.stats())),
+        "drain" => guard.drain().await,
+        "close" => guard.close().await,
+        op => return Err(Error::Invalid(format!("unknown op {op:?}"))),
+    }
+    Ok(Value::Null)
+}
+
+fn open(request: &Request) -> RedisResult<CacheGuard> {
+    let name = request.guard.clone();
+    let report = move |error: Error| {
+        emit(&json!({"event": "error", "guard": name, "message": error.to_string()}));
+    };
+    if request.mode == "memory" {
+        return Ok(CacheGuard::in_memory().on_error(report));
+    }
+    let mut builder = CacheGuard::builder(topology(request)?)
+        .key_prefix(request.prefix.clone().unwrap_or_default())
+        .fallback_loads(request.fallback_loads.unwrap_or(0))
+        .propagate(&reads::CONTEXT)
+        .on_error(report);
+    if let Some(ms) = request.breaker_timeout_ms {
+        builder = builder.breaker_timeout(Duration::from_millis(ms));
+    }
+    if let Some(ms) = request.max_load_ms {
+        builder = builder.max_load(Duration::from_millis(ms));
+    }
+    if let Some(connections) = request.wait_connections {
+        builder = builder.wait_connections(connections);
+    }
+    if let Some(refreshes) = request.max_refreshes {
+        builder = builder.max_refreshes(refreshes);
+    }
+    Ok(builder.build())
+}
+
+fn topology(request: &Request) -> RedisResult<Topology> {
+    let (port, protocol) = (request.port, request.protocol);
+    let url = format!("redis://127.0.0.1:{port}?protocol={protocol}");
+    Ok(match request.mode.as_str() {
+        "cluster" if request.replica_reads => Cluster::new([url])?.read_from_replicas().into(),
+        "cluster" => Cluster::new([url])?.into(),
+        "sentinel" => {
+            let sentinel = ConnectionAddr::Tcp("127.0.0.1".into(), port);
+            SentinelClientBuilder::new([sentinel], "cache", SentinelServerType::Master)?
+                .set_client_to_redis_protocol(match protocol {
+                    2 => ProtocolVersion::RESP2,
+                    _ => ProtocolVersion::RESP3,
+                })
+                .build()?
+                .into()
+        }
+        _ => Client::open(url)?.into(),
+    })
+}
+
+impl Request {
+    fn guard(&self) -> CacheGuard {
+        GUARDS.lock().unwrap()[&self.guard].clone()
+    }
+
+    fn options(&self) -> cacheguard_client::Options {
+        let mut options = cacheguard_client::Options {
+            ttl: self.ttl_ms.map(Duration::from_millis),
+            caller: self.caller.clone(),
+            signatures: self.signatures.clone(),
+            ..Default::default()
+        };
+        if let Some(ms) = self.timeout_ms {
+            options.timeout = Duration::from_millis(ms);
+        }
+        options
+    }
+}
+
+fn strings(list: &Value) -> Vec<String> {
+    Vec::deserialize(list).unwrap_or_default()
+}
+
+fn unhex(text: &str) -> Vec<u8> {
+    hex::decode(text).expect("values are hex")
+}
+
+fn reply(id: u64, result: Result<Value, Error>) {
+    let mut line = match result {
+        Ok(value) => json!({"ok": value}),
+        Err(error) => {
+            let mut line = describe(&error);
+            line["message"] = error.to_string().into();
+            line
+        }
+    };
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    (line["id"], line["at"]) = (id.into(), json!(now.as_micros() as u64));
+    emit(&line);
+}
+
+fn describe(error: &Error) -> Value {
+    match error {
+        Error::Rejected { reason, .. } => json!({"error": "rejected", "reason": reason}),
+        Error::LoadFailed { retry_after, .. } => {
+            json!({"error": "load_failed", "retry_after_ms": retry_after.as_millis() as u64})
+        }
+        Error::Deadline => json!({"error": "deadline"}),
+        Error::Loader(cause) if cause.is::<reads::Thrown>() => json!({"error": "loader"}),
+        Error::RecursiveLoad { .. } => json!({"error": "recursive"}),
+        Error::UnsupportedServer => json!({"error": "unsupported"}),
+        _ => json!({"error": "other"}),
+    }
+}
+
+fn emit(line: &Value) {
+    // The suite may have gone.
+    let _ = io::stdout().write_all(format!("{line}\n").as_bytes());
+}

@@ -1,0 +1,147 @@
+//! A guard's settings.
+
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::Semaphore;
+use tokio::task::LocalKey;
+
+use crate::state::OnError;
+use crate::transport::Transport;
+use crate::{CacheGuard, Error, Topology};
+
+/// A load that runs in the background: a refresh, or one that outlasted its reader's deadline.
+pub type Task = Pin<Box<dyn Future<Output = ()> + Send>>;
+
+pub(crate) struct Settings {
+    pub key_prefix: String,
+    pub fallback_loads: usize,
+    pub breaker_timeout: Duration,
+    pub max_load: Duration,
+    pub wait_connections: usize,
+    pub max_refreshes: usize,
+    pub on_error: OnError,
+    pub wrappers: Vec<Box<dyn Fn(Task) -> Task + Send + Sync>>,
+    pub executor: Box<dyn Fn(Task) + Send + Sync>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            key_prefix: String::new(),
+            fallback_loads: 0,
+            breaker_timeout: Duration::from_secs(1),
+            max_load: Duration::from_secs(60),
+            wait_connections: 16,
+            max_refreshes: 32,
+            on_error: Arc::new(|error| eprintln!("cacheguard: {error}")),
+            wrappers: Vec::new(),
+            executor: Box::new(|task| drop(tokio::spawn(task))),
+        }
+    }
+}
+
+/// Sets a guard up. [`CacheGuard::builder`] gives one.
+#[must_use]
+pub struct Builder {
+    topology: Topology,
+    settings: Settings,
+}
+
+impl Builder {
+    pub(crate) fn new(topology: Topology) -> Self {
+        let settings = Settings::default();
+        Self { topology, settings }
+    }
+
+    /// Puts this before every key in Redis. Loaders, results and errors use keys without it;
+    /// policies and `CG.SIGN` use keys with it. Tags get no prefix.
+    pub fn key_prefix(mut self, prefix: impl Into<String>) -> Self {
+        self.settings.key_prefix = prefix.into();
+        self
+    }
+
+    /// While a key's server is down, runs up to this many loads at a time, one per key, and stores
+    /// nothing. With 0, the default, such reads fail.
+    pub fn fallback_loads(mut self, loads: usize) -> Self {
+        self.settings.fallback_loads = loads.min(Semaphore::MAX_PERMITS);
+        self
+    }
+
+    /// With [`fallback_loads`](Self::fallback_loads), a server counts as down if it does not reply
+    /// in this time, or in half of a read's timeout. The default is 1 s.
+    pub fn breaker_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.breaker_timeout = timeout;
+        self
+    }
+
+    /// How long a load's lease is renewed. After that another reader may load. The default is 60 s.
+    pub fn max_load(mut self, limit: Duration) -> Self {
+        self.settings.max_load = limit;
+        self
+    }
+
+    /// How many readers wait in each primary, on a connection each. The rest queue in the process.
+    /// The default is 16. With 0 the guard polls.
+    pub fn wait_connections(mut self, connections: usize) -> Self {
+        self.settings.wait_connections = connections.min(Semaphore::MAX_PERMITS);
+        self
+    }
+
+    /// How many refreshes run at a time. Past that the old value is served, and a later read
+    /// refreshes it. The default is 32.
+    pub fn max_refreshes(mut self, refreshes: usize) -> Self {
+        self.settings.max_refreshes = refreshes.min(Semaphore::MAX_PERMITS);
+        self
+    }
+
+    /// `report` hears of what no reader can, such as a refresh or a fill that failed. The default
+    /// writes to standard error.
+    pub fn on_error(mut self, report: impl Fn(Error) + Send + Sync + 'static) -> Self {
+        self.settings.on_error = Arc::new(report);
+        self
+    }
+
+    /// Gives each background load a copy of its reader's value of this task-local.
+    ///
+    /// ```
+    /// # fn example(client: redis::Client) {
+    /// tokio::task_local!(static TENANT: String);
+    /// let guard = cacheguard_client::CacheGuard::builder(client).propagate(&TENANT).build();
+    /// # }
+    /// ```
+    pub fn propagate<T: Clone + Send + 'static>(self, local: &'static LocalKey<T>) -> Self {
+        self.wrap_background(move |task| match local.try_with(T::clone) {
+            Ok(value) => Box::pin(local.scope(value, task)),
+            Err(_) => task,
+        })
+    }
+
+    /// Wraps each background load. `wrap` is called in the reader's task, so it can take any
+    /// context from there. A later wrapper goes around the earlier ones.
+    pub fn wrap_background(mut self, wrap: impl Fn(Task) -> Task + Send + Sync + 'static) -> Self {
+        self.settings.wrappers.push(Box::new(wrap));
+        self
+    }
+
+    /// Starts each background load, in place of [`tokio::spawn`]. The task needs a Tokio runtime.
+    /// Dropping it hands its tokens back.
+    pub fn executor(mut self, spawn: impl Fn(Task) + Send + Sync + 'static) -> Self {
+        self.settings.executor = Box::new(spawn);
+        self
+    }
+
+    /// Gives the guard. It connects when it is first used, and again whenever it has to.
+    pub fn build(self) -> CacheGuard {
+        let transport = Transport::new(self.topology, self.settings.wait_connections);
+        CacheGuard::from_parts(transport, self.settings)
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,45 @@
+//! How typed values become the bytes that Redis holds.
+
+use crate::BoxError;
+
+/// Turns values of type `T` into bytes and back.
+///
+/// A cached value that [`decode`](Self::decode) refuses is reported to `on_error`, and is loaded
+/// again, once for all its readers.
+pub trait Codec<T>: Send + Sync + 'static {
+    /// Gives the bytes to store.
+    fn encode(&self, value: T) -> Result<Vec<u8>, BoxError>;
+
+    /// Reads what [`encode`](Self::encode) gave, perhaps in an older version of the application.
+    fn decode(&self, bytes: &[u8]) -> Result<T, BoxError>;
+}
+
+/// Stores bytes as they are. This is the default.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Raw;
+
+impl Codec<Vec<u8>> for Raw {
+    fn encode(&self, value: Vec<u8>) -> Result<Vec<u8>, BoxError> {
+        Ok(value)
+    }
+
+    fn decode(&self, bytes: &[u8]) -> Result<Vec<u8>, BoxError> {
+        Ok(bytes.to_vec())
+    }
+}
+
+/// Stores any of serde's types as JSON.
+#[cfg(feature = "json")]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Json;
+
+#[cfg(feature = "json")]
+impl<T: serde::Serialize + serde::de::DeserializeOwned> Codec<T> for Json {
+    fn encode(&self, value: T) -> Result<Vec<u8>, BoxError> {
+        Ok(serde_json::to_vec(&value)?)
+    }
+
+    fn decode(&self, bytes: &[u8]) -> Result<T, BoxError> {
+        Ok(serde_json::from_slice(bytes)?)
+    }
+}

@@ -1,0 +1,132 @@
+//! A read or a write of one key.
+
+use std::collections::HashMap;
+use std::fmt;
+
+use crate::options::{check_duration, check_tags, option_setters, owned_tags};
+use crate::read::{Errors, Request};
+use crate::state::Core;
+use crate::{BoxError, Codec, Error, Options, Raw, protocol};
+
+/// One key, with the options to read or write it. [`CacheGuard::entry`] gives one.
+///
+/// [`CacheGuard::entry`]: crate::CacheGuard::entry
+#[must_use = "it does nothing until `get_or_load` or `set` is awaited"]
+pub struct Entry<'a, K = Raw> {
+    core: &'a Core,
+    key: String,
+    options: Options,
+    tags: Vec<Vec<u8>>,
+    codec: K,
+}
+
+impl<'a> Entry<'a> {
+    pub(crate) fn new(core: &'a Core, key: String) -> Self {
+        Self {
+            core,
+            key,
+            options: Options::default(),
+            tags: Vec::new(),
+            codec: Raw,
+        }
+    }
+}
+
+impl<'a, K> Entry<'a, K> {
+    option_setters!();
+
+    /// The key's signature, for a policy with `SIGNED yes`.
+    pub fn signature(mut self, signature: impl Into<String>) -> Self {
+        let signatures = &mut self.options.signatures;
+        signatures.insert(self.key.clone(), signature.into());
+        self
+    }
+
+    /// Adds tags to store the value with. A loader can add more with [`add_tags`](crate::add_tags).
+    pub fn tags(mut self, tags: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
+        self.tags.extend(owned_tags(tags));
+        self
+    }
+
+    /// Reads and writes the codec's type in place of bytes.
+    pub fn codec<L>(self, codec: L) -> Entry<'a, L> {
+        Entry {
+            core: self.core,
+            key: self.key,
+            options: self.options,
+            tags: self.tags,
+            codec,
+        }
+    }
+
+    /// Reads and writes any of serde's types, as JSON.
+    #[cfg(feature = "json")]
+    pub fn json(self) -> Entry<'a, crate::Json> {
+        self.codec(crate::Json)
+    }
+
+    /// Gives the key's value, or `None` if its row is absent, as `loader(key)` does.
+    ///
+    /// The loader runs in the caller's task. It is `'static` because a refresh runs it after this
+    /// call has returned.
+    ///
+    /// # Cancelling
+    ///
+    /// Dropping the future drops its loader, and another reader loads the key.
+    pub async fn get_or_load<T, F>(
+        self,
+        loader: impl Fn(String) -> F + Send + Sync + 'static,
+    ) -> Result<Option<T>, Error>
+    where
+        K: Codec<T>,
+        T: Send + 'static,
+        F: Future<Output = Result<Option<T>, BoxError>> + Send + 'static,
+    {
+        let request = Request {
+            keys: vec![self.key.clone()],
+            tags: HashMap::from([(self.key, self.tags)]),
+            options: self.options,
+            errors: Errors::EndTheRead,
+        };
+        let loader = move |mut keys: Vec<String>| {
+            let key = keys.remove(0);
+            let row = loader(key.clone());
+            async { Ok(row.await?.map(|row| (key, Ok(row))).into_iter().collect()) }
+        };
+        let mut answers = request.read(self.core, self.codec, loader).await?;
+        answers.pop().map_or(Ok(None), |(_, answer)| answer)
+    }
+
+    /// Stores a value, or with `None` that the row is absent. A load under way is not stored.
+    pub async fn set<T>(self, value: Option<T>) -> Result<(), Error>
+    where
+        K: Codec<T>,
+    {
+        let Self { core, key, .. } = self;
+        core.check_open()?;
+        check_duration("ttl", self.options.ttl)?;
+        check_tags(&self.tags)?;
+        let mut command;
+        match value.map(|value| self.codec.encode(value)) {
+            Some(Err(source)) => return Err(Error::Codec { key, source }),
+            Some(Ok(bytes)) => {
+                command = core.command("CG.SET", &key);
+                command.arg(bytes);
+            }
+            None => command = core.command("CG.SETNULL", &key),
+        }
+        command.arg(self.options.ttl.map(|ttl| ("PX", ttl.as_millis())));
+        protocol::add_tags(&mut command, &self.tags);
+        match core.send(&key, &command, self.options.timeout).await {
+            Err(Error::Redis(error)) if error.is_timeout() => Err(Error::Deadline),
+            reply => reply.map(drop),
+        }
+    }
+}
+
+impl<K> fmt::Debug for Entry<'_, K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut entry = f.debug_struct("Entry");
+        entry.field("key", &self.key).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,94 @@
+//! The options of one call, and the checks that run before anything is sent.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use crate::Error;
+
+/// Twice the default lease, so that a reader outlasts a loader that has died.
+pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The module's limits.
+const MAX_TAG_BYTES: usize = 512;
+const MAX_DURATION: Duration = Duration::from_secs(36_500 * 24 * 3600);
+
+/// The options of one call. [`Entry`](crate::Entry) and [`Page`](crate::Page) add tags and a codec.
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// How long the call may take, Redis included. The default is 10 s.
+    ///
+    /// A load that is still running then goes on in the background, and fills the key.
+    pub timeout: Duration,
+    /// How long a loaded value is fresh, if not for its policy's `TTL`.
+    pub ttl: Option<Duration>,
+    /// Who is asking, for suspects and bans.
+    pub caller: Option<String>,
+    /// By key, for a policy with `SIGNED yes`.
+    pub signatures: HashMap<String, String>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            timeout: DEFAULT_TIMEOUT,
+            ttl: None,
+            caller: None,
+            signatures: HashMap::new(),
+        }
+    }
+}
+
+pub(crate) fn check_duration(name: &str, duration: Option<Duration>) -> Result<(), Error> {
+    let rule = match duration {
+        Some(duration) if duration.as_millis() == 0 => "at least 1 ms",
+        Some(duration) if duration > MAX_DURATION => "at most 36,500 days",
+        _ => return Ok(()),
+    };
+    Err(Error::Invalid(format!("{name} must be {rule}")))
+}
+
+pub(crate) fn check_tags<'a>(tags: impl IntoIterator<Item = &'a Vec<u8>>) -> Result<(), Error> {
+    match tags.into_iter().find(|tag| tag.len() > MAX_TAG_BYTES) {
+        Some(tag) => Err(Error::Invalid(format!(
+            "a tag has {} bytes, and may have at most {MAX_TAG_BYTES}",
+            tag.len()
+        ))),
+        None => Ok(()),
+    }
+}
+
+pub(crate) fn owned_tags(
+    tags: impl IntoIterator<Item = impl AsRef<[u8]>>,
+) -> impl Iterator<Item = Vec<u8>> {
+    tags.into_iter().map(|tag| tag.as_ref().to_vec())
+}
+
+/// The setters that [`Entry`](crate::Entry) and [`Page`](crate::Page) share.
+macro_rules! option_setters {
+    () => {
+        /// Replaces all the [`Options`].
+        pub fn options(mut self, options: Options) -> Self {
+            self.options = options;
+            self
+        }
+
+        /// Sets [`Options::timeout`].
+        pub fn timeout(mut self, timeout: std::time::Duration) -> Self {
+            self.options.timeout = timeout;
+            self
+        }
+
+        /// Sets [`Options::ttl`].
+        pub fn ttl(mut self, ttl: std::time::Duration) -> Self {
+            self.options.ttl = Some(ttl);
+            self
+        }
+
+        /// Sets [`Options::caller`].
+        pub fn caller(mut self, caller: impl Into<String>) -> Self {
+            self.options.caller = Some(caller.into());
+            self
+        }
+    };
+}
+pub(crate) use option_setters;

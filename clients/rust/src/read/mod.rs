@@ -1,0 +1,330 @@
+//! The loop of a read: look the keys up, ask for those that are missing, load those that fall to
+//! this reader, and wait for the rest. It never waits while it holds a token, so two pages that
+//! need each other's keys both go on.
+
+mod ask;
+mod loading;
+mod wait;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, join_all};
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::lease::Lease;
+use crate::load::{Call, Loader, Outcome};
+use crate::options::{check_duration, check_tags};
+use crate::protocol::{Inherited, Reply, Status};
+use crate::scope::Scope;
+use crate::state::Core;
+use crate::transport::Role;
+use crate::{BoxError, Codec, Error, Options, Stats};
+
+/// While another reader replaces a value that cannot be decoded, this one pauses so often.
+const UNDECODABLE_PAUSE: Duration = Duration::from_millis(20);
+const UNDECODABLE_PAUSES: u32 = 50;
+
+pub(crate) struct Request {
+    /// No key is repeated.
+    pub keys: Vec<String>,
+    pub tags: HashMap<String, Vec<Vec<u8>>>,
+    pub options: Options,
+    pub errors: Errors,
+}
+
+/// What one key's error means for the others.
+#[derive(PartialEq)]
+pub(crate) enum Errors {
+    /// Tokens that were won are still used, but nothing is waited for.
+    EndTheRead,
+    StayWithTheirKey,
+}
+
+impl Request {
+    /// Gives the keys that have an answer, in order: all of them, unless an error ended the read.
+    pub async fn read<T: Send + 'static, F>(
+        self,
+        core: &Core,
+        codec: impl Codec<T>,
+        loader: impl Fn(Vec<String>) -> F + Send + Sync + 'static,
+    ) -> Result<Vec<(String, Result<Option<T>, Error>)>, Error>
+    where
+        F: Future<Output = Result<HashMap<String, Result<T, BoxError>>, BoxError>> + Send + 'static,
+    {
+        let codec = Arc::new(codec);
+        let loader = encoding(loader, codec.clone());
+        let mut values: Vec<Option<T>> = self.keys.iter().map(|_| None).collect();
+        let mut keep = |index: usize, bytes: Option<&[u8]>| {
+            values[index] = bytes.map(|bytes| codec.decode(bytes)).transpose()?;
+            Ok(())
+        };
+        let keys = Read::new(self, core, loader, &mut keep)?.finish().await?;
+        let answers = keys.into_iter().zip(values);
+        let answers = answers.filter_map(|(key, value)| match key.step {
+            Step::Done(result) => Some((key.name, result.map(|()| value))),
+            _ => None,
+        });
+        Ok(answers.collect())
+    }
+}
+
+/// A row that would not decode fails its load, so that it is never stored.
+fn encoding<T: Send + 'static, F>(
+    loader: impl Fn(Vec<String>) -> F + Send + Sync + 'static,
+    codec: Arc<impl Codec<T>>,
+) -> Loader
+where
+    F: Future<Output = Result<HashMap<String, Result<T, BoxError>>, BoxError>> + Send + 'static,
+{
+    Box::new(move |keys| {
+        let (rows, codec) = (loader(keys), codec.clone());
+        let encode = move |row: Result<T, BoxError>| {
+            let bytes = codec.encode(row?)?;
+            codec.decode(&bytes).map(|_| bytes)
+        };
+        async move {
+            let rows = rows.await?.into_iter();
+            Ok(rows.map(|(key, row)| (key, encode(row))).collect())
+        }
+        .boxed()
+    })
+}
+
+/// Decodes the value of the key at an index, and keeps it for the caller.
+type Keep<'a> = &'a mut (dyn FnMut(usize, Option<&[u8]>) -> Result<(), BoxError> + Send);
+
+/// A reply and the lease that came with it, or `None` if the key's primary is down.
+type Response = Option<Result<(Reply, Option<Lease>), Error>>;
+
+struct Key {
+    name: String,
+    step: Step,
+    /// Set while a stale value is kept, to serve if no newer one can be had.
+    stale: Option<Inherited>,
+    /// A read deletes an undecodable value only once.
+    deleted: bool,
+}
+
+/// What is to be done next for a key.
+enum Step {
+    Ask,
+    Wait(Duration),
+    Load(Lease),
+    Loading,
+    LoadWithoutRedis,
+    /// Its value cannot be decoded. The reader that wins a refresh deletes it for all.
+    AskToReplace,
+    Delete(Option<Lease>, BoxError),
+    Done(Result<(), Error>),
+}
+
+struct Read<'a> {
+    call: Arc<Call>,
+    keys: Vec<Key>,
+    keep: Keep<'a>,
+    errors: Errors,
+    /// The load in progress. It is dropped with the read, but outlives the deadline.
+    running: Option<BoxFuture<'static, Outcome>>,
+    /// This read's turn on the outer load's place.
+    turn: Option<OwnedSemaphorePermit>,
+    undecodable_pauses: u32,
+}
+
+impl<'a> Read<'a> {
+    fn new(request: Request, core: &Core, loader: Loader, keep: Keep<'a>) -> Result<Self, Error> {
+        core.check_open()?;
+        check_duration("ttl", request.options.ttl)?;
+        check_tags(request.tags.values().flatten())?;
+        let outer = Scope::current();
+        let is_loading = |key: &&String| outer.as_ref().is_some_and(|o| o.is_loading(core, key));
+        if let Some(key) = request.keys.iter().find(is_loading) {
+            return Err(Error::RecursiveLoad { key: key.clone() });
+        }
+        let keys = request.keys.into_iter().map(|name| Key {
+            name,
+            step: Step::Ask,
+            stale: None,
+            deleted: false,
+        });
+        Ok(Self {
+            keys: keys.collect(),
+            call: Arc::new(Call {
+                core: core.clone(),
+                loader,
+                options: request.options,
+                tags: request.tags,
+                arrived: Instant::now(),
+                outer,
+            }),
+            keep,
+            errors: request.errors,
+            running: None,
+            turn: None,
+            undecodable_pauses: 0,
+        })
+    }
+
+    async fn finish(mut self) -> Result<Vec<Key>, Error> {
+        let limit = self.call.options.timeout;
+        match timeout(limit, self.run()).await {
+            Ok(Err(Error::Deadline)) | Err(_) => {}
+            Ok(result) => return result.map(|()| self.keys),
+        }
+        self.leave_load_running();
+        for index in 0..self.keys.len() {
+            if !self.is_done(index) && !self.serve_stale(index) {
+                self.call.core.count(|stats| &mut stats.deadlines);
+                return Err(Error::Deadline);
+            }
+        }
+        Ok(self.keys)
+    }
+
+    async fn run(&mut self) -> Result<(), Error> {
+        self.check_deadline()?;
+        self.look_up().await;
+        if (0..self.keys.len()).all(|index| self.is_done(index)) {
+            return Ok(());
+        }
+        // Boxed, so that a hit's future stays small.
+        Box::pin(self.get_the_rest()).await
+    }
+
+    async fn look_up(&mut self) {
+        let call = &self.call;
+        // A replica may lag, and what a loader reads is stored again.
+        let role = call.outer.as_ref().map_or(Role::Any, |_| Role::Primary);
+        let responses = join_all(self.keys.iter().map(|key| call.look_up(&key.name, role))).await;
+        for (index, response) in responses.into_iter().enumerate() {
+            self.apply(index, response);
+        }
+    }
+
+    async fn get_the_rest(&mut self) -> Result<(), Error> {
+        // Before any token: a read that held one while it waited for its turn could be the very
+        // one that the turn's holder waits for.
+        if let Some(turns) = self.call.enclosing().and_then(|outer| outer.turns.clone()) {
+            self.turn = turns.acquire_owned().await.ok();
+        }
+        loop {
+            self.check_deadline()?;
+            self.ask().await;
+            if self.delete_undecodable().await {
+                continue;
+            }
+            let loaded = self.load().await?;
+            self.load_without_redis().await?;
+            let open = self.indexes(|step| !matches!(step, Step::Done(_)));
+            let Some(&first) = open.first().filter(|_| !self.has_failed()) else {
+                return Ok(());
+            };
+            match self.keys[first].step {
+                _ if loaded => {}
+                Step::Wait(pause) => self.wait(first, pause).await?,
+                _ => {
+                    self.undecodable_pauses += 1;
+                    sleep(UNDECODABLE_PAUSE).await;
+                }
+            }
+        }
+    }
+
+    /// Decides a key's next step.
+    fn apply(&mut self, index: usize, response: Response) {
+        let (reply, lease) = match response {
+            Some(Ok(reply)) => reply,
+            Some(Err(error)) if !error.is_refused_write() => return self.fail(index, error),
+            _ => {
+                if !self.serve_stale(index) {
+                    self.keys[index].step = Step::LoadWithoutRedis;
+                }
+                return;
+            }
+        };
+        let decoded = (self.keep)(index, reply.value.as_deref());
+        let key = &mut self.keys[index];
+        key.stale = (reply.value.is_some() && decoded.is_ok()).then(|| reply.meta.clone());
+        let name = || key.name.clone();
+        key.step = match (reply.status, decoded, lease) {
+            (Status::Ask, ..) => Step::Ask,
+            (_, Err(source), _) if key.deleted => {
+                let key = name();
+                Step::Done(Err(Error::Codec { key, source }))
+            }
+            (_, Err(_), None) if self.undecodable_pauses < UNDECODABLE_PAUSES => Step::AskToReplace,
+            (_, Err(source), lease) => Step::Delete(lease, source),
+            // Another reader has replaced it meanwhile, so the refresh is handed back.
+            (Status::Stale, _, Some(_)) if matches!(key.step, Step::AskToReplace) => {
+                return self.answer(index, reply.meta, |stats| &mut stats.hits);
+            }
+            (_, _, Some(lease)) => Step::Load(lease),
+            (Status::Busy(pause), ..) => Step::Wait(pause),
+            (Status::Failed(retry_after), ..) => {
+                self.call.core.count(|stats| &mut stats.failed);
+                let key = name();
+                Step::Done(Err(Error::LoadFailed { key, retry_after }))
+            }
+            (Status::Rejected(reason), ..) => {
+                self.call.core.count(|stats| &mut stats.rejected);
+                let key = name();
+                Step::Done(Err(Error::Rejected { key, reason }))
+            }
+            (Status::Fresh, ..) if reply.value.is_some() => {
+                return self.answer(index, reply.meta, |stats| &mut stats.hits);
+            }
+            (Status::Fresh, ..) => return self.answer(index, reply.meta, |stats| &mut stats.nulls),
+            (Status::Stale | Status::Load, ..) => {
+                self.serve_stale(index);
+                return;
+            }
+        };
+    }
+
+    /// Ends a key with the value that was kept last.
+    fn answer(&mut self, index: usize, meta: Inherited, counter: fn(&mut Stats) -> &mut u64) {
+        self.call.core.count(counter);
+        if let Some(outer) = &self.call.outer {
+            outer.inherit(meta);
+        }
+        self.keys[index].step = Step::Done(Ok(()));
+    }
+
+    /// Says whether there was a stale value.
+    fn serve_stale(&mut self, index: usize) -> bool {
+        let Some(mut meta) = self.keys[index].stale.take() else {
+            return false;
+        };
+        meta.short_lived = true;
+        self.answer(index, meta, |stats| &mut stats.stale);
+        true
+    }
+
+    fn fail(&mut self, index: usize, error: Error) {
+        self.keys[index].step = Step::Done(Err(error));
+    }
+
+    fn is_done(&self, index: usize) -> bool {
+        matches!(self.keys[index].step, Step::Done(_))
+    }
+
+    fn has_failed(&self) -> bool {
+        let failed = |key: &Key| matches!(&key.step, Step::Done(Err(e)) if !e.means_absent());
+        self.errors == Errors::EndTheRead && self.keys.iter().any(failed)
+    }
+
+    fn indexes(&self, wanted: impl Fn(&Step) -> bool) -> Vec<usize> {
+        let indexes = 0..self.keys.len();
+        indexes.filter(|&i| wanted(&self.keys[i].step)).collect()
+    }
+
+    fn check_deadline(&self) -> Result<(), Error> {
+        if self.call.time_left().is_zero() {
+            return Err(Error::Deadline);
+        }
+        Ok(())
+    }
+}

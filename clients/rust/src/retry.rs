@@ -1,0 +1,147 @@
+//! Sends invalidations, and goes on sending those that fail until they land.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use redis::{Cmd, cmd};
+use tokio::time::{sleep, timeout};
+
+use crate::state::Core;
+use crate::{Error, lock};
+
+const MAX_QUEUED: usize = 10_000;
+const RETRY_INTERVAL: Duration = Duration::from_millis(500);
+/// Longer than the 2 s for which `CG.INVALIDATE` waits for other nodes.
+const RETRY_TIMEOUT: Duration = Duration::from_secs(3);
+const RETRIES_AT_ONCE: usize = 64;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Invalidation {
+    pub target: Target,
+    pub soft: bool,
+    pub hold: Option<Duration>,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) enum Target {
+    Key(String),
+    NewRow(String),
+    Tags(Arc<[Vec<u8>]>),
+}
+
+#[derive(Default)]
+pub(crate) struct RetryQueue(Mutex<Queue>);
+
+#[derive(Default)]
+struct Queue {
+    /// Each with the number of its latest failure.
+    entries: HashMap<Invalidation, u64>,
+    failures: u64,
+    has_worker: bool,
+}
+
+impl Core {
+    /// Sends it, and queues it if it may succeed later.
+    pub async fn invalidate(&self, what: Invalidation, limit: Duration) -> Result<(), Error> {
+        let sent = self.send_invalidation(&what, limit).await;
+        if sent.as_ref().is_err_and(Error::is_temporary) {
+            self.queue(what);
+        }
+        sent
+    }
+
+    /// Tries everything in the queue, oldest first.
+    pub async fn retry_once(&self) {
+        let queued: BTreeMap<u64, Invalidation> = (lock(&self.retries.0).entries.iter())
+            .map(|(what, &number)| (number, what.clone()))
+            .collect();
+        // The keys of a shard that is down must not hold up the other shards' keys.
+        let unreachable = Mutex::new(Vec::new());
+        let retry = async |(number, what): (u64, Invalidation)| {
+            let shard = match &what.target {
+                Target::Key(key) | Target::NewRow(key) => {
+                    Some(Arc::as_ptr(&self.transport.shard(&self.stored_key(key))).addr())
+                }
+                Target::Tags(_) => None,
+            };
+            if lock(&unreachable).contains(&shard) {
+                return;
+            }
+            match self.send_invalidation(&what, RETRY_TIMEOUT).await {
+                Err(error) if error.is_temporary() => return lock(&unreachable).push(shard),
+                Err(error) => self.report(error),
+                Ok(()) => {}
+            }
+            let entries = &mut lock(&self.retries.0).entries;
+            // If it has failed again meanwhile, this attempt may have come before that write.
+            if entries.get(&what) == Some(&number) {
+                entries.remove(&what);
+            }
+        };
+        let retries: Vec<_> = queued.into_iter().map(retry).collect();
+        let retries = stream::iter(retries).buffer_unordered(RETRIES_AT_ONCE);
+        retries.collect::<()>().await;
+    }
+
+    pub async fn retry_for_the_last_time(&self) {
+        self.retry_once().await;
+        let lost = std::mem::take(&mut lock(&self.retries.0).entries).len();
+        if lost > 0 {
+            let message = format!("the guard was closed with {lost} invalidations not sent");
+            self.report(Error::Invalid(message));
+        }
+    }
+
+    fn queue(&self, what: Invalidation) {
+        let mut queue = lock(&self.retries.0);
+        if queue.entries.len() >= MAX_QUEUED && !queue.entries.contains_key(&what) {
+            drop(queue);
+            let message = format!("an invalidation is lost: {MAX_QUEUED} wait to be retried");
+            return self.report(Error::Invalid(message));
+        }
+        queue.failures += 1;
+        let number = queue.failures;
+        queue.entries.insert(what, number);
+        if !std::mem::replace(&mut queue.has_worker, true) {
+            let worker = self.clone().retry_until_empty();
+            tokio::spawn(self.closed.clone().run_until_cancelled_owned(worker));
+        }
+    }
+
+    async fn retry_until_empty(self) {
+        loop {
+            sleep(RETRY_INTERVAL).await;
+            self.retry_once().await;
+            let mut queue = lock(&self.retries.0);
+            if queue.entries.is_empty() {
+                queue.has_worker = false;
+                return;
+            }
+        }
+    }
+
+    async fn send_invalidation(&self, what: &Invalidation, limit: Duration) -> Result<(), Error> {
+        let with_options = |mut command: Cmd| {
+            command.arg(what.soft.then_some("SOFT"));
+            command.arg(what.hold.map(|hold| ("HOLD", hold.as_millis())));
+            command
+        };
+        let sent = async {
+            let (key, command) = match &what.target {
+                Target::Key(key) => (key, with_options(self.command("CG.DEL", key))),
+                Target::NewRow(key) => (key, self.command("CG.ADMIT", key)),
+                Target::Tags(tags) => {
+                    let mut command = with_options(cmd("CG.INVALIDATE"));
+                    command.arg(("TAGS", &tags[..]));
+                    let sent = self.transport.send_blocking(&command).await;
+                    return sent.map_err(Error::from_redis);
+                }
+            };
+            self.send(key, &command, Duration::MAX).await
+        };
+        let sent = timeout(limit, sent).await.or(Err(Error::Deadline))?;
+        sent.map(drop)
+    }
+}

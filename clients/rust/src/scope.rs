@@ -1,0 +1,115 @@
+//! How a read finds the load that it is part of: a task-local, set while a loader is polled.
+
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex};
+
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+
+use crate::lock;
+use crate::options::owned_tags;
+use crate::protocol::{Inherited, ceilings};
+use crate::state::{Core, State};
+
+tokio::task_local! {
+    static CURRENT: Option<Arc<Scope>>;
+}
+
+/// Adds tags to the value that is being loaded, or in a page's loader to every value.
+///
+/// Outside a loader it does nothing. A tag of more than 512 bytes fails the load.
+pub fn add_tags(tags: impl IntoIterator<Item = impl AsRef<[u8]>>) {
+    if let Some(scope) = Scope::current() {
+        scope.inherit(Inherited {
+            tags: owned_tags(tags).collect(),
+            short_lived: false,
+        });
+    }
+}
+
+/// Keeps a future part of the current load when a loader spawns it.
+///
+/// Tokio gives a new task no task-locals, so without this its reads would need places of their own
+/// and pass on no tags. Futures that a loader awaits or joins itself need nothing.
+///
+/// ```
+/// # async fn example(read: impl Future<Output = ()> + Send + 'static) {
+/// let task = tokio::spawn(cacheguard_client::in_current_load(read));
+/// # }
+/// ```
+pub fn in_current_load<F: Future>(future: F) -> impl Future<Output = F::Output> {
+    CURRENT.scope(Scope::current(), future)
+}
+
+/// One call of a loader.
+pub(crate) struct Scope {
+    guard: Arc<State>,
+    keys: HashSet<String>,
+    parent: Option<Arc<Scope>>,
+    /// What nested reads send as `WITHIN`.
+    pub token: Option<String>,
+    /// Whether this load, or one around it, has one of `fallback_loads`.
+    pub has_fallback_slot: bool,
+    /// A place or a slot runs one query at a time, so the nested reads that share it take turns.
+    pub turns: Option<Arc<Semaphore>>,
+    pub ended: CancellationToken,
+    inherited: Mutex<Inherited>,
+}
+
+impl Scope {
+    pub fn new(
+        core: &Core,
+        keys: &[String],
+        parent: Option<Arc<Self>>,
+        token: Option<&str>,
+        has_fallback_slot: bool,
+    ) -> Arc<Self> {
+        let outer = parent.as_ref().and_then(|parent| parent.nearest_of(core));
+        let token = token.or(outer.and_then(|outer| outer.token.as_deref()));
+        let has_fallback_slot = has_fallback_slot || outer.is_some_and(|o| o.has_fallback_slot);
+        let is_limited = has_fallback_slot || token.is_some_and(|token| ceilings(token) > 0);
+        Arc::new(Self {
+            guard: core.state.clone(),
+            keys: keys.iter().cloned().collect(),
+            token: token.map(str::to_owned),
+            has_fallback_slot,
+            turns: is_limited.then(|| Arc::new(Semaphore::new(1))),
+            ended: CancellationToken::new(),
+            inherited: Mutex::default(),
+            parent,
+        })
+    }
+
+    pub fn current() -> Option<Arc<Self>> {
+        let scope = CURRENT.try_with(Clone::clone).ok().flatten();
+        scope.filter(|scope| !scope.ended.is_cancelled())
+    }
+
+    /// Runs the loader, and gives what it has inherited.
+    pub async fn enter<F: Future>(self: Arc<Self>, loader: F) -> (F::Output, Inherited) {
+        let _ends = self.ended.clone().drop_guard();
+        let output = CURRENT.scope(Some(self.clone()), loader).await;
+        (output, std::mem::take(&mut lock(&self.inherited)))
+    }
+
+    pub fn inherit(&self, from: Inherited) {
+        let mut inherited = lock(&self.inherited);
+        inherited.tags.extend(from.tags);
+        inherited.short_lived |= from.short_lived;
+    }
+
+    /// Another guard may use another server, where this one's tokens and keys mean nothing.
+    pub fn nearest_of(&self, core: &Core) -> Option<&Self> {
+        self.running_loads(core).next()
+    }
+
+    pub fn is_loading(&self, core: &Core, key: &str) -> bool {
+        self.running_loads(core).any(|load| load.keys.contains(key))
+    }
+
+    fn running_loads(&self, core: &Core) -> impl Iterator<Item = &Self> + use<'_> {
+        let guard = core.state.clone();
+        std::iter::successors(Some(self), |scope| scope.parent.as_deref())
+            .filter(move |scope| Arc::ptr_eq(&scope.guard, &guard) && !scope.ended.is_cancelled())
+    }
+}

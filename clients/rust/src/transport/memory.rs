@@ -1,0 +1,202 @@
+//! The module's commands, as this library sends them, with no server and no policies.
+
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use redis::{Arg, Cmd, RedisResult, Value};
+use tokio::time::Instant;
+
+use crate::error::server_error;
+
+/// The module's defaults.
+const TTL: Duration = Duration::from_secs(300);
+const NULL_TTL: Duration = Duration::from_secs(30);
+const LEASE: Duration = Duration::from_secs(5);
+const MAX_TAGS: usize = 4096;
+/// A fill wakes the key's readers, so this matters only after a failure.
+const BUSY_PAUSE_MS: &str = "5";
+
+type Bytes = Vec<u8>;
+
+#[derive(Default)]
+pub(super) struct Memory {
+    values: HashMap<Bytes, Stored>,
+    flights: HashMap<Bytes, Flight>,
+    tokens_granted: u64,
+}
+
+struct Stored {
+    value: Option<Bytes>,
+    tags: Vec<Bytes>,
+    expires: Instant,
+}
+
+struct Flight {
+    token: Bytes,
+    lease_ends: Instant,
+    /// The tags that have been invalidated since the token was granted.
+    invalidated: HashSet<Bytes>,
+}
+
+impl Memory {
+    pub fn run(&mut self, command: &Cmd) -> RedisResult<Value> {
+        let words = command.args_iter().filter_map(|word| match word {
+            Arg::Simple(word) => Some(word),
+            _ => None,
+        });
+        let words: Vec<&[u8]> = words.collect();
+        Ok(match words[..] {
+            [b"CG.READ", key, ..] => self.hit(key).unwrap_or_else(|| reply("ask", None)),
+            [b"CG.GET", key, ref options @ ..] => self.get(key, options),
+            [b"CG.FILL", key, token, value, ref rest @ ..] => {
+                self.fill(key, token, Stored::new(Some(value), rest))
+            }
+            [b"CG.FILLNULL", key, token, ref rest @ ..] => {
+                self.fill(key, token, Stored::new(None, rest))
+            }
+            [b"CG.FAIL" | b"CG.RELEASE", key, token] => {
+                Value::Int(self.end_flight(key, token).is_some().into())
+            }
+            [b"CG.RENEW", key, token, ms] => self.renew(key, token, millis(ms)),
+            [b"CG.SET", key, value, ref rest @ ..] => {
+                self.write(key, Some(Stored::new(Some(value), rest)))
+            }
+            [b"CG.SETNULL", key, ref rest @ ..] => self.write(key, Some(Stored::new(None, rest))),
+            [b"CG.DEL" | b"CG.ADMIT", key, ..] => self.write(key, None),
+            [b"CG.INVALIDATE", ref rest @ ..] => self.invalidate(&tags_of(rest)),
+            _ => return Err(server_error("ERR", "unknown command")),
+        })
+    }
+
+    fn hit(&self, key: &[u8]) -> Option<Value> {
+        let stored = self.values.get(key)?;
+        let fresh = stored.expires.checked_duration_since(Instant::now())?;
+        let tags = stored.tags.iter().cloned().map(Value::BulkString);
+        Some(Value::Array(vec![
+            text(stored.value.as_ref().map_or("null", |_| "hit")),
+            stored.value.clone().map_or(Value::Nil, Value::BulkString),
+            Value::Nil,
+            Value::Int(fresh.as_millis() as i64),
+            Value::Array(tags.collect()),
+        ]))
+    }
+
+    fn get(&mut self, key: &[u8], options: &[&[u8]]) -> Value {
+        // Its readers cannot decode the value.
+        if options.last().is_some_and(|word| word == b"REFRESH") {
+            return self.refresh(key);
+        }
+        self.hit(key).unwrap_or_else(|| match self.grant(key) {
+            Some(token) => reply("load", Some(&token)),
+            None => reply("busy", Some(BUSY_PAUSE_MS)),
+        })
+    }
+
+    fn refresh(&mut self, key: &[u8]) -> Value {
+        let Some(Value::Array(mut items)) = self.hit(key) else {
+            return self.get(key, &[]);
+        };
+        if items[1] != Value::Nil
+            && let Some(token) = self.grant(key)
+        {
+            (items[0], items[2]) = (text("refresh"), text(&token));
+        }
+        Value::Array(items)
+    }
+
+    fn grant(&mut self, key: &[u8]) -> Option<String> {
+        let now = Instant::now();
+        if self.flights.get(key).is_some_and(|f| f.lease_ends > now) {
+            return None;
+        }
+        self.tokens_granted += 1;
+        let token = format!("{:032x}", self.tokens_granted);
+        let flight = Flight {
+            token: token.clone().into(),
+            lease_ends: now + LEASE,
+            invalidated: HashSet::new(),
+        };
+        self.flights.insert(key.to_vec(), flight);
+        Some(token)
+    }
+
+    fn renew(&mut self, key: &[u8], token: &[u8], time: Duration) -> Value {
+        let Some(flight) = self.flights.get_mut(key).filter(|f| f.token == token) else {
+            return Value::Int(0);
+        };
+        flight.lease_ends = flight.lease_ends.max(Instant::now() + time);
+        Value::Int(1)
+    }
+
+    fn end_flight(&mut self, key: &[u8], token: &[u8]) -> Option<Flight> {
+        self.flights.get(key).filter(|f| f.token == token)?;
+        self.flights.remove(key)
+    }
+
+    fn fill(&mut self, key: &[u8], token: &[u8], stored: Stored) -> Value {
+        let is_current = |flight: Flight| !stored.has_any(&flight.invalidated);
+        if self.end_flight(key, token).is_some_and(is_current) {
+            self.write(key, Some(stored));
+        } else {
+            return Value::Int(0);
+        }
+        Value::Int(self.values.contains_key(key).into())
+    }
+
+    fn write(&mut self, key: &[u8], stored: Option<Stored>) -> Value {
+        self.flights.remove(key);
+        match stored.filter(|stored| stored.tags.len() <= MAX_TAGS) {
+            Some(stored) => self.values.insert(key.to_vec(), stored),
+            None => self.values.remove(key),
+        };
+        Value::Okay
+    }
+
+    fn invalidate(&mut self, tags: &[Bytes]) -> Value {
+        let tags: HashSet<Bytes> = tags.iter().cloned().collect();
+        self.values.retain(|_, stored| !stored.has_any(&tags));
+        for flight in self.flights.values_mut() {
+            flight.invalidated.extend(tags.iter().cloned());
+        }
+        Value::Okay
+    }
+}
+
+impl Stored {
+    fn new(value: Option<&[u8]>, options: &[&[u8]]) -> Self {
+        let ttl = match options {
+            [b"PX", ms, ..] => millis(ms),
+            _ => value.map_or(NULL_TTL, |_| TTL),
+        };
+        Self {
+            value: value.map(<[u8]>::to_vec),
+            tags: tags_of(options),
+            expires: Instant::now() + ttl,
+        }
+    }
+
+    fn has_any(&self, tags: &HashSet<Bytes>) -> bool {
+        self.tags.iter().any(|tag| tags.contains(tag))
+    }
+}
+
+fn tags_of(options: &[&[u8]]) -> Vec<Bytes> {
+    let tags = options.iter().skip_while(|word| **word != b"TAGS").skip(1);
+    tags.map(|tag| tag.to_vec()).collect()
+}
+
+fn millis(digits: &[u8]) -> Duration {
+    Duration::from_millis(String::from_utf8_lossy(digits).parse().unwrap_or(0))
+}
+
+fn text(text: &str) -> Value {
+    Value::BulkString(text.into())
+}
+
+fn reply(status: &str, detail: Option<&str>) -> Value {
+    Value::Array(vec![
+        text(status),
+        Value::Nil,
+        detail.map_or(Value::Nil, text),
+    ])
+}

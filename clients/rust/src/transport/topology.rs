@@ -1,0 +1,135 @@
+//! How an application says where its servers are.
+
+use std::fmt;
+#[cfg(feature = "sentinel")]
+use std::sync::Arc;
+
+#[cfg(feature = "sentinel")]
+use redis::sentinel::SentinelClient;
+use redis::{Client, ConnectionInfo, ErrorKind, IntoConnectionInfo, RedisResult};
+
+/// The servers that a guard uses. Anything that converts into a [`Server`] converts into this, and
+/// so does a [`Cluster`].
+#[derive(Debug)]
+pub struct Topology(pub(super) Kind);
+
+#[derive(Debug)]
+pub(super) enum Kind {
+    Server {
+        primary: Server,
+        replica: Option<Server>,
+    },
+    Cluster(Cluster),
+}
+
+impl Topology {
+    /// Reads hits from `replica` while it answers. Reads inside a loader still go to `primary`.
+    pub fn with_replica(primary: impl Into<Server>, replica: impl Into<Server>) -> Self {
+        Self(Kind::Server {
+            primary: primary.into(),
+            replica: Some(replica.into()),
+        })
+    }
+}
+
+impl<S: Into<Server>> From<S> for Topology {
+    fn from(primary: S) -> Self {
+        Self(Kind::Server {
+            primary: primary.into(),
+            replica: None,
+        })
+    }
+}
+
+impl From<Cluster> for Topology {
+    fn from(cluster: Cluster) -> Self {
+        Self(Kind::Cluster(cluster))
+    }
+}
+
+/// One server: that of a [`redis::Client`], or with the `sentinel` feature whichever a
+/// `SentinelClient` names at the time.
+#[derive(Clone)]
+pub struct Server(Address);
+
+#[derive(Clone)]
+enum Address {
+    Fixed(Box<Client>),
+    #[cfg(feature = "sentinel")]
+    Sentinel(Arc<tokio::sync::Mutex<SentinelClient>>),
+}
+
+impl Server {
+    pub(super) async fn resolve(&self) -> RedisResult<Client> {
+        match &self.0 {
+            Address::Fixed(client) => Ok(Client::clone(client)),
+            #[cfg(feature = "sentinel")]
+            Address::Sentinel(sentinel) => sentinel.lock().await.async_get_client().await,
+        }
+    }
+
+    pub(super) fn can_move(&self) -> bool {
+        !matches!(self.0, Address::Fixed(_))
+    }
+}
+
+impl From<Client> for Server {
+    fn from(client: Client) -> Self {
+        Self(Address::Fixed(Box::new(client)))
+    }
+}
+
+#[cfg(feature = "sentinel")]
+impl From<SentinelClient> for Server {
+    fn from(sentinel: SentinelClient) -> Self {
+        Self(Address::Sentinel(Arc::new(sentinel.into())))
+    }
+}
+
+impl fmt::Debug for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Server").finish_non_exhaustive()
+    }
+}
+
+/// A Redis Cluster.
+///
+/// The guard needs a connection to one node for each wait, and a breaker for each primary, and
+/// redis-rs's `ClusterClient` gives neither. So it takes the nodes' addresses, and finds the rest.
+#[derive(Clone)]
+pub struct Cluster {
+    pub(super) seeds: Vec<Client>,
+    pub(super) reads_from_replicas: bool,
+}
+
+impl Cluster {
+    /// Takes one or more nodes. The others are reached with the credentials, TLS settings and
+    /// protocol of the first.
+    pub fn new(nodes: impl IntoIterator<Item = impl IntoConnectionInfo>) -> RedisResult<Self> {
+        let seeds: Vec<Client> = (nodes.into_iter().map(Client::open)).collect::<Result<_, _>>()?;
+        if seeds.is_empty() {
+            return Err((ErrorKind::InvalidClientConfig, "a cluster needs a node").into());
+        }
+        Ok(Self {
+            seeds,
+            reads_from_replicas: false,
+        })
+    }
+
+    /// Reads hits from replicas while they answer. Reads inside a loader still go to the primary.
+    #[must_use]
+    pub fn read_from_replicas(mut self) -> Self {
+        self.reads_from_replicas = true;
+        self
+    }
+
+    pub(super) fn settings(&self) -> &ConnectionInfo {
+        self.seeds[0].get_connection_info()
+    }
+}
+
+impl fmt::Debug for Cluster {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Cluster").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,64 @@
+//! The guard's own routing in a cluster.
+
+use cacheguard_client::{CacheGuard, Cluster};
+use cacheguard_harness as harness;
+
+use crate::support::{Database, builder, patient, some};
+
+#[test]
+fn a_cluster_needs_a_node_with_a_good_address() {
+    assert!(Cluster::new([""; 0]).is_err());
+    assert!(Cluster::new(["not an address"]).is_err());
+}
+
+#[tokio::test]
+async fn every_node_gets_the_credentials_and_a_key_is_followed_as_its_slot_moves() {
+    let cluster = harness::Cluster::start(builder().config("user app on >secret ~* +@all"));
+    let everywhere = |line: &str| -> Vec<_> {
+        let nodes = cluster.nodes.iter();
+        nodes.map(|node| node.client().call(line).text()).collect()
+    };
+    everywhere("CONFIG SET cluster-node-timeout 60000");
+    // The first address is of a server that hangs.
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let urls = [silent.local_addr().unwrap().port(), cluster.nodes[0].port()];
+    let urls = urls.map(|port| format!("redis://app:secret@127.0.0.1:{port}"));
+    let guard = CacheGuard::builder(Cluster::new(urls).unwrap()).build();
+    let db = Database::new([("{k}:asked", "v"), ("{k}:moved", "v")]);
+
+    // Braces of every kind, each of which the server hashes in its own way.
+    let forms = ["p:N", "a{N}b{c}", "{}{N}", "{{N}}", "}N{", "é{N"];
+    let keys = (0..30).map(|n| forms[n % 6].replace('N', &n.to_string()));
+    let keys: Vec<String> = keys.collect();
+    let page = guard.get_or_load_many(&keys, db.many(), patient()).await;
+    assert_eq!(page.unwrap().len(), 30);
+    assert!(
+        everywhere("CLIENT LIST")
+            .iter()
+            .all(|list| list.contains("user=app"))
+    );
+    assert!(!everywhere("INFO errorstats").concat().contains("MOVED"));
+
+    let (slot, from) = (cluster.slot("k"), cluster.owner("k"));
+    let to = (from + 1) % 3;
+    let set_slot = |node: usize, state: &str, other: usize| {
+        let line = format!("CLUSTER SETSLOT {slot} {state} {}", cluster.id(other));
+        cluster.nodes[node].client().ok(line);
+    };
+    set_slot(to, "IMPORTING", from);
+    set_slot(from, "MIGRATING", to);
+    let read = async |key| guard.get_or_load(key, db.one(), patient()).await.unwrap();
+    assert_eq!(read("{k}:asked").await, some("v"));
+    guard.drain().await;
+    cluster.move_slot(slot, from, to);
+    assert_eq!(read("{k}:moved").await, some("v"));
+    guard.drain().await;
+    assert_eq!(
+        cluster.nodes[to]
+            .client()
+            .call("EXISTS {k}:asked {k}:moved"),
+        2
+    );
+    assert_eq!(read("{k}:asked").await, some("v"));
+    assert_eq!(db.queries().len(), 3);
+}
