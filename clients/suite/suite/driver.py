@@ -141,6 +141,7 @@ class Guard(Reader):
         return self.request("set", key=key, value=_to_hex(value), **options)
 
     def invalidate(self, *keys, tags=(), **options):
+        options.setdefault("timeout_ms", PATIENCE * 1000)
         return self.request("invalidate", keys=keys, tags=tags, **options)
 
     def admit(self, key, **options):

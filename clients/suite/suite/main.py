@@ -8,6 +8,7 @@ import traceback
 from time import monotonic
 
 from . import bench, scenarios  # noqa: F401 (importing the scenarios registers them)
+from .with_servers import run_with_servers
 from .world import SCENARIOS, Shared, World
 
 
@@ -21,6 +22,7 @@ def parse_arguments():
     add("--list", action="store_true", help="name the scenarios, and run none")
     add("--verbose", action="store_true", help="also name those that pass, with their times")
     add("--bench", action="store_true", help="run the benchmark instead")
+    add("--with-servers", action="store_true", help="run any program beside fresh servers")
     add("driver", nargs="*", help="after --, the driver and its arguments")
     arguments = parser.parse_args()
     if not arguments.driver and not arguments.list:
@@ -65,6 +67,10 @@ async def run(arguments):
     def wanted(name):
         return not arguments.k or any(word in name for word in arguments.k)
 
+    for number in signal.SIGINT, signal.SIGTERM:
+        asyncio.get_running_loop().add_signal_handler(number, asyncio.current_task().cancel)
+    if arguments.with_servers:
+        return await run_with_servers(arguments.driver)
     if arguments.bench:
         chosen = [each for each in bench.ROWS if wanted(each.__name__)]
     else:
@@ -76,8 +82,6 @@ async def run(arguments):
         print("\n".join(each.__name__ if arguments.bench else each.name for each in chosen))
         return True
 
-    for number in signal.SIGINT, signal.SIGTERM:
-        asyncio.get_running_loop().add_signal_handler(number, asyncio.current_task().cancel)
     shared = Shared(arguments.driver, arguments.protocol)
     try:
         await shared.driver(0)

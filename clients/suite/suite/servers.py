@@ -103,10 +103,13 @@ class Server:
         self._directory.cleanup()
 
     async def call(self, *words):
-        return await self._connection.call(*words)
-
-    async def pipeline(self, commands):
-        return await self._connection.pipeline(commands)
+        try:
+            return await self._connection.call(*words)
+        except (asyncio.IncompleteReadError, ConnectionError):
+            # A Sentinel closes the connections of a server that it promotes.
+            self._connection.close()
+            self._connection = await Connection.open(self.port)
+            return await self._connection.call(*words)
 
     async def info(self, field, section="everything"):
         found = re.search(rf"^{re.escape(field)}:(.*)\r", await self.call("INFO", section), re.M)
@@ -144,11 +147,14 @@ class Server:
 
     async def commands(self, containing):
         """The words of each command so far that has this text, as MONITOR prints them."""
+        lines = await self.command_lines(containing)
+        return [re.findall(r'"((?:[^"\\]|\\.)*)"', line) for line in lines]
+
+    async def command_lines(self, containing):
         mark, start = f"mark-{next(_marks)}-", len(self._commands)
         await self.call("ECHO", mark)
         await until("MONITOR catches up", lambda: any(mark in c for c in self._commands[start:]))
-        lines = (line for line in self._commands if containing in line)
-        return [re.findall(r'"((?:[^"\\]|\\.)*)"', line) for line in lines]
+        return [line for line in self._commands if containing in line]
 
 
 class Deployment:
@@ -158,11 +164,11 @@ class Deployment:
         self.mode, self.primaries, self.replicas, self.sentinel = mode, [], [], None
         self._servers = []
 
-    async def start(self, *, replicas=False, module=True, failover=False):
+    async def start(self, *, replicas=False, module=True, failover=False, config=()):
         if self.mode == "cluster":
             await self._start_cluster(replicas, failover, module)
             return self
-        self.primaries = [await self._add(module=module)]
+        self.primaries = [await self._add(*config, module=module)]
         if self.mode == "sentinel" or replicas:
             self.replicas = [await self._add(f"replicaof {HOST} {self.primaries[0].port}")]
             await self.replicas[0].follow(self.primaries[0])

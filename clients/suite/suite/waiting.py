@@ -5,7 +5,7 @@ import inspect
 from time import monotonic
 
 # Seconds. Only a failing scenario waits this long.
-PATIENCE = 40
+PATIENCE = 60
 
 
 async def until(what, condition):

@@ -11,7 +11,7 @@ from ._arguments import TIMEOUT, Settings, Tags, Templates, log_error, milliseco
 from ._codecs import JSON, Codec, Row
 from ._guard import BaseGuard
 from ._memory import Store
-from ._runtime import Runtime, Threads, run_blocking
+from ._runtime import Runtime, Threads, as_coroutine, run_blocking
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -98,10 +98,7 @@ class CacheGuard(BaseGuard):
         The timeout bounds the waiting. It cannot interrupt the loader, which runs in this thread.
         """
 
-        async def load(key: str) -> object:
-            return loader(key)
-
-        core = self._core()
+        core, load = self._core(), as_coroutine(loader)
         return run_blocking(core.get(key, load, timeout, ttl, caller, signature, tags, codec))
 
     @overload
@@ -149,10 +146,8 @@ class CacheGuard(BaseGuard):
         A key that an id rule or an allow-list rejects counts as absent, and spoils no page.
         """
 
-        async def load(keys: list[str]) -> Mapping[str, object]:
-            return loader(keys)
-
-        page = self._core().get_many(keys, load, timeout, ttl, caller, signatures, tags, codec)
+        core, load = self._core(), as_coroutine(loader)
+        page = core.get_many(keys, load, timeout, ttl, caller, signatures, tags, codec)
         return run_blocking(page)
 
     def cached(

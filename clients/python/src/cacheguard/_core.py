@@ -1,5 +1,6 @@
 """Every call of a guard, for threads and asyncio alike."""
 
+import math
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from time import monotonic
 from typing import Any
@@ -24,7 +25,9 @@ class Core:
         self._reading = Reading(context, self._sender, cancels_loads=cancels_loads)
         self._writing = Writing(context, self._sender)
 
-    def _check_open(self) -> None:
+    def _check(self, timeout: float) -> None:
+        if math.isnan(timeout):
+            raise ValueError("timeout must be a number of seconds, not nan")
         # A loader that `close` is waiting for may still read.
         if self.context.closed.is_set() and not any(enclosing_loads(running_load.get())):
             raise CacheGuardError("the guard is closed")
@@ -43,7 +46,7 @@ class Core:
         async def load(_: list[str]) -> dict[str, object]:
             return {key: await loader(key)}
 
-        self._check_open()
+        self._check(timeout)
         ttl_ms, by_key = milliseconds("ttl", ttl), {key: tag_list(tags)}
         read = Read(load, codec or BYTES, timeout, ttl_ms, caller, {key: signature}, by_key)
         await self._reading.read(read, [key])
@@ -62,7 +65,7 @@ class Core:
         tags: Mapping[str, Tags] | None,
         codec: Codec[Any] | None,
     ) -> dict[str, Any]:
-        self._check_open()
+        self._check(timeout)
         if isinstance(keys, str):
             raise TypeError("give a list of keys, or read one key with get_or_load")
         if not isinstance(tags, Mapping | None):
@@ -88,7 +91,7 @@ class Core:
         codec: Codec[Any] | None,
         timeout: float,
     ) -> None:
-        self._check_open()
+        self._check(timeout)
         if codec is None and not isinstance(value, bytes | str | None):
             raise TypeError(f"a value is bytes, str or None, not {type(value).__name__}")
         name, data = self.context.name(key), encode(codec or BYTES, value)
@@ -106,7 +109,7 @@ class Core:
     async def invalidate(
         self, keys: tuple[str, ...], tags: Tags, soft: bool, hold: float | None, timeout: float
     ) -> None:
-        self._check_open()
+        self._check(timeout)
         options: Command = ("SOFT",) if soft else ()
         if hold:
             options += "HOLD", milliseconds("hold", hold)
@@ -118,7 +121,7 @@ class Core:
         await self._writing.write(commands, timeout)
 
     async def admit(self, key: str, timeout: float) -> None:
-        self._check_open()
+        self._check(timeout)
         await self._writing.write([("CG.ADMIT", self._name(key))], timeout)
 
     def _name(self, key: str) -> str:

@@ -5,9 +5,11 @@ from typing import Any
 
 from ._adapters import ClientAdapter, check_client
 from ._arguments import Settings
+from ._batching import BatchingAdapter
 from ._context import GuardContext
 from ._core import Core
 from ._memory import MemoryAdapter, Store
+from ._protocol import Adapter
 from ._runtime import Runtime
 
 # A child of fork keeps its parent's cores unused. Collecting them would close the parent's
@@ -29,18 +31,19 @@ class BaseGuard:
     def _runtime(self) -> Runtime:
         raise NotImplementedError
 
+    def _adapter(self, runtime: Runtime) -> Adapter:
+        if isinstance(self._client, Store):
+            return MemoryAdapter(self._client, runtime)
+        adapter = ClientAdapter(self._client, self._replica, blocking=runtime.blocking)
+        return adapter if runtime.blocking else BatchingAdapter(adapter)
+
     def _core(self) -> Core:
         pid = os.getpid()
         if core := self._cores.get(pid):
             return core
         _inherited.extend(core for owner, core in list(self._cores.items()) if owner != pid)
         runtime = self._runtime()
-        adapter = (
-            MemoryAdapter(self._client, runtime)
-            if isinstance(self._client, Store)
-            else ClientAdapter(self._client, self._replica, blocking=runtime.blocking)
-        )
-        context = GuardContext(self._settings, runtime, adapter)
+        context = GuardContext(self._settings, runtime, self._adapter(runtime))
         # Of two threads that get here at once, one core wins. The other has opened nothing.
         return self._cores.setdefault(pid, Core(context, cancels_loads=self._cancels_loads))
 

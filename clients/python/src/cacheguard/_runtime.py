@@ -48,12 +48,28 @@ class Runtime(Protocol):
     async def close(self) -> None: ...
 
 
+class _StoppedError(Exception):
+    """Carries a loader's StopIteration, which cannot pass through a coroutine."""
+
+
+def as_coroutine(loader: Callable[[Any], T]) -> Callable[[Any], Awaitable[T]]:
+    async def call(argument: Any) -> T:
+        try:
+            return loader(argument)
+        except StopIteration as stop:
+            raise _StoppedError(stop) from stop
+
+    return call
+
+
 def run_blocking(work: Coroutine[Any, Any, T]) -> T:
     try:
         work.send(None)
     except StopIteration as stop:
         result: T = stop.value
         return result
+    except _StoppedError as error:
+        raise error.args[0] from None
     raise AssertionError("the blocking core suspended")
 
 

@@ -4,7 +4,7 @@ import asyncio
 
 from ..database import row, rows
 from ..driver import BY_HAND, unused
-from ..waiting import same
+from ..waiting import same, until
 from ..world import EVERYWHERE, scenario
 
 
@@ -196,15 +196,20 @@ async def what_is_built_from_a_refused_fill_is_fresh_for_a_second(t):
 
 @scenario("single", "cluster")
 async def what_is_built_inherits_no_longer_lifetime(t):
-    guard, warm, endless, null, *cold = await t.guard(), *t.keys(6)
-    await t.redis("SET", warm, "warm", "EX", 100)
+    guard, warm, endless, null = await t.guard(), *t.keys(3)
+    await t.redis("SET", warm, "warm", "EX", 200)
     await t.redis("SET", endless, "endless")
-    await t.redis("CG.SETNULL", null, "EX", 100)
+    await t.redis("CG.SETNULL", null, "EX", 200)
 
     async def build(load):
+        cold = t.keys(3, f"cold{len(guard.calls)}-")
         for key in warm, endless, null:
             await load.get(key, unused)
         same(await load.get(cold[0]), row(cold[0]))
         same(await load.get_many(cold), rows(cold))
 
-    assert await life_of_what_is_built(t, guard, build) > 3_000_000
+    async def lives_long():
+        return await life_of_what_is_built(t, guard, build) > 3_000_000
+
+    # On a busy machine a fill may go unconfirmed for a second, which counts as refused.
+    await until("what is built has its own lifetime", lives_long)

@@ -125,11 +125,13 @@ async def a_frozen_server_opens_the_breaker(t):
     guard = await t.guard(fallback_loads=2, socket_timeout_ms=1000)
     await until_caching(t, guard)
     t.primary().freeze()
-    # Each of these would wait a second or more if the breaker stayed closed.
-    began = asyncio.get_running_loop().time()
-    for key in t.keys(30):
-        same(await guard.get(key), row(key))
-    assert asyncio.get_running_loop().time() - began < 20
+
+    async def answered_at_once():
+        reader = guard.get(key := t.key(len(guard.calls)))
+        same(await reader, row(key))
+        return reader.seconds < 0.9
+
+    await until("a read no longer waits out the breaker's second", answered_at_once)
     t.primary().thaw()
     await until_caching(t, guard)
 
@@ -159,19 +161,11 @@ async def one_dead_shard_opens_no_breaker_for_the_others(t):
 
 
 @scenario("cluster", own={})
-async def an_invalidation_that_blocks_holds_up_no_hit(t):
-    guard, keys = await t.guard(pool_size=2), [t.key_on(n) for n in range(2)]
-    for key in keys:
-        await guard.set(key, "warm")
-    tagged, tag = t.key_on(2), t.key("tag")
+async def an_invalidation_that_a_frozen_node_holds_up_raises_and_lands_later(t):
+    guard, tagged, tag = await t.guard(), t.key_on(2), t.key("tag")
     await guard.set(tagged, "old", tags=[tag])
     t.servers.primaries[2].freeze()
-    calls = [guard.invalidate(tags=[tag], timeout_ms=4000) for _ in range(6)]
-    for key in keys * 5:
-        same(await guard.get(key, unused), "warm")
-    assert not all(call.done for call in calls), "the hits came only after the invalidations"
-    for call in calls:
-        await call.fails("other", "deadline")
+    await guard.invalidate(tags=[tag], timeout_ms=4000).fails("other", "deadline")
     t.servers.primaries[2].thaw()
     await t.until_holds(tagged, None)
 

@@ -120,6 +120,20 @@ async def an_invalidation_does_not_queue_behind_waiters(t):
     same(await asyncio.gather(*readers), ["theirs"] * 9)
 
 
+@scenario(*EVERYWHERE)
+async def an_invalidation_never_uses_the_applications_connections(t):
+    guard, keys = await t.guard(), [t.key_on(n) for n in range(len(t.servers.primaries))]
+    for _ in range(2):
+        await guard.get_many(keys)
+        await guard.invalidate(tags=[t.key("tag")])
+    lines = [line for node in t.servers.primaries for line in await node.command_lines(t.space)]
+
+    def senders(verb):
+        return {line.split()[2] for line in lines if f'"{verb}"' in line.upper()}
+
+    assert senders("CG.INVALIDATE") and not senders("CG.INVALIDATE") & senders("CG.READ"), lines
+
+
 @scenario(own={})
 async def invalidate_takes_more_tags_than_one_command_does(t):
     guard, tags = await t.guard(), t.keys(10_001, "tag")

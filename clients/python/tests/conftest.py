@@ -1,0 +1,7 @@
+import pytest
+from servers import Cache
+
+
+@pytest.fixture
+def primary():
+    return Cache()

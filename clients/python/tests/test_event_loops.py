@@ -1,0 +1,155 @@
+"""The asyncio guard: tasks, cancellation and more than one event loop."""
+
+import asyncio
+import contextlib
+import functools
+import random
+
+import pytest
+import redis.asyncio
+from servers import HOST, PATIENCE, PRIMARY
+
+import cacheguard
+from cacheguard.asyncio import CacheGuard
+
+
+def in_a_loop(test):
+    @functools.wraps(test)
+    def run(*args, **kwargs):
+        asyncio.run(asyncio.wait_for(test(*args, **kwargs), PATIENCE))
+
+    return run
+
+
+@contextlib.asynccontextmanager
+async def new_guard(**options):
+    async with (
+        redis.asyncio.Redis(host=HOST, port=PRIMARY) as client,
+        CacheGuard(client, **options) as guard,
+    ):
+        yield guard
+
+
+async def row(_):
+    return "v"
+
+
+@in_a_loop
+async def test_cached_coroutines_nest_through_gather():
+    guard, prices = CacheGuard.in_memory(), {1: 10, 2: 20}
+
+    @guard.cached("price:{id}", tags=["product:{id}"])
+    async def price(id):
+        return prices[id]
+
+    @guard.cached("total")
+    async def total():
+        return sum(await asyncio.gather(price(1), price(2)))
+
+    assert await total() == 30
+    prices[2] = 21
+    assert await total() == 30
+    await guard.invalidate(tags=["product:2"])
+    assert await total() == 31
+
+
+@in_a_loop
+async def test_a_task_that_outlives_its_loader_is_not_nested():
+    guard, go, tasks = CacheGuard.in_memory(), asyncio.Event(), []
+
+    async def later():
+        await go.wait()
+        cacheguard.add_tags("late")
+        return await guard.get_or_load("k", pytest.fail)
+
+    async def loader(_):
+        tasks.append(asyncio.create_task(later()))
+        return "v"
+
+    await guard.get_or_load("k", loader)
+    go.set()
+    assert await tasks[0] == b"v"
+
+
+def test_a_guard_moves_to_a_new_loop_once_the_old_one_has_stopped(primary):
+    client = redis.asyncio.Redis(host=HOST, port=PRIMARY)
+    guard = CacheGuard(client)
+
+    async def slow(_):
+        while not primary.ran("CG.RENEW"):  # noqa: ASYNC110
+            await asyncio.sleep(0.02)
+        return "v"
+
+    async def read(key):
+        primary.everywhere("SLOWLOG RESET")
+        readers = (guard.get_or_load(key, slow, timeout=PATIENCE) for _ in range(3))
+        assert await asyncio.gather(*readers) == [b"v"] * 3
+        await client.aclose()
+
+    asyncio.run(read("p:1"))
+    asyncio.run(read("p:2"))
+
+
+@in_a_loop
+async def test_two_running_loops_cannot_share_a_guard():
+    guard = CacheGuard.in_memory()
+    await guard.get_or_load("k", row)
+    with pytest.raises(RuntimeError, match="another event loop"):
+        await asyncio.to_thread(asyncio.run, guard.get_or_load("k", row))
+
+
+@in_a_loop
+async def test_a_refresh_runs_inside_the_context_manager_and_close_leaves_no_task(primary):
+    events, before = [], asyncio.all_tasks()
+
+    @contextlib.asynccontextmanager
+    async def session():
+        events.append("opened")
+        yield
+        events.append("closed")
+
+    primary.policy("TTL 1h STALE 1h")
+    primary.client.set("p:1", "old", ex=600)
+    async with new_guard(refresh_context=session) as guard:
+        assert await guard.get_or_load("p:1", row) == b"old"
+    assert (primary.client.get("p:1"), events) == (b"v", ["opened", "closed"])
+    assert asyncio.all_tasks() == before
+
+
+@in_a_loop
+async def test_readers_cancelled_at_any_step_leave_no_token_and_no_backoff(primary):
+    async def cancel_after(steps, read):
+        task = asyncio.ensure_future(read)
+        for _ in range(steps):
+            await asyncio.sleep(0)
+        task.cancel()
+        with contextlib.suppress(asyncio.CancelledError):
+            await task
+
+    async def nested(keys):
+        await guard.get_or_load(f"{keys[0]}:part", row, timeout=PATIENCE)
+        return dict.fromkeys(keys, "v")
+
+    primary.policy("MAXLOADS 2")
+    errors, choose = [], random.Random(1).randrange
+    async with new_guard(wait_connections=2, on_error=errors.append) as guard:
+        for turn in range(60):
+            pages = [[f"p:{turn}:{choose(4)}" for _ in range(2)] for _ in range(4)]
+            reads = [guard.get_or_load_many(keys, nested, timeout=PATIENCE) for keys in pages]
+            await asyncio.gather(*(cancel_after(choose(3 * turn + 1), read) for read in reads))
+        await guard.drain()
+        while primary.call("CG.LOADS", "p:"):  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+        assert await guard.get_or_load("p:after", row) == b"v"
+    assert (errors, primary.ran("CG.FAIL")) == ([], [])
+    assert primary.ran("CG.RELEASE")
+
+
+@in_a_loop
+async def test_hits_that_start_together_share_a_connection(primary):
+    primary.client.set("p:1", "v")
+    async with new_guard() as guard:
+        before = primary.client.info()["total_connections_received"]
+        hits = await asyncio.gather(*(guard.get_or_load("p:1", row) for _ in range(30)))
+        assert hits == [b"v"] * 30
+        assert primary.client.info()["total_connections_received"] == before + 1

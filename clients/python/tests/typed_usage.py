@@ -1,0 +1,53 @@
+"""Never run: mypy checks that an application sees these types."""
+
+import pickle
+from dataclasses import dataclass
+
+import redis
+import redis.asyncio
+from typing_extensions import assert_type
+
+import cacheguard
+import cacheguard.asyncio
+
+
+@dataclass
+class Product:
+    name: str
+
+
+class Products:
+    def dumps(self, value: Product, /) -> str:
+        return value.name
+
+    def loads(self, data: bytes, /) -> Product:
+        return Product(data.decode())
+
+
+def blocking(guard: cacheguard.CacheGuard) -> None:
+    @guard.cached("product:{id}", codec=pickle)
+    def product(id: int) -> Product | None: ...
+
+    def load(key: str) -> Product | None: ...
+
+    assert_type(cacheguard.CacheGuard(redis.Redis()), cacheguard.CacheGuard)
+    assert_type(product(7), Product | None)
+    product("7")  # type: ignore[arg-type]
+    assert_type(guard.get_or_load("k", lambda _: "text"), bytes | None)
+    assert_type(guard.get_or_load("k", load, codec=Products()), Product | None)
+    assert_type(guard.get_or_load_many(["k"], lambda _: {}), dict[str, bytes | None])
+
+
+async def not_blocking() -> None:
+    guard = cacheguard.asyncio.CacheGuard(redis.asyncio.Redis())
+
+    @guard.cached("names:{text}")
+    async def names(text: str) -> list[str]:
+        return [text]
+
+    async def load(keys: list[str]) -> dict[str, Product]:
+        return {}
+
+    assert_type(await names("tea"), list[str])
+    page = await guard.get_or_load_many(["k"], load, codec=Products())
+    assert_type(page, dict[str, Product | None])
