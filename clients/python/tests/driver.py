@@ -27,7 +27,7 @@ HOST = "127.0.0.1"
 tenant = contextvars.ContextVar("tenant", default=None)
 guards, loads, cancels = {}, {}, {}
 load_numbers = itertools.count(1)
-output = threading.Lock()
+output, encoder = threading.Lock(), json.JSONEncoder(default=bytes.hex)
 
 
 class LoaderError(Exception):
@@ -47,7 +47,7 @@ class Picky:
 
 
 def write(**message):
-    line = json.dumps(message) + "\n"
+    line = encoder.encode(message) + "\n"
     with output:
         sys.stdout.write(line)
         sys.stdout.flush()
@@ -177,7 +177,6 @@ def answer(request, result=None, error=None):
     at = time.time_ns() // 1000
     cancels.pop(request["id"], None)
     if error is None:
-        result = json.loads(json.dumps(result, default=bytes.hex))
         return write(id=request["id"], ok=result, at=at)
     kind, details = "other", {}
     match error:

@@ -67,6 +67,10 @@ async def one_key(t):
         # Timed from the end of the query, which is a little before the fill.
         filled = time.time()
         t.db.release()
+        while t.db.running:  # noqa: ASYNC110
+            await asyncio.sleep(0)
+        # The drivers note their own times. Reading their replies now would take a core from them.
+        time.sleep(0.05)  # noqa: ASYNC251
         await asyncio.wait([call.reply for call in calls])
         assert set(await asyncio.gather(*calls)) == {row(key)}
         delays += [(call.returned - filled) * 1000 for call in calls]

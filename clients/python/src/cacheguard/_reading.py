@@ -42,6 +42,10 @@ class Reading:
                 read.outer = read.outer or load
                 if own := [key for key in keys if key in load.keys]:
                     raise RecursiveLoadError(own[0])
+        if read.parent:
+            # Whatever the answer: the outer value may be built from a rejection or a failure.
+            given = (tag for key in keys for tag in read.tags.get(key, ()))
+            read.parent.learned_tags.update(dict.fromkeys(given))
         try:
             todo = Round()
             commands = [read.command("CG.READ", self._context.name(key), key) for key in keys]

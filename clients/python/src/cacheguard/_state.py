@@ -86,7 +86,7 @@ class Read:
         """Takes a value, and passes its tags and its lack of freshness to the load around."""
         self.found[key] = value
         if self.parent:
-            self.parent.learned_tags.update(dict.fromkeys([*reply.tags, *self.tags.get(key, ())]))
+            self.parent.learned_tags.update(dict.fromkeys(reply.tags))
             if 0 <= reply.fresh <= SHORT_MS:
                 self.parent.short = True
 
