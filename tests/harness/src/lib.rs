@@ -2,9 +2,11 @@
 //!
 //! `CACHEGUARD_SERVER` names the server program (default: `redis-server` on the `PATH`).
 //! `CACHEGUARD_MODULE` names the module (default: a debug build of this checkout, made on demand).
+//! `CACHEGUARD_TEST_HOOKS_MODULE` names one with the feature `test-hooks` (default: likewise).
 
 mod client;
 mod cluster;
+mod module;
 mod reply;
 mod reshard;
 mod server;
@@ -13,8 +15,9 @@ use std::time::{Duration, Instant};
 
 pub use client::Client;
 pub use cluster::Cluster;
+pub use module::module_path;
 pub use reply::Reply;
-pub use server::{Builder, Server, free_port, module_path, server_program};
+pub use server::{Builder, Server, free_port, server_program};
 
 /// Long enough for a failover on a loaded machine. Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(60);

@@ -9,31 +9,11 @@ use std::{env, fs, thread};
 
 use tempfile::TempDir;
 
+use crate::module::{module_path, test_hooks_module_path};
 use crate::{Client, Reply, wait_for, wait_until};
 
 pub fn server_program() -> PathBuf {
     env::var_os("CACHEGUARD_SERVER").map_or_else(|| "redis-server".into(), PathBuf::from)
-}
-
-pub fn module_path() -> &'static Path {
-    static PATH: LazyLock<PathBuf> = LazyLock::new(|| {
-        if let Some(path) = env::var_os("CACHEGUARD_MODULE") {
-            return fs::canonicalize(path).expect("CACHEGUARD_MODULE names no file");
-        }
-        let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
-        let build = Command::new(env!("CARGO"))
-            .args(["build", "--quiet", "--package", "redis-cacheguard"])
-            .current_dir(&root)
-            .status();
-        assert!(
-            build.is_ok_and(|status| status.success()),
-            "the module does not build"
-        );
-        let target = env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into());
-        let name = format!("libcacheguard{}", env::consts::DLL_SUFFIX);
-        root.join(target).join("debug").join(name)
-    });
-    &PATH
 }
 
 /// A port that nothing listens on. It lies below the ephemeral range, so that no outgoing
@@ -54,6 +34,7 @@ pub struct Builder {
     lines: Vec<String>,
     files: Vec<(String, Vec<u8>)>,
     module: bool,
+    test_hooks: bool,
     sentinel: bool,
 }
 
@@ -78,6 +59,12 @@ impl Builder {
 
     pub fn without_module(mut self) -> Self {
         self.module = false;
+        self
+    }
+
+    /// Loads a module that has `CG.TESTPANIC`. A panic then does not fail the test by itself.
+    pub fn with_test_hooks(mut self) -> Self {
+        self.test_hooks = true;
         self
     }
 
@@ -112,7 +99,9 @@ impl Builder {
             config += "save \"\"\nenable-debug-command yes\nenable-module-command yes\n";
             config += &format!("repl-diskless-sync-delay 0\ncluster-port {}\n", free_port());
         }
-        if self.module {
+        if self.test_hooks {
+            config += &format!("loadmodule {:?}\n", test_hooks_module_path());
+        } else if self.module {
             config += &format!("loadmodule {:?}\n", module_path());
         }
         config += &self.lines.join("\n");
@@ -146,6 +135,7 @@ impl Server {
             lines: Vec::new(),
             files: Vec::new(),
             module: true,
+            test_hooks: false,
             sentinel: false,
         }
     }
@@ -313,9 +303,10 @@ impl Drop for Server {
             eprintln!("--- the log of port {} ends:", self.port);
             tail.iter().rev().for_each(|line| eprintln!("{line}"));
         } else {
-            let harm = ["BUG REPORT", "panicked", "== CRITICAL =="];
+            let harm = ["BUG REPORT", "== CRITICAL =="];
+            let panicked = log.contains("panicked") && !self.builder.test_hooks;
             assert!(
-                !harm.iter().any(|sign| log.contains(sign)),
+                !panicked && !harm.iter().any(|sign| log.contains(sign)),
                 "the server came to harm:\n{log}"
             );
         }
