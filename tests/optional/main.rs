@@ -1,6 +1,7 @@
 //! Stories that need what only some servers have. The standard runner cannot skip a test once it
 //! is compiled, so this one asks the server first, and reports what it cannot run as ignored.
 
+mod acl_categories;
 mod atomic_migration;
 mod defragmentation;
 mod needs;
@@ -21,6 +22,10 @@ use shared::*;
 
 fn main() -> ExitCode {
     let arguments = Arguments::from_args();
-    let tests = [atomic_migration::tests(), defragmentation::tests()];
+    let tests = [
+        acl_categories::tests(),
+        atomic_migration::tests(),
+        defragmentation::tests(),
+    ];
     libtest_mimic::run(&arguments, tests.into_iter().flatten().collect()).exit_code()
 }

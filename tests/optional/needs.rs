@@ -10,6 +10,11 @@ pub struct Need {
     met: LazyLock<bool>,
 }
 
+pub static ACL_CATEGORIES: Need = Need {
+    name: "ACL categories for modules",
+    met: LazyLock::new(|| ask(|client| version(client, "redis_version") >= Some((7, 2)))),
+};
+
 pub static ATOMIC_MIGRATION: Need = Need {
     name: "atomic slot migration",
     met: LazyLock::new(|| {

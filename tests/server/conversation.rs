@@ -114,6 +114,11 @@ impl Conversation {
         }
     }
 
+    /// What a reply gave this name.
+    pub fn named(&self, name: &str) -> &str {
+        &self.names[name]
+    }
+
     /// Asserts the reply that a parked reader gets.
     #[track_caller]
     pub fn hears(&mut self, reader: &mut Client, expected: &str) {

@@ -2,6 +2,7 @@
 
 use cacheguard_harness::{Client, Reply, Server};
 
+use crate::conversation::Conversation;
 use crate::support::*;
 use crate::topology::rewrite_aof;
 
@@ -108,6 +109,28 @@ fn the_settings_of_version_1_load_and_survive_a_rewrite() {
             assert_eq!(policy.field(&field[0].to_lowercase()), field[1]);
         }
         client.ok("CONFIG REWRITE");
+        server.restart();
+    }
+}
+
+#[test]
+fn the_settings_of_version_2_load_and_survive_a_rewrite() {
+    let settings = include_str!("../fixtures/settings-v2.conf");
+    let mut server = Server::builder().config(settings).start();
+    for _ in 0..2 {
+        Conversation::over(server.client()).check(
+            r"CONFIG GET cacheguard.max-tracking-bytes -> [_, 33554432]
+            CONFIG GET cacheguard.trust-snapshots -> [_, yes]
+            CG.POLICY GET product: .allow -> ids
+            CG.POLICY GET product: .idfield -> 2
+            CG.POLICY GET product:list: .allow -> nil
+            CG.POLICY GET product:list: .idfield -> nil
+            CG.POLICY GET product:list: .pool -> shop
+            CG.POLICY GET product:list: .maxwait -> 250ms
+            CG.POLICY GET user: .pool -> a b;\xff
+            CG.STATS .max_places -> 28
+            CONFIG REWRITE -> OK",
+        );
         server.restart();
     }
 }

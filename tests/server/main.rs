@@ -2,6 +2,7 @@
 
 mod abuse;
 mod bloom;
+mod ceiling;
 mod cluster;
 mod conversation;
 mod docs;
@@ -22,6 +23,7 @@ mod panics;
 mod pause;
 mod persistence;
 mod policies;
+mod read_only;
 mod reading;
 mod replication;
 mod screening;

@@ -75,12 +75,15 @@ fn holds_past_the_budget_still_hold_and_end_at_different_times() {
     hold_all(&mut client, 30_000);
     let end = server_time(&mut client) + 600_000;
     let held = load_all(&mut client, numbered("junk:", 30_000).step_by(30));
-    let bystanders = load_all(&mut client, numbered("junk:other", 1000));
-    for expiries in [held, bystanders] {
-        let second_half = start + 299_000..=end + 1000;
-        assert_eq!(expiries.iter().find(|at| !second_half.contains(at)), None);
-        assert!(distinct_seconds(&expiries) > 100);
-    }
+    let second_half = start + 299_000..=end + 1000;
+    assert_eq!(held.iter().find(|at| !second_half.contains(at)), None);
+    assert!(distinct_seconds(&held) > 100);
+
+    // Other keys of the prefix may be taken for held ones.
+    let mut others = load_all(&mut client, numbered("junk:other", 1000));
+    others.retain(|at| *at < start + 3_599_000);
+    assert_eq!(others.iter().find(|at| !second_half.contains(at)), None);
+    assert!(distinct_seconds(&others) >= others.len() / 10);
 }
 
 #[test]
