@@ -112,8 +112,9 @@ class ClientAdapter:
         if not self._cluster:
             source = self._client.connection_pool
         elif self._blocking:
-            node = self._client.get_node_from_key(key)
-            source = self._client.get_redis_connection(node).connection_pool
+            name = "valkey" if hasattr(self._client, "get_valkey_connection") else "redis"
+            client_of = getattr(self._client, f"get_{name}_connection")
+            source = client_of(self._client.get_node_from_key(key)).connection_pool
         else:
             source = self._client.get_node_from_key(key)
         # The application's address, credentials and TLS, without its retries and timeouts.

@@ -7,7 +7,7 @@ from time import monotonic
 
 from ._connections import MAX_WAIT, Connections
 from ._context import GuardContext
-from ._errors import DeadlineError
+from ._errors import DeadlineError, may_pass
 from ._protocol import Reply, parse, token_of
 from ._runtime import Signal
 from ._state import Read, Round
@@ -101,7 +101,9 @@ class Waiting:
             todo.asked = monotonic()
             command = read.get(name, key, None, *options)
             raw, borrowed = await self.connections.call(node, name, command, read.deadline)
-        except Exception:
+        except Exception as error:
+            if not may_pass(error):
+                self._context.report(error)
             # The client follows redirections and failovers, and reports an error that lasts.
             await self._context.sleep(min(_ERROR_PAUSE, read.time_left()))
             return None
