@@ -1,9 +1,10 @@
 //! Reading a command's options.
 
-use crate::engine::time::{MAX_DURATION, Ms, parse_in_unit};
+use crate::engine::tags::TagList;
+use crate::engine::time::{MAX_DURATION, Ms, parse_digits, parse_in_unit};
 use crate::engine::ttl::{Jitter, Lifetime};
 use crate::engine::watch::MAX_CALLER_BYTES;
-use crate::engine::{Error, quote};
+use crate::engine::{Error, WriteOptions, quote};
 use crate::host::Str;
 
 /// Keywords in any order and letter case, each at most once.
@@ -66,13 +67,18 @@ impl<'a> Options<'a> {
             .ok_or_else(|| Error(format!("{name} needs a value")))
     }
 
-    /// Reads `EX`, `PX` and `JITTER`, and hands each other keyword to `other`.
+    /// All the words that are left, which follow `TAGS`.
+    pub fn tags(&mut self) -> Result<TagList<'a>, Error> {
+        tags(std::mem::take(&mut self.rest))
+    }
+
+    /// Reads `EX`, `PX`, `JITTER` and `TAGS`, and hands each other keyword to `other`.
     #[inline]
-    pub fn lifetime(
+    pub fn write_options(
         mut self,
         mut other: impl FnMut(&'static str) -> Result<(), Error>,
-    ) -> Result<Lifetime, Error> {
-        let (mut ttl, mut unit, mut jitter) = (None, None, None);
+    ) -> Result<WriteOptions<'a>, Error> {
+        let (mut ttl, mut unit, mut jitter, mut tags) = (None, None, None, TagList::default());
         while let Some(name) = self.next()? {
             match name {
                 "EX" | "PX" if ttl.is_some() => return Err(exclusive("EX", "PX")),
@@ -81,14 +87,23 @@ impl<'a> Options<'a> {
                     ttl = Some(time(name, self.value(name)?, scale, 1)?);
                 }
                 "JITTER" => jitter = Some(self.value(name)?),
+                "TAGS" => tags = self.tags()?,
                 _ => other(name)?,
             }
         }
-        Ok(Lifetime {
-            ttl,
-            jitter: jitter.map(|text| Jitter::parse(text, unit)).transpose()?,
-        })
+        let jitter = jitter.map(|text| Jitter::parse(text, unit)).transpose()?;
+        let lifetime = Lifetime { ttl, jitter };
+        Ok(WriteOptions { lifetime, tags })
     }
+}
+
+pub fn tags<'a>(words: &[&'a Str]) -> Result<TagList<'a>, Error> {
+    TagList::new(words.iter().map(|tag| tag.bytes()))
+}
+
+pub fn unix_time(text: &Str) -> Result<Ms, Error> {
+    let time = parse_digits(text.bytes()).filter(|time| *time <= i64::MAX as u64);
+    time.ok_or_else(|| Error::invalid("expiry time", text.bytes(), "Unix milliseconds"))
 }
 
 pub fn exclusive(one: &str, other: &str) -> Error {
@@ -129,7 +144,8 @@ pub fn caller(text: &[u8]) -> Result<&[u8], Error> {
     Ok(text)
 }
 
-/// The options of a command that takes only `EX`, `PX` and `JITTER`.
-pub fn lifetime(options: &[&Str]) -> Result<Lifetime, Error> {
-    Options::new(options, &["EX", "PX", "JITTER"]).lifetime(|_| Ok(()))
+/// The options of a command that takes only `EX`, `PX`, `JITTER` and `TAGS`.
+#[inline]
+pub fn write_options<'a>(options: &'a [&Str]) -> Result<WriteOptions<'a>, Error> {
+    Options::new(options, &["EX", "PX", "JITTER", "TAGS"]).write_options(|_| Ok(()))
 }

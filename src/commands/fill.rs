@@ -8,10 +8,10 @@ pub fn fill(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
     let [_, name, token, value, options @ ..] = args else {
         return Err(Refusal::Arity);
     };
-    let lifetime = args::lifetime(options)?;
+    let options = args::write_options(options)?;
     reply(
         ctx,
-        fill::fill(ctx, name, token.bytes(), Some(value), lifetime)?,
+        fill::fill(ctx, name, token.bytes(), Some(value), &options)?,
     )
 }
 
@@ -19,8 +19,8 @@ pub fn fill_null(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
     let [_, name, token, options @ ..] = args else {
         return Err(Refusal::Arity);
     };
-    let lifetime = args::lifetime(options)?;
-    reply(ctx, fill::fill(ctx, name, token.bytes(), None, lifetime)?)
+    let options = args::write_options(options)?;
+    reply(ctx, fill::fill(ctx, name, token.bytes(), None, &options)?)
 }
 
 pub fn fail(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {

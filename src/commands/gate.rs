@@ -25,7 +25,7 @@ pub fn admit(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
 /// While a slot moves key by key, the cache key may be sent to one node and its list be on the
 /// other. Making a second list here would lose the id, or stop the move.
 fn check_list_is_here(ctx: &Context, list: &Str) -> Result<(), Refusal> {
-    let missing = ctx.read_key(list).filter()?.is_none();
+    let missing = matches!(ctx.read_key(list).filter(), Ok(None));
     let moving = |text: Vec<u8>| is_moving(&text, slot(list.bytes()));
     if missing && ctx.in_cluster() && ctx.cluster_nodes_text().is_some_and(moving) {
         let error =

@@ -1,6 +1,9 @@
 //! What the module does about the server's events.
 
 use super::watch;
+use crate::engine::KeyRef;
+use crate::engine::cluster::NodeId;
+use crate::engine::tags::{Header, TagSet};
 use crate::engine::time::Clock;
 use crate::host::{Callbacks, Context, Hooks, Info, Str, WaitHooks};
 use crate::node::{self, ClientId, Host, events, timer, waiters};
@@ -24,6 +27,18 @@ impl Hooks for Context {
 
     fn on_databases_change(&self, affected: impl Fn(i32) -> bool) {
         self.engine().databases_changed(affected);
+    }
+
+    fn on_loading(&self, loading: bool) {
+        self.engine().set_loading(self.unix(), loading);
+    }
+
+    fn on_tagged_load(&self, key: KeyRef, header: &Header) -> TagSet {
+        self.engine().tag_arrival(key, header)
+    }
+
+    fn on_cluster_message(&self, from: NodeId, payload: &[u8]) {
+        self.engine().receive(from, payload);
     }
 
     /// Redis has ended every wait by now, but a Valkey cluster node has not.

@@ -14,6 +14,7 @@ mod settings;
 mod state;
 mod store;
 mod table;
+mod tags;
 #[cfg(feature = "test-hooks")]
 mod test_hooks;
 mod watch;
@@ -26,6 +27,7 @@ pub fn load(ctx: &Context) -> Result<(), String> {
     state::init(ctx)?;
     settings::load(ctx)?;
     ctx.register_marker_type()?;
+    ctx.register_tagged_type()?;
     for command in table::commands() {
         ctx.register_command(command.name, command)?;
     }

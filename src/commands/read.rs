@@ -2,10 +2,10 @@
 
 use super::args::{self, Options};
 use crate::engine::time::Ms;
-use crate::engine::{Answer, Error, KeyState, ReadOptions, Token};
+use crate::engine::{Answer, Error, ReadOptions, Token};
 use crate::host::{Context, Refusal, Str};
-use crate::node::Response;
 use crate::node::read::{self, Request, WrongType};
+use crate::node::{Content, Response, TagNames};
 
 const GET_OPTIONS: &[&str] = &[
     "WAIT", "LEASE", "BOUND", "REFRESH", "CALLER", "SIG", "WITHIN", "META", "WAITED",
@@ -100,19 +100,29 @@ pub fn mget(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
 }
 
 pub fn peek(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
-    match ctx.read_key(args[1]).state() {
-        KeyState::Value { bytes, .. } => ctx.reply_bulk(bytes),
-        KeyState::Other { .. } => return Err(Refusal::WrongType),
-        _ => ctx.reply_nil(),
-    }
-    Ok(())
+    Ok(read::peek(ctx, args[1], |value| {
+        ctx.reply_optional(value, reply_content)
+    })?)
 }
 
 #[inline(always)]
-pub fn reply(ctx: &Context, response: Response) {
+pub fn reply_content(ctx: &Context, value: Content<Str>) {
+    match value {
+        Content::Bytes(bytes) => ctx.reply_bulk(bytes),
+        Content::Shared(string) => ctx.reply_string(string),
+    }
+}
+
+fn reply_tags<'a>(ctx: &Context, tags: impl ExactSizeIterator<Item = &'a [u8]>) {
+    ctx.reply_array(tags.len());
+    tags.for_each(|tag| ctx.reply_bulk(tag));
+}
+
+#[inline(always)]
+pub fn reply(ctx: &Context, response: Response<Str>) {
     ctx.reply_array(if response.meta.is_some() { 5 } else { 3 });
     ctx.reply_bulk(response.answer.name());
-    ctx.reply_optional(response.value, Context::reply_bulk);
+    ctx.reply_optional(response.value, reply_content);
     match response.answer {
         Answer::Hit | Answer::Stale | Answer::Null | Answer::Ask => ctx.reply_nil(),
         Answer::Refresh(token) | Answer::Load(token) => ctx.reply_bulk(token.text()),
@@ -124,6 +134,9 @@ pub fn reply(ctx: &Context, response: Response) {
             Ms::MAX => -1,
             ms => ms as i64,
         });
-        ctx.reply_array(0);
+        match meta.tags {
+            TagNames::Stored(tags) => reply_tags(ctx, tags.names()),
+            TagNames::Listed(tags) => reply_tags(ctx, tags.iter().map(|tag| &**tag)),
+        }
     }
 }

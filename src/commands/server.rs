@@ -3,22 +3,33 @@
 use std::cell::RefMut;
 
 use super::state::state;
-use super::{allow_list, read, store, watch};
+use super::{allow_list, read, store, tags, watch};
 use crate::engine::cluster::{ClusterNode, NodeId};
+use crate::engine::tags::{Invalidation, TagSet};
 use crate::engine::time::{Clock, Ms};
 use crate::engine::{KeyState, Woken, Write};
 use crate::filter::Membership;
-use crate::host::{Context, OpenKey, OwnedStr, Parked, Str, log_warning};
-use crate::node::{self, ClientId, Host, Node, Response, TimerId};
+use crate::host::{Context, OpenKey, OwnedStr, Parked, Str, Tagged, log_warning};
+use crate::node::tags::Unconfirmed;
+use crate::node::{self, ClientId, Content, Host, Node, Response, Stored, TimerId};
 
-impl node::OpenKey for OpenKey<'_> {
+#[inline(always)]
+fn stored<'a>((state, tagged): (KeyState<'a>, Option<&'a Tagged>)) -> Stored<'a, Str> {
+    Stored {
+        state,
+        tags: tagged.map(|tagged| &tagged.tags),
+        shared: tagged.and_then(|tagged| tagged.value.as_deref()),
+    }
+}
+
+impl node::OpenKey<Str> for OpenKey<'_> {
     #[inline(always)]
-    fn state(&self) -> KeyState<'_> {
-        OpenKey::state(self)
+    fn stored(&self) -> Stored<'_, Str> {
+        stored(self.state(true))
     }
 
-    fn state_without_bytes(&self) -> KeyState<'static> {
-        OpenKey::state_without_bytes(self)
+    fn stored_without_bytes(&self) -> Stored<'_, Str> {
+        stored(self.state(false))
     }
 }
 
@@ -59,6 +70,33 @@ impl Host for Context {
         store::apply(self, key, name, write, value);
     }
 
+    fn store_tagged(
+        &self,
+        key: OpenKey,
+        name: &Str,
+        value: Option<&Str>,
+        tags: TagSet,
+        expires_at: Option<Ms>,
+    ) {
+        store::store_tagged(self, key, name, (value, tags), expires_at);
+    }
+
+    fn replicate_invalidation(&self, invalidation: &Invalidation, unix: Ms) {
+        tags::replicate(self, invalidation, unix);
+    }
+
+    fn scan_tagged_values(&self) -> bool {
+        Context::scan_tagged_values(self)
+    }
+
+    fn has_freed_values(&self) -> bool {
+        Context::has_freed_values(self)
+    }
+
+    fn drop_freed_values(&self) {
+        Context::drop_freed_values(self);
+    }
+
     fn memory_full(&self) -> bool {
         Context::memory_full(self)
     }
@@ -76,13 +114,17 @@ impl Host for Context {
     }
 
     #[inline(always)]
-    fn reply(&self, response: Response) {
+    fn reply(&self, response: Response<Str>) {
         read::reply(self, response);
     }
 
     #[inline(always)]
-    fn reply_value(&self, value: &[u8]) {
-        self.reply_bulk(value);
+    fn reply_value(&self, value: Content<Str>) {
+        read::reply_content(self, value);
+    }
+
+    fn reply_invalidated(&self, result: Result<(), Unconfirmed>) {
+        tags::reply(self, result);
     }
 
     fn may_block(&self) -> bool {
@@ -96,6 +138,10 @@ impl Host for Context {
 
     fn wake(&self, client: Parked, woken: Woken, meta: bool) {
         client.wake(move |ctx| read::reply(ctx, Response::of_waiter(ctx.mono(), &woken, meta)));
+    }
+
+    fn wake_invalidated(&self, client: Parked, result: Result<(), Unconfirmed>) {
+        client.wake(move |ctx| tags::reply(ctx, result));
     }
 
     fn start_timer(&self, delay: Ms) -> TimerId {
@@ -116,6 +162,10 @@ impl Host for Context {
 
     fn cluster_nodes_text(&self) -> Option<Vec<u8>> {
         Context::cluster_nodes_text(self)
+    }
+
+    fn send(&self, to: &NodeId, payload: &[u8]) {
+        self.send_cluster_message(to, payload);
     }
 
     fn warn(&self, message: &str) {

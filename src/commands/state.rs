@@ -2,6 +2,7 @@
 
 use std::cell::{OnceCell, RefMut};
 
+use crate::engine::time::Clock;
 use crate::engine::{Config, Engine};
 use crate::host::{Context, Parked, ServerCell, usage};
 use crate::node::Node;
@@ -20,6 +21,7 @@ pub fn init(ctx: &Context) -> Result<(), String> {
     let random = || getrandom::u64().map_err(|error| format!("no source of randomness: {error}"));
     let mut engine = Engine::new(random()?, random()?, ctx.in_cluster(), usage().clone());
     engine.role_changed(ctx.is_primary());
+    engine.set_loading(ctx.unix(), false);
     engine.set_max_memory(ctx.max_memory());
     let state = State {
         node: Node::new(engine),

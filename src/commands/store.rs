@@ -3,8 +3,10 @@
 //! Replicas and the AOF get the effect, with absolute times, and never a command whose
 //! result is random.
 
+use crate::engine::tags::{Header, TagSet};
+use crate::engine::time::{Clock, Ms};
 use crate::engine::{Marker, Write};
-use crate::host::{Context, EventClass, OpenKey, OwnedStr, Str, word};
+use crate::host::{Context, EventClass, OpenKey, OwnedStr, Str, Tagged, word};
 
 /// The server replicates a module's write only under a name that it knows. Without one of these,
 /// replicas would keep values that their primary has replaced or deleted.
@@ -73,4 +75,28 @@ pub fn apply(ctx: &Context, mut key: OpenKey, name: &Str, write: Write, value: O
         }
     };
     ctx.close_and_announce(key, name, events);
+}
+
+/// As [`apply`], for a tagged value or, with no value, a tagged null.
+pub fn store_tagged(
+    ctx: &Context,
+    mut key: OpenKey,
+    name: &Str,
+    (value, tags): (Option<&Str>, TagSet),
+    expires_at: Option<Ms>,
+) {
+    let header = OwnedStr::new(Header::encode(&tags, value.is_none(), ctx.unix()));
+    // A copy, since the server may have left spare room in an argument, and may move it.
+    let copy = value.map(|value| OwnedStr::new(value.bytes()));
+    key.set_tagged(Tagged { value: copy, tags });
+    key.set_expiry(expires_at);
+    let value = value.unwrap_or_else(|| word!(ctx, ""));
+    match expires_at {
+        Some(at) => ctx.replicate(
+            c"CG.SETTAGGED",
+            &[name, &header, value, &OwnedStr::number(at)],
+        ),
+        None => ctx.replicate(c"CG.SETTAGGED", &[name, &header, value]),
+    }
+    ctx.close_and_announce(key, name, &[(EventClass::Generic, c"cg.tagged")]);
 }

@@ -11,7 +11,8 @@ pub fn set(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
         return Err(Refusal::Arity);
     };
     let mut condition = None;
-    let lifetime = Options::new(options, &["EX", "PX", "JITTER", "NX", "XX"]).lifetime(|name| {
+    let known = &["EX", "PX", "JITTER", "NX", "XX", "TAGS"];
+    let options = Options::new(options, known).write_options(|name| {
         let earlier = condition.replace(if name == "NX" {
             Condition::IfAbsent
         } else {
@@ -19,7 +20,7 @@ pub fn set(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
         });
         earlier.map_or(Ok(()), |_| Err(args::exclusive("NX", "XX")))
     })?;
-    let written = write::set(ctx, name, value, lifetime, condition);
+    let written = write::set(ctx, name, value, &options, condition);
     ctx.reply_optional(written.then_some(c"OK"), Context::reply_simple);
     Ok(())
 }
@@ -28,7 +29,7 @@ pub fn set_null(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
     let [_, name, options @ ..] = args else {
         return Err(Refusal::Arity);
     };
-    write::set_null(ctx, name, args::lifetime(options)?)?;
+    write::set_null(ctx, name, &args::write_options(options)?)?;
     ctx.reply_ok();
     Ok(())
 }
@@ -38,16 +39,16 @@ pub fn expire(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
         return Err(Refusal::Arity);
     };
     let mut expire = ExpireOptions::default();
-    let lifetime =
-        Options::new(options, &["EX", "PX", "JITTER", "GT", "FRESH"]).lifetime(|name| {
+    let options =
+        Options::new(options, &["EX", "PX", "JITTER", "GT", "FRESH"]).write_options(|name| {
             match name {
                 "GT" => expire.only_later = true,
                 _ => expire.only_fresh = true,
             }
             Ok(())
         })?;
-    expire.ttl = (lifetime.ttl).ok_or_else(|| Refusal::new("CG.EXPIRE needs EX or PX"))?;
-    expire.jitter = lifetime.jitter;
+    expire.ttl = (options.lifetime.ttl).ok_or_else(|| Refusal::new("CG.EXPIRE needs EX or PX"))?;
+    expire.jitter = options.lifetime.jitter;
     ctx.reply_int(write::expire(ctx, name, expire).into());
     Ok(())
 }
@@ -69,33 +70,15 @@ pub fn del(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
 
 /// How a marker reaches replicas and the AOF.
 pub fn mark(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
-    let number = |name, text: &Str, max: u64, expected| {
-        parse_digits(text.bytes())
-            .filter(|n| *n <= max)
-            .ok_or_else(|| Error::invalid(name, text.bytes(), expected))
-    };
     let (name, kind, expires_at) = match args {
-        [_, name, kind] => (name, kind, None),
-        [_, name, kind, at] => (
-            name,
-            kind,
-            Some(number(
-                "expiry time",
-                at,
-                i64::MAX as u64,
-                "Unix milliseconds",
-            )?),
-        ),
+        [_, name, kind] => (name, kind.bytes(), None),
+        [_, name, kind, at] => (name, kind.bytes(), Some(args::unix_time(at)?)),
         _ => return Err(Refusal::Arity),
     };
-    let marker = match kind.bytes().eq_ignore_ascii_case(b"NULL") {
-        true => Marker::Null,
-        false => Marker::Loading(number(
-            "marker",
-            kind,
-            MARKER_ID_MAX,
-            "NULL or an id below 2^62",
-        )?),
+    let marker = match parse_digits(kind) {
+        _ if kind.eq_ignore_ascii_case(b"NULL") => Marker::Null,
+        Some(id @ ..=MARKER_ID_MAX) => Marker::Loading(id),
+        _ => return Err(Error::invalid("marker", kind, "NULL or an id below 2^62").into()),
     };
     write::mark(ctx, name, (marker, expires_at), !ctx.must_obey())?;
     ctx.reply_ok();

@@ -1,7 +1,7 @@
 //! One budget in bytes for all that readers of junk ids can make the module keep.
 //!
 //! Each prefix has an account. An account may hold only as much of one kind as is left free, so a
-//! flood stops at half of the budget and always leaves room for the other prefixes.
+//! flood of one kind stops at half of the budget and always leaves room for the other prefixes.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -10,7 +10,8 @@ use std::sync::atomic::Ordering::{self, Relaxed};
 use super::Marker;
 
 /// Prefixes are hashed to accounts, so that no flood can add any. Two share one by a chance of 0.1%.
-pub const ACCOUNTS: usize = 1024;
+/// The first half is for the prefixes of policies, and the second for all others.
+pub const ACCOUNTS: usize = 2048;
 /// How far into a key to look for the end of its first field.
 const LONGEST_FIELD: usize = 64;
 /// With no `maxmemory`: room for the default `max-flights` and `max-null-markers` in one prefix.
@@ -31,14 +32,19 @@ impl Account {
     }
 
     pub(super) fn of_prefix(prefix: &[u8]) -> Self {
-        Self::new(crc16::State::<crc16::XMODEM>::calculate(prefix).into())
+        Self(crc16::State::<crc16::XMODEM>::calculate(prefix) % (ACCOUNTS / 2) as u16)
+    }
+
+    fn has_policy(self) -> bool {
+        self.number() < ACCOUNTS / 2
     }
 
     /// For a key with no policy of its own: the prefix is its first field, with the `:`.
     pub fn of_key(key: &[u8]) -> Self {
         let mut start = key.iter().take(LONGEST_FIELD).skip(1);
         let end = start.position(|byte| *byte == b':');
-        Self::of_prefix(&key[..end.map_or(0, |end| end + 2)])
+        let prefix = &key[..end.map_or(0, |end| end + 2)];
+        Self::new(Self::of_prefix(prefix).number() + ACCOUNTS / 2)
     }
 }
 
@@ -58,10 +64,14 @@ pub enum Kind {
 const KINDS: usize = Kind::RefreshDelay as usize + 1;
 
 impl Kind {
+    fn is_for_loads(self) -> bool {
+        matches!(self, Self::Flight | Self::LoadingMarker | Self::Token)
+    }
+
     /// What one takes beside its key's name, with its share of the tables, rounded up.
     fn fixed_bytes(self) -> u64 {
         match self {
-            Self::Flight => 800,
+            Self::Flight => 900,
             Self::Token => 400,
             Self::LoadingMarker | Self::NullMarker => 150,
             Self::Backoff | Self::Hold | Self::RefreshDelay => 300,
@@ -104,7 +114,8 @@ struct Used {
 
 /// What is in use. The host adds and removes its markers, which the server may free on any thread.
 pub struct Usage {
-    bytes: AtomicU64,
+    /// Of all else, and of loads.
+    bytes: [AtomicU64; 2],
     null_markers: AtomicU64,
     accounts: Box<[[Used; KINDS]]>,
 }
@@ -112,7 +123,7 @@ pub struct Usage {
 impl Default for Usage {
     fn default() -> Self {
         Self {
-            bytes: AtomicU64::default(),
+            bytes: Default::default(),
             null_markers: AtomicU64::default(),
             accounts: (0..ACCOUNTS).map(|_| Default::default()).collect(),
         }
@@ -131,7 +142,11 @@ impl Usage {
     #[inline]
     fn change(&self, charge: Charge, apply: impl Fn(&AtomicU64, u64, Ordering) -> u64) {
         let used = self.of(charge.account, charge.kind);
-        apply(&self.bytes, charge.bytes, Relaxed);
+        apply(
+            &self.bytes[usize::from(charge.kind.is_for_loads())],
+            charge.bytes,
+            Relaxed,
+        );
         apply(&used.bytes, charge.bytes, Relaxed);
         apply(&used.count, 1, Relaxed);
         if charge.kind == Kind::NullMarker {
@@ -140,7 +155,7 @@ impl Usage {
     }
 
     pub fn bytes(&self) -> u64 {
-        self.bytes.load(Relaxed)
+        self.bytes[0].load(Relaxed) + self.bytes[1].load(Relaxed)
     }
 
     pub fn null_markers(&self) -> u64 {
@@ -158,6 +173,13 @@ impl Usage {
 
 /// A charge that ends when this is dropped.
 pub(super) struct Reservation(Arc<Usage>, Charge);
+
+impl Clone for Reservation {
+    fn clone(&self) -> Self {
+        self.0.add(self.1);
+        Self(self.0.clone(), self.1)
+    }
+}
 
 impl Drop for Reservation {
     fn drop(&mut self) {
@@ -191,15 +213,20 @@ impl Budget {
     /// How many more bytes of this kind the account may take.
     pub fn room(&self, account: Account, kind: Kind) -> u64 {
         let held = |kind| self.usage.of(account, kind).bytes.load(Relaxed);
-        let (own, limit) = match kind {
-            Kind::Flight | Kind::LoadingMarker | Kind::Token => (
-                held(Kind::Flight) + held(Kind::LoadingMarker) + held(Kind::Token),
-                self.limit,
-            ),
-            // The last quarter is for loads alone: without those, real rows cannot be read.
-            _ => (held(kind), self.limit - self.limit / 4),
-        };
+        // Junk can have any number of first fields, so those together leave a part to the policies.
+        let limit = self.limit - u64::from(!account.has_policy()) * (self.limit / 16);
         let free = limit.saturating_sub(self.usage.bytes());
+        let (own, free) = if kind.is_for_loads() {
+            let own = held(Kind::Flight) + held(Kind::LoadingMarker) + held(Kind::Token);
+            (own, free)
+        } else {
+            // A quarter is for loads alone: without those, real rows cannot be read.
+            let others = self.usage.bytes[0].load(Relaxed);
+            (
+                held(kind),
+                free.min((limit - limit / 4).saturating_sub(others)),
+            )
+        };
         if own == 0 {
             return free;
         }
@@ -255,6 +282,22 @@ mod tests {
     }
 
     #[test]
+    fn no_flood_shuts_out_a_prefix_that_has_a_policy() {
+        let mut budget = Budget::new(Default::default());
+        budget.set_limit(10_000_000, 0);
+        let kinds = [Kind::NullMarker, Kind::Backoff, Kind::Hold, Kind::Flight];
+        let accounts = [1].into_iter().chain(ACCOUNTS / 2..ACCOUNTS);
+        let _kept: Vec<_> = accounts
+            .flat_map(|number| kinds.map(|kind| flood(&budget, Account::new(number), kind)))
+            .collect();
+        assert!(
+            kinds
+                .iter()
+                .all(|kind| budget.room(Account(2), *kind) > 400_000)
+        );
+    }
+
+    #[test]
     fn a_key_without_a_policy_is_charged_to_its_first_field() {
         for (key, prefix) in [
             ("user:7:cart", "user:"),
@@ -264,7 +307,7 @@ mod tests {
         ] {
             assert_eq!(
                 Account::of_key(key.as_bytes()),
-                Account::of_prefix(prefix.as_bytes())
+                Account::new(Account::of_prefix(prefix.as_bytes()).number() + ACCOUNTS / 2)
             );
         }
     }

@@ -169,7 +169,7 @@ mod tests {
         assert_eq!(dropped, Vec::from_iter(1..=20_000 - map.len() as i32));
         assert_eq!(map.get(99, key(0)), Some((100, &())));
         assert_eq!(map.get(100, key(0)), None);
-        (0..2).for_each(|_| map.remove_ended(30_000));
+        (0..3).for_each(|_| map.remove_ended(30_000));
         assert_eq!((map.len(), budget.usage.bytes()), (0, 0));
         assert!(map.by_key.allocation_size() < 50_000);
     }

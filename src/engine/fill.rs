@@ -6,17 +6,26 @@ use super::backoff::{Backoff, pause_after};
 use super::flight::{LoadId, WaitEnd};
 use super::overflow::Table;
 use super::time::{Ms, Now};
-use super::ttl::Lifetime;
 use super::watch::Event;
 use super::write::Storing;
-use super::{Engine, KeyRef, KeyState, Row, Write};
+use super::{Engine, KeyRef, KeyState, Row, Write, WriteOptions};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Fill<'a> {
     /// `None` if the row does not exist.
     pub value: Option<&'a [u8]>,
-    pub lifetime: Lifetime,
+    pub options: &'a WriteOptions<'a>,
     pub memory_full: bool,
+}
+
+impl Fill<'_> {
+    fn row(&self, fresh_until: Ms) -> WaitEnd {
+        WaitEnd::Filled(Rc::new(Row {
+            value: self.value.map(Box::from),
+            fresh_until,
+            tags: self.options.tags.to_owned(),
+        }))
+    }
 }
 
 /// The result of a command that carries a token.
@@ -64,32 +73,50 @@ impl Engine {
         id: LoadId,
     ) -> TokenResult {
         let load = self.flights.load(id);
-        let (policy, hold_end) = (load.policy, load.fresh_until);
-        self.policies[policy].record_load(now.mono, now.mono - load.granted_at);
+        let (policy, granted_at, hold_end) = (load.policy, load.granted_at, load.fresh_until);
+        self.policies[policy].record_load(now.mono, now.mono - granted_at);
         self.flights.record_time(now.mono, id);
         let ending = self.flights.ending(now, id, state);
         let mut result = TokenResult {
             add_to_list: fill.value.is_some() && ending.as_ref().is_some_and(|end| end.audited),
             ..TokenResult::default()
         };
-        let storing = Storing {
-            key,
-            policy,
-            lifetime: fill.lifetime,
-            hold_left: hold_end.map(|until| until.saturating_sub(now.mono)),
-        };
-        if ending.is_some_and(|ending| ending.fingerprint.is_some()) {
+        let unchanged = ending.is_some_and(|ending| ending.fingerprint.is_some());
+
+        let fence = self.tags.fence_for(&fill.options.tags);
+        if fence.closed || id.serial() <= fence.possible {
+            if !fence.closed && id.serial() > fence.certain {
+                (self.overflows).record(now.mono, &mut self.policies[policy], Table::Invalidations);
+            }
+            self.flights.refuse(now.mono, id, || fill.row(0));
+            let removes = fence.closed && unchanged && !state.is_miss();
+            result.write = removes.then_some(Write::Delete);
+            return result;
+        }
+
+        if unchanged {
             self.backoffs.end(key);
+            // The later of the key's own hold and that of its tags, as with two holds on one key.
+            let hold_end =
+                hold_end.max((granted_at < fence.hold_until).then_some(fence.hold_until));
+            let storing = Storing {
+                key,
+                policy,
+                options: fill.options,
+                hold_left: hold_end.map(|until| until.saturating_sub(now.mono)),
+            };
+            let tags_fit = self.can_keep_tags(&storing);
             let stored = match fill.value {
-                _ if fill.memory_full => None,
+                _ if fill.memory_full || !tags_fit => None,
                 Some(_) => self.value_write(now, &storing),
                 None => self.null_write(now, &storing, false),
             };
-            // Even with nothing to store, a loading marker goes, and so does a value whose row is gone.
-            let obsolete = matches!(
-                (state, fill.value),
-                (KeyState::Loading { .. }, _) | (KeyState::Value { .. }, None)
-            );
+            // Even with nothing to store, a loading marker goes. So does a value whose row is gone,
+            // or that no refresh could replace.
+            let obsolete = match state {
+                KeyState::Value { .. } => fill.value.is_none() || !tags_fit,
+                _ => state != KeyState::Missing,
+            };
             result.accepted = stored.is_some();
             result.write = stored.or(obsolete.then_some(Write::Delete));
         }
@@ -102,10 +129,7 @@ impl Engine {
                 Some(Write::Marker { expires_at, .. }) => expires_at.map_or(0, |at| at - now.unix),
                 _ => 0,
             };
-            WaitEnd::Filled(Rc::new(Row {
-                value: fill.value.map(Box::from),
-                fresh_until: now.mono.saturating_add(fresh),
-            }))
+            fill.row(now.mono.saturating_add(fresh))
         });
         result
     }

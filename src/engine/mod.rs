@@ -1,4 +1,4 @@
-//! The rules: flights, policies, TTLs, gates and statistics.
+//! The rules: flights, tags, policies, TTLs, gates and statistics.
 //!
 //! The engine does no I/O. Its caller tells it the time and what a key holds ([`KeyState`]), and
 //! gets back an answer and perhaps a [`Write`], which it must apply before anything else touches the
@@ -24,6 +24,7 @@ mod fingerprint;
 mod flight;
 pub mod gate;
 mod hex;
+mod invalidate;
 mod key;
 mod lifetimes;
 mod overflow;
@@ -32,6 +33,7 @@ mod poll;
 mod read;
 mod read_only;
 mod report;
+pub mod tags;
 pub mod time;
 mod token;
 pub mod ttl;
@@ -49,7 +51,7 @@ pub use poll::{Task, Woken};
 pub use read::{Decision, Outcome, ReadOptions};
 pub use report::Report;
 pub use token::Token;
-pub use write::{Condition, ExpireOptions};
+pub use write::{Condition, ExpireOptions, WriteOptions};
 
 use std::sync::Arc;
 
@@ -60,6 +62,7 @@ use gate::Gate;
 use lifetimes::Lifetimes;
 use overflow::OverflowLog;
 use policy::PolicyTable;
+use tags::Tags;
 use time::{Ms, Now};
 use watch::{Event, Traffic};
 
@@ -67,6 +70,8 @@ pub struct Engine {
     config: Config,
     cluster: bool,
     primary: bool,
+    /// The server is loading its data from a file or a primary.
+    loading: bool,
     max_memory: u64,
     policies: PolicyTable,
     budget: Budget,
@@ -74,6 +79,9 @@ pub struct Engine {
     flights: Flights,
     backoffs: Backoffs,
     lifetimes: Lifetimes,
+    tags: Tags,
+    /// How many `CG.INVALIDATE`s this node has taken.
+    invalidations: u64,
     traffic: Traffic,
     overflows: OverflowLog,
     /// Which kind of task [`Self::poll`] looks for first.
@@ -100,12 +108,15 @@ impl Engine {
             config,
             cluster,
             primary: true,
+            loading: false,
             max_memory: 0,
             policies,
             budget,
             gate: Gate::default(),
             backoffs: Backoffs::new(),
             lifetimes: Lifetimes::new(rng.u64(..)),
+            tags: Tags::new(nonce, rng.u64(..)),
+            invalidations: 0,
             traffic: Traffic::new(rng.u64(..)),
             overflows: OverflowLog::default(),
             next_task: 0,
@@ -148,6 +159,10 @@ impl Engine {
         self.update_limits();
     }
 
+    pub fn in_cluster(&self) -> bool {
+        self.cluster
+    }
+
     /// Whether it is in a cluster and has pools, and so needs [`Self::set_pool_share`].
     pub fn shares_pools(&self) -> bool {
         self.cluster && self.policies.has_pools()
@@ -163,6 +178,7 @@ impl Engine {
             .set_limit(settings.max_tracking_bytes, self.max_memory);
         self.flights
             .set_limits(self.budget.clone(), settings.max_flights);
+        self.tags.record.set_budget(self.budget.limit);
     }
 
     /// Moves the flights' counts into the statistics, which outlast them.
@@ -196,6 +212,7 @@ impl Engine {
     /// gets no fills, so nobody is left waiting for one.
     pub fn role_changed(&mut self, primary: bool) {
         self.primary = primary;
+        self.tags.new_run();
         self.databases_changed(|_| true);
         self.flights.send_waiters_away();
         if !primary {
@@ -203,10 +220,20 @@ impl Engine {
         }
     }
 
-    /// Forgets every flight and waiter, after a fault that may have left them inconsistent.
+    /// The server has begun to load its data or, if not `loading`, is ready to serve. Every key may
+    /// have changed, and invalidations up to now may have been missed.
+    pub fn set_loading(&mut self, unix: Ms, loading: bool) {
+        self.loading = loading;
+        self.databases_changed(|_| true);
+        self.tags.new_run();
+        self.tags.record.start_at(unix);
+    }
+
+    /// Forgets every flight, waiter and call, after a fault that may have left them inconsistent.
     pub fn forget_flights(&mut self) {
         self.count_lapsed_leases();
         self.flights.clear(&self.policies);
+        self.tags.forget_calls();
     }
 
     /// Housekeeping, a few times a second.
@@ -214,6 +241,7 @@ impl Engine {
         self.backoffs.remove_ended(now.mono);
         self.lifetimes.remove_ended(now.mono);
         self.flights.shrink();
+        self.tick_tags(now);
         self.gate.bans.tick(now.mono);
         let window = self.config.settings.alert_window_seconds * 1000;
         Notices {

@@ -13,6 +13,7 @@ pub(super) enum Table {
     NullMarkers,
     Backoffs,
     Holds,
+    Invalidations,
     RefreshDelays,
 }
 
@@ -33,6 +34,11 @@ impl Table {
             ],
             Self::Backoffs => ["backoffs", "the oldest end early", BYTES],
             Self::Holds => ["holds", "some also apply to other keys there", BYTES],
+            Self::Invalidations => [
+                "recent invalidations",
+                "some fills with other tags are refused",
+                BYTES,
+            ],
             Self::RefreshDelays => [
                 "refresh delays",
                 "some keys there are not refreshed ahead",
@@ -46,10 +52,24 @@ impl Table {
 #[derive(Default)]
 pub(super) struct OverflowLog {
     next_at: [Ms; Table::RefreshDelays as usize + 1],
+    /// How many invalidations were given up since the last line about that, and when the next may be.
+    given_up: (u64, Ms),
     pub lines: Vec<String>,
 }
 
 impl OverflowLog {
+    pub fn given_up(&mut self, now: Ms, count: u64) {
+        let (total, next_at) = &mut self.given_up;
+        *total += count;
+        if *total > 0 && now >= *next_at {
+            *next_at = now + LOG_INTERVAL;
+            self.lines.push(format!(
+                "gave up on {} invalidations that some primary has not confirmed: it may hold old values",
+                std::mem::take(total)
+            ));
+        }
+    }
+
     #[cold]
     pub fn record(&mut self, now: Ms, policy: &mut PolicyState, table: Table) {
         policy.meter.note(Event::Overflow);
@@ -58,7 +78,7 @@ impl OverflowLog {
             *next_at = now + LOG_INTERVAL;
             let [name, effect, settings] = table.describe();
             self.lines.push(format!(
-                "the table of {name} is full for a prefix under policy {}: {effect} (see {settings})",
+                "the table of {name} is full under policy {}: {effect} (see {settings})",
                 quote(show_prefix(&policy.prefix))
             ));
         }

@@ -2,8 +2,10 @@
 
 use std::rc::Rc;
 
+use super::cluster::NodeId;
 use super::flight::{WaitEnd, Waiter};
 use super::gate::Reader;
+use super::tags::{Invalidation, TagSet};
 use super::time::{Ms, Now};
 use super::{Answer, Engine, Key, KeyRef, KeyState, Outcome, Row, WaiterId, Write};
 
@@ -29,6 +31,29 @@ pub enum Task {
     Resume(WaiterId, Key),
     /// Look at the key, and call [`Engine::remove_marker`] with this id.
     RemoveMarker(Key, u64),
+
+    /// Some invalidated values were marked, and there is nothing for the caller to do.
+    Marked,
+    /// Look at the key, and call [`Engine::sweep`] with this number.
+    Sweep(Key, u64),
+    /// Go on scanning the keyspace for tagged values. At its end, call [`Engine::scan_ended`].
+    Scan,
+    /// Drop some of the tagged values that were freed on another thread.
+    DropFreed,
+
+    /// Call [`Engine::advance_calls`].
+    AdvanceCalls,
+    /// An invalidation from another node has been applied, and must be replicated.
+    Replicate(Rc<Invalidation>),
+    /// A payload for the cluster bus or, if it is for this node, for [`Engine::receive`].
+    Send(NodeId, Vec<u8>),
+    /// The reply to `CG.INVALIDATE`. `Err` is a node that has not confirmed it.
+    Invalidated(WaiterId, Result<(), NodeId>),
+}
+
+#[inline(always)]
+fn earlier(one: Option<Ms>, other: Option<Ms>) -> Option<Ms> {
+    one.map_or(other, |one| Some(one.min(other.unwrap_or(Ms::MAX))))
 }
 
 impl Engine {
@@ -36,11 +61,9 @@ impl Engine {
     /// at once.
     #[inline]
     pub fn next_wake(&self, writable_at: Ms) -> Option<Ms> {
-        let due = self.flights.next_due();
-        if self.flights.has_writes() {
-            return Some(due.map_or(writable_at, |due| due.min(writable_at)));
-        }
-        due
+        let writes = self.flights.has_writes().then_some(writable_at);
+        let tags = self.tags.next_wake(self.primary, writable_at);
+        earlier(earlier(self.flights.next_due(), writes), tags)
     }
 
     /// The next task that is due. Tasks that may write are held back unless `writable`.
@@ -49,7 +72,7 @@ impl Engine {
             return Some(Task::Done);
         }
         // The kinds take turns, so that many tasks of one kind delay no other.
-        const KINDS: usize = 3;
+        const KINDS: usize = 5;
         (0..KINDS).find_map(|_| {
             self.next_task = (self.next_task + 1) % KINDS;
             match self.next_task {
@@ -62,6 +85,11 @@ impl Engine {
                         false => Task::Done,
                     })
                 }
+                3 => {
+                    let fence = self.flights.last_serial();
+                    self.tags.poll_cluster(now, fence, (self.primary, writable))
+                }
+                4 => self.tags.poll_sweep(now.mono, writable && self.primary),
                 _ => None,
             }
         })
@@ -103,7 +131,7 @@ impl Engine {
         &mut self,
         now: Now,
         id: WaiterId,
-        state: KeyState,
+        (state, tags): (KeyState, Option<&TagSet>),
     ) -> (Option<Woken>, Option<Write>) {
         let Some((waiter, starts_over)) = self.flights.begin_resume(id) else {
             return (None, None);
@@ -141,6 +169,7 @@ impl Engine {
             Rc::new(Row {
                 value: state.value().map(Box::from),
                 fresh_until: now.mono.saturating_add(fresh),
+                tags: (tags.into_iter().flat_map(TagSet::names).map(Box::from)).collect(),
             })
         });
         (Some(Woken { answer, row }), write)

@@ -17,6 +17,8 @@ pub struct Report {
     pub max_places: u64,
     /// For one policy with a ceiling: the prefix that sets its `MAXLOADS` or `POOL`.
     pub ceiling: Option<Box<[u8]>>,
+    /// For the totals: how many `CG.INVALIDATE`s this node has taken, and its tagged values.
+    pub tags: Option<(u64, u64)>,
 }
 
 impl Engine {
@@ -36,7 +38,10 @@ impl Engine {
     }
 
     pub fn total_report(&self) -> Report {
-        let mut total = Report::default();
+        let mut total = Report {
+            tags: Some((self.invalidations, self.tags.index.values())),
+            ..Report::default()
+        };
         total.meter.absorb(&self.traffic.retired);
         for (id, state) in self.policies.iter() {
             total.meter.absorb(&state.meter);
@@ -77,7 +82,10 @@ impl Engine {
 
     /// How many entries the tables about keys, tokens and waiters hold. An idle engine has none.
     pub fn records(&self) -> usize {
-        self.flights.records() + self.backoffs.len() + self.lifetimes.records()
+        self.flights.records()
+            + self.backoffs.len()
+            + self.lifetimes.records()
+            + self.tags.records()
     }
 
     pub fn hot_keys(&self, now: Ms, count: usize) -> Vec<(Vec<u8>, u64)> {

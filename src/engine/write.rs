@@ -1,9 +1,11 @@
 //! Writes without a token, and how any value or null is stored.
 
 use super::budget::{Kind, room_in_count};
+use super::invalidate::null_len;
 use super::overflow::Table;
 use super::policy::PolicyId;
 use super::read::CLOCK_GAP;
+use super::tags::{MAX_TAGS_PER_VALUE, TagList};
 use super::time::{Ms, Now};
 use super::ttl::{Jitter, Lifetime};
 use super::{Engine, Error, KeyRef, KeyState, Marker, TOKEN_GRACE, Write};
@@ -25,41 +27,55 @@ pub struct ExpireOptions {
     pub only_fresh: bool,
 }
 
+/// What a call that stores a value or a null says about it.
+#[derive(Debug, Clone, Default)]
+pub struct WriteOptions<'a> {
+    pub lifetime: Lifetime,
+    pub tags: TagList<'a>,
+}
+
 /// A value or a null that is about to be stored.
 pub(super) struct Storing<'a> {
     pub key: KeyRef<'a>,
     pub policy: PolicyId,
-    pub lifetime: Lifetime,
+    pub options: &'a WriteOptions<'a>,
     /// What is left of the `HOLD` that it was loaded under.
     pub hold_left: Option<Ms>,
 }
 
+fn removal(state: KeyState) -> Option<Write> {
+    (state != KeyState::Missing).then_some(Write::Delete)
+}
+
 impl Engine {
-    fn storing<'a>(&self, key: KeyRef<'a>, lifetime: Lifetime) -> Storing<'a> {
+    fn storing<'a>(&self, key: KeyRef<'a>, options: &'a WriteOptions) -> Storing<'a> {
         Storing {
             key,
             policy: self.policies.of(key.name),
-            lifetime,
+            options,
             hold_left: None,
         }
     }
 
-    /// `CG.SET`. `None` if the condition does not hold.
+    /// `CG.SET`: whether its condition holds, and the write. A value whose tags cannot be kept still
+    /// removes what was there.
     pub fn set(
         &mut self,
         now: Now,
         key: KeyRef,
         state: KeyState,
-        lifetime: Lifetime,
+        options: &WriteOptions,
         condition: Option<Condition>,
-    ) -> Option<Write> {
+    ) -> (bool, Option<Write>) {
         // Even when it declines, the caller has seen a row that a load under way may have missed.
         self.key_changed(key);
         let present = matches!(state, KeyState::Value { .. } | KeyState::Other { .. });
         if condition.is_some_and(|condition| present != (condition == Condition::IfPresent)) {
-            return None;
+            return (false, None);
         }
-        self.value_write(now, &self.storing(key, lifetime))
+        let storing = self.storing(key, options);
+        let write = (self.can_set_tags(&storing)).then(|| self.value_write(now, &storing));
+        (true, write.flatten().or(removal(state)))
     }
 
     /// `CG.SETNULL`. A null that cannot be kept still removes what was there.
@@ -68,15 +84,26 @@ impl Engine {
         now: Now,
         key: KeyRef,
         state: KeyState,
-        lifetime: Lifetime,
+        options: &WriteOptions,
         memory_full: bool,
     ) -> Option<Write> {
         self.key_changed(key);
-        let replaces_null = matches!(state, KeyState::Null { .. });
-        let write = self.null_write(now, &self.storing(key, lifetime), replaces_null);
-        write
-            .filter(|_| !memory_full)
-            .or((state != KeyState::Missing).then_some(Write::Delete))
+        let storing = self.storing(key, options);
+        let replaces_null = matches!(state, KeyState::Null { .. }) && options.tags.is_empty();
+        let write = (!memory_full && self.can_set_tags(&storing))
+            .then(|| self.null_write(now, &storing, replaces_null));
+        write.flatten().or(removal(state))
+    }
+
+    /// Like a marker, a tagged value breaks old code's plain `GET`, so `MARKERS no` has none.
+    #[inline]
+    pub(super) fn can_keep_tags(&self, storing: &Storing) -> bool {
+        let count = storing.options.tags.len();
+        count == 0 || (count <= MAX_TAGS_PER_VALUE && self.policies[storing.policy].policy.markers)
+    }
+
+    fn can_set_tags(&self, storing: &Storing) -> bool {
+        self.can_keep_tags(storing) && !self.tags.fence_for(&storing.options.tags).closed
     }
 
     /// `CG.EXPIRE`. `None` if the key is left as it is. A load under way judges the new expiry time
@@ -171,7 +198,8 @@ impl Engine {
         let policy = &self.policies[id];
         let has_room = if marker == Marker::Null {
             (self.config.settings).check_null_ttl("a missing or later expiry time", life)?;
-            matches!(state, KeyState::Null { .. }) || self.has_room_for_null(key, id)
+            matches!(state, KeyState::Null { .. })
+                || self.has_room_for_null(key, id, &TagList::default())
         } else if life > policy.policy.lease + TOKEN_GRACE {
             let cause = "a loading marker needs an expiry time within its policy's LEASE and 60 s";
             return Err(Error(cause.into()));
@@ -179,7 +207,15 @@ impl Engine {
             let room = (self.budget).room(policy.account(key.name), Kind::LoadingMarker);
             room >= Kind::LoadingMarker.bytes(key.name.len())
         };
-        let cause = match (policy.policy.markers, has_room) {
+        self.check_room_for_marker(id, has_room)
+    }
+
+    pub(super) fn check_room_for_marker(
+        &self,
+        policy: PolicyId,
+        has_room: bool,
+    ) -> Result<(), Error> {
+        let cause = match (self.policies[policy].policy.markers, has_room) {
             (true, true) => return Ok(()),
             (false, _) => "the key's policy has MARKERS no",
             _ => "no room for the marker: see cacheguard.max-null-markers and max-tracking-bytes",
@@ -191,7 +227,7 @@ impl Engine {
     pub(super) fn value_write(&mut self, now: Now, storing: &Storing) -> Option<Write> {
         let (key, policy) = (storing.key, &mut self.policies[storing.policy]);
         let is_hot = || (self.traffic.hot).is_hot(now.mono, key.db, key.name, policy.policy.hot);
-        let fresh = (self.lifetimes).fresh_time(now.unix, policy, storing.lifetime, is_hot);
+        let fresh = (self.lifetimes).fresh_time(now.unix, policy, storing.options.lifetime, is_hot);
         let fresh = fresh.into_iter().chain(storing.hold_left).min();
         let held = fresh == storing.hold_left;
         if !(self.lifetimes).value_stored(now.mono, &self.budget, policy, key, (fresh, held)) {
@@ -209,11 +245,11 @@ impl Engine {
             .check_null_ttl("the null marker's EX or PX", lifetime.ttl.unwrap_or(0))
     }
 
-    fn has_room_for_null(&self, key: KeyRef, policy: PolicyId) -> bool {
+    pub(super) fn has_room_for_null(&self, key: KeyRef, policy: PolicyId, tags: &TagList) -> bool {
         let (account, usage) = (self.policies[policy].account(key.name), &self.budget.usage);
         let (limit, kind) = (self.config.settings.max_null_markers, Kind::NullMarker);
         room_in_count(limit, usage.null_markers(), usage.count(account, kind)) > 0
-            && self.budget.room(account, kind) >= kind.bytes(key.name.len())
+            && self.budget.room(account, kind) >= kind.bytes(null_len(key, tags))
     }
 
     /// How to store a null marker, if it can be kept.
@@ -223,11 +259,17 @@ impl Engine {
         storing: &Storing,
         replaces_null: bool,
     ) -> Option<Write> {
-        let has_room = replaces_null || self.has_room_for_null(storing.key, storing.policy);
+        let has_room = replaces_null
+            || self.has_room_for_null(storing.key, storing.policy, &storing.options.tags);
         let policy = &mut self.policies[storing.policy];
         let limit = self.config.settings.max_null_ttl();
-        let ttl = (storing.lifetime.ttl.unwrap_or(policy.policy.null_ttl)).min(limit);
-        let life = (self.lifetimes).spread(policy, ttl, storing.lifetime.jitter, limit);
+        let ttl = (storing
+            .options
+            .lifetime
+            .ttl
+            .unwrap_or(policy.policy.null_ttl))
+        .min(limit);
+        let life = (self.lifetimes).spread(policy, ttl, storing.options.lifetime.jitter, limit);
         let life = life.min(storing.hold_left.unwrap_or(Ms::MAX));
         if !policy.policy.markers || life == 0 {
             return None;

@@ -1,14 +1,46 @@
-//! What the server knows of its cluster.
+//! What the server knows of its cluster, and the bus between the nodes.
 
+use std::ffi::c_char;
 use std::{ptr, slice};
 
-use redis_module::raw;
+use redis_module::raw::{self, RedisModuleCtx};
 
 use super::key::assert_no_key_is_open;
-use super::{Context, OK};
+use super::{Context, Hooks, OK};
 use crate::engine::cluster::{ClusterNode, NodeId};
 
+/// A module has an id of its own on the bus only if its name has nine letters. Ours is shared with
+/// other modules, so the type is an unusual one.
+const MESSAGE_TYPE: u8 = 167;
+
 impl Context {
+    /// Does nothing outside a cluster.
+    pub(super) fn listen_to_cluster(&self) {
+        // SAFETY: the context is live, and the callback has the type that the API declares.
+        unsafe {
+            api!(RedisModule_RegisterClusterMessageReceiver)(self.0, MESSAGE_TYPE, Some(on_message))
+        };
+    }
+
+    /// Only queues it. A node that is unknown or has no link is skipped in silence.
+    pub fn send_cluster_message(&self, to: &NodeId, payload: &[u8]) {
+        let len = payload
+            .len()
+            .try_into()
+            .expect("a payload is a few megabytes at most");
+        // SAFETY: the context is live, the id ends in a NUL, and the server copies that many bytes.
+        unsafe {
+            let send = api!(RedisModule_SendClusterMessage);
+            send(
+                self.0,
+                terminated(to).as_ptr().cast(),
+                MESSAGE_TYPE,
+                payload.as_ptr().cast(),
+                len,
+            )
+        };
+    }
+
     /// Panics outside a cluster.
     pub fn my_cluster_id(&self) -> NodeId {
         // SAFETY: the server gives null, or its own 40 bytes, which need not end in a NUL.
@@ -83,6 +115,22 @@ impl Context {
         };
         ids.into_iter().filter_map(describe).collect()
     }
+}
+
+unsafe extern "C" fn on_message(
+    ctx: *mut RedisModuleCtx,
+    from: *const c_char,
+    _: u8,
+    payload: *const u8,
+    len: u32,
+) {
+    let ctx = Context(ctx);
+    // SAFETY: an id has 40 bytes, and the payload has `len`, which the server has checked against
+    // its packet. Both are live during the callback.
+    ctx.callback(|| unsafe {
+        let payload = slice::from_raw_parts(payload, len as usize);
+        ctx.on_cluster_message(*from.cast::<NodeId>(), payload);
+    });
 }
 
 /// The server measures an id with `strlen`.

@@ -9,6 +9,9 @@ use redis_module::raw::{
 
 use super::guard::guard;
 use super::{Context, Info, OK, Str, check};
+use crate::engine::KeyRef;
+use crate::engine::cluster::NodeId;
+use crate::engine::tags::{Header, TagSet};
 use crate::engine::time::Ms;
 
 /// `commands` implements it for [`Context`].
@@ -17,6 +20,12 @@ pub trait Hooks {
     fn on_string_write(&self, key: &Str);
     /// Any key of these databases may have changed.
     fn on_databases_change(&self, affected: impl Fn(i32) -> bool);
+    /// The server has begun to load its data or, if not `loading`, has finished.
+    fn on_loading(&self, loading: bool);
+    /// A tagged value is being read from a file, a primary or a `RESTORE` payload.
+    fn on_tagged_load(&self, key: KeyRef, header: &Header) -> TagSet;
+    /// Another module's messages may arrive here too.
+    fn on_cluster_message(&self, from: NodeId, payload: &[u8]);
     fn on_role_change(&self, primary: bool);
     fn on_disconnect(&self, client_id: u64);
     /// One of the server's own settings may have changed.
@@ -63,6 +72,7 @@ impl Context {
                 unsafe { api!(RedisModule_SubscribeToServerEvent)(self.0, event, Some(on_event)) };
             check(status, failure)?;
         }
+        self.listen_to_cluster();
         Ok(())
     }
 
@@ -102,7 +112,10 @@ unsafe extern "C" fn on_event(
     let ctx = &Context(ctx);
     guard(|| super::snapshot::on_event(ctx, event.id, subevent));
     ctx.callback(|| match (event.id, subevent) {
-        (raw::REDISMODULE_EVENT_CRON_LOOP, _) => ctx.on_cron(),
+        (raw::REDISMODULE_EVENT_CRON_LOOP, _) => {
+            ctx.note_time();
+            ctx.on_cron();
+        }
         (raw::REDISMODULE_EVENT_CONFIG, _) => ctx.on_config_change(),
         (
             raw::REDISMODULE_EVENT_CLIENT_CHANGE,
@@ -121,7 +134,10 @@ unsafe extern "C" fn on_event(
             let swap = unsafe { *data.cast::<raw::RedisModuleSwapDbInfo>() };
             ctx.on_databases_change(|db| db == swap.dbnum_first || db == swap.dbnum_second);
         }
-        (raw::REDISMODULE_EVENT_LOADING, _) => ctx.on_databases_change(|_| true),
+        (raw::REDISMODULE_EVENT_LOADING, _) => ctx.on_loading(!matches!(
+            subevent,
+            raw::REDISMODULE_SUBEVENT_LOADING_ENDED | raw::REDISMODULE_SUBEVENT_LOADING_FAILED
+        )),
         (raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED, _) => {
             ctx.on_role_change(subevent == raw::REDISMODULE_EVENT_REPLROLECHANGED_NOW_MASTER);
         }

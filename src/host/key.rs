@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use redis_module::raw::{self, RedisModuleKey, RedisModuleType};
 
-use super::{Context, Str, marker};
+use super::{Context, Str, Tagged, marker, tagged};
 use crate::engine::budget::Account;
 use crate::engine::time::Ms;
 use crate::engine::{KeyState, Marker};
@@ -58,61 +58,56 @@ impl OpenKey<'_> {
         unsafe { api!(RedisModule_KeyType)(self.0) as isize }
     }
 
-    #[inline]
-    pub fn state(&self) -> KeyState<'_> {
+    /// What the key holds and, if that is a tagged value or null, the whole of it. Unless
+    /// `with_bytes`, a string shows as empty: reading a short one makes the server unpack it for good.
+    #[inline(always)]
+    pub fn state(&self, with_bytes: bool) -> (KeyState<'_>, Option<&Tagged>) {
         match self.kind() {
             raw::REDISMODULE_KEYTYPE_STRING => {
-                let mut len = 0;
-                // SAFETY: the key holds a string, whose buffer stays until the key is written or
-                // closed. Both need `&mut self`, since this is the only handle.
-                let bytes = unsafe {
-                    let start = api!(RedisModule_StringDMA)(
-                        self.0,
-                        &mut len,
-                        raw::REDISMODULE_READ as c_int,
-                    );
-                    slice::from_raw_parts(start.cast(), len)
-                };
-                KeyState::Value {
-                    bytes,
-                    expires_at: self.expires_at(),
-                }
+                let bytes = if with_bytes { self.string() } else { b"" };
+                let expires_at = self.expires_at();
+                (KeyState::Value { bytes, expires_at }, None)
             }
-            kind => self.describe(kind),
+            raw::REDISMODULE_KEYTYPE_EMPTY => (KeyState::Missing, None),
+            _ => self.other_state(),
         }
     }
 
-    /// Like [`Self::state`], but a value shows as empty. Reading a short string's bytes makes the
-    /// server unpack it for good.
-    pub fn state_without_bytes(&self) -> KeyState<'static> {
-        self.describe(self.kind())
-    }
-
-    fn describe(&self, kind: isize) -> KeyState<'static> {
-        match kind {
-            raw::REDISMODULE_KEYTYPE_EMPTY => KeyState::Missing,
-            raw::REDISMODULE_KEYTYPE_STRING => KeyState::Value {
-                bytes: b"",
-                expires_at: self.expires_at(),
-            },
-            _ => match self.marker() {
-                Some(Marker::Null) => KeyState::Null {
-                    expires_at: self.expires_at(),
-                },
-                Some(Marker::Loading(id)) => KeyState::Loading {
-                    id,
-                    expires_at: self.expires_at(),
-                },
-                None => KeyState::Other {
-                    expires_at: self.expires_at(),
-                },
-            },
+    /// The key must hold a string.
+    #[inline(always)]
+    fn string(&self) -> &[u8] {
+        let (mut len, mode) = (0, raw::REDISMODULE_READ as c_int);
+        // SAFETY: the buffer stays until the key is written or closed. Both need `&mut self`, since
+        // this is the only handle.
+        unsafe {
+            let start = api!(RedisModule_StringDMA)(self.0, &mut len, mode);
+            slice::from_raw_parts(start.cast(), len)
         }
     }
 
-    fn marker(&self) -> Option<Marker> {
-        // SAFETY: a value of that type came from `into_raw`, and the key still holds it.
-        (self.module_value(marker::data_type())).map(|value| unsafe { marker::from_raw(value) })
+    #[inline(never)]
+    fn other_state(&self) -> (KeyState<'_>, Option<&Tagged>) {
+        let expires_at = self.expires_at();
+        // SAFETY: the handle is open. Both calls give null unless it holds a module's value, and a
+        // value of one of our types came from that type's `into_raw`. It stays as a string does.
+        let (marker, tagged) = unsafe {
+            let data_type = api!(RedisModule_ModuleTypeGetType)(self.0);
+            let value = api!(RedisModule_ModuleTypeGetValue)(self.0);
+            (
+                (data_type == marker::data_type()).then(|| marker::from_raw(value)),
+                (data_type == tagged::data_type()).then(|| &*value.cast::<Tagged>()),
+            )
+        };
+        let state = match (marker, tagged.map(|tagged| &tagged.value)) {
+            (_, Some(Some(value))) => KeyState::Value {
+                bytes: value.bytes(),
+                expires_at,
+            },
+            (_, Some(None)) | (Some(Marker::Null), _) => KeyState::Null { expires_at },
+            (Some(Marker::Loading(id)), _) => KeyState::Loading { id, expires_at },
+            (None, None) => KeyState::Other { expires_at },
+        };
+        (state, tagged)
     }
 
     /// The key's value, if it is of this module type.
@@ -157,6 +152,14 @@ impl OpenKey<'_> {
         self.replace(|key| unsafe {
             let value = marker::into_raw(marker, account, name_len);
             api!(RedisModule_ModuleTypeSetValue)(key, marker::data_type(), value)
+        });
+    }
+
+    /// Replaces whatever the key holds, and clears its expiry.
+    pub fn set_tagged(&mut self, value: Tagged) {
+        // SAFETY: the handle is open, and the value is of the type given.
+        self.replace(|key| unsafe {
+            api!(RedisModule_ModuleTypeSetValue)(key, tagged::data_type(), value.into_raw())
         });
     }
 

@@ -37,8 +37,10 @@ mod memory;
 mod module;
 mod param;
 mod reply;
+mod scan;
 mod snapshot;
 mod string;
+mod tagged;
 
 pub use blocking::{Parked, WaitHooks};
 pub use callback::Callbacks;
@@ -58,6 +60,7 @@ pub use param::Param;
 pub use reply::Refusal;
 pub(crate) use string::word;
 pub use string::{OwnedStr, Str, Word};
+pub use tagged::Tagged;
 
 use std::ffi::c_int;
 

@@ -2,8 +2,8 @@
 
 use std::ffi::{CStr, c_int, c_long};
 
-use super::Context;
 use super::context::one_line;
+use super::{Context, Str};
 use crate::engine;
 
 /// Why a command did nothing. A handler that returns one has not begun its reply.
@@ -66,6 +66,13 @@ impl Context {
         unsafe {
             api!(RedisModule_ReplyWithStringBuffer)(self.0, bytes.as_ptr().cast(), bytes.len())
         };
+    }
+
+    /// Valkey sends a large one without a copy.
+    #[inline]
+    pub fn reply_string(&self, string: &Str) {
+        // SAFETY: the context and the string are live. If the server keeps it, it counts a reference.
+        unsafe { api!(RedisModule_ReplyWithString)(self.0, string.raw()) };
     }
 
     #[inline]

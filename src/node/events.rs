@@ -32,8 +32,15 @@ pub fn cron(host: &impl Host) {
         .alerts
         .iter()
         .for_each(|json| host.raise_alert(json));
+    look_for_freed_values(host);
     if host.node().next_pool_check <= now.mono {
         update_pool_share(host);
+    }
+}
+
+pub(super) fn look_for_freed_values(host: &impl Host) {
+    if host.has_freed_values() {
+        host.engine().note_freed_values();
     }
 }
 

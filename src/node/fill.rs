@@ -1,10 +1,11 @@
 //! The commands that carry a token. Each gives whether the token was accepted.
 
+use super::tags::{apply, resolve};
 use super::{Host, OpenKey, key_ref};
 use crate::engine::gate::ListEntry;
+use crate::engine::tags::TagList;
 use crate::engine::time::{Ms, Now};
-use crate::engine::ttl::Lifetime;
-use crate::engine::{Engine, Error, Fill, KeyRef, KeyState, TokenResult};
+use crate::engine::{Engine, Error, Fill, KeyRef, KeyState, TokenResult, WriteOptions};
 
 /// `CG.FILL`, or with no value `CG.FILLNULL`.
 pub fn fill<H: Host>(
@@ -12,53 +13,65 @@ pub fn fill<H: Host>(
     name: &H::Str,
     token: &[u8],
     value: Option<&H::Str>,
-    lifetime: Lifetime,
+    options: &WriteOptions,
 ) -> Result<bool, Error> {
     let fill = Fill {
         value: value.map(AsRef::as_ref),
-        lifetime,
+        options,
         memory_full: host.memory_full(),
     };
     if value.is_none() {
-        host.engine().check_null_lifetime(lifetime)?;
+        host.engine().check_null_lifetime(options.lifetime)?;
     }
-    Ok(use_token(host, name, value, |engine, now, key, state| {
-        engine.fill(now, key, state, token, &fill)
-    }))
+    Ok(use_token(
+        host,
+        name,
+        (value, &options.tags),
+        |engine, now, key, state| engine.fill(now, key, state, token, &fill),
+    ))
 }
 
 /// `CG.FAIL`.
 pub fn fail<H: Host>(host: &H, name: &H::Str, token: &[u8]) -> bool {
-    use_token(host, name, None, |engine, now, key, state| {
-        engine.fail(now, key, state, token)
-    })
+    use_token(
+        host,
+        name,
+        (None, &TagList::default()),
+        |engine, now, key, state| engine.fail(now, key, state, token),
+    )
 }
 
 /// `CG.RELEASE`.
 pub fn release<H: Host>(host: &H, name: &H::Str, token: &[u8]) -> bool {
-    use_token(host, name, None, |engine, now, key, state| {
-        engine.release(now, key, state, token)
-    })
+    use_token(
+        host,
+        name,
+        (None, &TagList::default()),
+        |engine, now, key, state| engine.release(now, key, state, token),
+    )
 }
 
 /// `CG.RENEW`.
 pub fn renew<H: Host>(host: &H, name: &H::Str, token: &[u8], lease: Option<Ms>) -> bool {
-    use_token(host, name, None, |engine, now, key, state| {
-        engine.renew(now, key, state, token, lease)
-    })
+    use_token(
+        host,
+        name,
+        (None, &TagList::default()),
+        |engine, now, key, state| engine.renew(now, key, state, token, lease),
+    )
 }
 
 fn use_token<H: Host>(
     host: &H,
     name: &H::Str,
-    value: Option<&H::Str>,
+    given: (Option<&H::Str>, &TagList),
     call: impl FnOnce(&mut Engine, Now, KeyRef, KeyState) -> TokenResult,
 ) -> bool {
     let key = host.write_key(name);
-    let state = key.state();
+    let state = resolve(host, name, key.stored()).state;
     let result = call(&mut host.engine(), host.now(), key_ref(host, name), state);
     match result.write {
-        Some(write) => host.apply(key, name, write, value),
+        Some(write) => apply(host, key, name, write, given),
         None => drop(key),
     }
     if result.add_to_list {

@@ -4,7 +4,9 @@ use std::cell::RefMut;
 use std::ops::Deref;
 
 use super::Node;
+use super::tags::Unconfirmed;
 use crate::engine::cluster::{ClusterNode, NodeId};
+use crate::engine::tags::{Invalidation, TagSet};
 use crate::engine::time::{Clock, Ms};
 use crate::engine::{Answer, Engine, KeyState, Woken, Write};
 use crate::filter::Membership;
@@ -13,41 +15,80 @@ use crate::filter::Membership;
 pub type ClientId = usize;
 pub type TimerId = u64;
 
+#[derive(Clone, Copy)]
+pub enum TagNames<'a> {
+    Stored(&'a TagSet),
+    Listed(&'a [Box<[u8]>]),
+}
+
 /// What `META` adds to a reply.
-#[derive(Debug, Clone, Copy)]
-pub struct Meta {
+#[derive(Clone, Copy)]
+pub struct Meta<'a> {
     /// For how long the value or null may be used without asking again. [`Ms::MAX`] is no end.
     pub fresh: Ms,
+    pub tags: TagNames<'a>,
+}
+
+/// A value to send.
+pub enum Content<'a, S: ?Sized> {
+    Bytes(&'a [u8]),
+    /// A string of the host's, which it may be able to send without a copy.
+    Shared(&'a S),
 }
 
 /// The reply to a read.
-#[derive(Debug, Clone, Copy)]
-pub struct Response<'a> {
+pub struct Response<'a, S: ?Sized> {
     pub answer: Answer,
-    pub value: Option<&'a [u8]>,
-    pub meta: Option<Meta>,
+    pub value: Option<Content<'a, S>>,
+    pub meta: Option<Meta<'a>>,
 }
 
-impl<'a> Response<'a> {
+impl<'a, S: ?Sized> Response<'a, S> {
     pub fn of_waiter(now: Ms, woken: &'a Woken, meta: bool) -> Self {
         let row = woken.row.as_deref();
         let fresh = match row.map_or(0, |row| row.fresh_until) {
             Ms::MAX => Ms::MAX,
             until => until.saturating_sub(now),
         };
+        let tags = TagNames::Listed(row.map_or(&[], |row| &row.tags));
         Self {
             answer: woken.answer,
-            value: row.and_then(|row| row.value.as_deref()),
-            meta: meta.then_some(Meta { fresh }),
+            value: row.and_then(|row| row.value.as_deref().map(Content::Bytes)),
+            meta: meta.then_some(Meta { fresh, tags }),
         }
     }
 }
 
-pub trait OpenKey {
-    fn state(&self) -> KeyState<'_>;
-    /// Like [`Self::state`], but a value shows as empty. Reading a short string's bytes makes the
-    /// server unpack it for good.
-    fn state_without_bytes(&self) -> KeyState<'static>;
+/// What is at a key. A tagged value or null shows as an ordinary one, even if it is invalid.
+pub struct Stored<'a, S: ?Sized> {
+    pub state: KeyState<'a>,
+    pub tags: Option<&'a TagSet>,
+    /// A tagged value's bytes, as the host holds them.
+    pub shared: Option<&'a S>,
+}
+
+impl<'a, S: ?Sized> Stored<'a, S> {
+    #[inline(always)]
+    pub fn untagged(state: KeyState<'a>) -> Self {
+        Self {
+            state,
+            tags: None,
+            shared: None,
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn content(&self) -> Option<Content<'a, S>> {
+        let bytes = self.state.value()?;
+        Some(self.shared.map_or(Content::Bytes(bytes), Content::Shared))
+    }
+}
+
+pub trait OpenKey<S: ?Sized> {
+    fn stored(&self) -> Stored<'_, S>;
+    /// Like [`Self::stored`], but a value may show as empty. Reading a short string's bytes makes
+    /// the server unpack it for good.
+    fn stored_without_bytes(&self) -> Stored<'_, S>;
 }
 
 /// The context of one callback.
@@ -55,7 +96,7 @@ pub trait Host: Clock + Sized {
     /// A key's name or a value, as the host holds it.
     type Str: AsRef<[u8]> + ?Sized;
     type OwnedStr: Deref<Target = Self::Str>;
-    type Key<'a>: OpenKey
+    type Key<'a>: OpenKey<Self::Str>
     where
         Self: 'a;
     type Client;
@@ -78,6 +119,23 @@ pub trait Host: Clock + Sized {
     fn write_key<'a>(&'a self, name: &'a Self::Str) -> Self::Key<'a>;
     /// Makes the write, replicates it and raises its events. `value` came with the call.
     fn apply(&self, key: Self::Key<'_>, name: &Self::Str, write: Write, value: Option<&Self::Str>);
+    /// As [`Self::apply`], for a tagged value or, with no `value`, a tagged null.
+    fn store_tagged(
+        &self,
+        key: Self::Key<'_>,
+        name: &Self::Str,
+        value: Option<&Self::Str>,
+        tags: TagSet,
+        expires_at: Option<Ms>,
+    );
+    /// Has replicas and the AOF call [`super::tags::mark_tags`].
+    fn replicate_invalidation(&self, invalidation: &Invalidation, unix: Ms);
+    /// Calls [`TagSet::found_at`] for the next few tagged values. True at the end of the keyspace.
+    fn scan_tagged_values(&self) -> bool;
+    /// Whether tagged values that were freed on another thread wait to be dropped.
+    fn has_freed_values(&self) -> bool;
+    /// Drops a few of them.
+    fn drop_freed_values(&self);
     fn memory_full(&self) -> bool;
     /// Whether writes are paused, when replicating anything crashes the server.
     fn writes_paused(&self) -> bool;
@@ -87,13 +145,15 @@ pub trait Host: Clock + Sized {
     /// Adds `id` to the allow-list if that exists. True if it lacked the id.
     fn add_id(&self, list: &[u8], id: &[u8]) -> bool;
 
-    fn reply(&self, response: Response);
+    fn reply(&self, response: Response<Self::Str>);
     /// The reply to a hit of `CG.READ`: the value alone.
-    fn reply_value(&self, value: &[u8]);
+    fn reply_value(&self, value: Content<Self::Str>);
+    fn reply_invalidated(&self, result: Result<(), Unconfirmed>);
     fn may_block(&self) -> bool;
     /// Blocks the calling client in place of a reply.
     fn park(&self) -> (ClientId, Self::Client);
     fn wake(&self, client: Self::Client, woken: Woken, meta: bool);
+    fn wake_invalidated(&self, client: Self::Client, result: Result<(), Unconfirmed>);
 
     /// Calls [`super::timer::run`] once, after `delay`.
     fn start_timer(&self, delay: Ms) -> TimerId;
@@ -105,6 +165,8 @@ pub trait Host: Clock + Sized {
     fn cluster_nodes(&self) -> Vec<ClusterNode>;
     /// In a cluster: the reply to `CLUSTER NODES`, unless that has been renamed.
     fn cluster_nodes_text(&self) -> Option<Vec<u8>>;
+    /// In a cluster: has that node call [`Engine::receive`]. It may never arrive.
+    fn send(&self, to: &NodeId, payload: &[u8]);
 
     fn warn(&self, message: &str);
     fn raise_alert(&self, json: &str);

@@ -9,13 +9,15 @@ pub mod events;
 pub mod fill;
 mod host;
 pub mod read;
+pub mod tags;
 pub mod timer;
 pub mod waiters;
 pub mod write;
 
-pub use host::{ClientId, Host, Meta, OpenKey, Response, TimerId};
+pub use host::{ClientId, Content, Host, Meta, OpenKey, Response, Stored, TagNames, TimerId};
 pub use timer::after_callback;
 
+use crate::engine::cluster::NodeId;
 use crate::engine::time::Ms;
 use crate::engine::{Engine, KeyRef};
 use timer::Timer;
@@ -28,6 +30,8 @@ pub struct Node<C> {
     timer: Timer,
     /// When next to ask which primaries serve slots.
     next_pool_check: Ms,
+    /// For invalidations: until when the answer may be reused, and the answer.
+    slot_owners: (Ms, Vec<NodeId>),
 }
 
 impl<C> Node<C> {
@@ -37,6 +41,7 @@ impl<C> Node<C> {
             parked: ParkedClients::default(),
             timer: Timer::default(),
             next_pool_check: 0,
+            slot_owners: (0, Vec::new()),
         }
     }
 }

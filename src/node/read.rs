@@ -1,7 +1,10 @@
-//! `CG.GET` and `CG.READ`.
+//! `CG.GET`, `CG.READ` and `CG.PEEK`.
 
-use super::{Host, Meta, OpenKey, Response, key_ref};
+use super::tags::resolve;
+use super::waiters::{self, Wait};
+use super::{Content, Host, Meta, OpenKey, Response, Stored, TagNames, key_ref};
 use crate::engine::gate::{Credentials, ListEntry, Reader};
+use crate::engine::tags::Validity;
 use crate::engine::time::Ms;
 use crate::engine::{Answer, KeyState, Outcome, ReadOptions, Rejection, Write, quote};
 use crate::filter::Membership;
@@ -31,12 +34,16 @@ pub fn get<H: Host>(
         return Ok(false);
     };
     let key = host.read_key(name);
-    if let KeyState::Value { bytes, expires_at } = key.state()
-        && !options.refresh
-        && (host.engine()).quick_hit::<false>(host, &mut reader, expires_at)
-    {
-        let answer = (Answer::Hit, Some(bytes));
-        reply(host, &reader, answer, expires_at, request.meta);
+    let stored = key.stored();
+    if !options.refresh && is_quick_hit::<false, H>(host, &mut reader, &stored) {
+        let expires_at = stored.state.expires_at();
+        reply(
+            host,
+            &reader,
+            (Answer::Hit, &stored),
+            expires_at,
+            request.meta,
+        );
         return Ok(false);
     }
     get_slowly(host, key, name, reader, request.meta, options)
@@ -49,17 +56,41 @@ pub fn read<H: Host>(host: &H, name: &H::Str, request: &Request) -> Result<(), W
         return Ok(());
     };
     let key = host.read_key(name);
-    if let KeyState::Value { bytes, expires_at } = key.state()
-        && (host.engine()).quick_hit::<true>(host, &mut reader, expires_at)
-    {
-        if request.meta {
-            reply(host, &reader, (Answer::Hit, Some(bytes)), expires_at, true);
-        } else {
-            host.reply_value(bytes);
-        }
+    let stored = key.stored();
+    if is_quick_hit::<true, H>(host, &mut reader, &stored) {
+        reply_read_only(host, &reader, (Answer::Hit, &stored), request.meta);
         return Ok(());
     }
-    read_slowly(host, key, reader, request.meta)
+    read_slowly(host, key, name, reader, request.meta)
+}
+
+/// `CG.PEEK`. Gives `reply` the value, if there is one.
+#[inline(always)]
+pub fn peek<H: Host>(
+    host: &H,
+    name: &H::Str,
+    reply: impl FnOnce(Option<Content<H::Str>>),
+) -> Result<(), WrongType> {
+    let key = host.read_key(name);
+    let stored = resolve(host, name, key.stored());
+    if let KeyState::Other { .. } = stored.state {
+        return Err(WrongType);
+    }
+    reply(stored.content());
+    Ok(())
+}
+
+#[inline(always)]
+fn is_quick_hit<const READ_ONLY: bool, H: Host>(
+    host: &H,
+    reader: &mut Reader,
+    stored: &Stored<H::Str>,
+) -> bool {
+    let KeyState::Value { expires_at, .. } = stored.state else {
+        return false;
+    };
+    (stored.tags).is_none_or(|tags| tags.validity() == Validity::Valid)
+        && (host.engine()).quick_hit::<READ_ONLY>(host, reader, expires_at)
 }
 
 /// `None` if the reader has been rejected, and told so.
@@ -80,8 +111,8 @@ fn get_slowly<H: Host>(
     meta: bool,
     options: &ReadOptions,
 ) -> Result<bool, WrongType> {
-    let state = key.state();
-    let (leased, write) = if let Some(miss) = state.as_miss() {
+    let stored = resolve(host, name, key.stored());
+    let (leased, write) = if let Some(miss) = stored.state.as_miss() {
         drop(key);
         if let Err(why) = consult_list(host, &mut reader, false) {
             reject(host, why, meta);
@@ -92,11 +123,11 @@ fn get_slowly<H: Host>(
             wait: if may_wait { options.wait } else { 0 },
             ..*options
         };
-        decide(host, &mut reader, miss, meta, &options)
-    } else if let KeyState::Other { .. } = state {
+        decide(host, &mut reader, &Stored::untagged(miss), meta, &options)
+    } else if let KeyState::Other { .. } = stored.state {
         return Err(WrongType);
     } else {
-        let decided = decide(host, &mut reader, state, meta, options);
+        let decided = decide(host, &mut reader, &stored, meta, options);
         drop(key);
         decided
     };
@@ -107,27 +138,28 @@ fn get_slowly<H: Host>(
 }
 
 /// Replies or parks the client. Gives whether it got a lease, and the write that is still to make.
-fn decide(
-    host: &impl Host,
+fn decide<H: Host>(
+    host: &H,
     reader: &mut Reader,
-    state: KeyState,
+    stored: &Stored<H::Str>,
     meta: bool,
     options: &ReadOptions,
 ) -> (bool, Option<Write>) {
-    let decision = host.engine().read(host.now(), reader, state, options);
+    let decision = host
+        .engine()
+        .read(host.now(), reader, stored.state, options);
     match decision.outcome {
         Outcome::Answer(answer) => {
             let expires_at = match decision.write {
                 Some(Write::Expiry { expires_at }) => expires_at,
-                _ => state.expires_at(),
+                _ => stored.state.expires_at(),
             };
-            reply(host, reader, (answer, state.value()), expires_at, meta);
+            reply(host, reader, (answer, stored), expires_at, meta);
             let leased = matches!(answer, Answer::Load(_) | Answer::Refresh(_));
             (leased, decision.write)
         }
         Outcome::Parked(waiter) => {
-            let (id, client) = host.park();
-            host.node().parked.add(waiter, id, client, meta);
+            waiters::park(host, waiter, Wait::Read { meta });
             (false, decision.write)
         }
     }
@@ -137,27 +169,25 @@ fn decide(
 fn read_slowly<H: Host>(
     host: &H,
     key: H::Key<'_>,
+    name: &H::Str,
     mut reader: Reader,
     meta: bool,
 ) -> Result<(), WrongType> {
-    let answer = |reader: &Reader, state: KeyState| {
-        let answer = host.engine().read_only(host.now(), reader, state);
-        match (answer, state.value()) {
-            (Answer::Hit, Some(value)) if !meta => host.reply_value(value),
-            answer => reply(host, reader, answer, state.expires_at(), meta),
-        }
+    let answer = |reader: &Reader, stored: &Stored<H::Str>| {
+        let answer = host.engine().read_only(host.now(), reader, stored.state);
+        reply_read_only(host, reader, (answer, stored), meta);
     };
-    let state = key.state();
-    if let Some(miss) = state.as_miss() {
+    let stored = resolve(host, name, key.stored());
+    if let Some(miss) = stored.state.as_miss() {
         drop(key);
         match consult_list(host, &mut reader, true) {
-            Ok(()) => answer(&reader, miss),
+            Ok(()) => answer(&reader, &Stored::untagged(miss)),
             Err(why) => reject(host, why, meta),
         }
-    } else if let KeyState::Other { .. } = state {
+    } else if let KeyState::Other { .. } = stored.state {
         return Err(WrongType);
     } else {
-        answer(&reader, state);
+        answer(&reader, &stored);
     }
     Ok(())
 }
@@ -188,28 +218,44 @@ fn consult_list(host: &impl Host, reader: &mut Reader, read_only: bool) -> Resul
 }
 
 #[inline(always)]
-fn reply(
-    host: &impl Host,
+fn reply_read_only<H: Host>(
+    host: &H,
     reader: &Reader,
-    (answer, value): (Answer, Option<&[u8]>),
+    (answer, stored): (Answer, &Stored<H::Str>),
+    meta: bool,
+) {
+    match (answer, stored.content()) {
+        (Answer::Hit, Some(value)) if !meta => host.reply_value(value),
+        _ => reply(
+            host,
+            reader,
+            (answer, stored),
+            stored.state.expires_at(),
+            meta,
+        ),
+    }
+}
+
+#[inline(always)]
+fn reply<H: Host>(
+    host: &H,
+    reader: &Reader,
+    (answer, stored): (Answer, &Stored<H::Str>),
     expires_at: Option<Ms>,
     meta: bool,
 ) {
     let meta = meta.then(|| Meta {
         fresh: (host.engine()).fresh_for(host.now(), reader, answer, expires_at),
+        tags: stored.tags.map_or(TagNames::Listed(&[]), TagNames::Stored),
     });
     host.reply(Response {
         answer,
-        value,
+        value: stored.content(),
         meta,
     });
 }
 
 #[inline(never)]
 fn reject(host: &impl Host, why: Rejection, meta: bool) {
-    host.reply(Response {
-        answer: Answer::Reject(why),
-        value: None,
-        meta: meta.then_some(Meta { fresh: 0 }),
-    });
+    host.reply(Response::of_waiter(0, &Answer::Reject(why).into(), meta));
 }

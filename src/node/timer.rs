@@ -4,6 +4,7 @@
 //! in a cluster cannot touch another slot's key, and a pipeline of fills could wake any number of
 //! readers before the server served anybody else.
 
+use super::tags::{self, Unconfirmed};
 use super::write::write;
 use super::{Host, Node, OpenKey, TimerId, waiters};
 use crate::engine::time::Ms;
@@ -14,7 +15,10 @@ use crate::engine::{Key, Task, WaiterId, Woken};
 pub const SLICE_COST: usize = 1 << 20;
 /// What each kind of work costs, as so many bytes.
 const WAKE_COST: usize = 8 << 10;
-const WRITE_COST: usize = 2 << 10;
+const WRITE_COST: usize = 3 << 10;
+const TAG_COST: usize = 1 << 9;
+/// For a task that does a batch of small steps.
+const BATCH_COST: usize = 32 << 10;
 const DEADLINE_COST: usize = 1 << 10;
 /// How often to look whether a pause of writes has ended.
 const PAUSE_POLL: Ms = 10;
@@ -101,6 +105,37 @@ pub fn run(host: &impl Host, limit: usize) {
             Task::Answer(waiter, woken) => answer(host, waiter, woken),
             Task::Resume(waiter, key) => resume(host, waiter, &key),
             Task::RemoveMarker(key, marker) => remove_marker(host, &key, marker),
+            Task::Marked => BATCH_COST / 4,
+            Task::Sweep(key, number) => {
+                WRITE_COST + key.name.len() + TAG_COST * tags::sweep(host, &key, number)
+            }
+            Task::Scan => {
+                if host.scan_tagged_values() {
+                    host.engine().scan_ended(host.mono());
+                }
+                BATCH_COST
+            }
+            Task::DropFreed => {
+                host.drop_freed_values();
+                super::events::look_for_freed_values(host);
+                2 * BATCH_COST
+            }
+            Task::AdvanceCalls => {
+                tags::advance_calls(host);
+                BATCH_COST
+            }
+            Task::Replicate(invalidation) => {
+                host.replicate_invalidation(&invalidation, host.unix());
+                DEADLINE_COST + TAG_COST * invalidation.tags.len()
+            }
+            Task::Send(to, payload) => {
+                tags::send(host, to, &payload);
+                WRITE_COST + payload.len()
+            }
+            Task::Invalidated(waiter, result) => {
+                waiters::confirm(host, waiter, result.map_err(Unconfirmed::By));
+                WAKE_COST
+            }
         };
     }
 }
@@ -117,8 +152,8 @@ fn resume<H: Host>(host: &H, waiter: WaiterId, key: &Key) -> usize {
     host.select_db(key.db);
     let name = H::string(&key.name);
     let key = host.write_key(&name);
-    let state = key.state();
-    let (woken, write) = host.engine().resume(host.now(), waiter, state);
+    let stored = tags::resolve(host, &name, key.stored());
+    let (woken, write) = (host.engine()).resume(host.now(), waiter, (stored.state, stored.tags));
     match write {
         Some(write) => host.apply(key, &name, write, None),
         None => drop(key),
@@ -128,11 +163,8 @@ fn resume<H: Host>(host: &H, waiter: WaiterId, key: &Key) -> usize {
 
 fn remove_marker<H: Host>(host: &H, key: &Key, marker: u64) -> usize {
     host.select_db(key.db);
-    write(
-        host,
-        &H::string(&key.name),
-        None,
-        |engine, _, key, state| engine.remove_marker(key, state, marker),
-    );
+    write(host, &H::string(&key.name), |engine, _, key, state| {
+        engine.remove_marker(key, state, marker)
+    });
     WRITE_COST + key.name.len()
 }

@@ -2,13 +2,21 @@
 
 use hashbrown::HashMap;
 
+use super::tags::Unconfirmed;
 use super::{ClientId, Host, Response};
 use crate::engine::{Answer, WaiterId, Woken};
+
+/// What a client waits for.
+#[derive(Clone, Copy)]
+pub(super) enum Wait {
+    Read { meta: bool },
+    Invalidation,
+}
 
 struct ParkedClient<C> {
     id: ClientId,
     client: C,
-    meta: bool,
+    wait: Wait,
 }
 
 pub(super) struct ParkedClients<C> {
@@ -26,12 +34,6 @@ impl<C> Default for ParkedClients<C> {
 }
 
 impl<C> ParkedClients<C> {
-    pub fn add(&mut self, waiter: WaiterId, id: ClientId, client: C, meta: bool) {
-        self.waiters.insert(id, waiter);
-        self.clients
-            .insert(waiter, ParkedClient { id, client, meta });
-    }
-
     fn take(&mut self, waiter: WaiterId) -> Option<ParkedClient<C>> {
         let parked = self.clients.remove(&waiter)?;
         self.waiters.remove(&parked.id);
@@ -51,14 +53,33 @@ impl<C> ParkedClients<C> {
     }
 }
 
-pub(super) fn answer(host: &impl Host, waiter: WaiterId, woken: Woken) {
+/// Blocks the calling client in place of a reply.
+pub(super) fn park(host: &impl Host, waiter: WaiterId, wait: Wait) {
+    let (id, client) = host.park();
+    let parked = &mut host.node().parked;
+    parked.waiters.insert(id, waiter);
+    (parked.clients).insert(waiter, ParkedClient { id, client, wait });
+}
+
+/// Lets a client go with `woken` if it is a reader, and with `confirmed` if it has invalidated.
+fn wake(host: &impl Host, waiter: WaiterId, woken: Woken, confirmed: Result<(), Unconfirmed>) {
     let parked = host.node().parked.take(waiter);
-    if let Some(parked) = parked {
-        host.wake(parked.client, woken, parked.meta);
+    match parked.map(|parked| (parked.client, parked.wait)) {
+        Some((client, Wait::Read { meta })) => host.wake(client, woken, meta),
+        Some((client, Wait::Invalidation)) => host.wake_invalidated(client, confirmed),
+        None => {}
     }
 }
 
-/// Tells every parked client to ask again.
+pub(super) fn answer(host: &impl Host, waiter: WaiterId, woken: Woken) {
+    wake(host, waiter, woken, Err(Unconfirmed::Interrupted));
+}
+
+pub(super) fn confirm(host: &impl Host, waiter: WaiterId, result: Result<(), Unconfirmed>) {
+    wake(host, waiter, Answer::Busy(1).into(), result);
+}
+
+/// Tells every parked client to try again.
 pub(super) fn answer_all(host: &impl Host) {
     let waiters: Vec<WaiterId> = host.node().parked.clients.keys().copied().collect();
     for waiter in waiters {
@@ -69,9 +90,13 @@ pub(super) fn answer_all(host: &impl Host) {
 /// `CLIENT UNBLOCK` has ended a client's wait. This replies to it.
 pub fn interrupted(host: &impl Host, client: ClientId) {
     let parked = host.node().parked.take_by_client(client);
-    let (answer, meta) = parked.map_or((Answer::Busy(1), false), |(waiter, parked)| {
-        (host.engine().interrupt(host.mono(), waiter), parked.meta)
-    });
+    let (answer, meta) = match parked.map(|(waiter, parked)| (waiter, parked.wait)) {
+        Some((waiter, Wait::Read { meta })) => (host.engine().interrupt(host.mono(), waiter), meta),
+        Some((_, Wait::Invalidation)) => {
+            return host.reply_invalidated(Err(Unconfirmed::Interrupted));
+        }
+        None => (Answer::Busy(1), false),
+    };
     host.reply(Response::of_waiter(host.mono(), &answer.into(), meta));
 }
 

@@ -1,35 +1,50 @@
 //! Writes without a token.
 
+use super::tags::{apply, resolve};
 use super::{Host, OpenKey, key_ref};
+use crate::engine::tags::TagList;
 use crate::engine::time::{Ms, Now};
-use crate::engine::ttl::Lifetime;
-use crate::engine::{Condition, Engine, Error, ExpireOptions, KeyRef, KeyState, Marker, Write};
+use crate::engine::{
+    Condition, Engine, Error, ExpireOptions, KeyRef, KeyState, Marker, Write, WriteOptions,
+};
 
 /// `CG.SET`. False if the condition does not hold.
 pub fn set<H: Host>(
     host: &H,
     name: &H::Str,
     value: &H::Str,
-    lifetime: Lifetime,
+    options: &WriteOptions,
     condition: Option<Condition>,
 ) -> bool {
-    write(host, name, Some(value), |engine, now, key, state| {
-        engine.set(now, key, state, lifetime, condition)
-    })
+    let mut holds = false;
+    store(
+        host,
+        name,
+        (Some(value), &options.tags),
+        |engine, now, key, state| {
+            let write;
+            (holds, write) = engine.set(now, key, state, options, condition);
+            write
+        },
+    );
+    holds
 }
 
 /// `CG.SETNULL`.
-pub fn set_null<H: Host>(host: &H, name: &H::Str, lifetime: Lifetime) -> Result<(), Error> {
-    host.engine().check_null_lifetime(lifetime)?;
-    write(host, name, None, |engine, now, key, state| {
-        engine.set_null(now, key, state, lifetime, host.memory_full())
-    });
+pub fn set_null<H: Host>(host: &H, name: &H::Str, options: &WriteOptions) -> Result<(), Error> {
+    host.engine().check_null_lifetime(options.lifetime)?;
+    store(
+        host,
+        name,
+        (None, &options.tags),
+        |engine, now, key, state| engine.set_null(now, key, state, options, host.memory_full()),
+    );
     Ok(())
 }
 
 /// `CG.EXPIRE`. False if the key is left as it is.
 pub fn expire<H: Host>(host: &H, name: &H::Str, options: ExpireOptions) -> bool {
-    write(host, name, None, |engine, now, key, state| {
+    write(host, name, |engine, now, key, state| {
         engine.set_expiry(now, key, state, options)
     })
 }
@@ -37,7 +52,7 @@ pub fn expire<H: Host>(host: &H, name: &H::Str, options: ExpireOptions) -> bool 
 /// `CG.DEL`. True if the key existed.
 pub fn delete<H: Host>(host: &H, name: &H::Str, soft: bool, hold: Ms) -> bool {
     let mut existed = false;
-    write(host, name, None, |engine, now, key, state| {
+    write(host, name, |engine, now, key, state| {
         existed = state != KeyState::Missing;
         engine.delete(now, key, state, soft, hold)
     });
@@ -52,7 +67,7 @@ pub fn mark<H: Host>(
     limited: bool,
 ) -> Result<(), Error> {
     let mut result = Ok(());
-    write(host, name, None, |engine, now, key, state| {
+    write(host, name, |engine, now, key, state| {
         let write = engine.mark(now, key, state, marker, limited);
         write.map_err(|error| result = Err(error)).ok()
     });
@@ -63,13 +78,22 @@ pub fn mark<H: Host>(
 pub(super) fn write<H: Host>(
     host: &H,
     name: &H::Str,
-    value: Option<&H::Str>,
+    decide: impl FnOnce(&mut Engine, Now, KeyRef, KeyState) -> Option<Write>,
+) -> bool {
+    store(host, name, (None, &TagList::default()), decide)
+}
+
+/// As [`write`], for a call that has a value or tags to store.
+fn store<H: Host>(
+    host: &H,
+    name: &H::Str,
+    given: (Option<&H::Str>, &TagList),
     decide: impl FnOnce(&mut Engine, Now, KeyRef, KeyState) -> Option<Write>,
 ) -> bool {
     let key = host.write_key(name);
-    let state = key.state_without_bytes();
+    let state = resolve(host, name, key.stored_without_bytes()).state;
     let write = decide(&mut host.engine(), host.now(), key_ref(host, name), state);
     write
-        .map(|write| host.apply(key, name, write, value))
+        .map(|write| apply(host, key, name, write, given))
         .is_some()
 }

@@ -61,7 +61,7 @@ fn the_rule_for_an_application_allows_its_commands_and_no_others() {
     assert_eq!(
         allowed(&server, "app").join(" "),
         "cg.admit cg.bf.add cg.bf.exists cg.bf.madd cg.bf.mexists cg.del cg.expire cg.fail cg.fill \
-         cg.fillnull cg.get cg.listkey cg.mget cg.peek cg.read cg.release cg.renew cg.set cg.setnull"
+         cg.fillnull cg.get cg.invalidate cg.listkey cg.mget cg.peek cg.read cg.release cg.renew cg.set cg.setnull"
     );
     let mut client = log_in(&server, "app");
     reads_and_fills(&mut client);
@@ -71,7 +71,9 @@ fn the_rule_for_an_application_allows_its_commands_and_no_others() {
 #[test]
 fn the_rule_for_a_broad_user_takes_away_exactly_the_admin_and_internal_commands() {
     let server = with_user("broad");
-    let internal = |name: &Reply| *name == "cg.mark" || *name == "cg.bf.replay";
+    let internal = |name: &Reply| {
+        ["cg.mark", "cg.marktags", "cg.settagged", "cg.bf.replay"].contains(&&*name.text())
+    };
     let ordinary = commands(&server, |info| {
         !has_flag(info, "admin") && !internal(&info[0])
     });

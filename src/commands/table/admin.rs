@@ -1,4 +1,4 @@
-//! The commands that name no key to open, most of them for operators.
+//! The commands for operators, and those that only name a key.
 
 use super::{CALLER, VALUE};
 use crate::commands::{gate, loads, policy, watch};

@@ -1,7 +1,7 @@
 //! The commands that applications send.
 
 use super::{CALLER, VALUE};
-use crate::commands::{fill, gate, read, write};
+use crate::commands::{fill, gate, read, tags, write};
 use crate::host::{Access, Command, Keys, Param, handler};
 
 const TOKEN: Param = Param::text(c"token");
@@ -14,6 +14,9 @@ const EXPIRY: Param = Param::one_of(
     ],
 );
 const JITTER: Param = Param::text(c"jitter").after(c"JITTER").optional();
+const TAG: Param = Param::text(c"tag").repeated();
+const TAGS: Param = TAG.after(c"TAGS").optional();
+const UNIX_TIME: Param = Param::integer(c"unix-time-milliseconds");
 const CONDITION: Param = Param::one_of(
     c"condition",
     &[Param::keyword(c"NX"), Param::keyword(c"XX")],
@@ -90,7 +93,7 @@ pub const COMMANDS: &[Command] = &[
         access: Access::Write,
         arity: -4,
         keys: Keys::Write,
-        params: &[Param::KEY, TOKEN, VALUE, EXPIRY.optional(), JITTER],
+        params: &[Param::KEY, TOKEN, VALUE, EXPIRY.optional(), JITTER, TAGS],
         summary: c"Stores a loaded value unless the key has changed, and answers its waiters.",
         complexity: c"O(1)",
     },
@@ -100,7 +103,7 @@ pub const COMMANDS: &[Command] = &[
         access: Access::Write,
         arity: -3,
         keys: Keys::Write,
-        params: &[Param::KEY, TOKEN, EXPIRY.optional(), JITTER],
+        params: &[Param::KEY, TOKEN, EXPIRY.optional(), JITTER, TAGS],
         summary: c"Records that a load found no row, and answers its waiters.",
         complexity: c"O(1)",
     },
@@ -140,7 +143,14 @@ pub const COMMANDS: &[Command] = &[
         access: Access::Grow,
         arity: -3,
         keys: Keys::Write,
-        params: &[Param::KEY, VALUE, EXPIRY.optional(), JITTER, CONDITION],
+        params: &[
+            Param::KEY,
+            VALUE,
+            EXPIRY.optional(),
+            JITTER,
+            CONDITION,
+            TAGS,
+        ],
         summary: c"Stores a value with a jittered TTL.",
         complexity: c"O(1)",
     },
@@ -150,7 +160,7 @@ pub const COMMANDS: &[Command] = &[
         access: Access::Write,
         arity: -2,
         keys: Keys::Write,
-        params: &[Param::KEY, EXPIRY.optional(), JITTER],
+        params: &[Param::KEY, EXPIRY.optional(), JITTER, TAGS],
         summary: c"Records that a key's row does not exist.",
         complexity: c"O(1)",
     },
@@ -185,6 +195,20 @@ pub const COMMANDS: &[Command] = &[
         complexity: c"O(1)",
     },
     Command {
+        name: "cg.invalidate",
+        entry: handler!(tags::invalidate),
+        access: Access::Write,
+        arity: -2,
+        keys: Keys::None,
+        params: &[
+            Param::keyword(c"SOFT").optional(),
+            MILLISECONDS.after(c"HOLD").optional(),
+            TAG.after(c"TAGS"),
+        ],
+        summary: c"Invalidates every value with one of these tags, on every primary.",
+        complexity: c"O(N) in the tags, however many values have them",
+    },
+    Command {
         name: "cg.admit",
         entry: handler!(gate::admit),
         access: Access::Write,
@@ -200,12 +224,38 @@ pub const COMMANDS: &[Command] = &[
         access: Access::Grow,
         arity: -3,
         keys: Keys::Write,
-        params: &[
-            Param::KEY,
-            MARKER,
-            Param::integer(c"unix-time-milliseconds").optional(),
-        ],
+        params: &[Param::KEY, MARKER, UNIX_TIME.optional()],
         summary: c"Writes a marker. For replication and the AOF, not for applications.",
         complexity: c"O(1)",
+    },
+    Command {
+        name: "cg.settagged",
+        entry: handler!(tags::set_tagged),
+        access: Access::Grow,
+        arity: -4,
+        keys: Keys::Write,
+        params: &[
+            Param::KEY,
+            Param::text(c"header"),
+            VALUE,
+            UNIX_TIME.optional(),
+        ],
+        summary: c"Writes a tagged value. For replication and the AOF, not for applications.",
+        complexity: c"O(N) in the tags",
+    },
+    Command {
+        name: "cg.marktags",
+        entry: handler!(tags::mark_tags),
+        access: Access::Write,
+        arity: -4,
+        keys: Keys::None,
+        params: &[
+            Param::one_of(c"kind", &[Param::keyword(c"HARD"), Param::keyword(c"SOFT")]),
+            UNIX_TIME,
+            TAG,
+        ],
+        summary:
+            c"Invalidates tags on this node. For replication and the AOF, not for applications.",
+        complexity: c"O(N) in the tags",
     },
 ];

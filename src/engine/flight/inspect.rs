@@ -46,6 +46,12 @@ impl Flights {
         Some(self.loads[&self.all[&id].holder?].granted_at)
     }
 
+    /// When the oldest token that is not void was granted.
+    pub fn oldest_token(&self) -> Option<Ms> {
+        let good = self.loads.values().filter(|load| load.flight.is_some());
+        good.map(|load| load.granted_at).min()
+    }
+
     /// The `count` oldest running loads of keys under `prefix`.
     pub fn oldest_loads(&self, now: Ms, prefix: &[u8], count: usize) -> Vec<LoadInfo> {
         let mut loads: Vec<_> = (self.loads.iter())

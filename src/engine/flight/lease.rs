@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::load::Load;
-use super::{Deadline, Flight, FlightId, Flights, LoadId, TOKEN_GRACE, WaitEnd};
+use super::{Deadline, Flight, FlightId, Flights, LoadId, TOKEN_GRACE, WaitEnd, WaiterId};
 use crate::engine::budget::{Account, Kind, room_in_count};
 use crate::engine::ceiling::CeilingIndex;
 use crate::engine::fingerprint::{Compare, Content, Fingerprint};
@@ -47,15 +47,15 @@ impl Flights {
         let mut dropped = 0;
         loop {
             let own = self.budget.usage.count(account, Kind::Flight);
-            let has_bytes = self.budget.room(account, Kind::Flight) >= bytes * wanted;
-            if has_bytes && room_in_count(self.max_flights, self.all.len() as u64, own) >= wanted {
+            let by_bytes = self.budget.room(account, Kind::Flight) / bytes;
+            let room = room_in_count(self.max_flights, self.all.len() as u64, own).min(by_bytes);
+            if room >= wanted {
                 break;
             }
-            // The account's own go first. Those of others go only if it is within its share.
-            let own = self.idle.range((account, FlightId(0))..).next();
-            let idle = (own.filter(|(owner, _)| *owner == account))
-                .or(self.idle.first().filter(|_| has_bytes));
-            let Some(&(_, idle)) = idle.filter(|_| dropped < DROPPED_AT_ONCE) else {
+            // Nothing is dropped for a command that has only used up its own half.
+            let may_drop = room == 0 && wanted == 1 && dropped < DROPPED_AT_ONCE;
+            let idle = may_drop.then(|| self.idle_to_drop(account, by_bytes > 0));
+            let Some(idle) = idle.flatten() else {
                 return Opening {
                     flight: None,
                     overflowed: true,
@@ -85,6 +85,33 @@ impl Flights {
         Opening {
             flight: Some(id),
             overflowed: dropped > 0,
+        }
+    }
+
+    /// The account's own oldest idle flight or, if it is within its share, that of an account with
+    /// more flights.
+    fn idle_to_drop(&self, account: Account, within_share: bool) -> Option<FlightId> {
+        let first_from = |account| self.idle.range((account, FlightId(0))..).next();
+        let own = first_from(account).filter(|(owner, _)| *owner == account);
+        let flights = |account| self.budget.usage.count(account, Kind::Flight);
+        let next_account =
+            |(owner, _): &&(Account, _)| self.idle.range((*owner, FlightId(u64::MAX))..).next();
+        let mut others =
+            std::iter::successors(self.idle.first().filter(|_| within_share), next_account);
+        let found = own.or_else(|| others.find(|(owner, _)| flights(*owner) > flights(account)));
+        found.map(|(_, id)| *id)
+    }
+
+    /// With no room for a further token, the newest lapsed one gives way. The oldest always stays,
+    /// so that a load slower than its lease is still stored.
+    fn make_room_for_token(&mut self, id: FlightId) {
+        let flight = self.all.get_mut(&id).expect("the flight is open");
+        let account = flight.account;
+        if flight.lapsed.len() > 1
+            && self.budget.room(account, Kind::Token) < Kind::Token.bytes(0)
+            && let Some(newest) = flight.lapsed.pop()
+        {
+            self.detach(newest, account);
         }
     }
 
@@ -144,12 +171,16 @@ impl Flights {
         failures: u32,
         fresh_until: Option<Ms>,
     ) -> (Token, Option<Write>) {
+        self.make_room_for_token(flight_id);
         let (id, inherited) = (LoadId(self.next_serial()), self.inherited(options));
+        // The flight's own charge covers one of its tokens.
+        let mut lapsed = self.all[&flight_id].lapsed.iter();
+        let is_further = lapsed.any(|id| self.loads[id].reservation.is_none());
         let flight = self.unlist(flight_id);
         flight.holder = Some(id);
         flight.failures += failures;
         let (key, policy) = (flight.key.clone(), flight.policy);
-        let further = (!flight.lapsed.is_empty()).then_some(flight.account);
+        let further = is_further.then_some(flight.account);
         let lease = options.lease.unwrap_or(self.by_policy[policy].lease);
         let lease_until = now.mono + lease;
         let mut load = Load {
@@ -160,6 +191,7 @@ impl Flights {
             lease_until,
             renewed_until: lease_until,
             leased: true,
+            used: false,
             running: true,
             place: CeilingIndex::NONE,
             inherited,
@@ -230,7 +262,7 @@ impl Flights {
     }
 
     /// Looks at the flight of a loader that has come back. `None` if its token is void. One of
-    /// [`Self::finish`] and [`Self::give_up`] must follow.
+    /// [`Self::finish`], [`Self::refuse`] and [`Self::give_up`] must follow.
     pub fn ending(&mut self, now: Now, id: LoadId, state: KeyState) -> Option<Ending> {
         let flight_id = self.loads[&id].flight?;
         let unchanged = self.is_unchanged(now, flight_id, state, Compare::Bytes);
@@ -265,6 +297,27 @@ impl Flights {
         flight.lapsed.retain(|lapsed| *lapsed != id);
         self.close(flight_id);
         self.destroy(id);
+    }
+
+    /// Ends a load whose fill is too old for one of its tags. Only the waiters from before its token
+    /// may have it. The flight and its marker stay, and the lease passes on.
+    pub fn refuse(&mut self, now: Ms, id: LoadId, end: impl FnOnce() -> WaitEnd) {
+        let Some(flight) = self.loads[&id].flight else {
+            return self.destroy(id);
+        };
+        self.answer_waiters_before(flight, WaiterId(id.0), end);
+        if self.loads[&id].leased {
+            self.end_lease(now, id);
+        }
+        self.stop(id);
+        let load = self.load_mut(id);
+        load.used = true;
+        let marks = |print: Fingerprint| matches!(print.content, Content::Loading { .. });
+        if !self.all[&flight].fingerprint.is_some_and(marks) {
+            self.leave_flight(now, id);
+            self.destroy(id);
+        }
+        self.settle(flight);
     }
 
     /// Ends a load that has stored nothing. With a `pause` it has failed, and its waiters are told

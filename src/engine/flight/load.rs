@@ -27,6 +27,8 @@ pub(in crate::engine) struct Load {
     /// The end of the lease, or of a later renewal that could only keep the place.
     pub(super) renewed_until: Ms,
     pub(super) leased: bool,
+    /// Its token has been used, and it stays only to keep its flight and the marker.
+    pub(super) used: bool,
     /// Whether its query is taken to be running.
     pub(super) running: bool,
     /// The ceiling at which it takes a place of its own while it runs.
@@ -85,7 +87,9 @@ impl Flights {
         let token = Token::parse(token).filter(|token| token.nonce == self.nonce)?;
         let id = LoadId(token.serial);
         let load = self.loads.get(&id).filter(|load| {
-            load.key.as_ref() == key && load.inherited.with(load.own_ceiling) == token.ceilings
+            !load.used
+                && load.key.as_ref() == key
+                && load.inherited.with(load.own_ceiling) == token.ceilings
         })?;
         if load.due > now {
             return Some(id);
@@ -130,7 +134,7 @@ impl Flights {
         }
     }
 
-    fn end_lease(&mut self, now: Ms, id: LoadId) {
+    pub(super) fn end_lease(&mut self, now: Ms, id: LoadId) {
         let load = self.load_mut(id);
         load.leased = false;
         let Some(flight_id) = load.flight else { return };
@@ -183,7 +187,7 @@ impl Flights {
     }
 
     /// Takes the load's query to have ended, and frees its place.
-    fn stop(&mut self, id: LoadId) {
+    pub(super) fn stop(&mut self, id: LoadId) {
         let load = self.load_mut(id);
         if std::mem::take(&mut load.running) {
             let (key, policy, place, since) =

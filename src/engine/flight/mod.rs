@@ -41,6 +41,12 @@ pub(super) struct FlightId(u64);
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct LoadId(u64);
 
+impl LoadId {
+    pub fn serial(self) -> u64 {
+        self.0
+    }
+}
+
 struct Flight {
     key: Key,
     policy: PolicyId,
@@ -131,6 +137,16 @@ impl Flights {
     fn next_serial(&mut self) -> u64 {
         self.serial += 1;
         self.serial
+    }
+
+    /// Every token granted so far has this serial number or a lower one.
+    pub fn last_serial(&self) -> u64 {
+        self.serial
+    }
+
+    /// For a client that waits for something other than a flight.
+    pub fn new_waiter_id(&mut self) -> WaiterId {
+        WaiterId(self.next_serial())
     }
 
     fn flight(&mut self, id: FlightId) -> &mut Flight {

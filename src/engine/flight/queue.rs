@@ -98,6 +98,7 @@ impl Flights {
             flight.holder.is_some() || !flight.placed_waiters.is_empty()
         };
         max_wait > 0
+            && self.by_policy[policy].ceiling != CeilingIndex::NONE
             && !flight.is_some_and(needs_none)
             && !self.is_placed(policy, options)
             && self

@@ -38,6 +38,7 @@ pub struct Row {
     pub value: Option<Box<[u8]>>,
     /// On the monotonic clock: until when it may be used without asking again.
     pub fresh_until: Ms,
+    pub tags: Box<[Box<[u8]>]>,
 }
 
 /// Why a wait has ended.
@@ -104,6 +105,23 @@ impl Flights {
             let waiters = std::mem::take(&mut flight.waiters);
             flight.placed_waiters.clear();
             self.unlist(id);
+            let end = end();
+            self.answered.push_back(Answered { end, waiters });
+        }
+    }
+
+    /// As [`Self::answer_waiters`], for those that were first parked before `first_kept`.
+    pub(super) fn answer_waiters_before(
+        &mut self,
+        id: FlightId,
+        first_kept: WaiterId,
+        end: impl FnOnce() -> WaitEnd,
+    ) {
+        let flight = self.unlist(id);
+        let kept = flight.waiters.split_off(&first_kept);
+        let waiters = std::mem::replace(&mut flight.waiters, kept);
+        flight.placed_waiters = flight.placed_waiters.split_off(&first_kept);
+        if !waiters.is_empty() {
             let end = end();
             self.answered.push_back(Answered { end, waiters });
         }

@@ -26,7 +26,8 @@ fn a_new_server_has_every_field_and_nothing_to_report() {
         max_places: 0, level: normal, load_ms_p50: nil, load_ms_p90: nil, \
         load_ms_p99: nil, hit_rate: nil, null_ratio: nil, baseline_hit_rate: nil, \
         baseline_null_ratio: nil, ceiling: nil}";
-    expect(&mut server.resp3_client(), "CG.STATS", expected);
+    let totals = expected.replace("ceiling", "invalidations: 0, tagged_values: 0, ceiling");
+    expect(&mut server.resp3_client(), "CG.STATS", &totals);
     expect(&mut server.resp3_client(), "CG.STATS *", expected);
     for empty in ["CG.HOT", "CG.SUSPECTS", "CG.BANS"] {
         expect(&mut server.client(), empty, "[]");

@@ -2,12 +2,21 @@
 
 use cacheguard::engine::time::{Clock, Ms};
 use cacheguard::engine::ttl::Lifetime;
-use cacheguard::engine::{Answer, Condition, ExpireOptions, Marker, ReadOptions, Token};
+use cacheguard::engine::{
+    Answer, Condition, ExpireOptions, Marker, ReadOptions, Token, WriteOptions,
+};
 use cacheguard::node::read::{self, Request};
 use cacheguard::node::{Host, fill, write};
 
 use super::host::Call;
 use super::{Event, Fault, KeyId, Outcome, Reply, Server, TokenUse, Version};
+
+fn untagged(lifetime: Lifetime) -> WriteOptions<'static> {
+    WriteOptions {
+        lifetime,
+        ..WriteOptions::default()
+    }
+}
 
 impl Server {
     pub(super) fn command<T>(&mut self, key: KeyId, run: impl FnOnce(&Call, &[u8]) -> T) -> T {
@@ -105,7 +114,7 @@ impl Server {
             host.shown.set(shown);
             host.forgets_timer.set(forgets_timer);
             let value = bytes.as_ref().map(|bytes| &bytes[..]);
-            fill::fill(host, name, token, value, lifetime).unwrap()
+            fill::fill(host, name, token, value, &untagged(lifetime)).unwrap()
         });
         self.events.push(Event::Filled {
             used,
@@ -173,7 +182,13 @@ impl Server {
         condition: Option<Condition>,
     ) {
         self.change(key, |host, name| {
-            write::set(host, name, &version.to_be_bytes(), lifetime, condition)
+            write::set(
+                host,
+                name,
+                &version.to_be_bytes(),
+                &untagged(lifetime),
+                condition,
+            )
         });
         self.note_change(key, true);
     }
@@ -181,7 +196,7 @@ impl Server {
     /// `CG.SETNULL`.
     pub fn set_null(&mut self, key: KeyId) {
         self.change(key, |host, name| {
-            write::set_null(host, name, Lifetime::default()).unwrap()
+            write::set_null(host, name, &WriteOptions::default()).unwrap()
         });
         self.note_change(key, true);
     }

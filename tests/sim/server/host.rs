@@ -3,10 +3,12 @@
 use std::cell::{Cell, RefCell, RefMut};
 
 use cacheguard::engine::cluster::{ClusterNode, NodeId};
+use cacheguard::engine::tags::{Invalidation, TagSet};
 use cacheguard::engine::time::{Clock, Ms, Now};
 use cacheguard::engine::{Answer, Key, KeyState, Marker, Woken, Write};
 use cacheguard::filter::Membership;
-use cacheguard::node::{self, ClientId, Host, Node, OpenKey, Response, TimerId, events};
+use cacheguard::node::tags::Unconfirmed;
+use cacheguard::node::{self, ClientId, Host, Node, OpenKey, Response, Stored, TimerId, events};
 
 use super::{Content, Entry, Event, Fault, KeyId, Member, Outcome, Server, Version, state_of};
 
@@ -64,23 +66,19 @@ impl Drop for SimKey<'_> {
     }
 }
 
-impl OpenKey for SimKey<'_> {
-    fn state(&self) -> KeyState<'_> {
-        state_of(&self.entry)
+impl OpenKey<[u8]> for SimKey<'_> {
+    fn stored(&self) -> Stored<'_, [u8]> {
+        Stored::untagged(state_of(&self.entry))
     }
 
-    fn state_without_bytes(&self) -> KeyState<'static> {
-        let expires_at = self.state().expires_at();
-        match self.state() {
-            KeyState::Missing => KeyState::Missing,
-            KeyState::Value { .. } => KeyState::Value {
+    fn stored_without_bytes(&self) -> Stored<'_, [u8]> {
+        Stored::untagged(match state_of(&self.entry) {
+            KeyState::Value { expires_at, .. } => KeyState::Value {
                 bytes: b"",
                 expires_at,
             },
-            KeyState::Null { .. } => KeyState::Null { expires_at },
-            KeyState::Loading { id, .. } => KeyState::Loading { id, expires_at },
-            KeyState::Other { .. } => KeyState::Other { expires_at },
-        }
+            state => state,
+        })
     }
 }
 
@@ -102,9 +100,15 @@ fn version(bytes: &[u8]) -> Version {
     Version::from_be_bytes(bytes.try_into().expect("a value is a version"))
 }
 
-fn value_of(response: Response) -> (Option<Version>, Option<Ms>) {
+fn value_of(response: Response<[u8]>) -> (Option<Version>, Option<Ms>) {
     let fresh = response.meta.map(|meta| meta.fresh);
-    (response.value.map(version), fresh)
+    (
+        response.value.map(|value| {
+            let (node::Content::Bytes(bytes) | node::Content::Shared(bytes)) = value;
+            version(bytes)
+        }),
+        fresh,
+    )
 }
 
 impl Host for Call<'_> {
@@ -200,6 +204,36 @@ impl Host for Call<'_> {
         }
     }
 
+    fn store_tagged(&self, _: SimKey, _: &[u8], _: Option<&[u8]>, _: TagSet, _: Option<Ms>) {
+        unreachable!("these worlds have no tags");
+    }
+
+    fn replicate_invalidation(&self, _: &Invalidation, _: Ms) {
+        unreachable!("these worlds have no tags");
+    }
+
+    fn scan_tagged_values(&self) -> bool {
+        true
+    }
+
+    fn has_freed_values(&self) -> bool {
+        false
+    }
+
+    fn drop_freed_values(&self) {}
+
+    fn reply_invalidated(&self, _: Result<(), Unconfirmed>) {
+        unreachable!("these worlds have no tags");
+    }
+
+    fn wake_invalidated(&self, _: ClientId, _: Result<(), Unconfirmed>) {
+        unreachable!("these worlds have no tags");
+    }
+
+    fn send(&self, _: &NodeId, _: &[u8]) {
+        unreachable!("these worlds have one node");
+    }
+
     fn memory_full(&self) -> bool {
         self.server.borrow().memory_full
     }
@@ -223,13 +257,13 @@ impl Host for Call<'_> {
         list.as_mut().is_some_and(|ids| ids.insert(id.to_vec()))
     }
 
-    fn reply(&self, response: Response) {
+    fn reply(&self, response: Response<[u8]>) {
         let earlier = self.outcome.replace(Some(Outcome::Answer(response.answer)));
         assert_eq!(earlier, None, "a read is answered once");
         self.value.set(value_of(response));
     }
 
-    fn reply_value(&self, value: &[u8]) {
+    fn reply_value(&self, value: node::Content<[u8]>) {
         self.reply(Response {
             answer: Answer::Hit,
             value: Some(value),

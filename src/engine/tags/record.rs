@@ -1,0 +1,203 @@
+//! The record of recent invalidations, which fences fills and the values that arrive from elsewhere.
+//!
+//! A tag is kept by its keyed hash, for as long as a token from before it is out, and at least two
+//! minutes. When the record is full, its oldest entry goes to a cell that the hash picks. It then
+//! also stands for the other tags of that cell, which errs toward refusing.
+
+use std::collections::BTreeSet;
+
+use hashbrown::HashMap;
+use siphasher::sip::SipHasher13;
+
+use crate::engine::expiring::shrink;
+use crate::engine::time::{Ms, Now};
+
+/// Longer than a `DUMP` and its `RESTORE`, or a slot's move, usually lie apart.
+const KEPT_FOR: Ms = 120_000;
+/// How far the clock of a payload's node may be ahead of ours.
+const CLOCK_MARGIN: Ms = 1000;
+const CELLS: usize = 1 << 13;
+const ENTRY_BYTES: u64 = 100;
+/// Whatever the budget. Growing a larger table would hold up the server.
+const ENTRIES: (u64, u64) = (1000, 100_000);
+/// Keeps one round of housekeeping to a few milliseconds.
+const REMOVED_AT_ONCE: usize = 5000;
+
+/// What the invalidations of a tag, or of several, come to.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(in crate::engine) struct Latest {
+    /// Tokens up to this serial number were granted before it.
+    pub fence: u64,
+    pub unix: Ms,
+    /// When its `HOLD` ends. With none, when it happened.
+    pub hold_until: Ms,
+}
+
+impl Latest {
+    fn and(self, other: Self) -> Self {
+        Self {
+            fence: self.fence.max(other.fence),
+            unix: self.unix.max(other.unix),
+            hold_until: self.hold_until.max(other.hold_until),
+        }
+    }
+}
+
+pub(in crate::engine) struct Record {
+    hasher: SipHasher13,
+    capacity: usize,
+    exact: HashMap<u64, Latest>,
+    by_age: BTreeSet<(Ms, u64)>,
+    /// The cells, and what they come to together.
+    overflow: Option<(Box<[Latest]>, Latest)>,
+    /// A payload made before this Unix time may have missed an invalidation that is not here.
+    reaches_back_to: Ms,
+    next_removal: Ms,
+}
+
+impl Record {
+    pub fn new(seed: u64) -> Self {
+        Self {
+            hasher: SipHasher13::new_with_keys(seed, !seed),
+            capacity: 0,
+            exact: HashMap::new(),
+            by_age: BTreeSet::new(),
+            overflow: None,
+            reaches_back_to: 0,
+            next_removal: 0,
+        }
+    }
+
+    /// It may take a quarter as much as the budget, beside it.
+    pub fn set_budget(&mut self, bytes: u64) {
+        self.capacity = (bytes / 4 / ENTRY_BYTES).clamp(ENTRIES.0, ENTRIES.1) as usize;
+    }
+
+    /// The node may have missed invalidations until now: it has just started, or loaded its data.
+    pub fn start_at(&mut self, unix: Ms) {
+        self.reaches_back_to = self.reaches_back_to.max(unix);
+    }
+
+    pub fn hash(&self, tag: &[u8]) -> u64 {
+        self.hasher.hash(tag)
+    }
+
+    /// False if the record was full.
+    pub fn note(&mut self, hash: u64, latest: Latest) -> bool {
+        let entry = self.exact.entry(hash).or_default();
+        self.by_age.remove(&(entry.hold_until, hash));
+        *entry = entry.and(latest);
+        self.by_age.insert((entry.hold_until, hash));
+        if self.exact.len() <= self.capacity {
+            return true;
+        }
+        let (hash, oldest) = self.remove_oldest();
+        let (cells, all) = (self.overflow)
+            .get_or_insert_with(|| (vec![Latest::default(); CELLS].into(), Latest::default()));
+        let cell = &mut cells[hash as usize % CELLS];
+        (*cell, *all) = (cell.and(oldest), all.and(oldest));
+        false
+    }
+
+    fn remove_oldest(&mut self) -> (u64, Latest) {
+        let (_, hash) = self.by_age.pop_first().expect("the record has an entry");
+        (hash, self.exact.remove(&hash).expect("both tables have it"))
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.exact.is_empty() && self.overflow.is_none()
+    }
+
+    /// What is known of these tags for certain, and what may be true of them.
+    pub fn look_up(&self, hashes: &[u64]) -> (Latest, Latest) {
+        let certain = hashes.iter().filter_map(|hash| self.exact.get(hash));
+        let certain = certain.copied().fold(Latest::default(), Latest::and);
+        let cells = (self.overflow.iter())
+            .flat_map(|(cells, _)| hashes.iter().map(|hash| cells[*hash as usize % CELLS]));
+        (certain, cells.fold(certain, Latest::and))
+    }
+
+    /// Whether a payload with these tags, made then, may have missed an invalidation.
+    pub fn may_have_missed(&self, hashes: &[u64], made_at: Ms) -> bool {
+        let latest = self.look_up(hashes).1.unix;
+        made_at < self.reaches_back_to || (latest > 0 && made_at <= latest + CLOCK_MARGIN)
+    }
+
+    /// Housekeeping. `oldest_token` gives when the oldest good token was granted. It is slow, so it
+    /// is called at most once a second, unless much is left to remove.
+    pub fn remove_old(&mut self, now: Now, oldest_token: impl FnOnce() -> Option<Ms>) {
+        let first = self.by_age.first().map(|(at, _)| *at);
+        let cells = self.overflow.as_ref().map(|(_, all)| all.hold_until);
+        let before = now.mono.saturating_sub(KEPT_FOR);
+        if now.mono < self.next_removal || !first.into_iter().chain(cells).any(|at| at < before) {
+            return;
+        }
+        let before = before.min(oldest_token().unwrap_or(Ms::MAX));
+        let removed = self.overflow.take_if(|(_, all)| all.hold_until < before);
+        let mut forgotten = removed.map(|(_, all)| all.unix);
+        for _ in 0..REMOVED_AT_ONCE {
+            if self.by_age.first().is_none_or(|(at, _)| *at >= before) {
+                self.next_removal = now.mono + 1000;
+                break;
+            }
+            forgotten = forgotten.max(Some(self.remove_oldest().1.unix));
+        }
+        self.start_at(forgotten.map_or(0, |unix| unix + CLOCK_MARGIN + 1));
+        shrink(&mut self.exact);
+    }
+
+    pub fn len(&self) -> usize {
+        self.exact.len().max(self.by_age.len()) + usize::from(self.overflow.is_some())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(ms: Ms) -> Latest {
+        Latest {
+            fence: ms,
+            unix: 1_000_000 + ms,
+            hold_until: ms,
+        }
+    }
+
+    fn now(mono: Ms) -> Now {
+        let unix = 1_000_000 + mono;
+        Now { mono, unix }
+    }
+
+    #[test]
+    fn a_full_record_forgets_no_fence_and_spares_most_other_tags() {
+        let mut record = Record::new(1);
+        record.set_budget(0);
+        let hashes: Vec<u64> = (0..3000u32)
+            .map(|n| record.hash(&n.to_be_bytes()))
+            .collect();
+        let (noted, others) = hashes.split_at(2000);
+        let fitted = (noted.iter().zip(1..)).filter(|(hash, ms)| record.note(**hash, at(*ms)));
+        assert_eq!(fitted.count(), 1000);
+        for (hash, ms) in noted.iter().zip(1..) {
+            assert!(record.look_up(&[*hash]).1.fence >= ms);
+        }
+        let refused = |hash: &&u64| record.look_up(&[**hash]).1.fence > 0;
+        assert!(others.iter().filter(refused).count() < 160);
+    }
+
+    #[test]
+    fn an_entry_stays_while_an_older_token_is_out_and_then_bounds_what_may_arrive() {
+        let mut record = Record::new(1);
+        record.set_budget(0);
+        record.note(7, at(5000));
+        assert!(record.may_have_missed(&[7], 1_006_000));
+        assert!(!record.may_have_missed(&[7], 1_006_001) && !record.may_have_missed(&[8], 1));
+        record.remove_old(now(600_000), || Some(5000));
+        assert_eq!(record.len(), 1);
+        record.remove_old(now(601_000), || None);
+        assert_eq!(record.len(), 0);
+        assert!(record.may_have_missed(&[8], 1_006_000));
+        assert!(!record.may_have_missed(&[8], 1_006_001));
+    }
+}
