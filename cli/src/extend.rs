@@ -9,7 +9,7 @@ use clap::ArgGroup;
 use serde::Serialize;
 
 use crate::fleet::{self, Feature, Fleet, KeyState, Request};
-use crate::ids::{self, Item};
+use crate::ids;
 use crate::policy::Policies;
 use crate::text::{self, Output, Report, count, parse_duration, parse_positive_duration, span};
 
@@ -86,7 +86,7 @@ struct ExtendReport {
     already_longer: u64,
     no_ttl: u64,
     stale: u64,
-    /// Only the server knows these, so a dry run counts them as extended.
+    /// With tagged nulls. Only the server knows these, so a dry run counts them as extended.
     held: u64,
     missing: u64,
 }
@@ -108,7 +108,7 @@ impl Report for ExtendReport {
             (self.already_longer, "with a longer TTL already"),
             (self.no_ttl, "with no TTL"),
             (self.stale, "in the stale window"),
-            (self.held, "under a HOLD"),
+            (self.held, "under a HOLD, or with a tagged null"),
             (self.missing, "not cached"),
         ];
         let others = others.iter().filter(|(keys, _)| *keys > 0);
@@ -142,7 +142,8 @@ impl ExtendReport {
                 false => declined.push(key),
             }
         }
-        // The reply does not say why, so look again. A key that is fresh and too short is held.
+        // The reply does not say why, so look again. A key that is fresh and too short is held,
+        // or is a tagged null.
         let states = fleet.key_states(&declined)?;
         let elapsed_ms = sent_at.elapsed().as_millis() as u64 + 1;
         for (key, state) in declined.iter().zip(states) {
@@ -218,16 +219,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
 /// Reads all the keys before any is changed, so that a bad line changes nothing.
 fn read_keys(path: &Path, format: &ids::Format) -> Result<Vec<Vec<u8>>> {
-    let mut keys = Vec::new();
-    ids::read(ids::open(path)?, format, |item| {
-        // What looks like a header may be a key, and is counted as not cached if it is none.
-        let (Item::Id(key) | Item::Heading(key)) = item;
-        keys.push(key.to_vec());
-        Ok(())
-    })?;
-    ensure!(!keys.is_empty(), "the input has no keys");
     // A key listed twice would get the longer of two random TTLs, which skews the spread.
-    keys.sort_unstable();
-    keys.dedup();
+    let keys = ids::read_distinct(ids::open(path)?, format, |_| Ok(()))?;
+    ensure!(!keys.is_empty(), "the input has no keys");
     Ok(keys)
 }

@@ -7,6 +7,7 @@ mod extend;
 mod fleet;
 mod forecast;
 mod ids;
+mod invalidate;
 mod metrics;
 mod policy;
 mod purge;
@@ -33,6 +34,8 @@ enum Command {
     Drill(drill::Args),
     /// Build or rebuild an allow-list from a file, a pipe or an export command
     Warm(warm::Args),
+    /// Invalidate keys or tags after a change that was made outside the application
+    Invalidate(invalidate::Args),
     /// Watch policies, ceilings, loads, hot keys and suspects live
     Top(top::Args),
     /// Show when a prefix's keys will expire, and point out a coming avalanche
@@ -48,7 +51,7 @@ enum Command {
     Unban(ban::UnbanArgs),
     /// Print or serve the statistics in Prometheus's format
     Metrics(metrics::Args),
-    /// Remove markers and filters, so that a server can start without the module
+    /// Remove markers, tagged values and filters, so that a server can start without the module
     Purge(purge::Args),
 }
 
@@ -56,6 +59,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Drill(args) => drill::run(args),
         Command::Warm(args) => warm::run(args),
+        Command::Invalidate(args) => invalidate::run(args),
         Command::Top(args) => top::run(args),
         Command::Forecast(args) => forecast::run(args),
         Command::Extend(args) => extend::run(args),

@@ -7,7 +7,7 @@ use redis::{Cmd, cmd};
 use serde::Serialize;
 
 use crate::exit;
-use crate::fleet::{self, Fleet, Node, Scan};
+use crate::fleet::{self, Feature, Fleet, Node, Scan};
 use crate::text::{Output, Report, count};
 
 const EXAMPLES: &str = "\
@@ -15,10 +15,10 @@ Examples:
   cacheguard purge --filters --dry-run
   cacheguard purge --filters
 
-It covers every database of every primary, and leaves cached values alone. Stop the code that
-calls CG.* first: the exit code is 3 if markers come back.";
+It covers every database of every primary, and leaves values with no tags alone. Stop the code that
+calls CG.* first: the exit code is 3 if markers or tagged values come back.";
 
-/// A marker may have become a value since the scan saw it.
+/// A key may have become a plain value since the scan saw it.
 const DELETE_IF_TYPE: &str = "\
 if redis.call('TYPE', KEYS[1]).ok ~= ARGV[1] then return 0 end
 return redis.call('UNLINK', KEYS[1])";
@@ -42,6 +42,7 @@ pub struct Args {
 struct PurgeReport {
     dry_run: bool,
     markers: Counts,
+    tagged_values: Counts,
     filters: Counts,
     #[serde(skip)]
     with_filters: bool,
@@ -55,22 +56,17 @@ struct Counts {
 
 impl Report for PurgeReport {
     fn lines(&self) -> Vec<String> {
-        let (markers, filters) = (&self.markers, &self.filters);
+        let filters = &self.filters;
         let verb = if self.dry_run {
             "Would remove"
         } else {
             "Removed"
         };
-        let mut lines = vec![format!(
-            "{verb} {} and {}.",
-            count(markers.removed, "marker"),
-            count(filters.removed, "filter")
-        )];
+        let mut lines = vec![format!("{verb} {}.", self.list(|counts| counts.removed))];
         if self.came_back() {
             lines.push(format!(
-                "{} and {} are there now. Stop whatever still calls CG.*, and purge again.",
-                count(markers.left, "marker"),
-                count(filters.left, "filter")
+                "{} are there now. Stop whatever still calls CG.*, and purge again.",
+                self.list(|counts| counts.left)
             ));
         } else if filters.left > 0 {
             lines.push(format!(
@@ -89,8 +85,22 @@ impl Report for PurgeReport {
 }
 
 impl PurgeReport {
+    /// Such as `3 markers, 2 tagged values and 1 filter`.
+    fn list(&self, figure: fn(&Counts) -> u64) -> String {
+        let tagged = match figure(&self.tagged_values) {
+            0 => String::new(),
+            values => format!(", {}", count(values, "tagged value")),
+        };
+        let markers = count(figure(&self.markers), "marker");
+        format!(
+            "{markers}{tagged} and {}",
+            count(figure(&self.filters), "filter")
+        )
+    }
+
     fn came_back(&self) -> bool {
-        self.markers.left > 0 || self.with_filters && self.filters.left > 0
+        self.markers.left + self.tagged_values.left > 0
+            || self.with_filters && self.filters.left > 0
     }
 }
 
@@ -117,6 +127,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let report = PurgeReport {
         dry_run: args.dry_run,
         markers: purge(Scan::MARKER, true)?,
+        tagged_values: purge(Scan::TAGGED, true)?,
         filters: purge(Scan::FILTER, args.filters)?,
         with_filters: args.filters,
     };
@@ -126,6 +137,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
 /// Counts or deletes the keys of one type in every database of a node.
 fn count_or_delete(node: &mut Node, kind: &str, delete: bool) -> Result<u64> {
+    // Some servers refuse to scan for a type that no module has.
+    if kind == Scan::TAGGED && !Feature::TAGS.is_on(node)? {
+        return Ok(0);
+    }
     let keyspace = node.info(&["keyspace"])?;
     let mut total = 0;
     for database in keyspace.keys().filter_map(|name| name.strip_prefix("db")) {

@@ -19,12 +19,14 @@ pub const STATUSES: [&str; 8] = [
 ];
 
 /// The fields of `INFO cacheguard` that no policy has a share of.
-const NODE_FIGURES: [&str; 5] = [
+const NODE_FIGURES: [&str; 7] = [
     "flights",
     "null_markers",
     "panics",
     "tracking_bytes",
     "max_tracking_bytes",
+    "tagged_values",
+    "invalidations",
 ];
 
 #[derive(Serialize)]

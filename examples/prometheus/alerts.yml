@@ -49,7 +49,7 @@ groups:
         expr: increase(cacheguard_overflows_total[5m]) > 0
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.prefix }} on {{ $labels.node }} has no room for more flights, backoffs, holds or markers"
+          summary: "{{ $labels.prefix }} on {{ $labels.node }} has filled one of the module's tables; the server's log says which"
 
       - alert: CacheguardLeasesLapsing
         expr: rate(cacheguard_leases_lapsed_total[5m]) > 0.05 * rate(cacheguard_fills_total[5m])

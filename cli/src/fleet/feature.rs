@@ -16,6 +16,10 @@ impl Feature {
         name: "CG.EXPIRE ... FRESH",
         info_field: "cacheguard_tracking_bytes",
     };
+    pub const TAGS: Self = Self {
+        name: "tags",
+        info_field: "cacheguard_tagged_values",
+    };
 
     pub fn is_on(&self, node: &mut Node) -> Result<bool> {
         Ok(node.info(&["cacheguard"])?.contains_key(self.info_field))

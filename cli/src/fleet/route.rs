@@ -10,6 +10,7 @@ use redis::{Cmd, FromRedisValue, Value, cmd};
 
 use super::node::decode;
 use super::{Address, Fleet, Role, slot};
+use crate::exit::Interrupt;
 
 /// Commands sent before any reply is read: enough to hide the round trip, and few enough that
 /// other clients wait only milliseconds.
@@ -17,6 +18,8 @@ const WINDOW: usize = 256;
 /// Redirections end after two hops, unless nodes disagree for a moment during a migration.
 const HOPS_BEFORE_PAUSING: usize = 3;
 const PAUSE: Duration = Duration::from_millis(20);
+/// The errors after which the same command may succeed.
+const TEMPORARY: [&str; 2] = ["TRYAGAIN", "CLUSTERDOWN"];
 
 static ASKING: LazyLock<Cmd> = LazyLock::new(|| cmd("ASKING"));
 
@@ -70,6 +73,29 @@ impl Fleet {
         Ok(outcomes)
     }
 
+    /// Runs a command that has no key and is safe to repeat. It is repeated until `--timeout` while
+    /// the cluster asks for that.
+    pub fn run_on_any_primary(&mut self, command: &Cmd, interrupt: &Interrupt) -> Result<()> {
+        let (address, start) = (self.first_primary()?, Instant::now());
+        loop {
+            let node = self.server(&address)?;
+            node.send([command])?;
+            let reply = node.receive()?;
+            let is_temporary =
+                matches!(&reply, Value::ServerError(error) if TEMPORARY.contains(&error.code()));
+            if !is_temporary || start.elapsed() >= self.connector.timeout {
+                return decode(&address, reply);
+            }
+            thread::sleep(PAUSE);
+            interrupt.check()?;
+        }
+    }
+
+    fn first_primary(&self) -> Result<Address> {
+        let first = self.primaries().into_iter().next();
+        first.context("there is no primary")
+    }
+
     fn run_window<T: FromRedisValue>(
         &mut self,
         requests: &[Request],
@@ -112,8 +138,7 @@ impl Fleet {
         requests: &[Request],
         pending: Vec<Pending>,
     ) -> Result<BTreeMap<Address, Vec<Pending>>> {
-        let fallback = self.primaries().into_iter().next();
-        let fallback = fallback.context("there is no primary")?;
+        let fallback = self.first_primary()?;
         let mut by_node: BTreeMap<Address, Vec<Pending>> = BTreeMap::new();
         for request in pending {
             let owner = self.topology.owners.get(&requests[request.index].slot);
@@ -142,7 +167,7 @@ impl Fleet {
             return Ok(None);
         };
         let ask_target = match error.code() {
-            "TRYAGAIN" | "CLUSTERDOWN" => None,
+            code if TEMPORARY.contains(&code) => None,
             "ASK" => Some(self.destination(from, error.details())?),
             "MOVED" => {
                 let owner = self.destination(from, error.details())?;

@@ -16,6 +16,8 @@ pub struct Scan {
 impl Scan {
     pub const MARKER: &str = "cg-marker";
     pub const FILTER: &str = "cg-filter";
+    /// A value or a null with tags.
+    pub const TAGGED: &str = "cg-tagged";
 
     pub fn prefix(prefix: &str) -> Self {
         let mut pattern: Vec<u8> = prefix.bytes().flat_map(|byte| [b'\\', byte]).collect();
@@ -94,7 +96,7 @@ impl Fleet {
                 (_, ..0) => KeyState::Missing,
                 _ => KeyState::Expiring {
                     left_ms: left_ms.unsigned_abs(),
-                    is_value: kind == "string",
+                    is_value: matches!(kind.as_str(), "string" | Scan::TAGGED),
                 },
             })
         };

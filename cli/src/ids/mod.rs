@@ -124,6 +124,25 @@ pub fn read(
     Ok(())
 }
 
+/// All the keys or tags of the input, sorted and each once. `check` sees them as they are read.
+pub fn read_distinct(
+    input: impl Read,
+    format: &Format,
+    mut check: impl FnMut(&[u8]) -> Result<()>,
+) -> Result<Vec<Vec<u8>>> {
+    let mut names = Vec::new();
+    read(input, format, |item| {
+        // What looks like a header may be a real key or tag, which must not be left out.
+        let (Item::Id(name) | Item::Heading(name)) = item;
+        check(name)?;
+        names.push(name.to_vec());
+        Ok(())
+    })?;
+    names.sort_unstable();
+    names.dedup();
+    Ok(names)
+}
+
 fn is_heading(cell: &[u8]) -> bool {
     let cell = cell.to_ascii_lowercase();
     matches!(&cell[..], b"id" | b"key") || cell.ends_with(b"_id")

@@ -13,7 +13,7 @@ const PER_POLICY: [(&str, &str, &str); 15] = [
     ("fills_refused", "fills_refused_total", "Fills that were not stored."),
     ("loads_failed", "loads_failed_total", "Loads that ended in CG.FAIL."),
     ("shed", "shed_total", "Cold readers that got failed because they could get no place in time."),
-    ("overflows", "overflows_total", "Times that the policy had no room for a flight, backoff, hold or marker."),
+    ("overflows", "overflows_total", "Times that one of the module's tables had no room for the policy."),
     ("leases_lapsed", "leases_lapsed_total", "Leases that ran out before their fill."),
     ("gate_open", "gate_open_total", "Misses let through because there is no usable allow-list."),
     ("false_rejects", "false_rejects_total", "Real ids that an audit found missing from the allow-list."),
@@ -28,11 +28,13 @@ const PER_POLICY: [(&str, &str, &str); 15] = [
 
 /// The same for a node's totals.
 #[rustfmt::skip]
-const PER_NODE: [(&str, &str, &str); 6] = [
+const PER_NODE: [(&str, &str, &str); 8] = [
     ("flights", "flights", "Flights held in memory."),
     ("null_markers", "null_markers", "Null markers in the keyspace."),
     ("tracking_bytes", "tracking_bytes", "Memory used for flights, backoffs, holds and markers."),
     ("max_tracking_bytes", "max_tracking_bytes", "The budget for that memory."),
+    ("tagged_values", "tagged_values", "Values and nulls that have tags."),
+    ("invalidations", "invalidations_total", "Calls of CG.INVALIDATE that the node took."),
     ("bans", "bans", "Callers that are banned."),
     ("panics", "panics_total", "Faults in the module that it caught."),
 ];

@@ -30,6 +30,9 @@ pub struct Totals {
     /// Of the primary that uses the largest share of its budget.
     pub tracking_bytes: Option<u64>,
     pub max_tracking_bytes: Option<u64>,
+    pub tagged_values: Option<u64>,
+    /// Each call counts once, on the primary that took it.
+    pub invalidations_per_second: Option<f64>,
 }
 
 #[derive(Default, Serialize)]

@@ -132,9 +132,16 @@ impl Sampler {
         let share = |(used, budget): &(u64, u64)| *used as f64 / *budget as f64;
         let fullest = tracking.max_by(|a, b| share(a).total_cmp(&share(b)));
         let (tracking_bytes, max_tracking_bytes) = fullest.unzip();
+        let tagged = primaries(samples).filter_map(|(_, s)| s.stats.totals.get("tagged_values"));
+        let invalidations = |stats: &Stats| stats.totals.get("invalidations").copied();
+        let rates = primaries(samples)
+            .filter(|(_, sample)| invalidations(&sample.stats).is_some())
+            .map(|(member, sample)| sample.rate(self.last.get(member), invalidations));
         Totals {
             tracking_bytes,
             max_tracking_bytes,
+            tagged_values: tagged.copied().reduce(u64::saturating_add),
+            invalidations_per_second: rates.reduce(|sum, rate| sum + rate),
         }
     }
 

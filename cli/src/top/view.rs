@@ -3,7 +3,7 @@
 use console::{Alignment, measure_text_width, pad_str, style, truncate_str};
 use indicatif::HumanBytes;
 
-use super::cell::{red_unless_zero, shorten};
+use super::cell::{red_unless_zero, short, shorten};
 use super::frame::{Frame, RANKED, Row};
 use super::lists;
 use super::policies::{self, History};
@@ -20,6 +20,10 @@ fn summary(frame: &Frame) -> String {
             HumanBytes(budget),
             red_unless_zero(overflows.sum())
         ));
+    }
+    if let Some((values, rate)) = totals.tagged_values.zip(totals.invalidations_per_second) {
+        let (values, rate) = (short(values as f64), short(rate));
+        parts.push(format!("{values} tagged, {rate} invalidations/s."));
     }
     parts.join(" ")
 }

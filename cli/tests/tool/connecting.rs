@@ -6,8 +6,10 @@ use tempfile::TempDir;
 
 use crate::run::{address, tool, tool_at};
 
-const COMMANDS: [&str; 10] = [
+const COMMANDS: [&str; 12] = [
     "warm ids",
+    "invalidate -",
+    "invalidate --tags -",
     "top",
     "forecast a:",
     "extend a: --ttl 1h",
@@ -92,6 +94,7 @@ fn the_acl_rules_in_the_manual_are_enough_for_each_command() {
     let cluster = Cluster::start(Server::builder());
     assert_eq!(cluster.call("SET a:1 v EX 1000"), "OK");
     assert_eq!(cluster.call("CG.SETNULL a:2 EX 300"), "OK");
+    assert_eq!(cluster.call("CG.SET a:3 v EX 1000 TAGS other"), "OK");
     let url = format!("redis://ops:pw@{}", address(&cluster.nodes[0]));
     for (command, input) in [
         ("policy apply - --save", "a: ALLOW ids:{}"),
@@ -100,6 +103,8 @@ fn the_acl_rules_in_the_manual_are_enough_for_each_command() {
         ("metrics", ""),
         ("forecast a:", ""),
         ("extend a: --ttl 1h", ""),
+        ("invalidate -", "a:1"),
+        ("invalidate --tags -", "t"),
         ("ban bot 1m", ""),
         ("unban bot", ""),
         ("purge", ""),

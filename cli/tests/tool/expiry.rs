@@ -2,7 +2,7 @@
 
 use cacheguard_harness::{Client, Cluster, Server, wait_until};
 
-use crate::run::{lease, tool};
+use crate::run::{lease, status, tool};
 
 fn expiry(client: &mut Client, key: &str) -> i64 {
     client.call(format!("PEXPIRETIME {key}")).int()
@@ -137,6 +137,27 @@ fn a_key_that_outlasts_its_random_ttl_counts_as_longer_and_not_as_held() {
         ["extended", "already_longer", "held"].map(|field| report[field].as_u64().unwrap());
     assert_eq!((extended + longer, held), (200, 0));
     assert!(extended > 0 && longer > 0, "{report}");
+}
+
+#[test]
+fn a_tagged_value_is_a_value_with_a_stale_window_and_keeps_its_tags() {
+    let server = Server::start();
+    let mut client = server.client();
+    client.ok("CG.POLICY SET a: STALE 1h");
+    // With its stale window it outlasts the new TTL, but its freshness does not.
+    client.ok("CG.SET a:short v EX 6000 JITTER 0 TAGS kept");
+    client.ok("CG.SET a:soft v EX 1000 TAGS changed");
+    client.ok("CG.SETNULL a:absent EX 300 TAGS kept");
+    client.ok("CG.INVALIDATE SOFT TAGS changed");
+    tool(&server, "forecast a:").run().ok().says("3 keys");
+
+    let outcome = tool(&server, "extend a: --ttl 2h --spread 0").run().ok();
+    outcome.says("Extended 1 key ");
+    assert!((10_600..=10_800).contains(&client.call("TTL a:short").int()));
+    assert!(client.call("TTL a:absent").int() <= 300);
+    assert_eq!(status(&mut client, "a:soft"), "refresh");
+    client.ok("CG.INVALIDATE TAGS kept");
+    assert_eq!(status(&mut client, "a:short"), "load");
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod ban;
 mod connecting;
 mod expiry;
+mod invalidate;
 mod metrics;
 mod migrating;
 mod old_module;

@@ -39,6 +39,10 @@ fn promtool_accepts_the_metrics_and_they_hold_all_that_the_rules_use() {
     client.call(format!("CG.FILL a:1 {token} v"));
     assert_eq!([(); 2].map(|()| status(&mut client, "a:1")), ["hit"; 2]);
 
+    client.ok("CG.SET tagged v TAGS kept");
+    client.ok("CG.INVALIDATE TAGS other");
+
+    let node = format!("{{node=\"{}\"}}", address(&server));
     let labels = format!("node=\"{}\",prefix=\"a:\"", address(&server));
     let metrics = tool(&server, "metrics")
         .run()
@@ -51,6 +55,8 @@ fn promtool_accepts_the_metrics_and_they_hold_all_that_the_rules_use() {
         .says(&format!(
             "cacheguard_load_seconds{{{labels},percentile=\"99\"}} "
         ))
+        .says(&format!("cacheguard_tagged_values{node} 1\n"))
+        .says(&format!("cacheguard_invalidations_total{node} 1\n"))
         .says(r#"prefix="q\"\\\\\\n\\xff""#)
         .out;
     let file = server.dir().join("metrics.txt");

@@ -30,11 +30,19 @@ fn a_live_cache_moves_over_and_back_to_servers_without_the_module() {
         assert_eq!(node.client().call_args(&["MODULE", "LOAD", path]), "OK");
     }
     move_in(&primary, &mut old, &mut new);
+    use_tags(&primary, &mut old, &mut new);
     primary.assert_mirrored_by(&replica);
+    // The AOF's base file and the RDB now hold tagged values, and the AOF gets more of everything.
+    for node in [&primary, &replica] {
+        rewrite_files(&mut node.client());
+    }
+    use_tags(&primary, &mut old, &mut new);
 
     // Going back: old code first needs what it had while the two ran side by side.
     apply(&primary, "product: TTL 10m MARKERS no");
-    tool(&primary, "purge").run().ok().says("Kept 1 filter");
+    let purged = tool(&primary, "purge").run().ok();
+    purged.says("tagged values").says("Kept 1 filter");
+    assert_eq!(old.call("GET product:6"), Reply::Nil);
     assert_eq!(old.call("GET product:404"), Reply::Nil);
     tool(&primary, "purge --filters").run().ok();
     primary.assert_mirrored_by(&replica);
@@ -112,6 +120,19 @@ fn move_in(server: &Server, old: &mut Client, new: &mut Client) {
     assert_eq!(status(new, "product:1"), "hit");
 }
 
+/// Leaves a tagged value, a tagged null, one that is stale and one that is invalid.
+fn use_tags(server: &Server, old: &mut Client, new: &mut Client) {
+    new.ok("CG.SET product:6 v TAGS kept");
+    new.ok("CG.SETNULL product:7 EX 200 TAGS kept");
+    new.ok("CG.SET product:8 v TAGS softly");
+    new.ok("CG.SET product:9 v TAGS outright");
+    assert!(old.call("GET product:6").error().starts_with("WRONGTYPE"));
+    tool(server, "invalidate --tags --soft")
+        .input("softly")
+        .ok();
+    tool(server, "invalidate --tags").input("outright").ok();
+}
+
 fn rewrite_files(client: &mut Client) {
     let wait = |client: &mut Client| {
         wait_until("no rewrite is under way", || {
@@ -146,22 +167,25 @@ fn remove_config_lines(server: &Server) {
 
 #[test]
 fn purging_without_rewriting_the_aof_is_not_enough() {
-    let mut server = Server::builder()
-        .config("appendonly yes")
-        .config("appendfsync always")
-        .start();
-    server.client().ok("CG.SETNULL product:404 EX 200");
-    tool(&server, "policy apply - --save")
-        .input("product: TTL 10m")
-        .ok();
-    tool(&server, "purge --filters")
-        .run()
-        .ok()
-        .says("rewrite the AOF");
-    remove_config_lines(&server);
-    let log = server.try_restart().unwrap_err();
-    assert!(
-        log.to_lowercase().contains("unknown command 'cg.mark'"),
-        "{log}"
-    );
+    for write in [
+        "CG.SETNULL product:404 EX 200",
+        "CG.SET product:1 v TAGS t",
+        "CG.INVALIDATE TAGS t",
+    ] {
+        let mut server = Server::builder()
+            .config("appendonly yes")
+            .config("appendfsync always")
+            .start();
+        server.client().ok(write);
+        tool(&server, "policy apply - --save")
+            .input("product: TTL 10m")
+            .ok();
+        tool(&server, "purge --filters")
+            .run()
+            .ok()
+            .says("rewrite the AOF");
+        remove_config_lines(&server);
+        let log = server.try_restart().unwrap_err();
+        assert!(log.to_lowercase().contains("unknown command 'cg."), "{log}");
+    }
 }

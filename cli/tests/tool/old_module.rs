@@ -54,10 +54,15 @@ fn start() -> String {
 #[test]
 fn a_command_that_needs_a_newer_module_names_the_node() {
     let address = start();
-    let outcome = tool_at(&format!("redis://{address}"), "extend a: --ttl 1h").run();
-    outcome
-        .exits(1)
-        .says(&format!("on {address} is too old for CG.EXPIRE ... FRESH"));
+    for (line, feature) in [
+        ("extend a: --ttl 1h", "CG.EXPIRE ... FRESH"),
+        ("invalidate --tags -", "tags"),
+    ] {
+        let outcome = tool_at(&format!("redis://{address}"), line).input("t\n");
+        outcome
+            .exits(1)
+            .says(&format!("on {address} is too old for {feature}"));
+    }
 }
 
 #[test]
@@ -65,7 +70,9 @@ fn top_and_metrics_show_what_an_old_module_has() {
     let address = start();
     let run = |line: &str| tool_at(&format!("redis://{address}"), line).run().ok();
     let top = run("top --interval 1ms").says("3/8");
-    top.never_says("Tracking").never_says("not shown");
+    top.never_says("Tracking")
+        .never_says("tagged")
+        .never_says("not shown");
     let labels = format!("{{node=\"{address}\",ceiling=\"*\"}}");
     run("metrics")
         .says(&format!("cacheguard_places{labels} 3\n"))

@@ -13,15 +13,17 @@ fn purge_removes_markers_in_every_database_and_filters_only_when_asked() {
         lease(&mut client, "loading");
         client.ok("SET value v");
         client.call("CG.BF.ADD ids 1");
+        client.ok("CG.SET tagged v TAGS t");
+        client.ok("CG.SETNULL tagged:absent EX 300 TAGS t");
     }
     let dry = tool(&server, "purge --filters --dry-run").run().ok();
-    dry.says("Would remove 3,002 markers and 2 filters.");
-    assert_eq!(client.call("DBSIZE"), 1503);
+    dry.says("Would remove 3,002 markers, 4 tagged values and 2 filters.");
+    assert_eq!(client.call("DBSIZE"), 1505);
 
     tool(&server, "purge")
         .run()
         .ok()
-        .says("Removed 3,002 markers")
+        .says("Removed 3,002 markers, 4 tagged values")
         .says("Kept 2 filters");
     assert_eq!(client.call("DBSIZE"), 2);
     let report = tool(&server, "purge --filters --json").run().ok().json();
@@ -34,11 +36,12 @@ fn purge_covers_every_primary_of_a_cluster() {
     let cluster = Cluster::start(Server::builder());
     for n in 0..30 {
         assert_eq!(cluster.call(format!("CG.SETNULL absent:{n} EX 300")), "OK");
+        assert_eq!(cluster.call(format!("CG.SET tagged:{n} v TAGS t")), "OK");
     }
     tool(&cluster.nodes[1], "purge")
         .run()
         .ok()
-        .says("Removed 30 markers");
+        .says("Removed 30 markers, 30 tagged values");
     assert!(
         cluster
             .nodes

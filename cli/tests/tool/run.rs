@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::process::{Child, Command, Stdio};
 
-use cacheguard_harness::{Client, Server};
+use cacheguard_harness::{Client, Server, wait_until};
 
 pub struct Tool(Command);
 
@@ -70,6 +70,15 @@ impl Running {
             .as_mut()
             .unwrap()
             .write_all(input.as_ref());
+    }
+
+    /// Sends a signal, such as `INT`, and waits until the tool has ended.
+    pub fn stop_with(mut self, signal: &str) -> Outcome {
+        let kill = format!("kill -{signal} {}", self.child().id());
+        let sent = Command::new("sh").args(["-c", &kill]).status();
+        assert!(sent.unwrap().success());
+        wait_until("it stops", || self.child().try_wait().unwrap().is_some());
+        self.finish()
     }
 
     /// Ends the input and waits.

@@ -204,3 +204,23 @@ fn reads_on_a_replica_count_and_its_error_does_not_change_the_exit_code() {
     let outcome = tool(&primary, "top --interval 1ms").run().ok();
     outcome.says(&format!("note: {} says: NOPERM", address(&replica)));
 }
+
+#[test]
+fn tagged_values_are_added_up_over_the_primaries_and_invalidations_have_a_rate() {
+    let cluster = Cluster::start(Server::builder());
+    let entry = &cluster.nodes[0];
+    for n in 0..30 {
+        assert_eq!(cluster.call(format!("CG.SET a:{n} v TAGS kept")), "OK");
+    }
+    let invalidate = |client: &mut Client| drop(client.call("CG.INVALIDATE TAGS other"));
+    let frame = while_repeating(entry, invalidate, || {
+        frame_where(entry, |frame| {
+            frame["invalidations_per_second"].as_f64().unwrap() > 0.0
+        })
+    });
+    assert_eq!(frame["tagged_values"], 30);
+    tool(entry, "top --interval 1ms")
+        .run()
+        .ok()
+        .says("30 tagged, ");
+}

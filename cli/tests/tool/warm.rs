@@ -1,5 +1,4 @@
 use std::fs;
-use std::process::Command;
 
 use cacheguard_harness::{Client, Server, wait_until};
 
@@ -145,16 +144,10 @@ fn an_interruption_leaves_the_old_list_and_no_build() {
     for signal in ["INT", "TERM"] {
         let mut rebuild = begun(&server, "");
         rebuild.write(lines(10..=20));
-        let kill = format!("kill -{signal} {}", rebuild.child().id());
-        assert!(
-            Command::new("sh")
-                .args(["-c", &kill])
-                .status()
-                .unwrap()
-                .success()
-        );
-        wait_until("it stops", || rebuild.child().try_wait().unwrap().is_some());
-        rebuild.finish().exits(130).says("nothing was committed");
+        rebuild
+            .stop_with(signal)
+            .exits(130)
+            .says("nothing was committed");
         assert_eq!(client.call("CG.BF.ABORT ids"), 0);
         assert_eq!(client.call("CG.BF.EXISTS ids 3"), 1);
     }

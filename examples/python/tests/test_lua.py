@@ -130,3 +130,107 @@ def test_it_works_in_a_function_library(primary):
     end)"""
     primary.client.function_load(f"#!lua name=example\n{HELPER}{register}", replace=True)
     assert primary.client.fcall("greet", 1, "p:1") == primary.client.get("p:1") == b"hello p:1"
+
+
+def tags_of(cache, key):
+    return cache.call("EVAL", "return redis.call('CG.READ', KEYS[1], 'META')[5]", 1, key)
+
+
+def invalidate(cache, *words):
+    cache.nodes[0].execute_command("CG.INVALIDATE", *words)
+
+
+def nested(loader, options="{}"):
+    """Lua that reads another key of KEY's slot."""
+    return f"cacheguard.get_or_load(KEYS[1] .. ':inner', function() {loader} end, {options})"
+
+
+@pytest.mark.parametrize(("row", "value"), [("'v'", b"v"), ("nil", None)])
+@pytest.mark.parametrize("tag", ["given", "learned"])
+def test_a_value_or_an_absent_row_is_loaded_again_once_a_tag_is_invalidated(cache, row, value, tag):
+    loader = f"cacheguard.add_tags('learned', 'given') return {row}"
+    assert read(cache, loader, "{tags = {'given'}, ttl_ms = 7200000}") == value
+    assert read(cache, UNUSED) == value
+    assert tags_of(cache, KEY) == [b"given", b"learned"]
+    invalidate(cache, "TAGS", tag)
+    assert read(cache, "return 'new'") == b"new"
+
+
+@pytest.mark.parametrize("options", ["{}", "{tags = {}}"])
+def test_a_value_with_no_tags_is_a_plain_string_whatever_else_its_loader_returns(cache, options):
+    assert read(cache, "return 'v', {'not a tag'}", options) == cache.client.get(KEY) == b"v"
+
+
+def test_each_key_of_a_page_gets_its_own_tags_and_those_that_the_loader_adds(cache):
+    page = f"""{HELPER}
+        cacheguard.get_or_load_many(KEYS, function(keys)
+          cacheguard.add_tags("all")
+          return {{ [keys[1]] = "v", [keys[3]] = "v" }}
+        end, {{ tags = {{ [KEYS[1]] = {{ "one" }}, [KEYS[2]] = {{ "two" }} }} }})"""
+    keys = [f"{KEY}:{n}" for n in range(3)]
+    cache.call("EVAL", page, 3, *keys)
+    assert [tags_of(cache, key) for key in keys] == [[b"one", b"all"], [b"two", b"all"], [b"all"]]
+
+
+@pytest.mark.parametrize("protocol", [2, 3])
+def test_a_value_gets_the_tags_of_what_its_loader_reads_whether_cached_or_not(cache, protocol):
+    start = f"redis.setresp({protocol}) cacheguard.add_tags('outer') return "
+    read(cache, start + nested("cacheguard.add_tags('learned') return 'v'", "{tags = {'given'}}"))
+    assert tags_of(cache, KEY) == [b"outer", b"given", b"learned"]
+    assert tags_of(cache, KEY + ":inner") == [b"given", b"learned"]
+    invalidate(cache, "TAGS", "outer")
+    assert read(cache, start + nested(UNUSED)) == b"v"
+    assert tags_of(cache, KEY) == [b"outer", b"given", b"learned"]
+
+
+@pytest.mark.parametrize("refresh", ["works", "fails", "runs elsewhere"])
+def test_a_value_built_from_a_softly_invalidated_one_is_fresh_for_a_second(cache, refresh):
+    cache.policy("TTL 1h STALE 10m")
+    cache.call("CG.SET", KEY + ":inner", "old", "TAGS", "t")
+    invalidate(cache, "SOFT", "TAGS", "t")
+    if refresh == "runs elsewhere":
+        assert cache.call("CG.GET", KEY + ":inner")[0] == b"refresh"
+    works = refresh == "works"
+    value = read(cache, "return " + nested("return 'new'" if works else "error('down')"))
+    assert value == (b"new" if works else b"old")
+    assert (cache.client.ttl(KEY) > 601) == works
+
+
+def test_a_value_with_too_many_tags_is_returned_and_not_stored(cache):
+    loader = "for n = 1, {} do cacheguard.add_tags('t' .. n, 't1') end return 'v'"
+    assert read(cache, loader.format(20_000)) == b"v"
+    assert read(cache, loader.format(4096)) == b"v"
+    assert len(tags_of(cache, KEY)) == 4096
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        ("get_or_load(KEYS[1], error, {tags = 't'})", "list of strings"),
+        ("get_or_load(KEYS[1], error, {tags = {'t', nil, 'u'}})", "list of strings"),
+        ("get_or_load(KEYS[1], error, {tags = {[KEYS[1]] = {'t'}}})", "list of strings"),
+        ("get_or_load(KEYS[1], error, {tags = {string.rep('t', 513)}})", "512 bytes"),
+        ("get_or_load_many(KEYS, error, {tags = {'t'}})", "lists by key"),
+        ("get_or_load_many(KEYS, error, {tags = {[KEYS[1]] = {7}}})", "list of strings"),
+        ("add_tags('t')", "inside a loader"),
+    ],
+)
+def test_bad_tags_take_no_lease(primary, call, message):
+    with pytest.raises(redis.ResponseError, match=message):
+        primary.call("EVAL", f"{HELPER} cacheguard.{call}", 1, KEY)
+    assert not primary.client.exists(KEY)
+
+
+def test_a_function_library_carries_no_tags_from_a_failed_call_to_the_next(primary):
+    register = """redis.register_function("tagged", function(keys, args)
+        return cacheguard.get_or_load(keys[1], function()
+          cacheguard.add_tags(keys[1])
+          cacheguard.add_tags(args[1])
+          return "v"
+        end)
+    end)"""
+    primary.client.function_load(f"#!lua name=example\n{HELPER}{register}", replace=True)
+    with pytest.raises(redis.ResponseError, match="list of strings"):
+        primary.client.fcall("tagged", 1, "p:1")
+    primary.client.fcall("tagged", 1, "p:2", "t")
+    assert tags_of(primary, "p:2") == [b"p:2", b"t"]
