@@ -5,6 +5,7 @@
 //! checked, so that a figure is never that of an error.
 
 mod callgrind;
+mod cluster;
 mod crowd;
 mod delays;
 mod filters;
@@ -14,7 +15,9 @@ mod memory;
 mod scale;
 mod setup;
 mod stall;
+mod sweep;
 mod table;
+mod tag_memory;
 mod timing;
 mod workload;
 
@@ -32,6 +35,9 @@ const SECTIONS: &[(&str, Section)] = &[
     ("stall", stall::run),
     ("scale", scale::run),
     ("memory", memory::run),
+    ("tag-memory", tag_memory::run),
+    ("sweep", sweep::run),
+    ("cluster", cluster::run),
 ];
 
 fn main() -> ExitCode {

@@ -1,8 +1,10 @@
 //! The commands that the sections have in common, sent in pipelines of a fixed depth.
 
 use std::ops::Range;
+use std::thread;
+use std::time::Duration;
 
-use cacheguard_harness::{Client, Reply, Server};
+use cacheguard_harness::{Client, Reply, Server, wait_for};
 
 const PIPELINE: usize = 64;
 pub const VALUE_BYTES: usize = 200;
@@ -76,6 +78,28 @@ pub fn write(client: &mut Client, command: &str, ids: Ids, rest: &str) -> usize 
         |id| format!("{command} {} {rest}", key(id)),
         |reply| *reply == "OK",
     )
+}
+
+/// Fills an empty server by `CG.SET`, with the options for each id, and gives the number of values.
+pub fn set_values(client: &mut Client, ids: Ids, options: impl Fn(usize) -> String) -> usize {
+    let value = value(VALUE_BYTES);
+    let command = |id| format!("CG.SET {} {value} {}", key(id), options(id));
+    let count = each(client, ids, command, |reply| *reply == "OK");
+    // A write whose tags cannot be stored replies OK too.
+    assert_eq!(client.call("DBSIZE"), count as i64);
+    count
+}
+
+/// Waits for as long as the number of keys goes on falling.
+pub fn wait_until_empty(client: &mut Client) {
+    let mut keys = i64::MAX;
+    while keys > 0 {
+        keys = wait_for("more keys are deleted", || {
+            // Asking without a pause would take the server's time from the deletions.
+            thread::sleep(Duration::from_millis(5));
+            Some(client.call("DBSIZE").int()).filter(|now| *now < keys)
+        });
+    }
 }
 
 /// For `GET`, `CG.READ` and `CG.PEEK`.
