@@ -30,7 +30,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run eight cache disasters with and without cacheguard, on a throwaway server
+    /// Run nine cache disasters with and without cacheguard, on a throwaway server
     Drill(drill::Args),
     /// Build or rebuild an allow-list from a file, a pipe or an export command
     Warm(warm::Args),

@@ -5,11 +5,13 @@ use std::ops::RangeInclusive;
 use super::product::Product;
 
 const PRODUCTS_PER_PAGE: u64 = 50;
+const PRODUCTS_PER_SEARCH: u64 = 10;
 
 /// The keys of every kind of item begin with one of these.
-pub const PREFIXES: [&str; 2] = [PRODUCT, PAGE];
+pub const PREFIXES: [&str; 3] = [PRODUCT, PAGE, SEARCH];
 const PRODUCT: &str = "product:";
 const PAGE: &str = "page:";
+const SEARCH: &str = "search:";
 
 /// Each kind is numbered from 1.
 #[derive(Clone, Copy)]
@@ -17,6 +19,8 @@ pub enum Item {
     Product(u64),
     /// Built from cached products. It shares half of them with the next page.
     Page(u64),
+    /// Built from one query, and tagged with the products that it found. No other search finds them.
+    Search(u64),
 }
 
 impl Item {
@@ -24,6 +28,7 @@ impl Item {
         match self {
             Self::Product(id) => format!("{PRODUCT}{id}"),
             Self::Page(number) => format!("{PAGE}{number}"),
+            Self::Search(number) => format!("{SEARCH}{number}"),
         }
     }
 
@@ -32,6 +37,7 @@ impl Item {
         let (before, count) = match self {
             Self::Product(id) => (id - 1, 1),
             Self::Page(number) => ((number - 1) * PRODUCTS_PER_PAGE / 2, PRODUCTS_PER_PAGE),
+            Self::Search(number) => ((number - 1) * PRODUCTS_PER_SEARCH, PRODUCTS_PER_SEARCH),
         };
         before + 1..=before + count
     }

@@ -32,6 +32,7 @@ pub struct Size {
     /// How long the database is well before it slows down.
     pub usual_seconds: u64,
     pub slow_seconds: u64,
+    pub searches: u64,
 }
 
 impl Size {
@@ -52,6 +53,7 @@ impl Size {
             usual_seconds: scaled(5).max(1),
             // As long as a slow query, which is enough to occupy every worker.
             slow_seconds: scaled(5).max(2),
+            searches: scaled(1_000),
         }
     }
 

@@ -78,6 +78,15 @@ pub fn check(disaster: Disaster, size: &Size, plain: &Outcome, guarded: &Outcome
             ),
             slow.cached_p99_ms <= 2.0 * slow.usual_cached_p99_ms,
         ),
+        Disaster::PriceChange => (
+            "0 old prices left in the cache, at most 2 queries a search".to_owned(),
+            format!(
+                "{} old, {:.1} queries",
+                HumanCount(guarded.wrong_answers),
+                ratio(guarded.queries, size.searches)
+            ),
+            guarded.queries <= 2 * size.searches,
+        ),
     };
     let faults = guarded.wrong_answers + guarded.errors - slow.turned_away;
     if faults > 0 {
@@ -135,6 +144,8 @@ mod tests {
         assert!(!kept(Disaster::ColdStart, |o| o.peak_concurrent_queries = 17));
         assert!(!kept(Disaster::Outage, |o| o.failed_queries = 1_001));
         assert!(!kept(Disaster::Outage, |o| o.stale_answers = 0));
+        assert!(kept(Disaster::PriceChange, |o| o.queries = 2_000));
+        assert!(!kept(Disaster::PriceChange, |o| o.queries = 2_001));
         assert!(!kept(Disaster::ComposedPages, |o| o
             .peak_concurrent_queries =
             7));

@@ -175,7 +175,11 @@ fn runs_in_a_table_of_its_own(database: &Instance, kind: &str) {
     database.sql("INSERT INTO cacheguard_drill VALUES (7)");
 
     let report = database
-        .drill(&["--json", "--only", "race,cold-start,composed-pages"])
+        .drill(&[
+            "--json",
+            "--only",
+            "race,cold-start,composed-pages,price-change",
+        ])
         .run()
         .kept();
     assert_eq!(report["setup"]["database"], kind);

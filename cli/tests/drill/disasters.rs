@@ -113,6 +113,22 @@ fn a_slow_database_turns_cold_pages_away_and_so_leaves_workers_free() {
 }
 
 #[test]
+fn sets_of_keys_miss_the_prices_that_change_during_a_load_and_tags_miss_none() {
+    let report = run_only("price-change");
+    assert_eq!(both(&report, "reads"), (60, 60));
+    assert_eq!(both(&report, "wrong_answers"), (10, 0));
+    assert_eq!(both(&report, "queries"), (30, 40));
+}
+
+#[test]
+fn searches_that_are_never_stored_do_not_meet_the_target() {
+    let args = ["--json", "--only", "price-change", "--policy", "MARKERS no"];
+    let finished = Drill::new(&args).run();
+    assert_eq!(both(&finished.json(), "queries"), (30, 60));
+    assert_eq!(finished.code, Some(3));
+}
+
+#[test]
 fn a_policy_that_breaks_a_promise_shows_in_the_table_and_the_exit_code() {
     let args = ["--only", "penetration,breakdown", "--policy", "ENFORCE no"];
     let finished = Drill::new(&args).run();

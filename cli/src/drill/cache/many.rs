@@ -53,7 +53,7 @@ impl Cache {
                 let loaded = load(&missing).await?;
                 let mut writes = Pipeline::new();
                 for ((index, token), answer) in missing.into_iter().zip(tokens).zip(loaded) {
-                    super::add_write(&mut writes, &keys[index], token.as_deref(), &answer);
+                    super::add_write(&mut writes, &keys[index], token.as_deref(), &answer, &[]);
                     answers.insert(index, answer);
                 }
                 self.send(&writes).await?;

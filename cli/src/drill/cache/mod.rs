@@ -1,6 +1,7 @@
 //! The two ways to read through the cache.
 
 mod many;
+mod tags;
 
 use std::fmt;
 use std::time::Duration;
@@ -40,6 +41,21 @@ pub enum Answer {
     Failed,
 }
 
+/// A loader's answer, and the tags to store a value with.
+pub struct Loaded {
+    pub answer: Answer,
+    pub tags: Vec<String>,
+}
+
+impl From<Answer> for Loaded {
+    fn from(answer: Answer) -> Self {
+        Self {
+            answer,
+            tags: Vec::new(),
+        }
+    }
+}
+
 pub struct Reading {
     pub answer: Answer,
     /// Whether the value was served past its freshness while another reader held the refresh.
@@ -68,8 +84,8 @@ pub struct Cache {
 }
 
 /// Runs a key's query. On cacheguard's side it is given the token.
-pub trait Load: AsyncFn(Option<&str>) -> Result<Answer> {}
-impl<F: AsyncFn(Option<&str>) -> Result<Answer>> Load for F {}
+pub trait Load: AsyncFn(Option<&str>) -> Result<Loaded> {}
+impl<F: AsyncFn(Option<&str>) -> Result<Loaded>> Load for F {}
 
 /// The status, value and detail that `CG.GET` gives.
 type RawReply = (String, Option<String>, Option<String>);
@@ -147,9 +163,9 @@ impl Cache {
         token: Option<&str>,
         load: &impl Load,
     ) -> Result<Answer> {
-        let answer = load(token).await?;
+        let Loaded { answer, tags } = load(token).await?;
         let mut writes = Pipeline::new();
-        add_write(&mut writes, key, token, &answer);
+        add_write(&mut writes, key, token, &answer, &tags);
         self.send(&writes).await?;
         Ok(answer)
     }
@@ -163,12 +179,24 @@ impl Cache {
 }
 
 /// Adds what ends a load: a command that hands the token back, or `SETEX` if there is none.
-fn add_write(writes: &mut Pipeline, key: &str, token: Option<&str>, answer: &Answer) {
+fn add_write(
+    writes: &mut Pipeline,
+    key: &str,
+    token: Option<&str>,
+    answer: &Answer,
+    tags: &[String],
+) {
     match (token, answer) {
-        (Some(token), Answer::Value(value)) => writes.cmd("CG.FILL").arg((key, token, value)),
+        (Some(token), Answer::Value(value)) => {
+            let tags = (!tags.is_empty()).then_some(("TAGS", tags));
+            writes.cmd("CG.FILL").arg((key, token, value, tags))
+        }
         (Some(token), Answer::Absent) => writes.cmd("CG.FILLNULL").arg((key, token)),
         (Some(token), Answer::Failed) => writes.cmd("CG.FAIL").arg((key, token)),
-        (None, Answer::Value(value)) => writes.set_ex(key, value, TTL.as_secs()),
+        (None, Answer::Value(value)) => {
+            tags::add_to_sets(writes, key, tags);
+            writes.set_ex(key, value, TTL.as_secs())
+        }
         (None, Answer::Absent) => writes.set_ex(key, "", NULL_TTL.as_secs()),
         (None, Answer::Failed) => writes,
     };

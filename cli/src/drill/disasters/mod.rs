@@ -31,6 +31,7 @@ pub enum Disaster {
     Outage,
     ComposedPages,
     SlowDatabase,
+    PriceChange,
 }
 
 impl fmt::Display for Disaster {
@@ -44,6 +45,7 @@ impl fmt::Display for Disaster {
             Self::Outage => "outage",
             Self::ComposedPages => "composed pages",
             Self::SlowDatabase => "slow database",
+            Self::PriceChange => "price change",
         })
     }
 }
@@ -80,6 +82,10 @@ impl Disaster {
                 "cold pages are each built from 50 cold products",
             ),
             Self::SlowDatabase => (pages::WORKERS, "workers serve pages while queries take 2 s"),
+            Self::PriceChange => (
+                size.searches,
+                "searches see a price change, half as they load",
+            ),
         };
         format!("{} {description}", HumanCount(count))
     }
@@ -98,6 +104,7 @@ impl Disaster {
             Self::Outage => keys::outage(run, size).await,
             Self::ComposedPages => pages::composed_pages(run, size).await,
             Self::SlowDatabase => pages::slow_database(run, size).await,
+            Self::PriceChange => pages::price_change(run, size).await,
         };
         outcome
             .map_err(without_repeat)

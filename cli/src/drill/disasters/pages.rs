@@ -90,3 +90,33 @@ pub async fn slow_database(run: &Rc<Run>, size: &Size) -> Result<Outcome> {
         ..run.outcome()
     })
 }
+
+/// A price changes in every search: in half of them while they load, and in the others once they
+/// are cached. An old price left in the cache then shows as a wrong answer.
+pub async fn price_change(run: &Rc<Run>, size: &Size) -> Result<Outcome> {
+    let readers = run.readers(size.readers).await?;
+    let searches: Vec<Item> = (1..=size.searches).map(Item::Search).collect();
+    let (while_loading, when_cached) = searches.split_at(searches.len() / 2);
+    let read = async |searches: &[Item]| run.read_at_full_speed(&readers, searches.to_vec()).await;
+    run.begin(3 * size.searches);
+    run.update_during_load.set(true);
+    read(while_loading).await?;
+    run.update_during_load.set(false);
+    read(when_cached).await?;
+    for &search in when_cached {
+        run.change_price_in(search).await?;
+    }
+    read(&searches).await?;
+    let outcome = run.outcome();
+
+    // A cache that stored no search would have met the target so far.
+    read(&searches).await?;
+    let after = run.outcome();
+    Ok(Outcome {
+        // Each old price counts once.
+        wrong_answers: outcome
+            .wrong_answers
+            .max(after.wrong_answers - outcome.wrong_answers),
+        ..after
+    })
+}

@@ -4,8 +4,9 @@ use anyhow::{Context, Result};
 use redis::cmd;
 
 use super::Run;
-use crate::drill::cache::{Answer, Cache};
+use crate::drill::cache::{Answer, Cache, Loaded};
 use crate::drill::item::Item;
+use crate::drill::product::Product;
 
 impl Run {
     /// `cache` is the reader's own, and `token` is that of this load on cacheguard's side.
@@ -14,11 +15,25 @@ impl Run {
         item: Item,
         cache: &Cache,
         token: Option<&str>,
-    ) -> Result<Answer> {
-        match item {
-            Item::Product(id) => self.load_product(id).await,
-            Item::Page(_) => self.load_page(item, cache.clone(), token).await,
-        }
+    ) -> Result<Loaded> {
+        Ok(match item {
+            Item::Product(id) => self.load_product(id).await?.into(),
+            Item::Page(_) => self.load_page(item, cache.clone(), token).await?.into(),
+            Item::Search(_) => self.load_search(item).await?,
+        })
+    }
+
+    /// What a writer does: it updates a product that the search shows, and then invalidates the
+    /// product's tag.
+    pub async fn change_price_in(&self, search: Item) -> Result<()> {
+        let id = *search.product_ids().end();
+        self.env.database.raise_price(id).await?;
+        let mut cache = Cache {
+            side: self.side,
+            connection: self.control.clone(),
+            shared: true,
+        };
+        cache.invalidate(&tag(id)).await
     }
 
     async fn load_product(&self, id: u64) -> Result<Answer> {
@@ -66,6 +81,21 @@ impl Run {
         Ok(Answer::Value(lines.join("\n")))
     }
 
+    async fn load_search(&self, search: Item) -> Result<Loaded> {
+        let ids: Vec<u64> = search.product_ids().collect();
+        let Some(found) = self.query(self.env.database.products(&ids)).await? else {
+            return Ok(Answer::Failed.into());
+        };
+        if self.update_during_load.get() {
+            self.change_price_in(search).await?;
+        }
+        let lines: Vec<String> = found.iter().map(Product::to_json).collect();
+        Ok(Loaded {
+            answer: Answer::Value(lines.join("\n")),
+            tags: found.iter().map(|product| tag(product.id)).collect(),
+        })
+    }
+
     /// Runs and counts a query. It gives `None` during an outage.
     async fn query<T>(&self, query: impl Future<Output = Result<T>>) -> Result<Option<T>> {
         let now = self.start.get().elapsed();
@@ -78,4 +108,9 @@ impl Run {
         }
         Ok(Some(rows))
     }
+}
+
+/// The tag of every value that shows this product.
+fn tag(id: u64) -> String {
+    Item::Product(id).key()
 }

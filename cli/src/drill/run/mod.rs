@@ -56,7 +56,7 @@ pub struct Run {
     pub side: Side,
     /// Every query fails for this long from the start of the run.
     pub outage: Cell<Duration>,
-    /// While set, a writer updates the row and deletes its key in the middle of every load.
+    /// While set, a writer updates a row and invalidates it between each load's query and its write.
     pub update_during_load: Cell<bool>,
     control: MultiplexedConnection,
     start: Cell<Instant>,
