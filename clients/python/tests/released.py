@@ -4,7 +4,7 @@ import importlib.util
 import sys
 from pathlib import Path
 
-FOLDER = Path(__file__).parents[3] / "tests/fixtures/helpers-v1"
+FOLDER = Path(__file__).resolve().parents[3] / "tests/fixtures/helpers-v1"
 SHA256 = {
     "cacheguard.py": "090ae48fac030af6eda35aea7336dff32950e3f753ed1f104ab697e3632d840d",
     "cacheguard_asyncio.py": "fc85a8097027fabff411af87fe73e97ce4eefbfb8cfcb0e0cbaf49ad97f1610b",

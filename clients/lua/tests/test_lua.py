@@ -6,7 +6,7 @@ import pytest
 import redis
 from servers import HOST, REPLICA, wait_until
 
-HELPER = (Path(__file__).parents[2] / "lua/cacheguard.lua").read_text(encoding="utf-8")
+HELPER = (Path(__file__).parents[1] / "cacheguard.lua").read_text(encoding="utf-8")
 UNUSED = "error('the loader was called')"
 KEY = "p:{a}"
 
