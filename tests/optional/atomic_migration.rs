@@ -6,6 +6,7 @@ use libtest_mimic::Trial;
 use crate::needs::{ATOMIC_MIGRATION, needing};
 use crate::sharding::*;
 use crate::support::*;
+use crate::tag_traffic::{invalidate, with_tag_traffic};
 use crate::traffic::Traffic;
 
 pub fn tests() -> Vec<Trial> {
@@ -14,6 +15,8 @@ pub fn tests() -> Vec<Trial> {
         atomic_slot_migration_carries_markers_and_is_safe_under_load,
         leases_that_pass_on_in_several_slots_at_once_do_not_upset_an_atomic_migration,
         a_list_moves_atomically_to_a_node_with_a_smaller_limit,
+        no_old_tagged_value_is_served_while_slots_move_atomically,
+        a_tag_that_is_invalidated_during_the_snapshot_does_not_come_back_with_the_slot,
     )
 }
 
@@ -76,4 +79,42 @@ fn a_list_moves_atomically_to_a_node_with_a_smaller_limit() {
     let digest = source.call("DEBUG DIGEST-VALUE ids:{b}");
     cluster.move_slot_atomically(cluster.slot("{b}"), 0, 1, || {});
     assert_eq!(target.call("DEBUG DIGEST-VALUE ids:{b}"), digest);
+}
+
+fn no_old_tagged_value_is_served_while_slots_move_atomically() {
+    let cluster = steady(Server::builder());
+    with_tag_traffic(&cluster, |run_for| {
+        for (tag, from, to) in [("{f}", 0, 2), ("{b}", 0, 1), ("{f}", 2, 1)] {
+            cluster.move_slot_atomically(cluster.slot(tag), from, to, || {});
+            run_for(5);
+        }
+    });
+    assert_sound(&cluster, AS_FORMED);
+}
+
+fn a_tag_that_is_invalidated_during_the_snapshot_does_not_come_back_with_the_slot() {
+    let cluster = steady(Server::builder());
+    let (source, target) = (
+        &mut cluster.nodes[0].client(),
+        &mut cluster.nodes[1].client(),
+    );
+    for n in 0..3 {
+        source.ok(format!("CG.SET {{b}}{n} old TAGS gone"));
+    }
+    source.ok("CG.SET {b}kept v TAGS kept");
+    // So slow a snapshot that it writes some values long after the call.
+    source.ok("CONFIG SET rdb-key-save-delay 700000");
+    let forks = source.info_int("total_forks");
+    cluster.move_slot_atomically(cluster.slot("{b}"), 0, 1, || {
+        wait_until("the snapshot begins", || {
+            source.info_int("total_forks") > forks
+        });
+        invalidate(source, "TAGS gone");
+    });
+    for n in 0..3 {
+        expect(target, format!("CG.PEEK {{b}}{n}"), "nil");
+    }
+    expect(target, "CG.READ {b}kept", "v");
+    wait_until("the sweep is done", || stat(target, "tagged_values") == 1);
+    assert_sound(&cluster, AS_FORMED);
 }

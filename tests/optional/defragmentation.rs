@@ -12,6 +12,7 @@ pub fn tests() -> Vec<Trial> {
         DEFRAGMENTATION,
         active_defragmentation_moves_markers_and_changes_nothing,
         active_defragmentation_moves_filters_and_changes_none,
+        active_defragmentation_moves_tagged_values_and_they_keep_their_tags,
     )
 }
 
@@ -53,4 +54,22 @@ fn active_defragmentation_moves_filters_and_changes_none() {
         client.info_int("active_defrag_hits") > 1000
     });
     assert_eq!(server.content(), before);
+}
+
+fn active_defragmentation_moves_tagged_values_and_they_keep_their_tags() {
+    let server = Server::start();
+    let mut client = server.client();
+    client.pipeline((0..20_000).map(|n| format!("CG.SET k{n} {n:0100} TAGS t{}", n % 20)));
+    let gaps = (0..20_000).filter(|n| n % 10 > 0);
+    client.pipeline(gaps.map(|n| format!("DEL k{n}")));
+    let before = server.content();
+    client.ok("CONFIG SET active-defrag-ignore-bytes 1 active-defrag-threshold-lower 0 active-defrag-cycle-min 25");
+    client.ok("CONFIG SET activedefrag yes");
+    wait_until("memory is moved", || {
+        client.info_int("active_defrag_hits") > 2000
+    });
+    assert_eq!(server.content(), before);
+    client.ok("CG.INVALIDATE TAGS t0");
+    wait_until("the sweep is done", || client.call("DBSIZE") == 1000);
+    expect(&mut client, "CG.PEEK k10", &format!("{:0100}", 10));
 }

@@ -11,6 +11,7 @@ mod needs;
 mod shared {
     pub mod sharding;
     pub mod support;
+    pub mod tag_traffic;
     pub mod topology;
     pub mod traffic;
 }

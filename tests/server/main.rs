@@ -30,6 +30,8 @@ mod screening;
 mod sentinel;
 mod sharding;
 mod support;
+mod tag_traffic;
+mod tags;
 mod topology;
 mod traffic;
 mod watching;
