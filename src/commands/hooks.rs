@@ -37,6 +37,10 @@ impl Hooks for Context {
         self.engine().tag_arrival(key, header)
     }
 
+    fn on_tagged_copy(&self, to: KeyRef, tags: &TagSet) -> TagSet {
+        self.engine().copy_tags(to, tags)
+    }
+
     fn on_cluster_message(&self, from: NodeId, payload: &[u8]) {
         self.engine().receive(from, payload);
     }

@@ -90,8 +90,8 @@ pub fn stats(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
 }
 
 pub fn info(ctx: &Context, info: &Info) {
-    let state = state(ctx);
-    let engine = &state.node.engine;
+    let state = &mut *state(ctx);
+    let engine = state.node.engine();
     for (name, figure) in figures(&engine.total_report()) {
         match figure {
             Figure::Count(count) => info.field(name, count),

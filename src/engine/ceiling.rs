@@ -261,7 +261,10 @@ impl<T: Ord + Copy> Ceilings<T> {
         }
         let age =
             oldest - (oldest - youngest).saturating_mul(rank) / (ceiling.max_places - 1).max(1);
-        (typical.saturating_sub(age)).saturating_add(rounds.saturating_mul(typical))
+        // Nothing says when an overdue load will end, so it is taken to end at the usual pace.
+        let left = (typical.checked_sub(age))
+            .unwrap_or_else(|| typical.saturating_mul(rank + 1) / ceiling.max_places);
+        left.saturating_add(rounds.saturating_mul(typical))
     }
 
     pub fn records(&self) -> usize {
@@ -310,6 +313,7 @@ mod tests {
         });
         assert_eq!(waits, [60, 90, 160]);
         assert_eq!(ceilings.estimate_wait(40, index, None), 190);
+        assert_eq!(ceilings.estimate_wait(120, index, Some(1)), 50);
         assert_eq!(ceilings.estimate_wait(1030, index, Some(1)), 900);
     }
 }

@@ -94,11 +94,12 @@ impl<T> ExpiringMap<T> {
         self.by_key.is_empty()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, key: KeyRef) -> Option<T> {
-        if self.is_empty() {
-            return None;
-        }
+        (!self.is_empty()).then(|| self.remove_entry(key))?
+    }
+
+    fn remove_entry(&mut self, key: KeyRef) -> Option<T> {
         let entry = self.by_key.remove(&key)?;
         self.by_end.remove(&entry.position);
         Some(entry.value)

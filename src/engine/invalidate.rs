@@ -85,6 +85,11 @@ impl Engine {
         self.add_to_index(key, tags, Validity::Valid, null)
     }
 
+    /// The tags for a copy of a value. If that is invalid, the sweep has one more key to delete.
+    pub fn copy_tags(&mut self, to: KeyRef, tags: &TagSet) -> TagSet {
+        tags.copy_to(to)
+    }
+
     fn add_to_index(
         &self,
         key: KeyRef,

@@ -8,6 +8,9 @@ use super::time::Ms;
 
 /// Marker ids leave the top bits free, so that a stored marker fits in a signed integer.
 pub const MARKER_ID_MAX: u64 = (1 << 62) - 1;
+/// The ids that the engine makes are shorter, so that the host can pack a charge beside one. An id
+/// need only differ from those that the same key had lately.
+pub const OWN_MARKER_ID_MAX: u64 = (1 << 37) - 1;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Key {

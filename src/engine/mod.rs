@@ -46,7 +46,7 @@ pub use config::{Config, Settings};
 pub use error::{Error, quote};
 pub use fill::{Fill, TokenResult};
 pub use flight::{LoadInfo, Row, TOKEN_GRACE, WaiterId};
-pub use key::{Key, KeyRef, KeyState, MARKER_ID_MAX, Marker, Write};
+pub use key::{Key, KeyRef, KeyState, MARKER_ID_MAX, Marker, OWN_MARKER_ID_MAX, Write};
 pub use poll::{Task, Woken};
 pub use read::{Decision, Outcome, ReadOptions};
 pub use report::Report;
@@ -200,6 +200,12 @@ impl Engine {
     #[inline]
     pub fn tracks_any_key(&self) -> bool {
         self.flights.has_any_current() || !self.backoffs.is_empty()
+    }
+
+    /// False when [`Self::key_changed`] would do nothing for this key.
+    #[inline(always)]
+    pub fn tracks(&self, key: KeyRef) -> bool {
+        !self.backoffs.is_empty() || self.flights.has_current(key)
     }
 
     /// Every key of these databases may have changed.

@@ -1,8 +1,8 @@
 //! The `cg-marker` type: a key that is known to be absent, or that is being loaded.
 //!
 //! The server frees a value without naming its key, so each marker carries its own charge against
-//! the budget. A null marker is packed into the pointer that the server keeps, and allocates
-//! nothing. A loading marker is boxed; it lasts too short a time to need defragmenting.
+//! the budget. Both are packed into the pointer that the server keeps, so there is nothing of ours to
+//! allocate or defragment. Only a marker with a very long name or a foreign id needs a box.
 //!
 //! Format 1 is one unsigned integer: 1 for a null marker, or a loading marker's id times two, plus
 //! two. In the AOF and to replicas a marker is the command `CG.MARK`.
@@ -18,8 +18,8 @@ use redis_module::raw::{
 
 use super::guard::guard;
 use super::{Context, Str, log_warning};
-use crate::engine::budget::{ACCOUNTS, Account, Charge, Kind, Usage};
-use crate::engine::{MARKER_ID_MAX, Marker};
+use crate::engine::budget::{ACCOUNTS, Account, Charge, Usage};
+use crate::engine::{MARKER_ID_MAX, Marker, OWN_MARKER_ID_MAX};
 
 const FORMAT: c_int = 1;
 const _: () = assert!(usize::BITS >= 64, "a marker needs a 64-bit pointer");
@@ -27,12 +27,42 @@ const _: () = assert!(usize::BITS >= 64, "a marker needs a 64-bit pointer");
 static DATA_TYPE: AtomicPtr<RedisModuleType> = AtomicPtr::new(ptr::null_mut());
 static USAGE: LazyLock<Arc<Usage>> = LazyLock::new(Arc::default);
 
-struct Loading {
-    id: u64,
+#[derive(Debug, Clone, Copy, PartialEq)]
+struct Charged {
+    marker: Marker,
     charge: Charge,
 }
 
-fn code(marker: Marker) -> u64 {
+/// The widths of a packed marker's fields, from its lowest bit, which is 1 as in no box's address.
+const ACCOUNT_BITS: u32 = ACCOUNTS.ilog2();
+const BYTES_BITS: u32 = 13;
+const CODE_BITS: u32 = 63 - ACCOUNT_BITS - BYTES_BITS;
+const _: () = assert!(code(Marker::Loading(OWN_MARKER_ID_MAX)) >> CODE_BITS == 0);
+
+impl Charged {
+    fn pack(self) -> Option<usize> {
+        let (code, bytes) = (code(self.marker), self.charge.bytes);
+        let fields =
+            (code << BYTES_BITS | bytes) << ACCOUNT_BITS | self.charge.account.number() as u64;
+        (code >> CODE_BITS == 0 && bytes >> BYTES_BITS == 0).then_some((fields << 1 | 1) as usize)
+    }
+
+    fn unpack(packed: usize) -> Self {
+        let rest = (packed >> (1 + ACCOUNT_BITS)) as u64;
+        let marker = from_code(rest >> BYTES_BITS).unwrap_or(Marker::Null);
+        let charge = Charge {
+            bytes: rest % (1 << BYTES_BITS),
+            ..Charge::of_marker(marker, Account::new(packed >> 1), 0)
+        };
+        Self { marker, charge }
+    }
+}
+
+fn is_packed(value: *const c_void) -> bool {
+    value.addr() % 2 == 1
+}
+
+const fn code(marker: Marker) -> u64 {
     match marker {
         Marker::Null => 1,
         Marker::Loading(id) => id * 2 + 2,
@@ -55,28 +85,26 @@ pub fn usage() -> &'static Arc<Usage> {
     &USAGE
 }
 
-/// The server calls `free` on the result exactly once. A null marker is an odd number, which no box
-/// can be.
+/// The server calls `free` on the result exactly once.
 pub(super) fn into_raw(marker: Marker, account: Account, name_len: usize) -> *mut c_void {
     let charge = Charge::of_marker(marker, account, name_len);
     usage().add(charge);
-    match marker {
-        Marker::Null => {
-            let packed = charge.bytes as usize * ACCOUNTS + account.number();
-            ptr::without_provenance_mut(packed * 2 + 1)
-        }
-        Marker::Loading(id) => Box::into_raw(Box::new(Loading { id, charge })).cast(),
+    let charged = Charged { marker, charge };
+    match charged.pack() {
+        Some(packed) => ptr::without_provenance_mut(packed),
+        None => Box::into_raw(Box::new(charged)).cast(),
     }
 }
 
 /// # Safety
 /// `value` must come from [`into_raw`], and not have been freed.
+#[inline]
 pub(super) unsafe fn from_raw(value: *const c_void) -> Marker {
-    if value.addr() % 2 == 1 {
-        return Marker::Null;
+    if is_packed(value) {
+        return Charged::unpack(value.addr()).marker;
     }
-    // SAFETY: an even one is a live box.
-    Marker::Loading(unsafe { (*value.cast::<Loading>()).id })
+    // SAFETY: it is a live box.
+    unsafe { (*value.cast::<Charged>()).marker }
 }
 
 /// For a marker that comes with no command of ours, and so with no policy.
@@ -162,7 +190,7 @@ unsafe extern "C" fn rewrite(
 unsafe extern "C" fn memory_usage(value: *const c_void) -> usize {
     // What the server allocates to pair any module value with its type.
     let pair = 2 * size_of::<usize>();
-    pair + usize::from(value.addr().is_multiple_of(2)) * size_of::<Loading>()
+    pair + usize::from(!is_packed(value)) * size_of::<Charged>()
 }
 
 unsafe extern "C" fn digest(digest: *mut RedisModuleDigest, value: *mut c_void) {
@@ -176,16 +204,12 @@ unsafe extern "C" fn digest(digest: *mut RedisModuleDigest, value: *mut c_void) 
 /// May run on a background thread.
 unsafe extern "C" fn free(value: *mut c_void) {
     guard(|| {
-        let packed = value.addr() / 2;
-        usage().remove(match value.addr() % 2 {
-            1 => Charge {
-                account: Account::new(packed),
-                kind: Kind::NullMarker,
-                bytes: (packed / ACCOUNTS) as u64,
-            },
-            // SAFETY: an even one is a box, and the server is done with it.
-            _ => unsafe { Box::from_raw(value.cast::<Loading>()) }.charge,
-        });
+        let charged = match is_packed(value) {
+            true => Charged::unpack(value.addr()),
+            // SAFETY: it is a box, and the server is done with it.
+            false => *unsafe { Box::from_raw(value.cast::<Charged>()) },
+        };
+        usage().remove(charged.charge);
     });
 }
 
@@ -196,4 +220,27 @@ unsafe extern "C" fn copy(
 ) -> *mut c_void {
     // SAFETY: `to` and `value` are the server's.
     guard(|| unsafe { into_raw_for(from_raw(value), to) }).unwrap_or(ptr::null_mut())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_marker_is_packed_whole_or_not_at_all() {
+        for (marker, name_len, packs) in [
+            (Marker::Null, 0, true),
+            (Marker::Loading(0), 6000, true),
+            (Marker::Loading(OWN_MARKER_ID_MAX), 10, true),
+            (Marker::Loading(MARKER_ID_MAX), 10, false),
+            (Marker::Null, 7000, false),
+        ] {
+            let charge = Charge::of_marker(marker, Account::new(ACCOUNTS - 1), name_len);
+            let charged = Charged { marker, charge };
+            assert_eq!(
+                charged.pack().map(Charged::unpack),
+                packs.then_some(charged)
+            );
+        }
+    }
 }

@@ -271,12 +271,13 @@ unsafe extern "C" fn copy(keys: *mut RedisModuleKeyOptCtx, value: *const c_void)
         with(value, |tagged| {
             let name = api!(RedisModule_GetToKeyNameFromOptCtx)(keys);
             let to = key_ref(api!(RedisModule_GetToDbIdFromOptCtx)(keys), name);
-            Context::shared().callback(|| Tagged {
+            let ctx = Context::shared();
+            ctx.callback(|| Tagged {
                 value: tagged
                     .value
                     .as_ref()
                     .map(|value| OwnedStr::new(value.bytes())),
-                tags: tagged.tags.copy_to(to),
+                tags: ctx.on_tagged_copy(to, &tagged.tags),
             })
         })
     };

@@ -12,9 +12,12 @@ const POOL_CHECK_INTERVAL: Ms = 90;
 /// A string command has written the key. Every plain `SET` pays for this.
 #[inline(always)]
 pub fn string_written<H: Host>(host: &H, name: &H::Str) {
-    let mut engine = host.engine();
-    if engine.tracks_any_key() {
-        engine.key_changed(key_ref(host, name));
+    let node = &mut *host.node();
+    if node.engine.tracks_any_key() {
+        let key = key_ref(host, name);
+        if node.engine.tracks(key) {
+            node.engine().key_changed(key);
+        }
     }
 }
 
@@ -25,7 +28,7 @@ pub fn cron(host: &impl Host) {
         let mut node = host.node();
         node.parked.shrink();
         node.timer.stop_if_overdue(host);
-        node.engine.tick(now)
+        node.engine().tick(now)
     };
     notices.warnings.iter().for_each(|line| host.warn(line));
     notices

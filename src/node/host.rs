@@ -107,7 +107,7 @@ pub trait Host: Clock + Sized {
     /// As [`Self::node`].
     #[inline(always)]
     fn engine(&self) -> RefMut<'_, Engine> {
-        RefMut::map(self.node(), |node| &mut node.engine)
+        RefMut::map(self.node(), Node::engine)
     }
 
     fn string(bytes: &[u8]) -> Self::OwnedStr;

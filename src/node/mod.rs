@@ -25,7 +25,7 @@ use waiters::ParkedClients;
 
 /// A node's state. `C` is the host's handle for a parked client.
 pub struct Node<C> {
-    pub engine: Engine,
+    engine: Engine,
     parked: ParkedClients<C>,
     timer: Timer,
     /// When next to ask which primaries serve slots.
@@ -43,6 +43,14 @@ impl<C> Node<C> {
             next_pool_check: 0,
             slot_owners: (0, Vec::new()),
         }
+    }
+
+    /// Any use of this may give the timer work, so [`after_callback`] will ask the engine. Only a hit
+    /// and a plain `SET`, which give it none, go to the field itself and are spared that.
+    #[inline(always)]
+    pub fn engine(&mut self) -> &mut Engine {
+        self.timer.engine_was_used();
+        &mut self.engine
     }
 }
 

@@ -90,13 +90,13 @@ fn is_quick_hit<const READ_ONLY: bool, H: Host>(
         return false;
     };
     (stored.tags).is_none_or(|tags| tags.validity() == Validity::Valid)
-        && (host.engine()).quick_hit::<READ_ONLY>(host, reader, expires_at)
+        && (host.node().engine).quick_hit::<READ_ONLY>(host, reader, expires_at)
 }
 
 /// `None` if the reader has been rejected, and told so.
 #[inline(always)]
 fn check<'a, H: Host>(host: &H, name: &'a H::Str, request: &Request<'a>) -> Option<Reader<'a>> {
-    let checked = (host.engine()).check_reader(host, key_ref(host, name), request.credentials);
+    let checked = (host.node().engine).check_reader(host, key_ref(host, name), request.credentials);
     checked
         .inspect_err(|why| reject(host, *why, request.meta))
         .ok()
@@ -245,7 +245,7 @@ fn reply<H: Host>(
     meta: bool,
 ) {
     let meta = meta.then(|| Meta {
-        fresh: (host.engine()).fresh_for(host.now(), reader, answer, expires_at),
+        fresh: (host.node().engine).fresh_for(host.now(), reader, answer, expires_at),
         tags: stored.tags.map_or(TagNames::Listed(&[]), TagNames::Stored),
     });
     host.reply(Response {

@@ -8,7 +8,7 @@ use super::tags::{self, Unconfirmed};
 use super::write::write;
 use super::{Host, Node, OpenKey, TimerId, waiters};
 use crate::engine::time::Ms;
-use crate::engine::{Key, Task, WaiterId, Woken};
+use crate::engine::{Engine, Key, Task, WaiterId, Woken};
 
 /// What one slice may spend, in bytes of replies. Each slice takes a few milliseconds, and the
 /// server serves its other clients before the next.
@@ -34,6 +34,8 @@ pub(super) struct Timer {
     started_at: Ms,
     /// When to try again what a pause of writes has held back.
     writable_at: Ms,
+    /// The engine has been used since it was last asked when it needs the timer.
+    outdated: bool,
 }
 
 /// Sees that the timer fires no later than the engine needs it. A host calls this as each of its
@@ -41,10 +43,8 @@ pub(super) struct Timer {
 #[inline(always)]
 pub fn after_callback(host: &impl Host) {
     let Node { engine, timer, .. } = &mut *host.node();
-    if let Some(due) = engine.next_wake(timer.writable_at)
-        && timer.set.is_none_or(|(set, _)| due < set)
-    {
-        timer.start(host, due);
+    if timer.outdated {
+        timer.update(host, engine);
     }
 }
 
@@ -56,6 +56,21 @@ impl<C> Node<C> {
 }
 
 impl Timer {
+    #[inline(always)]
+    pub fn engine_was_used(&mut self) {
+        self.outdated = true;
+    }
+
+    #[inline(never)]
+    fn update(&mut self, host: &impl Host, engine: &Engine) {
+        self.outdated = false;
+        if let Some(due) = engine.next_wake(self.writable_at)
+            && self.set.is_none_or(|(set, _)| due < set)
+        {
+            self.start(host, due);
+        }
+    }
+
     #[cold]
     fn start(&mut self, host: &impl Host, due: Ms) {
         self.stop(host);

@@ -10,7 +10,7 @@ use crate::engine::fingerprint::{Compare, Content, Fingerprint};
 use crate::engine::policy::PolicyId;
 use crate::engine::time::{Ms, Now};
 use crate::engine::token::CeilingIds;
-use crate::engine::{Key, KeyRef, KeyState, MARKER_ID_MAX, Marker, ReadOptions, Token, Write};
+use crate::engine::{Key, KeyRef, KeyState, Marker, OWN_MARKER_ID_MAX, ReadOptions, Token, Write};
 
 /// How many idle flights may be dropped for one new one, which also needs room for its marker.
 const DROPPED_AT_ONCE: usize = 4;
@@ -218,7 +218,7 @@ impl Flights {
 
     /// The write that makes a first load's marker last until `expires_at`, if it needs one.
     pub(super) fn mark(&mut self, id: FlightId, expires_at: Ms) -> Option<Write> {
-        let marker = (self.nonce ^ id.0) & MARKER_ID_MAX;
+        let marker = (self.nonce ^ id.0) & OWN_MARKER_ID_MAX;
         let flight = self.all.get_mut(&id).expect("the flight is open");
         let before = flight.fingerprint.as_mut()?;
         let content = Content::Loading { id: marker };

@@ -250,7 +250,7 @@ impl Flights {
         self.leftover_markers.pop_front()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn has_current(&self, key: KeyRef) -> bool {
         self.current.contains_key(&key)
     }

@@ -243,7 +243,7 @@ impl TagSet {
     }
 
     /// For a copy of the value under another key.
-    pub fn copy_to(&self, key: KeyRef) -> Self {
+    pub(in crate::engine) fn copy_to(&self, key: KeyRef) -> Self {
         let charge = self.charge.as_deref().cloned();
         self.index.add(key, self.names(), self.validity(), charge)
     }

@@ -4,9 +4,9 @@
 //! count. It inherits nothing, so no name is charged with another's count, and a flood of names
 //! seen once displaces only its own kind. Counts are kept by slices of time, and dropped with them.
 
-use std::hash::Hasher;
+use std::hash::{BuildHasher, Hasher};
 
-use siphasher::sip::SipHasher13;
+use foldhash::quality::FixedState;
 
 pub const SLICES: usize = 16;
 /// Slots in a set: enough that frequent names seldom crowd one, and few enough to scan.
@@ -58,7 +58,7 @@ struct Slot {
 }
 
 pub struct Tally {
-    hasher: SipHasher13,
+    hasher: FixedState,
     slots: Vec<Slot>,
     histories: Vec<History>,
     names: Vec<Vec<u8>>,
@@ -74,7 +74,7 @@ impl Tally {
         debug_assert!(slots.is_power_of_two() && slots >= WAYS);
         let name = |_| Vec::with_capacity(name_bytes);
         Self {
-            hasher: SipHasher13::new_with_keys(seed, !seed),
+            hasher: FixedState::with_seed(seed),
             slots: vec![Slot::default(); slots],
             histories: vec![History::default(); slots],
             names: (0..slots).map(name).collect(),
@@ -139,7 +139,7 @@ impl Tally {
     }
 
     fn hash(&self, space: i32, name: &[u8]) -> u64 {
-        let mut hasher = self.hasher;
+        let mut hasher = self.hasher.build_hasher();
         hasher.write_i64(space.into());
         hasher.write(name);
         hasher.finish()

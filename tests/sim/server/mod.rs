@@ -113,7 +113,7 @@ impl Server {
 
     /// To look at. A change must go through a callback.
     pub fn engine(&self) -> RefMut<'_, Engine> {
-        RefMut::map(self.node.borrow_mut(), |node| &mut node.engine)
+        RefMut::map(self.node.borrow_mut(), Node::engine)
     }
 
     pub fn configure(&mut self, policies: &str, settings: Settings) {
