@@ -104,6 +104,21 @@ fn ids_of_a_megabyte_evict_nothing() {
 }
 
 #[test]
+fn every_kind_of_junk_at_once_evicts_nothing_even_under_a_prefix_with_no_policy() {
+    a_warm_cache_survives("", |client| {
+        for (n, step) in [FAIL, FIND_NO_ROW, HOLD, ABANDON].into_iter().enumerate() {
+            flood(client, &format!("junk:{n}:"), 10_000, 1000, step);
+        }
+    });
+}
+
+#[test]
+fn junk_under_countless_prefixes_leaves_room_for_a_prefix_with_a_policy() {
+    let step = "redis.call('CG.GET', n .. ':' .. key)";
+    a_warm_cache_survives(POLICIES, |client| flood(client, "junk:", 50_000, 0, step));
+}
+
+#[test]
 fn the_budget_follows_maxmemory_unless_it_is_set() {
     let server = Server::start();
     let mut client = server.client();

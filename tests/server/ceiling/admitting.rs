@@ -99,6 +99,17 @@ fn a_list_that_has_no_room_for_the_id_does_not_hide_the_row() {
 }
 
 #[test]
+fn a_list_of_the_wrong_type_does_not_hide_the_row() {
+    check_in_every_way(
+        "p: ALLOW ids",
+        "SET ids text -> OK
+        CG.SETNULL p:7 EX 300 -> OK
+        CG.ADMIT p:7 -> error: WRONGTYPE
+        CG.GET p:7 -> [load, nil, _]",
+    );
+}
+
+#[test]
 fn a_bad_call_changes_nothing() {
     check_in_every_way(
         "p: ALLOW ids",

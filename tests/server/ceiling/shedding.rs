@@ -36,8 +36,12 @@ fn a_reader_that_has_waited_that_long_for_a_place_is_shed_and_starts_no_backoff(
 #[test]
 fn when_loads_are_slow_a_cold_reader_is_shed_at_once_with_a_jittered_pause() {
     in_every_way("p: MAXLOADS 1 MAXWAIT 10ms", |server, talk| {
-        time_a_slow_load(server);
+        let usual = time_a_slow_load(server);
         talk.check("CG.GET p:held -> [load, nil, $t]");
+        // A reader rightly waits for a load that is about to end, so let this one become overdue.
+        server
+            .client()
+            .call(format!("CG.GET p:held WAIT {}", usual * 3 / 2));
         let keys = numbered("p:", 20);
         let pauses: HashSet<u64> = keys
             .map(|key| pause(&talk.call(&format!("CG.GET {key}")), "failed"))
