@@ -9,7 +9,7 @@ use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, Ordering::Relaxed};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex, PoisonError};
 
 use redis_module::raw::{
     self, RedisModuleDefragCtx, RedisModuleDigest, RedisModuleIO, RedisModuleKeyOptCtx,
@@ -284,6 +284,22 @@ unsafe extern "C" fn copy(keys: *mut RedisModuleKeyOptCtx, value: *const c_void)
     copied.flatten().map_or(ptr::null_mut(), Tagged::into_raw)
 }
 
+type DefragString = unsafe extern "C" fn(
+    *mut RedisModuleDefragCtx,
+    *mut RedisModuleString,
+) -> *mut RedisModuleString;
+
+/// Valkey has this one call under another name.
+static DEFRAG_STRING: LazyLock<Option<DefragString>> = LazyLock::new(|| {
+    // SAFETY: the name ends in a NUL. `GetApi` writes a function of this type there, or nothing.
+    unsafe {
+        let mut function = raw::RedisModule_DefragRedisModuleString;
+        let name = c"ValkeyModule_DefragValkeyModuleString";
+        api!(RedisModule_GetApi)(name.as_ptr(), (&raw mut function).cast());
+        function
+    }
+});
+
 /// Moves the box and the value's bytes. The index's small records are shared, and stay.
 unsafe extern "C" fn defrag(
     ctx: *mut RedisModuleDefragCtx,
@@ -301,8 +317,9 @@ unsafe extern "C" fn defrag(
         if !moved.is_null() {
             *value = moved;
         }
-        if let Some(string) = &mut (*(*value).cast::<Tagged>()).value {
-            let moved = api!(RedisModule_DefragRedisModuleString)(ctx, string.raw());
+        let string = &mut (*(*value).cast::<Tagged>()).value;
+        if let (Some(string), Some(defrag_string)) = (string, *DEFRAG_STRING) {
+            let moved = defrag_string(ctx, string.raw());
             if let Some(moved) = OwnedStr::from_raw(moved) {
                 std::mem::forget(std::mem::replace(string, moved));
             }
