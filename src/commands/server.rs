@@ -106,11 +106,11 @@ impl Host for Context {
     }
 
     fn look_up_id(&self, list: &[u8], id: &[u8]) -> Membership {
-        allow_list::judge(self, &OwnedStr::new(list), id)
+        allow_list::look_up(self, &OwnedStr::new(list), id)
     }
 
     fn add_id(&self, list: &[u8], id: &[u8]) -> bool {
-        allow_list::heal(self, &OwnedStr::new(list), id)
+        allow_list::add_missing(self, &OwnedStr::new(list), id)
     }
 
     #[inline(always)]

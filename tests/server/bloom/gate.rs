@@ -142,7 +142,7 @@ fn a_dry_run_only_counts() {
 }
 
 #[test]
-fn an_audit_that_finds_a_row_heals_the_list_on_the_replica_too() {
+fn an_audit_that_finds_a_row_adds_its_id_on_the_replica_too() {
     for kind in KINDS {
         let (primary, mut client) = guarded("AUDIT 1000");
         let replica = primary.replica(Server::builder());
