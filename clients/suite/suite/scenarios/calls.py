@@ -67,6 +67,7 @@ async def a_server_without_the_module_gets_a_message_that_says_so(t):
 async def a_ttl_overrides_the_policy(t):
     guard, key = await t.guard(), t.key()
     await guard.get(key, ttl_ms=7_200_000)
+    await guard.drain()
     assert 7000 < await t.redis("TTL", key) < 8000
 
 
@@ -149,6 +150,7 @@ async def invalidate_can_be_soft_or_hold(t):
     await t.until_holds(soft, row(soft))
     await guard.invalidate(held, hold_ms=120_000)
     await guard.get(held)
+    await guard.drain()
     assert 0 < await t.redis("TTL", held) <= 180
 
 
@@ -183,8 +185,10 @@ async def stats_count_each_outcome(t):
     t.db.rows[absent] = None
     for each in key, key, key, absent, absent, stale:
         await guard.get(each)
+        await guard.drain()
     await guard.get(t.key("id:x")).fails("rejected")
     await guard.get(bad, broken).fails("loader")
+    await guard.drain()
     await guard.get(bad).fails("load_failed")
     await guard.drain()
     await guard.has_stats(hits=2, stale=1, nulls=1, loads=2, rejected=1, failed=1, refreshes=1)

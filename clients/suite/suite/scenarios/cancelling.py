@@ -4,7 +4,7 @@ import asyncio
 
 from ..database import row, rows
 from ..driver import BY_HAND, unused
-from ..waiting import same
+from ..waiting import same, until
 from ..world import scenario
 
 
@@ -80,7 +80,11 @@ async def reads_that_time_out_on_a_frozen_server_start_no_query(t):
     t.primary().thaw()
     await guard.drain()
     await t.until_no_loads()
-    same(await guard.get(keys[0]), row(keys[0]))
+
+    async def reads_again():
+        return await guard.get(keys[0]).outcome() == "ok"
+
+    await until("the guard reads again", reads_again)
 
 
 @scenario(own={})

@@ -106,8 +106,10 @@ async def a_hung_loader_is_replaced_after_max_load(t):
     hung = guard.get(key, BY_HAND)
     load = await hung.load()
     same(await guard.get(key), row(key))
+    await t.until_holds(key, row(key))
     load.finish("late")
     same(await hung, "late")
+    await guard.drain()
     same(await t.redis("GET", key), row(key))
 
 

@@ -154,6 +154,7 @@ async def tags_leave_nothing_behind_and_cost_one_command_to_invalidate(t):
         return await server.call("DBSIZE") == 0
 
     await guard.get_many(keys, tags=tags, ttl_ms=200)
+    await guard.drain()
     await until("the values expire, and no other key is left", empty)
     await guard.get_many(keys, tags=tags)
     await guard.drain()

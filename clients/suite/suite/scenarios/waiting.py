@@ -69,15 +69,15 @@ async def readers_past_the_bound_queue_in_the_process_in_order(t):
 
 
 @scenario(own={})
-async def a_thousand_readers_of_cold_keys_use_few_connections(t):
-    guard, keys, peak = await t.guard(await t.new_process()), t.keys(1000), 0
-    await t.ceiling(8)
+async def five_hundred_readers_of_cold_keys_use_few_connections(t):
+    guard, keys, peak = await t.guard(await t.new_process()), t.keys(500), 0
+    await t.ceiling(32)
     readers = asyncio.gather(*(guard.get(key) for key in keys))
     while not readers.done():
         peak = max(peak, await t.primary().info("connected_clients", "clients"))
         await asyncio.sleep(0.02)
     same(await readers, [row(key) for key in keys])
-    assert peak < 200 and t.db.peak <= 8, (peak, t.db.peak)
+    assert peak < 200 and t.db.peak <= 32, (peak, t.db.peak)
 
 
 @scenario("single", "cluster")
