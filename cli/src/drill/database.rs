@@ -3,10 +3,10 @@
 //! The table has a random name and is made with a plain `CREATE TABLE`, which fails rather than
 //! use one that exists. No statement names any other table.
 
-use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
 use std::path::Path;
+use std::sync::RwLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -67,7 +67,7 @@ pub struct Database {
     location: Location,
     table: String,
     delay: Duration,
-    slow_delay: Cell<Option<Duration>>,
+    slow_delay: RwLock<Option<Duration>>,
     /// The pool. sqlx's own pings a connection after each use, which doubles the round trips.
     readers: Vec<Mutex<AnyConnection>>,
     /// A permit for each idle reader, handed out in order of arrival.
@@ -75,7 +75,7 @@ pub struct Database {
     /// Writers have their own connection, so they neither queue with readers nor lock each other.
     writer: Mutex<AnyConnection>,
     /// How often each row has been updated: answers are checked against this.
-    updates: RefCell<HashMap<u64, u64>>,
+    updates: RwLock<HashMap<u64, u64>>,
 }
 
 impl Database {
@@ -99,11 +99,11 @@ impl Database {
             location,
             table: format!("cacheguard_drill_{:016x}", fastrand::u64(..)),
             delay,
-            slow_delay: Cell::new(None),
+            slow_delay: RwLock::default(),
             idle: Semaphore::new(readers.len()),
             readers,
             writer: Mutex::new(writer),
-            updates: RefCell::default(),
+            updates: RwLock::default(),
         })
     }
 
@@ -180,7 +180,7 @@ impl Database {
 
     /// Gives each query that starts from now on this delay in place of the usual one.
     pub fn slow_down(&self, delay: Option<Duration>) {
-        self.slow_delay.set(delay);
+        *self.slow_delay.write().expect("no panic") = delay;
     }
 
     /// Waits for a connection, reads the rows, and holds the connection for the delay.
@@ -193,7 +193,8 @@ impl Database {
             .iter()
             .find_map(|reader| reader.try_lock().ok());
         let mut connection = idle.context("no idle connection")?;
-        let delay = self.slow_delay.get().unwrap_or(self.delay);
+        let slow_delay = *self.slow_delay.read().expect("no panic");
+        let delay = slow_delay.unwrap_or(self.delay);
         // Unprepared, because each database spells its placeholders differently.
         let rows = connection.fetch_all(&*statement).await?;
         if !delay.is_zero() {
@@ -208,12 +209,14 @@ impl Database {
             self.table
         ))
         .await?;
-        *self.updates.borrow_mut().entry(id).or_default() += 1;
+        let mut updates = self.updates.write().expect("no panic");
+        *updates.entry(id).or_default() += 1;
         Ok(())
     }
 
     pub fn updates(&self, id: u64) -> u64 {
-        self.updates.borrow().get(&id).copied().unwrap_or(0)
+        let updates = self.updates.read().expect("no panic");
+        updates.get(&id).copied().unwrap_or(0)
     }
 
     async fn write(&self, statement: &str) -> Result<()> {

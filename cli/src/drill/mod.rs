@@ -17,6 +17,7 @@ mod query_log;
 mod report;
 mod run;
 mod server;
+mod shop;
 mod size;
 mod targets;
 
@@ -24,6 +25,7 @@ use std::num::NonZero;
 use std::pin::pin;
 use std::process::ExitCode;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, thread};
 
@@ -96,7 +98,7 @@ async fn set_up_and_run(args: &Args) -> Result<Report> {
     let database = unless_interrupted(&interrupt, database).await?;
     let env = Rc::new(Environment {
         server,
-        database,
+        database: Arc::new(database),
         size,
         policy: args.policy.clone().unwrap_or_default(),
     });

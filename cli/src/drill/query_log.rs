@@ -1,18 +1,21 @@
 //! Records the database's queries. A query counts from when it is asked, so one that waits for a
 //! pooled connection is load too: otherwise the pool's size would hide every peak.
 
-use std::cell::{Cell, RefCell};
+use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 /// The timeline's step: fine enough to show a stampede's shape.
 pub const STEP: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
-pub struct QueryLog {
+pub struct QueryLog(Mutex<Queries>);
+
+#[derive(Default)]
+struct Queries {
     /// When each query was asked, in order, from the start of the run.
-    asked: RefCell<Vec<Duration>>,
-    open: Cell<u64>,
-    peak_open: Cell<u64>,
+    asked: Vec<Duration>,
+    open: u64,
+    peak_open: u64,
 }
 
 /// A query is open until this is dropped.
@@ -20,29 +23,30 @@ pub struct OpenQuery<'a>(&'a QueryLog);
 
 impl Drop for OpenQuery<'_> {
     fn drop(&mut self) {
-        self.0.open.update(|open| open - 1);
+        self.0.queries().open -= 1;
     }
 }
 
 impl QueryLog {
     pub fn ask(&self, now: Duration) -> OpenQuery<'_> {
-        self.asked.borrow_mut().push(now);
-        self.open.update(|open| open + 1);
-        self.peak_open.update(|peak| peak.max(self.open.get()));
+        let mut queries = self.queries();
+        queries.asked.push(now);
+        queries.open += 1;
+        queries.peak_open = queries.peak_open.max(queries.open);
         OpenQuery(self)
     }
 
     pub fn count(&self) -> u64 {
-        self.asked.borrow().len() as u64
+        self.queries().asked.len() as u64
     }
 
     pub fn peak_concurrent(&self) -> u64 {
-        self.peak_open.get()
+        self.queries().peak_open
     }
 
     /// The most queries in any one second, wherever that second begins.
     pub fn peak_per_second(&self) -> u64 {
-        let asked = self.asked.borrow();
+        let asked = &self.queries().asked;
         let in_second_from = |(index, &start): (usize, &Duration)| {
             asked[index..].partition_point(|&time| time < start + Duration::from_secs(1))
         };
@@ -58,10 +62,14 @@ impl QueryLog {
     pub fn timeline(&self, now: Duration) -> Vec<u64> {
         let step_of = |time: Duration| (time.as_nanos() / STEP.as_nanos()) as usize;
         let mut steps = vec![0; step_of(now) + 1];
-        for &time in self.asked.borrow().iter() {
+        for &time in &self.queries().asked {
             steps[step_of(time)] += 1;
         }
         steps
+    }
+
+    fn queries(&self) -> MutexGuard<'_, Queries> {
+        self.0.lock().expect("no panic")
     }
 }
 

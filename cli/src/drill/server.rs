@@ -110,6 +110,10 @@ impl Server {
             .collect()
     }
 
+    pub fn client(&self) -> Client {
+        self.client.clone()
+    }
+
     pub async fn connect(&self) -> Result<MultiplexedConnection> {
         // Readers have a deadline of their own, and one that waits gets no reply for a long time.
         let config = AsyncConnectionConfig::new()

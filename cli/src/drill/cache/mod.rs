@@ -1,23 +1,15 @@
-//! The two ways to read through the cache.
+//! The two ways to read through the cache, behind the same three calls.
 
-mod many;
-mod tags;
+mod guarded;
+mod plain;
 
+use std::collections::HashMap;
 use std::fmt;
-use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
-use redis::aio::MultiplexedConnection;
-use redis::{Pipeline, cmd};
+use anyhow::Result;
 
-/// How long a loaded value is fresh on the plain side: the same as the module's default `TTL`.
-pub const TTL: Duration = Duration::from_secs(300);
-
-/// How long the plain side remembers an absent row: the same as the module's default `NULLTTL`.
-const NULL_TTL: Duration = Duration::from_secs(30);
-
-/// Longer than any load in the drill, so that a waiting reader asks only once.
-const WAIT: Duration = Duration::from_secs(20);
+pub use guarded::Guarded;
+pub use plain::{Plain, TTL};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Side {
@@ -41,6 +33,12 @@ pub enum Answer {
     Failed,
 }
 
+impl From<Option<String>> for Answer {
+    fn from(row: Option<String>) -> Self {
+        row.map_or(Self::Absent, Self::Value)
+    }
+}
+
 /// A loader's answer, and the tags to store a value with.
 pub struct Loaded {
     pub answer: Answer,
@@ -56,148 +54,49 @@ impl From<Answer> for Loaded {
     }
 }
 
-pub struct Reading {
-    pub answer: Answer,
-    /// Whether the value was served past its freshness while another reader held the refresh.
-    pub stale: bool,
-    /// A token to pass to [`Cache::load_and_store`] once the answer has been handed on.
-    pub refresh: Option<String>,
-}
-
-impl From<Answer> for Reading {
-    fn from(answer: Answer) -> Self {
-        Self {
-            answer,
-            stale: false,
-            refresh: None,
-        }
-    }
-}
+/// Values by key, without the absent rows. `None` if a query failed.
+pub type Rows = Option<HashMap<String, String>>;
 
 #[derive(Clone)]
-pub struct Cache {
-    pub side: Side,
-    pub connection: MultiplexedConnection,
-    /// On a shared connection a waiting reader would hold up the fill that it waits for, so such
-    /// readers retry on `busy` instead.
-    pub shared: bool,
-}
-
-/// Runs a key's query. On cacheguard's side it is given the token.
-pub trait Load: AsyncFn(Option<&str>) -> Result<Loaded> {}
-impl<F: AsyncFn(Option<&str>) -> Result<Loaded>> Load for F {}
-
-/// The status, value and detail that `CG.GET` gives.
-type RawReply = (String, Option<String>, Option<String>);
-
-/// What either side's cache says of a key.
-enum GetReply {
-    Answered(Reading),
-    /// The plain side has no token.
-    Load(Option<String>),
-    Busy(Duration),
-}
-
-impl GetReply {
-    /// The plain side caches an absent row as an empty string.
-    fn from_plain(cached: Option<String>) -> Self {
-        match cached {
-            Some(value) if value.is_empty() => Self::Answered(Answer::Absent.into()),
-            Some(value) => Self::Answered(Answer::Value(value).into()),
-            None => Self::Load(None),
-        }
-    }
-
-    fn parse((status, value, detail): RawReply) -> Result<Self> {
-        Ok(match (status.as_str(), value, detail) {
-            ("hit" | "stale" | "refresh", Some(value), refresh) => Self::Answered(Reading {
-                answer: Answer::Value(value),
-                stale: status == "stale",
-                refresh,
-            }),
-            ("load", None, token @ Some(_)) => Self::Load(token),
-            ("null" | "reject", None, _) => Self::Answered(Answer::Absent.into()),
-            ("failed", None, _) => Self::Answered(Answer::Failed.into()),
-            ("busy", None, Some(pause)) => {
-                let pause = pause.parse().context("`busy` came without a pause")?;
-                Self::Busy(Duration::from_millis(pause))
-            }
-            reply => bail!("CG.GET gave an unexpected reply: {reply:?}"),
-        })
-    }
+pub enum Cache {
+    Plain(Plain),
+    Guarded(Guarded),
 }
 
 impl Cache {
-    /// On the plain side, this is cache-aside as it is usually written.
-    pub async fn read(&mut self, key: &str, load: &impl Load) -> Result<Reading> {
-        loop {
-            match self.get(key).await? {
-                GetReply::Answered(reading) => return Ok(reading),
-                GetReply::Load(token) => {
-                    let answer = self.load_and_store(key, token.as_deref(), load).await?;
-                    return Ok(answer.into());
-                }
-                GetReply::Busy(pause) => tokio::time::sleep(pause).await,
-            }
-        }
-    }
-
-    async fn get(&mut self, key: &str) -> Result<GetReply> {
-        let connection = &mut self.connection;
-        if self.side == Side::Plain {
-            let cached = cmd("GET").arg(key).query_async(connection).await?;
-            return Ok(GetReply::from_plain(cached));
-        }
-        let wait = (!self.shared).then_some(("WAIT", WAIT.as_millis()));
-        GetReply::parse(
-            cmd("CG.GET")
-                .arg((key, wait))
-                .query_async(connection)
-                .await?,
-        )
-    }
-
-    pub async fn load_and_store(
-        &mut self,
+    pub async fn read<F>(
+        &self,
         key: &str,
-        token: Option<&str>,
-        load: &impl Load,
-    ) -> Result<Answer> {
-        let Loaded { answer, tags } = load(token).await?;
-        let mut writes = Pipeline::new();
-        add_write(&mut writes, key, token, &answer, &tags);
-        self.send(&writes).await?;
-        Ok(answer)
+        load: impl Fn() -> F + Send + Sync + 'static,
+    ) -> Result<Answer>
+    where
+        F: Future<Output = Result<Loaded>> + Send + 'static,
+    {
+        match self {
+            Self::Plain(cache) => cache.read(key, load).await,
+            Self::Guarded(cache) => cache.read(key, load).await,
+        }
     }
 
-    async fn send(&mut self, writes: &Pipeline) -> Result<()> {
-        if !writes.is_empty() {
-            writes.exec_async(&mut self.connection).await?;
+    /// `load` is given the keys that are missing.
+    pub async fn read_many<F>(
+        &self,
+        keys: &[String],
+        load: impl Fn(Vec<String>) -> F + Send + Sync + 'static,
+    ) -> Result<Rows>
+    where
+        F: Future<Output = Result<Rows>> + Send + 'static,
+    {
+        match self {
+            Self::Plain(cache) => cache.read_many(keys, load).await,
+            Self::Guarded(cache) => cache.read_many(keys, load).await,
         }
-        Ok(())
     }
-}
 
-/// Adds what ends a load: a command that hands the token back, or `SETEX` if there is none.
-fn add_write(
-    writes: &mut Pipeline,
-    key: &str,
-    token: Option<&str>,
-    answer: &Answer,
-    tags: &[String],
-) {
-    match (token, answer) {
-        (Some(token), Answer::Value(value)) => {
-            let tags = (!tags.is_empty()).then_some(("TAGS", tags));
-            writes.cmd("CG.FILL").arg((key, token, value, tags))
+    pub async fn invalidate(&self, tag: &str) -> Result<()> {
+        match self {
+            Self::Plain(cache) => cache.invalidate(tag).await,
+            Self::Guarded(cache) => cache.invalidate(tag).await,
         }
-        (Some(token), Answer::Absent) => writes.cmd("CG.FILLNULL").arg((key, token)),
-        (Some(token), Answer::Failed) => writes.cmd("CG.FAIL").arg((key, token)),
-        (None, Answer::Value(value)) => {
-            tags::add_to_sets(writes, key, tags);
-            writes.set_ex(key, value, TTL.as_secs())
-        }
-        (None, Answer::Absent) => writes.set_ex(key, "", NULL_TTL.as_secs()),
-        (None, Answer::Failed) => writes,
-    };
+    }
 }

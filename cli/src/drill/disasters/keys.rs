@@ -24,7 +24,7 @@ pub async fn breakdown(run: &Rc<Run>, size: &Size) -> Result<Outcome> {
     run.begin(size.breakdown_readers);
     run.read_at_full_speed(&readers, vec![Item::Product(1); readers.len()])
         .await?;
-    Ok(run.outcome())
+    run.outcome().await
 }
 
 pub async fn penetration(run: &Rc<Run>, size: &Size) -> Result<Outcome> {
@@ -55,7 +55,7 @@ pub async fn penetration(run: &Rc<Run>, size: &Size) -> Result<Outcome> {
     run.begin(size.absent_reads);
     run.read_at_full_speed(&readers, shuffled(unique.chain(repeated)))
         .await?;
-    let absent = run.outcome();
+    let absent = run.outcome().await?;
 
     // An allow-list that rejected every id would have met the target so far.
     run.read_at_full_speed(
@@ -63,7 +63,7 @@ pub async fn penetration(run: &Rc<Run>, size: &Size) -> Result<Outcome> {
         (1..=size.products).step_by(SAMPLE).map(Item::Product),
     )
     .await?;
-    let after = run.outcome();
+    let after = run.outcome().await?;
     Ok(Outcome {
         wrong_answers: after.wrong_answers,
         errors: after.errors,
@@ -82,7 +82,7 @@ pub async fn avalanche(run: &Rc<Run>, size: &Size) -> Result<Outcome> {
     // One more second, so that the last key to expire is read too.
     run.read_on_schedule(keys, keys, (FRESH + JITTER).as_secs() + 1)
         .await?;
-    Ok(run.outcome())
+    run.outcome().await
 }
 
 /// A row changes during every first load. Each key is then read again, and a stale value left in the
@@ -91,11 +91,11 @@ pub async fn race(run: &Rc<Run>, size: &Size) -> Result<Outcome> {
     let readers = run.readers(size.readers).await?;
     run.begin(2 * size.race_keys);
     for update in [true, false] {
-        run.update_during_load.set(update);
+        run.shop.update_during_load(update);
         run.read_at_full_speed(&readers, (1..=size.race_keys).map(Item::Product))
             .await?;
     }
-    Ok(run.outcome())
+    run.outcome().await
 }
 
 pub async fn cold_start(run: &Rc<Run>, size: &Size) -> Result<Outcome> {
@@ -111,7 +111,7 @@ pub async fn cold_start(run: &Rc<Run>, size: &Size) -> Result<Outcome> {
         run.call::<()>(&cmd("FLUSHALL")).await
     };
     tokio::try_join!(run.read_at_full_speed(&readers, ids), flush)?;
-    Ok(run.outcome())
+    run.outcome().await
 }
 
 /// The database is down from the first read, and the values' freshness ends just after.
@@ -121,11 +121,11 @@ pub async fn outage(run: &Rc<Run>, size: &Size) -> Result<Outcome> {
     const RATE: u64 = 40;
     run.set_policy("STALE 5m").await?;
     run.warm(size.outage_keys, FRESH, Duration::ZERO).await?;
-    run.outage.set(OUTAGE);
+    run.shop.outage.get_or_init(|| OUTAGE);
     let keys = size.outage_keys;
     run.read_on_schedule(keys, keys * RATE, OUTAGE.as_secs() + 1)
         .await?;
-    Ok(run.outcome())
+    run.outcome().await
 }
 
 /// The seed is fixed, so both sides and every run read in the same order.

@@ -55,7 +55,7 @@ impl Disaster {
         let (count, description) = match self {
             Self::Breakdown => (
                 size.breakdown_readers,
-                "connections read one key as it expires",
+                "readers ask for one key as it expires",
             ),
             Self::Penetration => (
                 size.absent_reads,
@@ -69,10 +69,7 @@ impl Disaster {
                 size.race_keys,
                 "rows are updated and keys deleted during slow loads",
             ),
-            Self::ColdStart => (
-                size.readers,
-                "connections read at full speed through a FLUSHALL",
-            ),
+            Self::ColdStart => (size.readers, "readers go at full speed through a FLUSHALL"),
             Self::Outage => (
                 size.outage_keys,
                 "keys expire as the database fails for five seconds",

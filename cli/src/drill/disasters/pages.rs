@@ -24,7 +24,7 @@ pub async fn composed_pages(run: &Rc<Run>, size: &Size) -> Result<Outcome> {
     run.begin(size.pages);
     run.read_at_full_speed(&readers, (1..=size.pages).map(Item::Page))
         .await?;
-    Ok(run.outcome())
+    run.outcome().await
 }
 
 #[derive(Default)]
@@ -87,7 +87,7 @@ pub async fn slow_database(run: &Rc<Run>, size: &Size) -> Result<Outcome> {
             cold_pages: COLD_RATE * size.slow_seconds,
             turned_away: requests.turned_away,
         }),
-        ..run.outcome()
+        ..run.outcome().await?
     })
 }
 
@@ -99,19 +99,19 @@ pub async fn price_change(run: &Rc<Run>, size: &Size) -> Result<Outcome> {
     let (while_loading, when_cached) = searches.split_at(searches.len() / 2);
     let read = async |searches: &[Item]| run.read_at_full_speed(&readers, searches.to_vec()).await;
     run.begin(3 * size.searches);
-    run.update_during_load.set(true);
+    run.shop.update_during_load(true);
     read(while_loading).await?;
-    run.update_during_load.set(false);
+    run.shop.update_during_load(false);
     read(when_cached).await?;
     for &search in when_cached {
-        run.change_price_in(search).await?;
+        run.shop.change_price_in(search).await?;
     }
     read(&searches).await?;
-    let outcome = run.outcome();
+    let outcome = run.outcome().await?;
 
     // A cache that stored no search would have met the target so far.
     read(&searches).await?;
-    let after = run.outcome();
+    let after = run.outcome().await?;
     Ok(Outcome {
         // Each old price counts once.
         wrong_answers: outcome

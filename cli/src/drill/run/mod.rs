@@ -1,10 +1,11 @@
 //! One run of one disaster on one side: it empties the cache, sends reads and checks the answers.
 
-mod load;
 mod traffic;
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
@@ -14,13 +15,13 @@ use redis::{Cmd, FromRedisValue, cmd};
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
 
-use super::cache::{Answer, Cache, Side};
+use super::cache::{Answer, Cache, Guarded, Plain, Side};
 use super::database::Database;
 use super::item::{Item, PREFIXES};
 use super::product::Product;
-use super::query_log::QueryLog;
 use super::report::Outcome;
 use super::server::Server;
+use super::shop::Shop;
 use super::size::Size;
 use crate::text::{printable, progress};
 pub use traffic::{Workers, finish};
@@ -28,10 +29,14 @@ pub use traffic::{Workers, finish};
 /// A read that takes longer counts as an error.
 const DEADLINE: Duration = Duration::from_secs(60);
 
+/// Cacheguard's readers are spread over this many guards, as over so many processes. One guard
+/// would merge a key's waiters by itself, and hide what the server does.
+const PROCESSES: u64 = 4;
+
 /// What all runs share.
 pub struct Environment {
     pub server: Server,
-    pub database: Database,
+    pub database: Arc<Database>,
     pub size: Size,
     /// The user's policy fields, which override each disaster's.
     pub policy: String,
@@ -42,8 +47,6 @@ struct ReadCounts {
     latencies: Vec<Duration>,
     wrong: u64,
     errors: u64,
-    stale: u64,
-    failed_queries: u64,
 }
 
 pub struct FinishedRead {
@@ -54,13 +57,10 @@ pub struct FinishedRead {
 pub struct Run {
     pub env: Rc<Environment>,
     pub side: Side,
-    /// Every query fails for this long from the start of the run.
-    pub outage: Cell<Duration>,
-    /// While set, a writer updates a row and invalidates it between each load's query and its write.
-    pub update_during_load: Cell<bool>,
+    pub shop: Arc<Shop>,
+    /// None on the plain side.
+    guards: Vec<Guarded>,
     control: MultiplexedConnection,
-    start: Cell<Instant>,
-    queries: QueryLog,
     counts: RefCell<ReadCounts>,
     answered: Notify,
     progress: ProgressBar,
@@ -69,14 +69,23 @@ pub struct Run {
 impl Run {
     /// Empties the cache and removes the last run's policy.
     pub async fn new(env: &Rc<Environment>, side: Side) -> Result<Rc<Self>> {
+        let control = env.server.connect().await?;
+        let guards: Vec<Guarded> = match side {
+            Side::Plain => Vec::new(),
+            Side::Cacheguard => (0..PROCESSES)
+                .map(|_| Guarded::new(env.server.client()))
+                .collect(),
+        };
+        let writers_cache = match guards.first() {
+            Some(guard) => Cache::Guarded(guard.clone()),
+            None => Cache::Plain(Plain(control.clone())),
+        };
         let run = Self {
             env: Rc::clone(env),
             side,
-            outage: Cell::default(),
-            update_during_load: Cell::new(false),
-            control: env.server.connect().await?,
-            start: Cell::new(Instant::now()),
-            queries: QueryLog::default(),
+            shop: Shop::new(Arc::clone(&env.database), control.clone(), writers_cache),
+            guards,
+            control,
             counts: RefCell::default(),
             answered: Notify::new(),
             progress: progress(&format!("reads with {side}"), Some(0))?,
@@ -129,24 +138,24 @@ impl Run {
         Ok(batch.exec_async(&mut self.control.clone()).await?)
     }
 
-    /// Opens a connection for each of `count` readers.
+    /// Gives each of `count` readers a connection of its own, or one of the guards.
     pub async fn readers(&self, count: u64) -> Result<Vec<Cache>> {
+        let mut guards = self.guards.iter().cycle();
         let mut readers = Vec::new();
         for _ in 0..count {
-            readers.push(Cache {
-                side: self.side,
-                connection: self.env.server.connect().await?,
-                shared: false,
+            readers.push(match guards.next() {
+                Some(guard) => Cache::Guarded(guard.clone()),
+                None => Cache::Plain(Plain(self.env.server.connect().await?)),
             });
         }
         Ok(readers)
     }
 
     /// Starts the clock. Call it after the setup, just before the first read.
-    pub fn begin(&self, expected_reads: u64) {
+    pub fn begin(&self, expected_reads: u64) -> Instant {
         self.progress.set_length(expected_reads);
         self.progress.reset();
-        self.start.set(Instant::now());
+        *self.shop.start.get_or_init(Instant::now)
     }
 
     /// Returns as soon as `count` reads have been answered.
@@ -157,20 +166,18 @@ impl Run {
     }
 
     /// Reads an item and checks the answer. The latency runs from `due`.
-    async fn read(&self, cache: &mut Cache, item: Item, due: Instant) -> Result<FinishedRead> {
-        let (key, loaders_cache) = (item.key(), cache.clone());
-        let load = async |token: Option<&str>| self.load(item, &loaders_cache, token).await;
+    async fn read(&self, cache: &Cache, item: Item, due: Instant) -> Result<FinishedRead> {
+        let (shop, loaders_cache) = (Arc::clone(&self.shop), cache.clone());
+        let load = move || Arc::clone(&shop).load(item, loaders_cache.clone());
         let updates = |id| self.env.database.updates(id);
         let updates_before: Vec<u64> = item.product_ids().map(updates).collect();
-        let reading = match timeout(DEADLINE, cache.read(&key, &load)).await {
-            Ok(reading) => reading?,
-            Err(_) => Answer::Failed.into(),
-        };
+        let answer = timeout(DEADLINE, cache.read(&item.key(), load)).await;
+        let answer = answer.unwrap_or(Ok(Answer::Failed))?;
         let read = FinishedRead {
             latency: due.elapsed(),
-            failed: matches!(reading.answer, Answer::Failed),
+            failed: matches!(answer, Answer::Failed),
         };
-        let wrong = match &reading.answer {
+        let wrong = match &answer {
             Answer::Value(value) => !item.is_right(value, &updates_before, updates),
             Answer::Absent => *item.product_ids().start() <= self.env.size.products,
             Answer::Failed => false,
@@ -178,36 +185,35 @@ impl Run {
         {
             let mut counts = self.counts.borrow_mut();
             counts.latencies.push(read.latency);
-            counts.stale += u64::from(reading.stale);
             counts.errors += u64::from(read.failed);
             counts.wrong += u64::from(wrong);
         }
         self.answered.notify_one();
         self.progress.inc(1);
-        if let Some(token) = reading.refresh {
-            cache.load_and_store(&key, Some(&token), &load).await?;
-        }
         Ok(read)
     }
 
-    /// The figures so far.
-    pub fn outcome(&self) -> Outcome {
-        let elapsed = self.start.get().elapsed();
+    /// The figures so far, once the refreshes that are under way have ended.
+    pub async fn outcome(&self) -> Result<Outcome> {
+        for guard in &self.guards {
+            guard.drain().await?;
+        }
+        let (elapsed, queries) = (self.shop.elapsed(), &self.shop.queries);
         let counts = &mut *self.counts.borrow_mut();
-        Outcome {
+        Ok(Outcome {
             reads: counts.latencies.len() as u64,
-            queries: self.queries.count(),
-            failed_queries: counts.failed_queries,
-            peak_concurrent_queries: self.queries.peak_concurrent(),
-            peak_queries_per_second: self.queries.peak_per_second(),
+            queries: queries.count(),
+            failed_queries: self.shop.failed_queries.load(Ordering::Relaxed),
+            peak_concurrent_queries: queries.peak_concurrent(),
+            peak_queries_per_second: queries.peak_per_second(),
             wrong_answers: counts.wrong,
             errors: counts.errors,
-            stale_answers: counts.stale,
+            stale_answers: self.guards.iter().map(Guarded::stale_answers).sum(),
             p50_ms: percentile_ms(&mut counts.latencies, 50),
             p99_ms: percentile_ms(&mut counts.latencies, 99),
-            queries_per_100ms: self.queries.timeline(elapsed),
+            queries_per_100ms: queries.timeline(elapsed),
             slow_database: None,
-        }
+        })
     }
 }
 

@@ -10,11 +10,11 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
-use super::{FinishedRead, Run};
+use super::{FinishedRead, PROCESSES, Run};
 use crate::drill::cache::Cache;
 use crate::drill::item::Item;
 
-/// An application's threads. Each has a connection, and serves one request at a time.
+/// An application's threads. Each serves one request at a time.
 pub struct Workers {
     idle: RefCell<VecDeque<Cache>>,
     /// A permit for each idle worker, handed out in order of arrival.
@@ -22,10 +22,10 @@ pub struct Workers {
 }
 
 impl Workers {
-    pub fn new(connections: Vec<Cache>) -> Rc<Self> {
+    pub fn new(readers: Vec<Cache>) -> Rc<Self> {
         Rc::new(Self {
-            permits: Semaphore::new(connections.len()),
-            idle: RefCell::new(connections.into()),
+            permits: Semaphore::new(readers.len()),
+            idle: RefCell::new(readers.into()),
         })
     }
 
@@ -33,8 +33,8 @@ impl Workers {
     pub async fn read(&self, run: &Run, item: Item, due: Instant) -> Result<FinishedRead> {
         let _permit = self.permits.acquire().await?;
         let worker = self.idle.borrow_mut().pop_front();
-        let mut worker = worker.context("no idle worker")?;
-        let read = run.read(&mut worker, item, due).await;
+        let worker = worker.context("no idle worker")?;
+        let read = run.read(&worker, item, due).await;
         self.idle.borrow_mut().push_back(worker);
         read
     }
@@ -52,10 +52,10 @@ impl Run {
         for (index, reader) in readers.iter().enumerate() {
             let share = items.iter().skip(index).step_by(readers.len());
             let share: Vec<Item> = share.copied().collect();
-            let (run, mut reader) = (Rc::clone(self), reader.clone());
+            let (run, reader) = (Rc::clone(self), reader.clone());
             tasks.spawn_local(async move {
                 for item in share {
-                    run.read(&mut reader, item, Instant::now()).await?;
+                    run.read(&reader, item, Instant::now()).await?;
                 }
                 Ok(())
             });
@@ -63,22 +63,19 @@ impl Run {
         finish(tasks).await
     }
 
-    /// Reads the products 1 to `keys` in turn on one connection, `rate` a second for `seconds`.
+    /// Reads the products 1 to `keys` in turn, `rate` a second for `seconds`.
     pub async fn read_on_schedule(
         self: &Rc<Self>,
         keys: u64,
         rate: u64,
         seconds: u64,
     ) -> Result<()> {
-        let reader = Cache {
-            side: self.side,
-            connection: self.env.server.connect().await?,
-            shared: true,
-        };
+        let readers = self.readers(PROCESSES).await?;
         let request = |index, due| {
-            let (run, mut reader) = (Rc::clone(self), reader.clone());
+            let reader = readers[(index % PROCESSES) as usize].clone();
+            let run = Rc::clone(self);
             let item = Item::Product(1 + index % keys);
-            async move { run.read(&mut reader, item, due).await.map(drop) }
+            async move { run.read(&reader, item, due).await.map(drop) }
         };
         finish(self.start_on_schedule(rate, seconds, request).await?).await
     }
@@ -92,10 +89,10 @@ impl Run {
         seconds: u64,
         request: impl Fn(u64, Instant) -> F,
     ) -> Result<JoinSet<Result<()>>> {
-        self.begin(rate * seconds);
+        let start = self.begin(rate * seconds);
         let mut tasks = JoinSet::new();
         for index in 0..rate * seconds {
-            let due = self.start.get() + Duration::from_nanos(index * 1_000_000_000 / rate);
+            let due = start + Duration::from_nanos(index * 1_000_000_000 / rate);
             if due > Instant::now() {
                 sleep_until(due).await;
             }
