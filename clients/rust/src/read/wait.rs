@@ -1,9 +1,8 @@
 //! Waiting for a busy key: in the server if a connection is free, and otherwise in the process.
 
-use std::pin::pin;
 use std::time::Duration;
 
-use tokio::sync::{Semaphore, SemaphorePermit};
+use futures_util::future::join;
 use tokio::time::{Instant, sleep};
 
 use super::{Read, Response};
@@ -11,7 +10,7 @@ use crate::Error;
 use crate::lease::Lease;
 use crate::load::Call;
 use crate::protocol::{Reply, Status};
-use crate::transport::Role;
+use crate::transport::{Role, Shard};
 use crate::waiters::{Answers, Heard};
 
 /// A queued reader looks its key up after this long, and then at doubling intervals. The queue may
@@ -96,16 +95,17 @@ impl Waiter<'_> {
             return self.poll(answers, pause).await;
         };
         let (_permit, queued_at) = match connections.try_acquire() {
-            Ok(permit) => (permit, None),
+            Ok(permit) => (Some(permit), None),
             Err(_) if self.is_nested() => {
                 self.pause(answers, pause).await;
                 return Waited::AskAgainIn(Duration::ZERO);
             }
             Err(_) => {
                 let queued_at = Instant::now();
-                match self.queue(connections, answers, took_over).await {
-                    Ok(permit) => (permit, Some(queued_at)),
-                    Err(waited) => return waited,
+                tokio::select! {
+                    biased;
+                    permit = connections.acquire() => (permit.ok(), Some(queued_at)),
+                    waited = self.answered_meanwhile(answers, took_over) => return waited,
                 }
             }
         };
@@ -113,7 +113,7 @@ impl Waiter<'_> {
             return Waited::AskAgainIn(Duration::ZERO);
         }
         tokio::select! {
-            waited = self.wait_in_server(queued_at) => waited.unwrap_or_else(|error| {
+            waited = self.wait_in_server(&shard, queued_at) => waited.unwrap_or_else(|error| {
                 if error.is_temporary() {
                     Waited::AskAgainIn(PAUSE_AFTER_ERROR)
                 } else {
@@ -126,14 +126,8 @@ impl Waiter<'_> {
         }
     }
 
-    /// Gives a connection's permit in order of arrival, unless the key is answered first.
-    async fn queue<'s>(
-        &self,
-        connections: &'s Semaphore,
-        answers: &mut Answers,
-        look_at_once: bool,
-    ) -> Result<SemaphorePermit<'s>, Waited> {
-        let mut permit = pin!(connections.acquire());
+    /// For a reader in the queue: returns if its key is answered without a wait of its own.
+    async fn answered_meanwhile(&self, answers: &mut Answers, look_at_once: bool) -> Waited {
         let mut interval = FIRST_LOOK;
         let mut pause = if look_at_once {
             Duration::ZERO
@@ -141,20 +135,14 @@ impl Waiter<'_> {
             interval
         };
         loop {
-            tokio::select! {
-                biased;
-                permit = &mut permit => return permit.or(Err(Waited::AskAgainIn(pause))),
-                heard = self.pause(answers, pause) => {
-                    if let Some(reply) = heard {
-                        return Err(Waited::Heard(reply));
-                    }
-                }
+            if let Some(reply) = self.pause(answers, pause).await {
+                return Waited::Heard(reply);
             }
             // `CG.READ` wins no lease, so it overtakes nobody.
             let asked = Instant::now();
             match self.call.look_up(self.key, Role::Primary).await {
                 Some(Ok((reply, _))) if matches!(reply.status, Status::Ask) => {}
-                response => return Err(Waited::Got(asked, response)),
+                response => return Waited::Got(asked, response),
             }
             interval = interval.saturating_mul(2);
             pause = interval;
@@ -162,9 +150,19 @@ impl Waiter<'_> {
     }
 
     /// Dropping this closes its connection, which ends the wait and frees any lease just won.
-    async fn wait_in_server(&self, queued_at: Option<Instant>) -> Result<Waited, Error> {
+    async fn wait_in_server(
+        &self,
+        shard: &Shard,
+        queued_at: Option<Instant>,
+    ) -> Result<Waited, Error> {
         let core = &self.call.core;
-        let mut connection = core.transport.dedicated(&core.stored_key(self.key)).await?;
+        let stored_key = core.stored_key(self.key);
+        let opened = join(
+            shard.wait_order.lock(),
+            core.transport.dedicated(&stored_key),
+        );
+        let (turn, connection) = opened.await;
+        let mut connection = connection?;
         // One long wait, since a second would go to the back of the server's queue.
         let wait = self.call.time_left().min(LONGEST_WAIT);
         let mut command = self.call.get_command(self.key, self.within);
@@ -172,7 +170,8 @@ impl Waiter<'_> {
         command.arg(queued_at.map(|at| ("WAITED", at.elapsed().as_millis())));
         core.count(|stats| &mut stats.waits);
         let asked = Instant::now();
-        let (reply, token) = Reply::parse(connection.send(&command).await?)?;
+        let (reply, ()) = join(connection.send(&command), async { drop(turn) }).await;
+        let (reply, token) = Reply::parse(reply?)?;
         let origin = connection.into_origin();
         let lease = match token {
             Some(token) => Some(Lease::new(core, self.key, token, asked, origin)),

@@ -36,6 +36,8 @@ pub(crate) enum Role {
 pub(crate) struct Shard {
     /// `None` if readers must poll.
     pub wait_connections: Option<Semaphore>,
+    /// Keeps waiters in order, though one may have to open a connection and the next not.
+    pub wait_order: tokio::sync::Mutex<()>,
     /// Whether the breaker is open.
     pub is_down: AtomicBool,
 }
@@ -44,6 +46,7 @@ impl Shard {
     fn new(wait_connections: usize) -> Arc<Self> {
         Arc::new(Self {
             wait_connections: (wait_connections > 0).then(|| Semaphore::new(wait_connections)),
+            wait_order: tokio::sync::Mutex::default(),
             is_down: AtomicBool::new(false),
         })
     }
