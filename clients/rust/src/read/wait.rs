@@ -162,7 +162,10 @@ impl Waiter<'_> {
             core.transport.dedicated(&stored_key),
         );
         let (turn, connection) = opened.await;
-        let mut connection = connection?;
+        // If the server is down, asking again finds that out. If it is full, the reader polls.
+        let Ok(mut connection) = connection else {
+            return Ok(Waited::AskAgainIn(PAUSE_AFTER_ERROR));
+        };
         // One long wait, since a second would go to the back of the server's queue.
         let wait = self.call.time_left().min(LONGEST_WAIT);
         let mut command = self.call.get_command(self.key, self.within);

@@ -118,27 +118,22 @@ impl Node {
     }
 
     pub async fn send_blocking(&self, command: &Cmd) -> RedisResult<Value> {
-        let mut connection = self.dedicated().await?;
-        let reply = match connection.send(command).await {
+        let send = async |link: Arc<Link>| {
+            let mut connection = Dedicated::open(link.clone()).await?;
+            let reply = link.watch(connection.send(command)).await?;
+            connection.into_origin().reuse();
+            Ok(reply)
+        };
+        let link = self.link().await?;
+        match send(link.clone()).await {
             // It may have been closed while it was idle.
-            Err(error) if self.must_reconnect(&connection.link, &error) => {
-                connection = self.dedicated().await?;
-                connection.send(command).await
-            }
+            Err(error) if self.must_reconnect(&link, &error) => send(self.link().await?).await,
             reply => reply,
-        }?;
-        connection.into_origin().reuse();
-        Ok(reply)
+        }
     }
 
     pub async fn dedicated(&self) -> RedisResult<Dedicated> {
-        let link = self.link().await?;
-        let idle = lock(&link.idle).pop();
-        let connection = match idle {
-            Some(connection) => connection,
-            None => link.watch(connect(&link.client)).await?,
-        };
-        Ok(Dedicated { link, connection })
+        Dedicated::open(self.link().await?).await
     }
 
     /// Whether its connection has failed or stalled, or is slow to open.
@@ -158,9 +153,8 @@ impl Node {
 
     fn must_reconnect(&self, link: &Link, error: &redis::RedisError) -> bool {
         let was_demoted = self.server.can_move() && error.code() == Some("READONLY");
-        let is_lost = was_demoted || error.is_io_error();
-        link.broken.fetch_or(is_lost, Ordering::Relaxed);
-        is_lost
+        let was_broken = link.broken.fetch_or(was_demoted, Ordering::Relaxed);
+        was_demoted || (was_broken && error.is_io_error())
     }
 
     /// All the readers that need a new connection share one attempt.
@@ -263,6 +257,22 @@ impl Origin {
 }
 
 impl Dedicated {
+    async fn open(link: Arc<Link>) -> RedisResult<Self> {
+        let idle = lock(&link.idle).pop();
+        let connection = match idle {
+            Some(connection) => connection,
+            None => {
+                // A server with too many clients refuses this one, but the shared one still works.
+                let opened = link.watch(connect(&link.client).map(|opened| match opened {
+                    Err(error) if error.is_connection_refusal() || error.is_timeout() => Err(error),
+                    opened => Ok(opened),
+                }));
+                opened.await??
+            }
+        };
+        Ok(Self { link, connection })
+    }
+
     pub async fn send(&mut self, command: &Cmd) -> RedisResult<Value> {
         let reply = command.query_async(&mut self.connection).await;
         if reply.as_ref().is_err_and(redis::RedisError::is_io_error) {

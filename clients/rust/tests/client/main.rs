@@ -1,5 +1,5 @@
-//! What the shared suite does not cover: a guard on the application's own connection (`stories`,
-//! `trouble`), and what belongs to Rust, Tokio and this crate's routing.
+//! What the shared suite does not cover: a guard on the application's own connection (`stories`),
+//! and what belongs to Rust, Tokio and this crate's routing.
 
 mod context;
 mod futures;

@@ -4,7 +4,7 @@ use cacheguard_client::{CacheGuard, Error};
 use cacheguard_harness::{Server, wait_until};
 
 use crate::proxy::lossy_proxy;
-use crate::support::{Database, builder, connect, patient, some};
+use crate::support::{Database, broken, builder, connect, guard_for, patient, some};
 
 async fn assert_reads_without_writing(server: &Server) {
     let guard = CacheGuard::new(connect(&server.url()).await);
@@ -67,4 +67,18 @@ async fn a_lost_reply_leaves_no_lease_behind_and_costs_no_second_load() {
         assert_eq!(read(key).await.unwrap(), some("v"));
     }
     assert_eq!(db.queries().len(), 2);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_reader_polls_while_the_server_takes_no_more_clients() {
+    let server = builder().config("maxclients 2").start();
+    let mut client = server.client();
+    let token = client.call("CG.GET k").items()[2].text();
+    let guard = guard_for(&server).build();
+    let reader = tokio::spawn(async move { guard.get_or_load("k", broken, patient()).await });
+    wait_until("it has tried to connect, and asked again", || {
+        client.info_int("rejected_connections") >= 2 || reader.is_finished()
+    });
+    client.call(format!("CG.FILL k {token} theirs"));
+    assert_eq!(reader.await.unwrap().unwrap(), some("theirs"));
 }
