@@ -22,7 +22,7 @@ use crate::protocol::{Inherited, Reply, Status};
 use crate::scope::Scope;
 use crate::state::Core;
 use crate::transport::Role;
-use crate::{BoxError, Codec, Error, Options, Stats};
+use crate::{BoxError, Codec, Error, Options, Stats, add_tags};
 
 /// While another reader replaces a value that cannot be decoded, this one pauses so often.
 const UNDECODABLE_PAUSE: Duration = Duration::from_millis(20);
@@ -144,6 +144,8 @@ impl<'a> Read<'a> {
         if let Some(key) = request.keys.iter().find(is_loading) {
             return Err(Error::RecursiveLoad { key: key.clone() });
         }
+        // Whatever the answer, since the outer value may be built from a rejection or a failure.
+        add_tags(request.tags.values().flatten());
         let keys = request.keys.into_iter().map(|name| Key {
             name,
             step: Step::Ask,
