@@ -15,9 +15,9 @@ concurrency:
 
 jobs:
   ci:
-    # The image has Rust and conda, and its redis-server package is 7.0, the oldest supported.
+    # The image has Rust, a JDK and conda, and its redis-server package is 7.0, the oldest supported.
     runs-on: ubuntu-24.04
-    timeout-minutes: 90
+    timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
         with:
@@ -27,8 +27,13 @@ jobs:
           path: |
             ~/.cargo/registry
             ~/.cache/cacheguard
+            ~/.cache/go-build
+            ~/.cache/pip
+            ~/.m2/repository
+            ~/.npm
+            ~/go/pkg/mod
             target
-          key: ${{ runner.os }}-${{ hashFiles('Cargo.lock', 'scripts/lib/conda.sh') }}
+          key: ${{ runner.os }}-${{ hashFiles('Cargo.lock', 'scripts/lib/conda.sh', 'clients/*/go.sum', 'clients/*/package-lock.json', 'clients/*/pom.xml', 'clients/*/requirements.txt') }}
       - name: Make way for MariaDB, which conflicts with the image's MySQL
         run: |
           sudo apt-get purge -y 'mysql-server*' 'mysql-client*'
@@ -38,5 +43,7 @@ jobs:
       - uses: actions/upload-artifact@v4
         with:
           name: cacheguard
-          path: dist/*.tar.gz
+          path: |
+            dist/*.tar.gz
+            dist/clients
           if-no-files-found: error

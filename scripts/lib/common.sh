@@ -93,3 +93,5 @@ source "$ROOT/scripts/lib/packages.sh"
 source "$ROOT/scripts/lib/conda.sh"
 # shellcheck source=scripts/lib/server.sh
 source "$ROOT/scripts/lib/server.sh"
+# shellcheck source=scripts/lib/parts.sh
+source "$ROOT/scripts/lib/parts.sh"
