@@ -146,3 +146,33 @@ fn one_mget_leaves_room_in_the_budget_for_as_many_again() {
         .count();
     assert!(loads > 200 && more + 1 >= loads, "{loads} and {more}");
 }
+
+#[test]
+fn a_flood_past_max_flights_does_not_void_the_slow_load_of_another_prefix() {
+    for is_mget in [false, true] {
+        let mut server = start_with(0, 100);
+        let slow = server.key(0, "real:slow");
+        let token = server.lease(slow);
+        server.pass(5000);
+        for keys in server
+            .keys("junk:", 300)
+            .chunks(if is_mget { 300 } else { 1 })
+        {
+            mget(&mut server, keys);
+        }
+        assert!(server.store(slow, token), "CG.MGET: {is_mget}");
+    }
+}
+
+#[test]
+fn keys_whose_leases_keep_lapsing_stay_within_the_budget() {
+    let mut server = start_with(BUDGET, 100_000);
+    let (keys, real) = (server.keys("junk:", 500), server.key(0, "real:1"));
+    for _ in 0..20 {
+        keys.iter().for_each(|key| _ = server.read(*key));
+        server.pass(5000);
+        let bytes = server.engine().usage().bytes();
+        assert!(bytes <= BUDGET * 3 / 4, "{bytes} bytes");
+    }
+    server.load(real, 0);
+}

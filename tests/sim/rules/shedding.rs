@@ -1,7 +1,7 @@
 //! `MAXWAIT`.
 
-use cacheguard::engine::Answer;
 use cacheguard::engine::watch::Event::Shed;
+use cacheguard::engine::{Answer, ReadOptions};
 
 use super::start;
 
@@ -32,4 +32,17 @@ fn a_database_that_turns_slow_sheds_the_queue_and_then_new_readers_at_once() {
     assert!(server.store(keys[0], token));
     assert_eq!(server.woken(), [(joined, Answer::Hit)]);
     server.lease(keys[1]);
+}
+
+#[test]
+fn without_a_ceiling_nobody_is_shed() {
+    let (mut server, key) = start("k MAXWAIT 10ms");
+    let token = server.lease(key);
+    server.wait(key);
+    server.release(key, token);
+    let options = ReadOptions {
+        waited: 11,
+        ..ReadOptions::default()
+    };
+    assert!(matches!(server.read_with(key, options), Answer::Busy(_)));
 }

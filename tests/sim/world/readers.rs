@@ -43,7 +43,7 @@ impl World {
             connection: (rng.u8(..3) == 0).then_some(self.clients[client].connection),
             refresh: rng.u8(..12) == 0,
             within: outer.filter(|_| rng.u32(..100) < self.nested),
-            waited: 0,
+            waited: rng.choice([0, 0, 0, 3, 100]).unwrap(),
             leases_taken: 0,
         };
         // A parked client sends nothing, so this is another reader, which does not wait.
