@@ -1,12 +1,18 @@
 //! The module on a virtual clock. No test here sleeps or starts a server.
 //!
-//! `server` hosts the module's own node. `world` plays random clients, loaders and writers against it,
-//! `oracle` judges all that they observe, and `seeds` runs the two together. `sabotage` shows that
-//! the oracle notices a broken promise. `rules` holds stories too slow to tell on a real server.
+//! | part | job |
+//! | --- | --- |
+//! | `server` | a simulated server that hosts the module's own node |
+//! | `world`, `oracle` | random commands on one node, and the judge of all that its clients see |
+//! | `requests` | pages and nested loads under a ceiling, judged at the database |
+//! | `tags` | invalidations in a cluster whose bus and nodes fail |
+//! | `seeds` | runs those three kinds of random world |
+//! | `sabotage` | shows that each notices a promise that is broken on purpose |
+//! | `rules` | stories that would take too long on a real server |
 //!
 //! | variable | effect |
 //! | --- | --- |
-//! | `CACHEGUARD_SIM_STEPS` | how many steps to run, over as many seeds as that takes |
+//! | `CACHEGUARD_SIM_STEPS` | how many steps to run in each kind of world, over as many seeds as that takes |
 //! | `CACHEGUARD_SIM_SEED` | run this seed alone and print its events; with the above, start at it |
 
 mod database;
@@ -17,4 +23,5 @@ mod rules;
 mod sabotage;
 mod seeds;
 mod server;
+mod tags;
 mod world;

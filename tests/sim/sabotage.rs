@@ -5,16 +5,22 @@ use crate::layout::Layout;
 use crate::requests::Requests;
 use crate::seeds::{Sabotage, Simulation, run};
 use crate::server::Fault;
+use crate::tags::TaggedCluster;
 use crate::world::World;
 
-/// Half of the default run.
-const SEEDS: u64 = 200;
+/// A test stops at the first seed that notices. The rarest fault takes about a hundred.
+const SEEDS: u64 = 2000;
 
 fn assert_noticed<S: Simulation>(promise: &str, sabotage: Sabotage) {
-    let mut failures = (0..SEEDS).filter_map(|seed| run::<S>(seed, sabotage, false).err());
-    assert!(
-        failures.any(|message| message.contains(promise)),
-        "no seed found {promise} broken"
+    let breaks =
+        |seed: &u64| run::<S>(*seed, sabotage, false).is_err_and(|it| it.contains(promise));
+    let seed = (0..SEEDS).find(breaks);
+    let seed = seed.unwrap_or_else(|| panic!("no seed found {promise} broken"));
+    let unbroken = run::<S>(seed, Sabotage::default(), false);
+    assert_eq!(
+        unbroken.err(),
+        None,
+        "seed {seed} fails without the sabotage"
     );
 }
 
@@ -160,4 +166,39 @@ fn within_for_anyone_breaks_the_ceiling() {
 #[test]
 fn a_void_token_that_loses_its_place_while_it_is_renewed_breaks_the_ceiling() {
     assert_noticed::<Requests>("queries at once", host(Fault::IgnoresVoidRenewals));
+}
+
+#[test]
+fn one_round_leaves_an_old_value() {
+    assert_noticed::<TaggedCluster>("promise 7", host(Fault::LeavesOutTheSecondRound));
+}
+
+#[test]
+fn two_rounds_that_close_nothing_leave_an_old_value() {
+    assert_noticed::<TaggedCluster>("promise 7", host(Fault::LeavesOutTheClosing));
+}
+
+#[test]
+fn reopening_without_a_fence_lets_an_old_value_in() {
+    assert_noticed::<TaggedCluster>("promise 7", host(Fault::LeavesOutTheSecondFence));
+}
+
+#[test]
+fn with_no_fence_at_all_an_old_value_gets_in() {
+    assert_noticed::<TaggedCluster>("promise 7", host(Fault::LeavesOutBothFences));
+}
+
+#[test]
+fn a_restart_that_the_caller_does_not_see_leaves_an_old_value() {
+    assert_noticed::<TaggedCluster>("promise 7", host(Fault::HidesRestarts));
+}
+
+#[test]
+fn a_replica_that_misses_invalidations_serves_an_old_value() {
+    assert_noticed::<TaggedCluster>("promise 7", host(Fault::IgnoresReplicatedTags));
+}
+
+#[test]
+fn a_moved_value_that_is_not_judged_on_arrival_is_old() {
+    assert_noticed::<TaggedCluster>("promise 7", host(Fault::TakesPayloadsForNew));
 }

@@ -7,6 +7,7 @@ use std::time::Instant;
 use crate::layout::Layout;
 use crate::requests::Requests;
 use crate::server::Fault;
+use crate::tags::TaggedCluster;
 use crate::world::World;
 
 /// Many short worlds find more than a few long ones, and their events are few enough to read.
@@ -95,8 +96,13 @@ fn the_promises_hold_in_random_worlds_of_requests() {
 }
 
 #[test]
+fn the_promises_hold_in_random_worlds_of_tags() {
+    run_many::<TaggedCluster>();
+}
+
+#[test]
 fn a_seed_always_gives_the_same_run() {
-    for run in [run::<World>, run::<Requests>] {
+    for run in [run::<World>, run::<Requests>, run::<TaggedCluster>] {
         for seed in 0..10 {
             let tally = || run(seed, Sabotage::default(), false).expect("the promises hold");
             assert_eq!(tally(), tally(), "seed {seed}");

@@ -186,6 +186,7 @@ impl Oracle {
                 answer,
                 version,
                 fresh,
+                ..
             } => self.woken(waiter, answer, version, fresh),
             Event::Left { waiter, answered } => {
                 self.unpark(waiter);
@@ -211,6 +212,7 @@ impl Oracle {
                 self.primary = primary;
                 (self.parked.iter_mut()).for_each(|parked| parked.may_be_sent_away = true);
             }
+            Event::Invalidated { .. } => unreachable!("this world has no tags"),
             Event::Paused => self.resumes_at = now.mono + PAUSE_POLL,
             Event::Settled if now.mono < self.resumes_at => return self.settled = false,
             Event::Settled => {

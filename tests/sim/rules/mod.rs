@@ -10,6 +10,7 @@ mod lifetimes;
 mod nesting;
 mod refresh;
 mod shedding;
+mod tags;
 mod tokens;
 
 use cacheguard::engine::time::Ms;

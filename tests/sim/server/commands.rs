@@ -8,7 +8,7 @@ use cacheguard::engine::{
 use cacheguard::node::read::{self, Request};
 use cacheguard::node::{Host, fill, write};
 
-use super::host::Call;
+use super::call::Call;
 use super::{Event, Fault, KeyId, Outcome, Reply, Server, TokenUse, Version};
 
 fn untagged(lifetime: Lifetime) -> WriteOptions<'static> {
@@ -36,13 +36,14 @@ impl Server {
                 true => host.outcome.get().expect("a read is answered or parked"),
                 false => Outcome::WrongType,
             };
-            let (version, fresh) = host.value.get();
+            let (version, fresh, tags) = host.value.get();
             let is_answered = matches!(outcome, Outcome::Answer(_));
             assert_eq!(fresh.is_some(), request.meta && is_answered);
             Reply {
                 outcome,
                 version,
                 fresh,
+                tags,
                 listed,
             }
         })
@@ -108,7 +109,7 @@ impl Server {
         let shown = (self.fault == Some(Fault::HidesChangesFromFills)).then(|| self.last_read[key]);
         let forgets_timer = self.fault == Some(Fault::ForgetsTheTimerAfterFills);
         let max_null_markers = self.engine().config().settings.max_null_markers;
-        let room = version.is_some() || self.keyspace.null_markers < max_null_markers;
+        let room = version.is_some() || self.keyspace.null_markers() < max_null_markers;
         let bytes = version.map(Version::to_be_bytes);
         let used = self.use_token(key, token, |host, name, token| {
             host.shown.set(shown);
@@ -166,7 +167,7 @@ impl Server {
     }
 
     /// A command that changes the key, whether or not it writes it.
-    fn change<T>(&mut self, key: KeyId, run: impl FnOnce(&Call, &[u8]) -> T) -> T {
+    pub(super) fn change<T>(&mut self, key: KeyId, run: impl FnOnce(&Call, &[u8]) -> T) -> T {
         self.command(key, |host, name| {
             host.is_change.set(true);
             run(host, name)

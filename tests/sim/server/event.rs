@@ -4,7 +4,7 @@ use cacheguard::engine::time::Ms;
 use cacheguard::engine::{Answer, ReadOptions, Token};
 use cacheguard::node::ClientId;
 
-use super::{Entry, KeyId, Version};
+use super::{Entry, KeyId, Tags, Version};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Outcome {
@@ -20,6 +20,7 @@ pub struct Reply {
     pub version: Option<Version>,
     /// `None` without `META`.
     pub fresh: Option<Ms>,
+    pub tags: Tags,
     /// Whether the allow-list has the key's id. `None` if there is no list.
     pub listed: Option<bool>,
 }
@@ -65,6 +66,12 @@ pub enum Event {
         answer: Answer,
         version: Option<Version>,
         fresh: Option<Ms>,
+        tags: Tags,
+    },
+    /// A `CG.INVALIDATE` that had to wait has got OK, or else `TRYAGAIN`.
+    Invalidated {
+        client: ClientId,
+        confirmed: bool,
     },
     /// The server has ended the wait: the connection closed, or `CLIENT UNBLOCK` `answered` it.
     Left {

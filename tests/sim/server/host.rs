@@ -1,86 +1,17 @@
 //! The simulated server as a node's [`Host`].
 
-use std::cell::{Cell, RefCell, RefMut};
+use std::cell::RefMut;
 
 use cacheguard::engine::cluster::{ClusterNode, NodeId};
 use cacheguard::engine::tags::{Invalidation, TagSet};
 use cacheguard::engine::time::{Clock, Ms, Now};
-use cacheguard::engine::{Answer, Key, KeyState, Marker, Woken, Write};
+use cacheguard::engine::{Answer, Key, Marker, Woken, Write};
 use cacheguard::filter::Membership;
 use cacheguard::node::tags::Unconfirmed;
-use cacheguard::node::{self, ClientId, Host, Node, OpenKey, Response, Stored, TimerId, events};
+use cacheguard::node::{self, ClientId, Host, Node, Response, TimerId, events};
 
-use super::{Content, Entry, Event, Fault, KeyId, Member, Outcome, Server, Version, state_of};
-
-/// The context of one callback.
-pub struct Call<'a> {
-    node: &'a RefCell<Node<ClientId>>,
-    server: RefCell<&'a mut Server>,
-    db: Cell<i32>,
-    key_is_open: Cell<bool>,
-    /// What a read was answered.
-    pub outcome: Cell<Option<Outcome>>,
-    /// The value and the `fresh` that came with it.
-    pub value: Cell<(Option<Version>, Option<Ms>)>,
-    pub wrote: Cell<bool>,
-    /// Whether a write is a change to the key, and not the module's own for a reader or a token.
-    pub is_change: Cell<bool>,
-    /// Shown in place of what the key holds.
-    pub shown: Cell<Option<Option<Entry>>>,
-    pub forgets_timer: Cell<bool>,
-}
-
-impl Server {
-    /// Runs a callback with this database selected.
-    pub(super) fn callback<T>(&mut self, db: i32, work: impl FnOnce(&Call) -> T) -> T {
-        let node = self.node.clone();
-        let call = Call {
-            node: &node,
-            server: RefCell::new(self),
-            db: Cell::new(db),
-            key_is_open: Cell::new(false),
-            outcome: Cell::new(None),
-            value: Cell::default(),
-            wrote: Cell::new(false),
-            is_change: Cell::new(false),
-            shown: Cell::new(None),
-            forgets_timer: Cell::new(false),
-        };
-        let result = work(&call);
-        if !call.forgets_timer.get() {
-            node::after_callback(&call);
-        }
-        result
-    }
-}
-
-pub struct SimKey<'a> {
-    id: KeyId,
-    entry: Option<Entry>,
-    is_open: &'a Cell<bool>,
-}
-
-impl Drop for SimKey<'_> {
-    fn drop(&mut self) {
-        self.is_open.set(false);
-    }
-}
-
-impl OpenKey<[u8]> for SimKey<'_> {
-    fn stored(&self) -> Stored<'_, [u8]> {
-        Stored::untagged(state_of(&self.entry))
-    }
-
-    fn stored_without_bytes(&self) -> Stored<'_, [u8]> {
-        Stored::untagged(match state_of(&self.entry) {
-            KeyState::Value { expires_at, .. } => KeyState::Value {
-                bytes: b"",
-                expires_at,
-            },
-            state => state,
-        })
-    }
-}
+use super::call::{Call, SimKey};
+use super::{Content, Entry, Event, Fault, Member, Outcome, Replicated, Tags, Version};
 
 impl Clock for Call<'_> {
     fn mono(&self) -> Ms {
@@ -100,14 +31,16 @@ fn version(bytes: &[u8]) -> Version {
     Version::from_be_bytes(bytes.try_into().expect("a value is a version"))
 }
 
-fn value_of(response: Response<[u8]>) -> (Option<Version>, Option<Ms>) {
-    let fresh = response.meta.map(|meta| meta.fresh);
+fn value_of(response: Response<[u8]>) -> (Option<Version>, Option<Ms>, Tags) {
+    let value = response.value.map(|value| {
+        let (node::Content::Bytes(bytes) | node::Content::Shared(bytes)) = value;
+        version(bytes)
+    });
+    let tags = response.meta.map(|meta| Tags::parse(meta.tags));
     (
-        response.value.map(|value| {
-            let (node::Content::Bytes(bytes) | node::Content::Shared(bytes)) = value;
-            version(bytes)
-        }),
-        fresh,
+        value,
+        response.meta.map(|meta| meta.fresh),
+        tags.unwrap_or_default(),
     )
 }
 
@@ -149,6 +82,7 @@ impl Host for Call<'_> {
         SimKey {
             id,
             entry: self.shown.get().unwrap_or(entry),
+            tags: entry.and(server.keyspace.tags(id)),
             is_open: &self.key_is_open,
         }
     }
@@ -160,11 +94,7 @@ impl Host for Call<'_> {
     fn apply(&self, key: SimKey, name: &[u8], write: Write, value: Option<&[u8]>) {
         let (id, mut server) = (key.id, self.server.borrow_mut());
         drop(key);
-        assert!(!server.paused, "a write during a pause crashes the server");
-        assert!(
-            server.primary || self.is_change.get(),
-            "a replica has written a key by itself"
-        );
+        self.check_may_write(&server);
         let mut owner = None;
         let entry = match write {
             Write::Value { expires_at } => Some(Entry::value(
@@ -192,7 +122,13 @@ impl Host for Call<'_> {
             }),
             Write::Delete => None,
         };
-        server.keyspace.put(id, entry, owner);
+        if let Write::Expiry { expires_at } = write {
+            server.keyspace.set_expiry(id, expires_at);
+            server.replicate(|_| Replicated::Expiry(id, expires_at));
+        } else {
+            server.keyspace.put(id, entry, owner);
+            server.replicate_key(id);
+        }
         self.wrote.set(true);
         if !self.is_change.get() {
             server.events.push(Event::Wrote { key: id, entry });
@@ -204,34 +140,72 @@ impl Host for Call<'_> {
         }
     }
 
-    fn store_tagged(&self, _: SimKey, _: &[u8], _: Option<&[u8]>, _: TagSet, _: Option<Ms>) {
-        unreachable!("these worlds have no tags");
+    fn store_tagged(
+        &self,
+        key: SimKey,
+        _: &[u8],
+        value: Option<&[u8]>,
+        tags: TagSet,
+        expires_at: Option<Ms>,
+    ) {
+        let (id, mut server) = (key.id, self.server.borrow_mut());
+        drop(key);
+        self.check_may_write(&server);
+        let content = value.map_or(Content::Null, |value| {
+            Content::Value(version(value).to_be_bytes())
+        });
+        server.keyspace.put_tagged(
+            id,
+            Entry {
+                content,
+                expires_at,
+            },
+            tags,
+        );
+        server.replicate_key(id);
     }
 
-    fn replicate_invalidation(&self, _: &Invalidation, _: Ms) {
-        unreachable!("these worlds have no tags");
+    fn replicate_invalidation(&self, invalidation: &Invalidation, unix: Ms) {
+        let mut server = self.server.borrow_mut();
+        assert!(!server.paused, "a write during a pause crashes the server");
+        let invalidation = Invalidation {
+            hold: 0,
+            ..invalidation.clone()
+        };
+        server.replicate(|_| Replicated::MarkTags(invalidation, unix));
     }
 
     fn scan_tagged_values(&self) -> bool {
+        let keyspace = &self.server.borrow().keyspace;
+        for (key, name) in keyspace.names.iter().enumerate() {
+            keyspace
+                .tags(key)
+                .inspect(|tags| tags.found_at(name.as_ref()));
+        }
         true
     }
 
     fn has_freed_values(&self) -> bool {
-        false
+        let freed = &self.server.borrow().keyspace.freed;
+        freed.as_ref().is_some_and(|freed| !freed.is_empty())
     }
 
-    fn drop_freed_values(&self) {}
-
-    fn reply_invalidated(&self, _: Result<(), Unconfirmed>) {
-        unreachable!("these worlds have no tags");
+    fn drop_freed_values(&self) {
+        let freed = &mut self.server.borrow_mut().keyspace.freed;
+        freed.as_mut().map(Vec::pop);
     }
 
-    fn wake_invalidated(&self, _: ClientId, _: Result<(), Unconfirmed>) {
-        unreachable!("these worlds have no tags");
+    fn reply_invalidated(&self, result: Result<(), Unconfirmed>) {
+        assert_eq!(result, Ok(()), "only a call that has waited can fail");
     }
 
-    fn send(&self, _: &NodeId, _: &[u8]) {
-        unreachable!("these worlds have one node");
+    fn wake_invalidated(&self, client: ClientId, result: Result<(), Unconfirmed>) {
+        let confirmed = result.is_ok();
+        (self.server.borrow_mut().events).push(Event::Invalidated { client, confirmed });
+    }
+
+    fn send(&self, to: &NodeId, payload: &[u8]) {
+        self.server.borrow_mut().sent.push((*to, payload.to_vec()));
     }
 
     fn memory_full(&self) -> bool {
@@ -285,13 +259,14 @@ impl Host for Call<'_> {
 
     fn wake(&self, waiter: ClientId, woken: Woken, meta: bool) {
         let mut server = self.server.borrow_mut();
-        let (version, fresh) = value_of(Response::of_waiter(server.now.mono, &woken, meta));
+        let (version, fresh, tags) = value_of(Response::of_waiter(server.now.mono, &woken, meta));
         if server.fault != Some(Fault::LosesWakeUps) {
             server.events.push(Event::Woken {
                 waiter,
                 answer: woken.answer,
                 version,
                 fresh,
+                tags,
             });
         }
     }

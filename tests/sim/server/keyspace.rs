@@ -1,9 +1,11 @@
 //! Keys and what they hold.
 
 use std::collections::HashMap;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use cacheguard::engine::budget::{Account, Charge, Usage};
+use cacheguard::engine::tags::TagSet;
 use cacheguard::engine::time::Ms;
 use cacheguard::engine::{Key, KeyState, Marker};
 
@@ -69,8 +71,10 @@ pub struct Keyspace {
     entries: Vec<Option<Entry>>,
     /// What each key's marker takes from the budget.
     charges: Vec<Option<Charge>>,
+    tags: Vec<Option<Rc<TagSet>>>,
+    /// With lazy freeing: the tags of values that are gone, until the module drops them.
+    pub freed: Option<Vec<Rc<TagSet>>>,
     usage: Arc<Usage>,
-    pub null_markers: u64,
 }
 
 impl Keyspace {
@@ -80,8 +84,9 @@ impl Keyspace {
             names: Vec::new(),
             entries: Vec::new(),
             charges: Vec::new(),
+            tags: Vec::new(),
+            freed: None,
             usage,
-            null_markers: 0,
         }
     }
 
@@ -90,6 +95,7 @@ impl Keyspace {
             self.names.push(key.clone());
             self.entries.push(None);
             self.charges.push(None);
+            self.tags.push(None);
             self.names.len() - 1
         })
     }
@@ -99,6 +105,33 @@ impl Keyspace {
         self.entries[key]
     }
 
+    pub fn null_markers(&self) -> u64 {
+        self.usage.null_markers()
+    }
+
+    pub fn tags(&self, key: KeyId) -> Option<Rc<TagSet>> {
+        self.tags[key].clone()
+    }
+
+    pub fn set_expiry(&mut self, key: KeyId, expires_at: Option<Ms>) {
+        if let Some(entry) = &mut self.entries[key] {
+            entry.expires_at = expires_at;
+        }
+    }
+
+    /// A tagged null is charged to the budget through its tags.
+    pub fn put_tagged(&mut self, key: KeyId, entry: Entry, tags: TagSet) {
+        self.put(key, None, None);
+        (self.entries[key], self.tags[key]) = (Some(entry), Some(Rc::new(tags)));
+    }
+
+    pub fn rename(&mut self, from: KeyId, to: KeyId) {
+        self.put(to, None, None);
+        self.entries.swap(from, to);
+        self.charges.swap(from, to);
+        self.tags.swap(from, to);
+    }
+
     /// `account` is the one that the module names for a marker of its own.
     pub fn put(&mut self, key: KeyId, entry: Option<Entry>, account: Option<Account>) {
         let marker = |entry: Option<Entry>| match entry?.content {
@@ -106,10 +139,11 @@ impl Keyspace {
             Content::Loading(id) => Some(Marker::Loading(id)),
             _ => None,
         };
-        let (old, new) = (marker(self.entries[key]), marker(entry));
-        let nulls = |marker| u64::from(marker == Some(Marker::Null));
-        self.null_markers = self.null_markers + nulls(new) - nulls(old);
+        let new = marker(entry);
         self.entries[key] = entry;
+        if let (Some(tags), Some(freed)) = (self.tags[key].take(), &mut self.freed) {
+            freed.push(tags);
+        }
 
         let name = &self.names[key].name;
         let account = account.unwrap_or_else(|| Account::of_key(name));

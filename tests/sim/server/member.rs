@@ -26,6 +26,12 @@ impl Member {
         }
     }
 
+    pub fn replica(number: usize) -> Self {
+        let mut member = Self::primary(number);
+        (member.node.primary, member.serves_slots) = (false, false);
+        member
+    }
+
     /// Its line of `CLUSTER NODES`.
     pub(super) fn line(&self) -> Vec<u8> {
         let role = if self.node.primary { "master" } else { "slave" };

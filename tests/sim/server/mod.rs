@@ -3,15 +3,18 @@
 //! Like the real one, it expires a key when the key is opened, and tells the node only of string
 //! writes, flushes and changes of role. Its timer fires only if the node has set it.
 
+mod call;
 mod commands;
 mod event;
 mod host;
 mod keyspace;
 mod member;
+mod replication;
+mod tagged;
 mod timer;
 
 use std::cell::{RefCell, RefMut};
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -26,6 +29,8 @@ pub use event::{Event, Outcome, Reply, TokenUse};
 use keyspace::Keyspace;
 pub use keyspace::{Content, Entry, KeyId, Version, state_of};
 pub use member::{Member, node_id};
+pub use replication::{Payload, Replicated};
+pub use tagged::Tags;
 
 /// Ways for the server to fail in what it owes the node.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -45,6 +50,19 @@ pub enum Fault {
     IgnoresVoidRenewals,
     /// The node is not told that it has become a replica.
     WithholdsDemotions,
+    /// A replica ignores `CG.MARKTAGS`.
+    IgnoresReplicatedTags,
+    /// `RESTORE` takes every payload to be newer than any invalidation.
+    TakesPayloadsForNew,
+    /// An invalidation is one plain round.
+    LeavesOutTheSecondRound,
+    /// An invalidation is two plain rounds.
+    LeavesOutTheClosing,
+    /// Tokens that were granted while a tag was closed are not fenced when it reopens.
+    LeavesOutTheSecondFence,
+    LeavesOutBothFences,
+    /// Confirmations do not say in which run of a node they were made.
+    HidesRestarts,
 }
 
 pub struct Server {
@@ -61,6 +79,12 @@ pub struct Server {
     pub fault: Option<Fault>,
     pub events: Vec<Event>,
     pub log: Vec<String>,
+    /// Payloads for the cluster bus.
+    pub sent: Vec<(NodeId, Vec<u8>)>,
+    /// If it has a replica: the commands that are on their way there.
+    pub stream: Option<VecDeque<Replicated>>,
+    /// It is fed by a primary, and so hides an expired key until that deletes it.
+    pub has_primary: bool,
     pub primary: bool,
     paused: bool,
     keyspace: Keyspace,
@@ -92,6 +116,9 @@ impl Server {
             fault: None,
             events: Vec::new(),
             log: Vec::new(),
+            sent: Vec::new(),
+            stream: None,
+            has_primary: false,
             primary: true,
             paused: false,
             keyspace: Keyspace::new(usage),
@@ -142,6 +169,11 @@ impl Server {
         Some(self.allow_list.as_ref()?.contains(self.row_id(key)))
     }
 
+    /// Whether tagged values are freed as if on another thread.
+    pub fn set_lazy_free(&mut self, lazy: bool) {
+        self.keyspace.freed = lazy.then(Vec::new);
+    }
+
     /// Moves both clocks, and runs nothing.
     pub fn skip(&mut self, span: Ms) {
         self.now.mono += span;
@@ -151,7 +183,10 @@ impl Server {
     pub fn open(&mut self, key: KeyId) -> Option<Entry> {
         let expires_at = self.keyspace.get(key)?.expires_at;
         if expires_at.is_some_and(|at| self.now.unix > at) {
-            self.change_silently(key, None);
+            if !self.has_primary {
+                self.change_silently(key, None);
+            }
+            return None;
         }
         self.keyspace.get(key)
     }
@@ -159,6 +194,7 @@ impl Server {
     /// `DEL`, `RENAME`, `EXPIRE`, `RESTORE`, `HSET`, an eviction and the like.
     pub fn change_silently(&mut self, key: KeyId, entry: Option<Entry>) {
         self.keyspace.put(key, entry, None);
+        self.replicate_key(key);
         self.note_change(key, false);
     }
 
@@ -207,8 +243,9 @@ impl Server {
     pub fn check_nothing_is_left(&mut self) {
         self.skip(3_600_000);
         self.settle();
-        self.cron();
         self.flush(None);
+        self.cron();
+        self.settle();
         let engine = self.engine();
         let report = engine.total_report();
         assert_eq!(engine.usage().bytes(), 0, "bytes of the budget are left");
