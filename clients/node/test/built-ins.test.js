@@ -1,18 +1,16 @@
-// What node-redis can do with no helper.
+// What node-redis can do without this library.
 
 import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
-import { after, beforeEach, it } from "node:test";
+import { it } from "node:test";
 import { createClient, RESP_TYPES } from "redis";
-import { Cache, HOST, PRIMARY, waitUntil } from "./servers.js";
+import { startServer, waitUntil } from "./server.js";
 
-const cache = new Cache(false);
-beforeEach(() => cache.reset());
-after(() => cache.close());
+const cache = await startServer();
 
 async function connect(t, options) {
   const client = await createClient({
-    socket: { host: HOST, port: PRIMARY },
+    socket: { path: cache.path },
     ...options,
   }).connect();
   t.after(() => client.destroy());
@@ -71,9 +69,9 @@ it("client-side caching keeps a reply of CG.PEEK until a fill or a delete", asyn
   });
   async function assertCaches(value) {
     await waitUntil(async () => (await client.cg.peek("k")) === value);
-    const sent = (await cache.ran("CG.PEEK")).length;
+    const sent = await cache.count("CG.PEEK");
     assert.equal(await client.cg.peek("k"), value);
-    assert.equal((await cache.ran("CG.PEEK")).length, sent);
+    assert.equal(await cache.count("CG.PEEK"), sent);
   }
 
   const token = await cache.lease("k");

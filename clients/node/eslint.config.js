@@ -1,7 +1,7 @@
 import js from "@eslint/js";
 import ts from "typescript-eslint";
 
-export default ts.config({ ignores: ["build"] }, js.configs.recommended, {
+export default ts.config({ ignores: ["build", "dist", "oldest"] }, js.configs.recommended, {
   files: ["**/*.ts"],
   extends: [ts.configs.recommendedTypeChecked],
   languageOptions: { parserOptions: { projectService: true } },

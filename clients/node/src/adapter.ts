@@ -1,0 +1,25 @@
+export type Argument = string | Buffer;
+/** A command's name, its key with the prefix, and the rest. */
+export type KeyedCommand = readonly [name: string, key: Argument, ...rest: Argument[]];
+
+/** All that the guard needs of a client library. Strings in replies are Buffers. */
+export interface Adapter {
+  readonly keyPrefix: Argument;
+  /** Whether the client closes healthy connections within seconds, which ends a BOUND lease. */
+  readonly closesSpareConnections?: boolean;
+  /** Sends on the application's client, to the key's primary unless a replica will do. */
+  send(command: KeyedCommand, replicaWillDo: boolean): Promise<unknown>;
+  /** Names the key's primary as the client last knew it. */
+  primary(key: Argument): string;
+  /** Opens a connection to that primary. It never reconnects, resends or times out. */
+  connect(key: Argument): Connection;
+  /** Whether a server sent this error. */
+  isReply(error: unknown): boolean;
+}
+
+export interface Connection {
+  send(command: readonly [string, ...Argument[]]): Promise<unknown>;
+  /** An idle connection does not keep the process alive. */
+  setIdle(idle: boolean): void;
+  close(): void;
+}

@@ -1,0 +1,218 @@
+import type { Adapter } from "./adapter.js";
+import { Call } from "./call.js";
+import { BYTES, type Codec, encode, json } from "./codec.js";
+import { Load } from "./context.js";
+import { Core } from "./core.js";
+import { closedError, DeadlineError, RejectedError } from "./errors.js";
+import { type Invalidation, ofTags } from "./invalidations.js";
+import { MemoryAdapter } from "./memory.js";
+import {
+  type BatchLoader,
+  type CachedOptions,
+  type CallOptions,
+  checkDuration,
+  checkStrings,
+  type GuardOptions,
+  type InvalidateOptions,
+  type KeyOptions,
+  type Loader,
+  type PageOptions,
+  type Row,
+  type SetOptions,
+  toSettings,
+  toTags,
+} from "./options.js";
+import { read } from "./read.js";
+import { Request, type RequestOptions } from "./request.js";
+import { tagArguments } from "./server.js";
+import type { Stats } from "./stats.js";
+
+interface WithCodec<T> {
+  codec: Codec<T>;
+}
+type AnyCodec = Partial<WithCodec<unknown>>;
+
+/**
+ * Reads through the cacheguard module. Make one for each client, with the class that
+ * `cacheguard/ioredis` or `cacheguard/node-redis` exports, and share it.
+ */
+export class CacheGuard {
+  readonly #core: Core;
+  #closing?: Promise<void>;
+
+  constructor(adapter: Adapter, options: GuardOptions = {}) {
+    if (typeof adapter.isReply !== "function") {
+      throw new TypeError('import CacheGuard from "cacheguard/ioredis" or "cacheguard/node-redis"');
+    }
+    this.#core = new Core(adapter, toSettings(options));
+  }
+
+  /** A guard with no Redis and no policies, for an application's unit tests. */
+  static inMemory(options?: GuardOptions): CacheGuard {
+    return new CacheGuard(new MemoryAdapter(), options);
+  }
+
+  /** Gives the key's value, or null if its row is absent, as `loader(key)` does. */
+  getOrLoad<T>(
+    key: string,
+    loader: Loader<T>,
+    options: KeyOptions & WithCodec<T>,
+  ): Promise<T | null>;
+  getOrLoad(key: string, loader: Loader, options?: KeyOptions): Promise<Buffer | null>;
+  async getOrLoad(key: string, loader: Loader<unknown>, options: KeyOptions & AnyCodec = {}) {
+    const found = await this.#read([key], async () => new Map([[key, await loader(key)]]), {
+      ...options,
+      codec: options.codec ?? BYTES,
+      signatures: new Map([[key, options.signature]]),
+      tags: new Map([[key, toTags(options.tags)]]),
+    });
+    const value = found.get(key)?.value;
+    if (value instanceof RejectedError) throw value;
+    return value;
+  }
+
+  /**
+   * Reads a page, in order, with one call of `loader(missingKeys)`.
+   * A key that an id rule or an allow-list rejects counts as absent, and spoils no page.
+   */
+  getOrLoadMany<T>(
+    keys: readonly string[],
+    loader: BatchLoader<T>,
+    options: PageOptions & WithCodec<T>,
+  ): Promise<Map<string, T | null>>;
+  getOrLoadMany(
+    keys: readonly string[],
+    loader: BatchLoader,
+    options?: PageOptions,
+  ): Promise<Map<string, Buffer | null>>;
+  async getOrLoadMany(
+    keys: readonly string[],
+    loader: BatchLoader<unknown>,
+    options: PageOptions & AnyCodec = {},
+  ) {
+    checkStrings("keys", keys);
+    if (Array.isArray(options.tags)) throw new TypeError("a page's tags must be a Map by key");
+    const page = new Map<string, unknown>(keys.map((key) => [key, null]));
+    const found = await this.#read([...page.keys()], loader, {
+      ...options,
+      codec: options.codec ?? BYTES,
+      tags: new Map([...page.keys()].map((key) => [key, toTags(options.tags?.get(key))])),
+    });
+    for (const [key, { value }] of found) {
+      if (!(value instanceof RejectedError)) page.set(key, value);
+      else if (!["id", "filter"].includes(value.reason)) throw value;
+    }
+    return page;
+  }
+
+  /** Gives a function that caches what `load` returns under `key(...args)`, as JSON by default. */
+  cached<A extends unknown[], T>(
+    key: (...args: A) => string,
+    load: (...args: A) => Row<T> | Promise<Row<T>>,
+    options: CachedOptions<A, T> = {},
+  ): (...args: A) => Promise<T | null> {
+    checkDuration("ttlMs", options.ttlMs);
+    const { tags, codec = json<T>() } = options;
+    return async (...args) =>
+      this.getOrLoad(key(...args), () => load(...args), {
+        ...options,
+        codec,
+        tags: typeof tags === "function" ? tags(...args) : tags,
+      });
+  }
+
+  /** Stores a value, or for null that the row is absent, and voids a load under way. */
+  set<T>(key: string, value: Row<T>, options: SetOptions & WithCodec<T>): Promise<void>;
+  set(key: string, value: Row, options?: SetOptions): Promise<void>;
+  async set(key: string, value: unknown, options: SetOptions & AnyCodec = {}) {
+    checkStrings("keys", [key]);
+    checkDuration("ttlMs", options.ttlMs);
+    const bytes = encode(options.codec ?? BYTES, value);
+    const args = [
+      ...(bytes ? [bytes] : []),
+      ...(options.ttlMs ? ["PX", String(options.ttlMs)] : []),
+      ...tagArguments(toTags(options.tags)),
+    ];
+    options.signal?.throwIfAborted();
+    const send = () => this.#core.server.send(bytes ? "CG.SET" : "CG.SETNULL", key, args);
+    await this.#write(options, () => this.#core.unlessDown(key, send));
+  }
+
+  /**
+   * Drops a key, several keys, or keys and tags. Call it after the database has committed.
+   * If Redis cannot take it now, it throws, and is also sent again until it lands.
+   */
+  async invalidate(
+    target: string | readonly string[] | InvalidateOptions,
+    more: Omit<InvalidateOptions, "keys"> = {},
+  ): Promise<void> {
+    const isKeys = typeof target !== "object" || Array.isArray(target);
+    const given = (isKeys ? { keys: [target].flat() } : target) as InvalidateOptions;
+    const { keys = [], tags, soft, holdMs, timeoutMs, signal, ...unknown } = { ...given, ...more };
+    // A misspelt field would invalidate nothing, in silence.
+    const [misspelt] = Object.keys(unknown);
+    if (misspelt) throw new TypeError(`invalidate has no option ${JSON.stringify(misspelt)}`);
+    checkStrings("keys", keys);
+    if (holdMs !== 0) checkDuration("holdMs", holdMs);
+    const args = [...(soft ? ["SOFT"] : []), ...(holdMs ? ["HOLD", String(holdMs)] : [])];
+    const all = [
+      ...keys.map((key): Invalidation => ({ command: "CG.DEL", key, args })),
+      ...ofTags(toTags(tags), args),
+    ];
+    await this.#write({ timeoutMs, signal }, (gone) => this.#core.invalidations.send(all, gone));
+  }
+
+  /**
+   * Says that a row was inserted: its id joins the allow-list, and its key is dropped.
+   * Call it before the commit and after it. It is retried as `invalidate` is.
+   */
+  async admit(key: string, options: CallOptions = {}): Promise<void> {
+    checkStrings("keys", [key]);
+    const admission: Invalidation = { command: "CG.ADMIT", key, args: [] };
+    await this.#write(options, (signal) => this.#core.invalidations.send([admission], signal));
+  }
+
+  stats(): Stats {
+    return { ...this.#core.stats };
+  }
+
+  /** Waits for the loads that run in the background. */
+  drain(): Promise<void> {
+    return this.#core.background.drain();
+  }
+
+  /** Drains, and closes the guard's own connections. Call it before closing the client. */
+  close(): Promise<void> {
+    return (this.#closing ??= this.drain().then(async () => {
+      this.#core.closed = true;
+      this.#core.waiting.close();
+      await this.#core.invalidations.close();
+    }));
+  }
+
+  async #read(keys: string[], loader: BatchLoader<unknown>, options: RequestOptions) {
+    this.#checkOpen();
+    checkStrings("keys", keys);
+    checkDuration("ttlMs", options.ttlMs);
+    const request = new Request(this.#core, keys, loader, options);
+    await read(request);
+    return request.found;
+  }
+
+  async #write(options: CallOptions, send: (signal: AbortSignal) => Promise<unknown>) {
+    this.#checkOpen();
+    const call = new Call(options);
+    try {
+      await call.run(() => send(call.gone));
+    } catch (error) {
+      if (error instanceof DeadlineError) this.#core.stats.deadlines++;
+      throw error;
+    }
+  }
+
+  /** The loads that `close` waits for may still read. */
+  #checkOpen(): void {
+    const isNested = () => Load.current()?.enclosing(this.#core).length;
+    if (this.#core.closed || (this.#closing && !isNested())) throw closedError();
+  }
+}

@@ -1,0 +1,26 @@
+export type { Adapter, Argument, Connection, KeyedCommand } from "./adapter.js";
+export { type Codec, json } from "./codec.js";
+export { addTags, loadSignal } from "./context.js";
+export {
+  CacheGuardError,
+  DeadlineError,
+  LoadFailedError,
+  RecursiveLoadError,
+  RejectedError,
+  UnsupportedServerError,
+} from "./errors.js";
+export { CacheGuard } from "./guard.js";
+export type {
+  BatchLoader,
+  CachedOptions,
+  CallOptions,
+  GuardOptions,
+  InvalidateOptions,
+  KeyOptions,
+  Loader,
+  Options,
+  PageOptions,
+  Row,
+  SetOptions,
+} from "./options.js";
+export type { Stats } from "./stats.js";

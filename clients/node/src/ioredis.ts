@@ -1,0 +1,100 @@
+/** cacheguard on ioredis: `Redis` (Sentinel too) or `Cluster`. */
+
+import { type Cluster, Command } from "ioredis";
+import type { Adapter, Argument, Connection, KeyedCommand } from "./adapter.js";
+import { ignore } from "./async.js";
+import { CacheGuard as BaseGuard } from "./guard.js";
+import type { GuardOptions } from "./options.js";
+import { slotOf } from "./slot.js";
+
+export * from "./index.js";
+
+type Redis = ReturnType<Cluster["nodes"]>[number];
+export type Client = Redis | Cluster;
+
+export class CacheGuard extends BaseGuard {
+  constructor(client: Client, options?: GuardOptions) {
+    super(new IoredisAdapter(client), options);
+  }
+}
+
+/** ioredis finds no key in a command that it does not know, and would pick a node at random. */
+class RoutedCommand extends Command {
+  override getKeys(): Argument[] {
+    return [this.args[0] as Argument];
+  }
+}
+
+class IoredisAdapter implements Adapter {
+  readonly keyPrefix: Argument;
+  readonly #client: Client;
+  #sentinelPrimary = "";
+
+  constructor(client: Client) {
+    this.#client = client;
+    // For the same reason, it leaves keyPrefix out.
+    this.keyPrefix = client.options.keyPrefix ?? "";
+  }
+
+  send([name, ...args]: KeyedCommand, replicaWillDo: boolean): Promise<unknown> {
+    const command = new RoutedCommand(name, args, { readOnly: replicaWillDo });
+    this.#client.sendCommand(command);
+    return command.promise;
+  }
+
+  primary(key: Argument): string {
+    const client = this.#client;
+    if ("slots" in client) return client.slots[slotOf(key)]?.[0] ?? "";
+    if (client.options.sentinels && client.status === "ready" && client.stream.remotePort) {
+      this.#sentinelPrimary = `${client.stream.remoteAddress}:${client.stream.remotePort}`;
+    }
+    return this.#sentinelPrimary;
+  }
+
+  connect(key: Argument): Connection {
+    const model = this.#node(key);
+    const { condition } = model as unknown as { condition?: { select: number } };
+    const redis = model.duplicate({
+      // The application may have sent SELECT.
+      db: condition?.select ?? model.options.db,
+      lazyConnect: true,
+      enableOfflineQueue: true,
+      enableReadyCheck: false,
+      retryStrategy: () => null,
+      sentinelRetryStrategy: () => null,
+      reconnectOnError: () => false,
+      failoverDetector: false,
+      commandTimeout: undefined,
+      ...{ socketTimeout: undefined },
+    });
+    redis.on("error", ignore);
+    return {
+      send([name, ...args]) {
+        const command = new Command(name, args);
+        redis.sendCommand(command);
+        return command.promise;
+      },
+      // There is no stream until the first command.
+      setIdle: (idle) => void (idle ? redis.stream?.unref() : redis.stream?.ref()),
+      close() {
+        // On a connection that has ended, disconnect would keep the process alive for seconds.
+        if (redis.status !== "end") redis.disconnect();
+      },
+    };
+  }
+
+  isReply(error: unknown): boolean {
+    return error instanceof Error && error.name === "ReplyError";
+  }
+
+  #node(key: Argument): Redis {
+    const client = this.#client;
+    if (!("slots" in client)) return client;
+    const address = this.primary(key);
+    const node = client
+      .nodes()
+      .find(({ options }) => `${options.host}:${options.port}` === address);
+    if (!node) throw new Error("the cluster client has no connection to the key's primary");
+    return node;
+  }
+}

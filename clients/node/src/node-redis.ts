@@ -1,0 +1,152 @@
+/** cacheguard on node-redis: a client, a pool, a cluster or a Sentinel client. */
+
+import { ErrorReply, RESP_TYPES } from "redis";
+import type { Adapter, Argument, Connection, KeyedCommand } from "./adapter.js";
+import { ignore } from "./async.js";
+import { CacheGuard as BaseGuard } from "./guard.js";
+import type { GuardOptions } from "./options.js";
+import { slotOf } from "./slot.js";
+
+export * from "./index.js";
+
+/** What `createClient`, `createClientPool`, `createCluster` or `createSentinel` gives. */
+export interface Client {
+  sendCommand(...args: never[]): Promise<unknown>;
+}
+
+export class CacheGuard extends BaseGuard {
+  constructor(client: Client, options?: GuardOptions) {
+    super(new NodeRedisAdapter(client as AnyClient), options);
+  }
+}
+
+// The parts that are used. node-redis's own types differ by version, protocol and modules.
+type Command = readonly Argument[];
+interface Single {
+  options?: { socket?: object };
+  isOpen: boolean;
+  sendCommand(command: Command, options: object): Promise<unknown>;
+  duplicate(overrides: object): Single;
+  connect(): Promise<unknown>;
+  on(event: "error", listener: () => void): unknown;
+  ref(): void;
+  unref(): void;
+  destroy(): void;
+}
+interface Pool {
+  totalClients: number;
+  execute<T>(task: (client: Single) => T): Promise<Awaited<T>>;
+}
+interface Cluster {
+  slots: ({ master: { address: string } } | undefined)[];
+  sendCommand(
+    key: Argument,
+    readOnly: boolean,
+    command: Command,
+    options: object,
+  ): Promise<unknown>;
+  nodeClient(node: object): Single | Promise<Single>;
+}
+interface Sentinel {
+  getMasterNode(): { host: string; port: number } | undefined;
+  sendCommand(readOnly: boolean, command: Command, options: object): Promise<unknown>;
+  _execute(readOnly: boolean, task: (client: Single) => Promise<Single>): Promise<Single>;
+}
+type AnyClient = (Single | Pool | Cluster | Sentinel) & { _keyPrefix?: Argument };
+
+const AS_BYTES = { typeMapping: { [RESP_TYPES.BLOB_STRING]: Buffer } };
+
+class NodeRedisAdapter implements Adapter {
+  readonly keyPrefix: Argument;
+  readonly closesSpareConnections: boolean;
+  readonly #client: AnyClient;
+  #sentinelPrimary = "";
+  /** The commands that will share the next connection that the pool lends. */
+  #batch?: { commands: Command[]; replies: Promise<Promise<unknown>[]> };
+
+  constructor(client: AnyClient) {
+    this.#client = client;
+    // sendCommand leaves keyPrefix out.
+    this.keyPrefix = client._keyPrefix ?? "";
+    this.closesSpareConnections = "totalClients" in client;
+  }
+
+  send(command: KeyedCommand, replicaWillDo: boolean): Promise<unknown> {
+    const client = this.#client;
+    if ("slots" in client) return client.sendCommand(command[1], replicaWillDo, command, AS_BYTES);
+    if ("getMasterNode" in client) return client.sendCommand(replicaWillDo, command, AS_BYTES);
+    if ("totalClients" in client) return this.#sendInBatch(client, command);
+    return client.sendCommand(command, AS_BYTES);
+  }
+
+  primary(key: Argument): string {
+    const client = this.#client;
+    if ("slots" in client) return client.slots[slotOf(key)]?.master.address ?? "";
+    const node = "getMasterNode" in client && client.getMasterNode();
+    if (node) this.#sentinelPrimary = `${node.host}:${node.port}`;
+    return this.#sentinelPrimary;
+  }
+
+  connect(key: Argument): Connection {
+    let own: Single | undefined;
+    let closed = false;
+    const close = () => {
+      closed = true;
+      if (own?.isOpen) own.destroy();
+    };
+    const ready = this.#node(key).then(async (model) => {
+      if (closed) throw new Error("the connection was closed");
+      own = model.duplicate({
+        socket: { ...model.options?.socket, reconnectStrategy: false, socketTimeout: undefined },
+        commandOptions: { timeout: undefined },
+        clientSideCache: undefined,
+        pingInterval: undefined,
+      });
+      own.on("error", ignore);
+      await own.connect();
+      return own;
+    });
+    ready.catch(ignore);
+    return {
+      send: async (command) => (await ready).sendCommand(command, AS_BYTES),
+      setIdle: (idle) => (idle ? own?.unref() : own?.ref()),
+      close,
+    };
+  }
+
+  isReply(error: unknown): boolean {
+    return error instanceof ErrorReply;
+  }
+
+  /** A pool lends a connection for each command, which would cost a page a round trip per key. */
+  async #sendInBatch(pool: Pool, command: Command): Promise<unknown> {
+    if (!this.#batch) {
+      const commands: Command[] = [];
+      const sendAll = async (member: Single) => {
+        const replies = commands.map((queued) => member.sendCommand(queued, AS_BYTES));
+        await Promise.allSettled(replies);
+        return replies;
+      };
+      const replies = Promise.resolve().then(() => {
+        this.#batch = undefined;
+        return pool.execute(sendAll);
+      });
+      this.#batch = { commands, replies };
+    }
+    const { commands, replies } = this.#batch;
+    const index = commands.push(command) - 1;
+    return (await replies)[index];
+  }
+
+  /** The client that talks to the key's primary, to copy its options. */
+  async #node(key: Argument): Promise<Single> {
+    const client = this.#client;
+    if ("totalClients" in client) return client.execute((member) => member);
+    // No public call gives the primary's options, and a copy of the whole opens three connections.
+    if ("getMasterNode" in client) return client._execute(false, (node) => Promise.resolve(node));
+    if (!("slots" in client)) return client;
+    const shard = client.slots[slotOf(key)];
+    if (!shard) throw new Error("the cluster client knows no primary for the key");
+    return client.nodeClient(shard.master);
+  }
+}

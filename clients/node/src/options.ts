@@ -1,0 +1,123 @@
+/** The types of the public calls' arguments, and their checks. */
+
+import type { Codec } from "./codec.js";
+
+/** A row's value; null or undefined if there is no such row. Text is stored as UTF-8. */
+export type Row<T = Uint8Array | string> = T | null | undefined;
+export type Loader<T = Uint8Array | string> = (key: string) => Row<T> | Promise<Row<T>>;
+/** Leaves absent rows out. An `Error` in a row's place fails that key alone. */
+export type BatchLoader<T = Uint8Array | string> = (keys: string[]) => Rows<T> | Promise<Rows<T>>;
+type Rows<T> = ReadonlyMap<string, Row<T> | Error>;
+
+export interface GuardOptions {
+  /** Hears of what no reader can, such as a refresh that failed. Default: `console.warn`. */
+  onError?: (error: unknown) => void;
+  /** For a client that has no key prefix of its own. */
+  keyPrefix?: string;
+  /** How many loads may run at once while Redis is down. Default: 0, and reads then throw. */
+  fallbackLoads?: number;
+  /** With `fallbackLoads`, how long a server may be silent before it is down. Default: 1000. */
+  breakerTimeoutMs?: number;
+  /** How long a load's lease is renewed. Default: 60,000. */
+  maxLoadMs?: number;
+  /** How many readers wait in each primary, each on its own connection. Default: 16. */
+  waitConnections?: number;
+  /** How many refreshes run at once. Default: 32. */
+  maxRefreshes?: number;
+  /** Runs each background refresh. It must call `refresh` once, at once or from its own queue. */
+  runRefresh?: (refresh: () => Promise<void>) => unknown;
+}
+
+export interface CallOptions {
+  /** Default: 10,000. A load goes on after its reader times out, and still fills the key. */
+  timeoutMs?: number;
+  /** Cancels the call. A loader finds it with `loadSignal()`. */
+  signal?: AbortSignal;
+}
+
+/** What every read takes. */
+export interface Options extends CallOptions {
+  /** How long a loaded value is fresh, if not for its policy's TTL. */
+  ttlMs?: number;
+  caller?: string;
+}
+
+export interface KeyOptions extends Options {
+  signature?: string;
+  tags?: readonly string[];
+}
+
+export interface PageOptions extends Options {
+  signatures?: ReadonlyMap<string, string>;
+  tags?: ReadonlyMap<string, readonly string[]>;
+}
+
+export interface CachedOptions<A extends unknown[], T> extends Omit<Options, "signal"> {
+  tags?: readonly string[] | ((...args: A) => readonly string[]);
+  /** Default: JSON. */
+  codec?: Codec<T>;
+}
+
+export interface SetOptions extends CallOptions {
+  ttlMs?: number;
+  tags?: readonly string[];
+}
+
+export interface InvalidateOptions extends CallOptions {
+  keys?: readonly string[];
+  tags?: readonly string[];
+  /** Where the policy has a STALE window, readers keep the old value while one refreshes. */
+  soft?: boolean;
+  /** What is loaded in the next `holdMs` is fresh only until they end. */
+  holdMs?: number;
+}
+
+// Twice the default lease, so that a reader outlasts a loader that hangs.
+export const TIMEOUT_MS = 10_000;
+const MAX_TAG_BYTES = 512;
+// The server's limit on a duration: 36,500 days.
+const MAX_DURATION_MS = 36_500 * 86_400_000;
+
+export type Settings = Required<GuardOptions>;
+
+export function toSettings(options: GuardOptions): Settings {
+  const count = (name: keyof GuardOptions, value: number, least: number) => {
+    if (Number.isSafeInteger(value) && value >= least) return value;
+    throw new RangeError(`${name} must be an integer of at least ${least}, not ${value}`);
+  };
+  return {
+    onError: options.onError ?? console.warn.bind(console, "cacheguard:"),
+    keyPrefix: options.keyPrefix ?? "",
+    fallbackLoads: count("fallbackLoads", options.fallbackLoads ?? 0, 0),
+    breakerTimeoutMs: count("breakerTimeoutMs", options.breakerTimeoutMs ?? 1000, 1),
+    maxLoadMs: count("maxLoadMs", options.maxLoadMs ?? 60_000, 1),
+    waitConnections: count("waitConnections", options.waitConnections ?? 16, 1),
+    maxRefreshes: count("maxRefreshes", options.maxRefreshes ?? 32, 1),
+    runRefresh: options.runRefresh ?? ((refresh) => refresh()),
+  };
+}
+
+export function checkDuration(name: string, ms: number | undefined): void {
+  if (ms === undefined || (Number.isInteger(ms) && ms > 0 && ms <= MAX_DURATION_MS)) return;
+  throw new RangeError(`${name} must be a positive integer, up to 36,500 days, not ${ms}`);
+}
+
+/** A string in a list's place would be taken letter by letter. */
+export function checkStrings(name: string, list: readonly string[]): void {
+  if (Array.isArray(list) && list.every((item) => typeof item === "string")) return;
+  throw new TypeError(`${name} must be an array of strings`);
+}
+
+/** A tag's bytes, one character for each, since a tag that is inherited may not be UTF-8. */
+export type Tag = string & { readonly latin1: true };
+
+export function toTags(tags: readonly string[] = []): Tag[] {
+  checkStrings("tags", tags);
+  return tags.map((tag) => {
+    const bytes = Buffer.from(tag);
+    if (bytes.length > MAX_TAG_BYTES) {
+      throw new RangeError(`a tag has at most ${MAX_TAG_BYTES} bytes, not ${bytes.length}`);
+    }
+    return bytes.toString("latin1") as Tag;
+  });
+}

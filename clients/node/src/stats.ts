@@ -1,0 +1,50 @@
+/** How keys were answered, one count for each key of each read, and then some events. */
+export interface Stats {
+  /** From the cache, at once or after a wait. */
+  hits: number;
+  /** With a value that was stale or due for a refresh. */
+  stale: number;
+  /** As known to be absent. */
+  nulls: number;
+  /** By this reader's loader, under a lease. */
+  loads: number;
+  /** By a load with no lease, since Redis was down or refused writes. */
+  fallbacks: number;
+  /** From a cache in the process. This library has none, so it is 0. */
+  localHits: number;
+  rejected: number;
+  /** With `LoadFailedError`. */
+  failed: number;
+
+  /** Calls that timed out. */
+  deadlines: number;
+  /** Commands sent with WAIT. */
+  waits: number;
+  /** Background refreshes started. */
+  refreshes: number;
+  /** Calls of a loader that threw. */
+  loadErrors: number;
+  /** Fills that stored nothing. */
+  fillsRefused: number;
+  /** Cached values that were deleted because the codec could not decode them. */
+  decodeErrors: number;
+}
+
+export function emptyStats(): Stats {
+  return {
+    hits: 0,
+    stale: 0,
+    nulls: 0,
+    loads: 0,
+    fallbacks: 0,
+    localHits: 0,
+    rejected: 0,
+    failed: 0,
+    deadlines: 0,
+    waits: 0,
+    refreshes: 0,
+    loadErrors: 0,
+    fillsRefused: 0,
+    decodeErrors: 0,
+  };
+}
