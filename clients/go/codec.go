@@ -1,0 +1,31 @@
+package cacheguard
+
+import "encoding/json"
+
+// A Codec turns values into the bytes that are cached, and back. It never sees an absent row.
+type Codec[T any] interface {
+	Marshal(value T) ([]byte, error)
+	// Unmarshal may keep data. If it fails for a cached value, the value is loaded again.
+	Unmarshal(data []byte) (T, error)
+}
+
+// JSON is the codec of [encoding/json].
+func JSON[T any]() Codec[T] { return jsonCodec[T]{} }
+
+type jsonCodec[T any] struct{}
+
+func (jsonCodec[T]) Marshal(value T) ([]byte, error) { return json.Marshal(value) }
+
+func (jsonCodec[T]) Unmarshal(data []byte) (T, error) {
+	var value T
+	err := json.Unmarshal(data, &value)
+	return value, err
+}
+
+// Bytes is the codec that changes nothing.
+func Bytes() Codec[[]byte] { return bytesCodec{} }
+
+type bytesCodec struct{}
+
+func (bytesCodec) Marshal(value []byte) ([]byte, error)  { return value, nil }
+func (bytesCodec) Unmarshal(data []byte) ([]byte, error) { return data, nil }

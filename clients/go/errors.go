@@ -1,0 +1,94 @@
+package cacheguard
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+)
+
+var (
+	// ErrNotFound says that there is no such row. Loaders return it, and so do reads.
+	ErrNotFound = errors.New("cacheguard: no such row")
+	// ErrDeadline says that the deadline passed first. It wraps [context.DeadlineExceeded].
+	ErrDeadline = fmt.Errorf("cacheguard: the cache gave no answer: %w", context.DeadlineExceeded)
+	// ErrUnsupportedServer says that the server does not know the commands that this package sends.
+	ErrUnsupportedServer = errors.New(
+		"cacheguard: the server has no CG.READ: the cacheguard module is missing or too old")
+	// ErrClosed is returned by the calls of a guard that was closed.
+	ErrClosed = errors.New("cacheguard: the guard is closed")
+
+	errServerDown = errors.New("cacheguard: the server is down")
+)
+
+// RejectedError says that the server refused the read.
+type RejectedError struct {
+	Key    string
+	Reason string // banned, signature, id or filter
+}
+
+func (e *RejectedError) Error() string {
+	return fmt.Sprintf("cacheguard: the read of %q was rejected: %s", e.Key, e.Reason)
+}
+
+// LoadFailedError says that another reader's load failed, or that the server shed this reader.
+type LoadFailedError struct {
+	Key        string
+	RetryAfter time.Duration
+}
+
+func (e *LoadFailedError) Error() string {
+	return fmt.Sprintf("cacheguard: the last load of %q failed; retry in %v", e.Key, e.RetryAfter)
+}
+
+// RecursiveLoadError says that a loader read a key that it, or a load that waits for it, is loading.
+type RecursiveLoadError struct {
+	Key string
+}
+
+func (e *RecursiveLoadError) Error() string {
+	return fmt.Sprintf("cacheguard: the loader of %q read that same key", e.Key)
+}
+
+// KeyErrors is what a [BatchLoader] returns, beside its rows, to fail only these keys.
+type KeyErrors map[string]error
+
+func (e KeyErrors) Error() string {
+	keys := e.keys()
+	if len(keys) == 0 {
+		return "no key failed"
+	}
+	return fmt.Sprintf("%d keys failed; %q: %v", len(keys), keys[0], e[keys[0]])
+}
+
+// Unwrap gives the errors in the order of their keys.
+func (e KeyErrors) Unwrap() []error {
+	var errs []error
+	for _, key := range e.keys() {
+		errs = append(errs, e[key])
+	}
+	return errs
+}
+
+func (e KeyErrors) keys() []string {
+	var keys []string
+	for key, err := range e {
+		if err != nil {
+			keys = append(keys, key)
+		}
+	}
+	slices.Sort(keys)
+	return keys
+}
+
+// PanicError holds a loader's panic. A reader that is still waiting panics with it in its own
+// goroutine. Otherwise it goes to [Options.OnError].
+type PanicError struct {
+	Value any
+	Stack []byte
+}
+
+func (e *PanicError) Error() string {
+	return fmt.Sprintf("cacheguard: the loader panicked: %v\n\n%s", e.Value, e.Stack)
+}

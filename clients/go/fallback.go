@@ -1,0 +1,180 @@
+package cacheguard
+
+import (
+	"cmp"
+	"slices"
+	"sync"
+	"time"
+)
+
+// The server's default BACKOFF.
+const fallbackRetryAfter = 100 * time.Millisecond
+
+// fallback loads with no lease, while Redis is down or refuses writes. Nothing is stored.
+type fallback struct {
+	slots semaphore // nil without FallbackLoads, and then only one load per key holds
+
+	mu      sync.Mutex
+	running map[string]chan struct{} // the one load of each key
+	readers map[string]map[*request]bool
+}
+
+func newFallback(limit int) *fallback {
+	f := &fallback{running: map[string]chan struct{}{}, readers: map[string]map[*request]bool{}}
+	if limit > 0 {
+		f.slots = make(semaphore, limit)
+	}
+	return f
+}
+
+func (f *fallback) read(r *request, keys []string) {
+	defer f.register(r, keys)()
+	for !r.hasFailed() && !isOver(r.ctx) {
+		f.mu.Lock()
+		missing := r.missing(keys...)
+		var running chan struct{}
+		if len(missing) > 0 && len(f.free(missing)) == 0 {
+			running = f.running[missing[0]]
+		}
+		f.mu.Unlock()
+
+		switch {
+		case len(missing) == 0:
+			return
+		case running == nil:
+			f.loadInSlot(r, missing)
+		default:
+			select {
+			case <-running:
+			case <-r.ctx.Done():
+			}
+		}
+	}
+}
+
+func (f *fallback) register(r *request, keys []string) (remove func()) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, key := range keys {
+		if f.readers[key] == nil {
+			f.readers[key] = map[*request]bool{}
+		}
+		f.readers[key][r] = true
+	}
+	return func() {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		for _, key := range keys {
+			if delete(f.readers[key], r); len(f.readers[key]) == 0 {
+				delete(f.readers, key)
+			}
+		}
+	}
+}
+
+// free needs the lock.
+func (f *fallback) free(keys []string) []string {
+	return slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return f.running[key] != nil })
+}
+
+// loadInSlot claims keys only with a slot in hand, or a nested read could wait for its own slot.
+func (f *fallback) loadInSlot(r *request, keys []string) {
+	g, outer := r.guard, r.outer()
+	slots, token := f.slots, ""
+	if outer != nil {
+		if token = outer.token; outer.hasSlot {
+			slots = nil
+		}
+	}
+	if slots.acquire(r.ctx) != nil {
+		return
+	}
+	keys, unclaim := f.claim(r, keys)
+	if len(keys) == 0 {
+		slots.release()
+		return
+	}
+
+	l := newLoad(g, keys, r.parent, token, f.slots != nil)
+	returnPlace := outer.lendPlace()
+	end := sync.OnceFunc(func() {
+		unclaim()
+		go func() {
+			l.awaitPlace()
+			slots.release()
+			returnPlace()
+		}()
+	})
+	defer end()
+	defer time.AfterFunc(g.options.MaxLoad, end).Stop()
+
+	started := nextEvent()
+	rows, err := r.callLoader(r.loadCtx, l)
+	for _, key := range keys {
+		row := rows[key]
+		row.outcome, row.short = &g.stats.Fallbacks, true
+		if row.err = cmp.Or(err, row.err); row.err == nil {
+			r.put(key, row.found)
+		} else {
+			r.fail(row.err)
+		}
+		// After a cancelled load, another reader loads.
+		if row.err == nil || !wasCancelled(r.loadCtx, row.err) {
+			for _, reader := range f.readersBefore(started, key) {
+				if reader != r {
+					reader.takeShared(key, row)
+				}
+			}
+		}
+	}
+}
+
+func (f *fallback) claim(r *request, wanted []string) (keys []string, unclaim func()) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	keys = f.free(r.missing(wanted...))
+	if len(keys) == 0 || r.hasFailed() || !r.mayLoad() {
+		return nil, nil
+	}
+	running := make(chan struct{})
+	for _, key := range keys {
+		f.running[key] = running
+	}
+	return keys, func() {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		for _, key := range keys {
+			delete(f.running, key)
+		}
+		close(running)
+	}
+}
+
+// readersBefore leaves out those that came after a load began, since it may have missed a write
+// that they have seen.
+func (f *fallback) readersBefore(started uint64, key string) []*request {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	var readers []*request
+	for reader := range f.readers[key] {
+		if reader.arrived < started {
+			readers = append(readers, reader)
+		}
+	}
+	return readers
+}
+
+func (r *request) takeShared(key string, loaded row) {
+	if len(r.missing(key)) == 0 || r.hasFailed() {
+		return
+	}
+	if loaded.err != nil {
+		r.guard.count(&r.guard.stats.Failed)
+		r.fail(&LoadFailedError{key, fallbackRetryAfter})
+	} else if f, err := r.decode(loaded.data, loaded.exists); err != nil {
+		r.fail(err)
+	} else {
+		loaded.value = f.value
+		r.put(key, loaded.found)
+	}
+}

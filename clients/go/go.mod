@@ -1,0 +1,13 @@
+module cacheguard
+
+go 1.22
+
+require (
+	github.com/redis/go-redis/v9 v9.7.3
+	go.uber.org/goleak v1.3.0
+)
+
+require (
+	github.com/cespare/xxhash/v2 v2.2.0 // indirect
+	github.com/dgryski/go-rendezvous v0.0.0-20200823014737-9f7001d12a5f // indirect
+)

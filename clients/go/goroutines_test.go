@@ -1,0 +1,193 @@
+// Every test here also fails if it leaves a goroutine behind.
+
+package cacheguard_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"runtime"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"cacheguard"
+)
+
+func TestReadersOfOneKeyShareALoadButNoBytes(t *testing.T) {
+	s := startServer(t, "* LEASE 1h")
+	guard, token := s.guard(cacheguard.Options{}), s.lease("k")
+	wait := inParallel(50, func(int) {
+		value, err := guard.GetOrLoad(background, "k", returning("mine"))
+		equal(t, err, nil)
+		equal(t, string(value), "theirs")
+		clear(value)
+	})
+	s.awaitWaiters("1")
+	must(t, s.Do(background, "CG.FILL", "k", token, "theirs").Err())
+	wait()
+}
+
+func TestCancelledWaitersLeaveTheServer(t *testing.T) {
+	s := startServer(t, "* LEASE 1h")
+	guard := s.guard(cacheguard.Options{WaitConnections: 4})
+	for i := range 10 {
+		s.lease(fmt.Sprint(i))
+	}
+	ctx, cancel := context.WithCancel(background)
+	wait := inParallel(100, func(i int) {
+		_, err := guard.GetOrLoad(ctx, fmt.Sprint(i%10), returning("v"))
+		equal(t, err, context.Canceled)
+	})
+	s.awaitWaiters("4")
+	cancel()
+	wait()
+	s.awaitWaiters("0")
+}
+
+func TestCloseEndsWaitersAndConnections(t *testing.T) {
+	s := startServer(t, "* LEASE 1h")
+	guard := s.guard(cacheguard.Options{})
+	must(t, guard.Invalidate(background, cacheguard.Invalidation{Tags: []string{"t"}}))
+	s.lease("k")
+	wait := inParallel(1, func(int) {
+		_, err := guard.GetOrLoad(background, "k", returning("v"))
+		equal(t, err, cacheguard.ErrClosed)
+	})
+	s.awaitWaiters("1")
+	must(t, guard.Close(background))
+	wait()
+	waitUntil(t, func() bool {
+		return strings.Count(s.ClientList(background).Val(), "\n") == int(s.PoolStats().TotalConns)
+	})
+	equal(t, guard.Admit(background, "k"), cacheguard.ErrClosed)
+}
+
+func TestALoadOutlastsItsReadersDeadlineAndLaterCancel(t *testing.T) {
+	s := startServer(t, "")
+	guard := s.guard(cacheguard.Options{})
+	ctx, cancel := context.WithTimeout(background, time.Second)
+	returned := make(chan struct{})
+	_, err := guard.GetOrLoad(ctx, "k", func(ctx context.Context, _ string) ([]byte, error) {
+		<-returned
+		return []byte("v"), ctx.Err()
+	})
+	equal(t, err, cacheguard.ErrDeadline)
+	equal(t, errors.Is(err, context.DeadlineExceeded), true)
+	cancel()
+	close(returned)
+	must(t, guard.Drain(background))
+	equal(t, s.Get(background, "k").Val(), "v")
+}
+
+func TestAPanicReachesTheReaderAndEndsTheToken(t *testing.T) {
+	s := startServer(t, "* LEASE 1h BACKOFF 5s")
+	guard := s.guard(cacheguard.Options{})
+	defer func() {
+		equal(t, recover().(*cacheguard.PanicError).Value, any("boom"))
+		must(t, guard.Drain(background))
+		_, err := guard.GetOrLoad(background, "k", returning("v"))
+		equal(t, errors.As(err, new(*cacheguard.LoadFailedError)), true)
+	}()
+	get(t, guard, "k", func(context.Context, string) ([]byte, error) { panic("boom") })
+}
+
+func TestAPanicInARefreshIsReported(t *testing.T) {
+	s := startServer(t, "* STALE 1h")
+	guard := s.guard(cacheguard.Options{})
+	must(t, s.Set(background, "k", "old", 10*time.Minute).Err())
+	equal(t, get(t, guard, "k", func(context.Context, string) ([]byte, error) { panic("boom") }), "old")
+	must(t, guard.Drain(background))
+	equal(t, errors.As(errors.Join(s.reported()...), new(*cacheguard.PanicError)), true)
+}
+
+func TestGoexitInALoaderIsAFailure(t *testing.T) {
+	guard := inMemory(t)
+	_, err := guard.GetOrLoad(background, "k", func(context.Context, string) ([]byte, error) {
+		runtime.Goexit()
+		return nil, nil
+	})
+	equal(t, strings.Contains(err.Error(), "exited"), true)
+	equal(t, get(t, guard, "k", returning("v")), "v")
+}
+
+func TestRunRefreshWrapsTheRefresh(t *testing.T) {
+	type name string
+	s := startServer(t, "* STALE 1h")
+	guard := s.guard(cacheguard.Options{
+		RunRefresh: func(ctx context.Context, refresh func(context.Context)) {
+			refresh(context.WithValue(ctx, name("session"), "new"))
+		},
+	})
+	must(t, s.Set(background, "k", "old", 10*time.Minute).Err())
+	ctx, cancel := context.WithCancel(context.WithValue(background, name("tenant"), "a"))
+	value, err := guard.GetOrLoad(ctx, "k", func(inner context.Context, _ string) ([]byte, error) {
+		<-ctx.Done()
+		return fmt.Appendf(nil, "%v %v", inner.Value(name("tenant")), inner.Value(name("session"))), inner.Err()
+	})
+	must(t, err)
+	equal(t, string(value), "old")
+	cancel()
+	must(t, guard.Drain(background))
+	equal(t, s.Get(background, "k").Val(), "a new")
+}
+
+// Gives the race detector every path at once, and counts the queries as a database would.
+func TestMixedCallsKeepToTheCeilingAndThenToTheFallbacksBound(t *testing.T) {
+	const limit = 3
+	s := startServer(t, fmt.Sprintf("* MAXLOADS %d LEASE 1h STALE 1h TTL 20ms", limit))
+	var running, queries atomic.Int64
+	query := func() {
+		queries.Add(1)
+		if now := running.Add(1); now > limit {
+			t.Errorf("%d queries at once", now)
+		}
+		time.Sleep(time.Millisecond)
+		running.Add(-1)
+	}
+	mix := func(guard *cacheguard.Guard) {
+		anyKey := func(kind string) string { return fmt.Sprint(kind, rand.IntN(20)) }
+		leaf := func(ctx context.Context, key string) ([]byte, error) {
+			query()
+			cacheguard.AddTags(ctx, key)
+			return []byte(key), ctx.Err()
+		}
+		page := func(ctx context.Context, keys []string) (map[string][]byte, error) {
+			query()
+			inParallel(3, func(int) { _, _ = guard.GetOrLoad(ctx, anyKey("leaf"), leaf) })()
+			return map[string][]byte{keys[0]: nil}, nil
+		}
+		inParallel(300, func(i int) {
+			ctx, cancel := context.WithCancel(background)
+			defer cancel()
+			if i%5 == 0 {
+				defer time.AfterFunc(rand.N(30*time.Millisecond), cancel).Stop()
+			}
+			var err error
+			switch key := anyKey("leaf"); i % 3 {
+			case 0:
+				_, err = guard.GetOrLoad(ctx, key, leaf)
+			case 1:
+				_, err = guard.GetOrLoadMany(ctx, []string{anyKey("page"), anyKey("page")}, page)
+			default:
+				what := cacheguard.Invalidation{Keys: []string{anyKey("page")}, Tags: []string{key}}
+				short, stop := context.WithTimeout(ctx, time.Second)
+				defer stop()
+				_ = guard.Invalidate(short, what) // fails while the server is frozen
+			}
+			if err != nil && !errors.Is(err, context.Canceled) {
+				t.Error(err)
+			}
+		})()
+		must(t, guard.Drain(background))
+	}
+
+	mix(s.guard(cacheguard.Options{WaitConnections: 4}))
+	guard := s.guard(cacheguard.Options{FallbackLoads: limit, BreakerTimeout: 50 * time.Millisecond})
+	s.freeze()
+	defer s.thaw()
+	mix(guard)
+	equal(t, guard.Stats().Fallbacks > 0 && queries.Load() > 0, true)
+}

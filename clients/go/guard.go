@@ -1,0 +1,159 @@
+package cacheguard
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// A Guard reads through the cacheguard module. Make one for each client, and share it: it is safe
+// for concurrent use.
+type Guard struct {
+	options       Options
+	backend       backend
+	waiting       *waiting
+	fallback      *fallback
+	invalidations *invalidations
+	breakers      sync.Map // *breaker by primary
+	refreshes     semaphore
+	background    tasks
+
+	closing     atomic.Bool
+	lifetime    context.Context
+	endLifetime context.CancelFunc
+
+	statsMu sync.Mutex
+	stats   Stats
+}
+
+// New makes a guard on a [*redis.Client], which may be a Sentinel client, or on a
+// [*redis.ClusterClient]. It sends nothing, and never closes the client.
+func New(client redis.UniversalClient, options Options) (*Guard, error) {
+	backend, err := newBackend(client)
+	if err != nil {
+		return nil, err
+	}
+	return newGuard(backend, options)
+}
+
+// InMemory makes a guard with no Redis and no policies, for an application's unit tests.
+func InMemory(options Options) (*Guard, error) {
+	return newGuard(newMemory(), options)
+}
+
+func newGuard(backend backend, options Options) (*Guard, error) {
+	options, err := options.withDefaults()
+	if err != nil {
+		return nil, err
+	}
+	g := &Guard{
+		options:   options,
+		backend:   backend,
+		fallback:  newFallback(options.FallbackLoads),
+		refreshes: make(semaphore, options.MaxRefreshes),
+	}
+	g.lifetime, g.endLifetime = context.WithCancel(context.Background())
+	g.waiting = &waiting{
+		guard:       g,
+		connections: newConnections(backend, options.WaitConnections),
+		lines:       map[string]*line{},
+	}
+	g.invalidations = &invalidations{
+		guard:       g,
+		connections: newConnections(backend, invalidationConnections),
+		queue:       map[string]queued{},
+	}
+	return g, nil
+}
+
+// GetOrLoad is [Cache.GetOrLoad] for bytes.
+func (g *Guard) GetOrLoad(
+	ctx context.Context, key string, load Loader[[]byte], opts ...Option,
+) ([]byte, error) {
+	return NewCache(g, Bytes()).GetOrLoad(ctx, key, load, opts...)
+}
+
+// GetOrLoadMany is [Cache.GetOrLoadMany] for bytes.
+func (g *Guard) GetOrLoadMany(
+	ctx context.Context, keys []string, load BatchLoader[[]byte], opts ...Option,
+) (map[string][]byte, error) {
+	return NewCache(g, Bytes()).GetOrLoadMany(ctx, keys, load, opts...)
+}
+
+// Set is [Cache.Set] for bytes.
+func (g *Guard) Set(ctx context.Context, key string, value []byte, opts ...Option) error {
+	return g.set(ctx, command{"CG.SET", key, []any{string(value)}}, opts)
+}
+
+// SetNotFound stores that the key's row is absent, and voids a load under way.
+func (g *Guard) SetNotFound(ctx context.Context, key string, opts ...Option) error {
+	return g.set(ctx, command{name: "CG.SETNULL", key: key}, opts)
+}
+
+func (g *Guard) set(ctx context.Context, cmd command, opts []Option) error {
+	options, err := newCallOptions([]string{cmd.key}, opts)
+	if err != nil {
+		return err
+	}
+	if options.hasTTL {
+		cmd.args = append(cmd.args, "PX", millis(options.ttl))
+	}
+	cmd.args = appendTags(cmd.args, options.tagsOf(cmd.key))
+	return g.write(ctx, func(ctx context.Context) error {
+		return g.sendOne(ctx, cmd, sending{silence: g.options.BreakerTimeout, leave: true}).err
+	})
+}
+
+// Drain waits for the loads that run in the background, or until ctx ends.
+func (g *Guard) Drain(ctx context.Context) error { return g.background.wait(ctx) }
+
+// Close drains until ctx ends, and then closes the guard's own connections in either case. Call it
+// before closing the client.
+func (g *Guard) Close(ctx context.Context) error {
+	g.closing.Store(true)
+	err := g.Drain(ctx)
+	g.invalidations.close(ctx)
+	g.endLifetime()
+	g.waiting.connections.close()
+	return err
+}
+
+// checkOpen lets the loads that Close waits for go on reading.
+func (g *Guard) checkOpen(ctx context.Context) error {
+	if g.closing.Load() && (g.lifetime.Err() != nil || currentLoad(ctx).nearest(g) == nil) {
+		return ErrClosed
+	}
+	return nil
+}
+
+func (g *Guard) withDeadline(ctx context.Context) (context.Context, context.CancelFunc) {
+	if _, ok := ctx.Deadline(); ok {
+		return context.WithCancel(ctx)
+	}
+	return context.WithTimeout(ctx, g.options.Timeout)
+}
+
+// whyOver gives the error of a call whose context has ended.
+func (g *Guard) whyOver(ctx context.Context) error {
+	if err := ctx.Err(); errors.Is(err, context.Canceled) {
+		return err
+	}
+	g.count(&g.stats.Deadlines)
+	return ErrDeadline
+}
+
+func (g *Guard) write(ctx context.Context, send func(context.Context) error) error {
+	if err := g.checkOpen(ctx); err != nil {
+		return err
+	}
+	ctx, cancel := g.withDeadline(ctx)
+	defer cancel()
+	err := send(ctx)
+	if err != nil && isOver(ctx) {
+		return g.whyOver(ctx)
+	}
+	return err
+}

@@ -1,0 +1,152 @@
+package cacheguard
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"time"
+)
+
+const (
+	maxTagBytes = 512
+	maxDuration = 36_500 * 24 * time.Hour // the server's limit
+)
+
+// Options configure a [Guard]. The zero value of each field means its default.
+type Options struct {
+	// KeyPrefix goes before every key. Loaders, results and errors use keys without it, and
+	// policies and CG.SIGN use keys with it. Tags have none.
+	KeyPrefix string
+	// Timeout is for calls whose context has no deadline. Default: 10 s.
+	Timeout time.Duration
+	// OnError hears of what no reader can, such as a refresh that failed. It may be called from
+	// several goroutines at once. Default: a warning through log/slog.
+	OnError func(error)
+	// FallbackLoads is how many loads may run at once while Redis is down.
+	// Default: 0, and reads then fail.
+	FallbackLoads int
+	// BreakerTimeout is how long a server may be silent before FallbackLoads applies. Default: 1 s.
+	BreakerTimeout time.Duration
+	// MaxLoad is how long a load's lease is renewed. Default: 60 s.
+	MaxLoad time.Duration
+	// WaitConnections is how many readers wait in each primary, each on a connection of the
+	// guard's own. Default: 16.
+	WaitConnections int
+	// MaxRefreshes is how many background refreshes run at once. Default: 32.
+	MaxRefreshes int
+	// RunRefresh runs each background refresh, and is itself called in a new goroutine. It must
+	// call refresh once, with ctx or a context made from it. ctx has the reader's values.
+	RunRefresh func(ctx context.Context, refresh func(context.Context))
+}
+
+func (o Options) withDefaults() (Options, error) {
+	err := errors.Join(
+		notNegative("Timeout", o.Timeout),
+		notNegative("FallbackLoads", o.FallbackLoads),
+		notNegative("BreakerTimeout", o.BreakerTimeout),
+		notNegative("MaxLoad", o.MaxLoad),
+		notNegative("WaitConnections", o.WaitConnections),
+		notNegative("MaxRefreshes", o.MaxRefreshes),
+	)
+	// Twice the default lease, so that a reader outlasts a loader that hangs.
+	o.Timeout = cmp.Or(o.Timeout, 10*time.Second)
+	o.BreakerTimeout = max(cmp.Or(o.BreakerTimeout, time.Second), time.Millisecond)
+	o.MaxLoad = min(cmp.Or(o.MaxLoad, time.Minute), maxDuration)
+	o.WaitConnections = cmp.Or(o.WaitConnections, 16)
+	o.MaxRefreshes = cmp.Or(o.MaxRefreshes, 32)
+	if o.OnError == nil {
+		o.OnError = func(err error) { slog.Warn("cacheguard", "error", err) }
+	}
+	if o.RunRefresh == nil {
+		o.RunRefresh = func(ctx context.Context, refresh func(context.Context)) { refresh(ctx) }
+	}
+	return o, err
+}
+
+func notNegative[T int | time.Duration](name string, value T) error {
+	if value < 0 {
+		return fmt.Errorf("cacheguard: %s must not be negative, but is %v", name, value)
+	}
+	return nil
+}
+
+// An Option changes one read or write.
+type Option func(*callOptions)
+
+// WithTTL sets how long the value is fresh, in place of its policy's TTL.
+func WithTTL(ttl time.Duration) Option {
+	return func(o *callOptions) { o.ttl, o.hasTTL = ttl, true }
+}
+
+// WithTags tags the value, or every value of a page.
+func WithTags(tags ...string) Option {
+	return func(o *callOptions) { o.tags = append(o.tags, tags...) }
+}
+
+// WithTagsByKey gives each value of a page its own tags.
+func WithTagsByKey(tags map[string][]string) Option {
+	return func(o *callOptions) { o.tagsByKey = tags }
+}
+
+// WithCaller says who is reading, for the server's suspects and bans.
+func WithCaller(caller string) Option {
+	return func(o *callOptions) { o.caller = caller }
+}
+
+// WithSignature gives the key's signature, for a policy with SIGNED yes.
+func WithSignature(signature string) Option {
+	return func(o *callOptions) { o.signature = signature }
+}
+
+// WithSignatures gives the signatures of a page, by key.
+func WithSignatures(signatures map[string]string) Option {
+	return func(o *callOptions) { o.signatures = signatures }
+}
+
+type callOptions struct {
+	ttl        time.Duration
+	hasTTL     bool
+	caller     string
+	signature  string
+	signatures map[string]string
+	tags       []string
+	tagsByKey  map[string][]string
+}
+
+// newCallOptions copies what it needs of the caller's maps, since a load may outlast its call.
+func newCallOptions(keys []string, opts []Option) (callOptions, error) {
+	var o callOptions
+	for _, opt := range opts {
+		opt(&o)
+	}
+	if o.hasTTL && (o.ttl <= 0 || o.ttl > maxDuration) {
+		return o, fmt.Errorf("cacheguard: a TTL must be positive, up to 36,500 days, not %v", o.ttl)
+	}
+	if o.tagsByKey != nil || o.signatures != nil {
+		tags, signatures := map[string][]string{}, map[string]string{}
+		for _, key := range keys {
+			tags[key], signatures[key] = slices.Clone(o.tagsByKey[key]), o.signatures[key]
+			if err := checkTags(tags[key]); err != nil {
+				return o, err
+			}
+		}
+		o.tagsByKey, o.signatures = tags, signatures
+	}
+	return o, checkTags(o.tags)
+}
+
+func (o *callOptions) tagsOf(key string) []string {
+	return slices.Concat(o.tags, o.tagsByKey[key])
+}
+
+func checkTags(tags []string) error {
+	for _, tag := range tags {
+		if len(tag) > maxTagBytes {
+			return fmt.Errorf("cacheguard: a tag has at most %d bytes, not %d", maxTagBytes, len(tag))
+		}
+	}
+	return nil
+}
