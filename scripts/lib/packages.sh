@@ -16,7 +16,7 @@ promtool   |                      | promtool, from Prometheus
 openssl    | openssl              | openssl
 python     | python3-venv         | Python 3, with venv
 node       |                      | Node.js 20 or later, with npm
-go         |                      | Go 1.25 or later
+go         |                      | Go 1.26 or later
 java       | default-jdk-headless | a JDK, 17 or later
 maven      | maven                | Maven 3.8 or later
 luacheck   | lua-check            | luacheck
@@ -58,7 +58,7 @@ is_met() {
     postgresql) have initdb postgres || exists '/usr/lib/postgresql/*/bin/initdb' ;;
     python) python3 -c 'import ensurepip, venv' &>/dev/null ;;
     node) have npm && at_least 20 node --version ;;
-    go) at_least 1.25 env GOTOOLCHAIN=local go version ;;
+    go) at_least 1.26 env GOTOOLCHAIN=local go version ;;
     java) at_least 17 javac -version ;;
     maven) at_least 3.8 mvn --batch-mode --version ;;
     luacheck | promtool | openssl | shellcheck | valgrind) have "$1" ;;
