@@ -1,0 +1,115 @@
+package io.cacheguard;
+
+import java.time.Duration;
+import java.util.HashMap;
+import java.util.HashSet;
+import java.util.LinkedHashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.Set;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.Future;
+
+/**
+ * Orders the loads that have no token: so many at a time, and one for each key. All state belongs
+ * to the loop's thread.
+ */
+final class Fallbacks {
+  /** What readers are told after a load here has failed: the server's first backoff. */
+  static final Duration RETRY_AFTER = Duration.ofMillis(100);
+
+  /** Either keys that the reader must load and then {@link #finish}, or other loads' answers. */
+  record Outcome(Claim claim, Map<String, Reply> answers) {}
+
+  /** The right to load some keys. */
+  static final class Claim {
+    final List<String> keys;
+    final boolean holdsSlot;
+    private final long began = System.nanoTime();
+    private Future<?> expiry;
+    private boolean freed;
+
+    private Claim(List<String> keys, boolean holdsSlot) {
+      this.keys = keys;
+      this.holdsSlot = holdsSlot;
+    }
+  }
+
+  private record Waiter(
+      Request<?> request,
+      List<String> keys,
+      boolean needsSlot,
+      CompletableFuture<Outcome> outcome) {}
+
+  private final Engine engine;
+  private final Set<String> running = new HashSet<>();
+  private final Map<CompletableFuture<Outcome>, Waiter> queue = new LinkedHashMap<>();
+  private int freeSlots;
+
+  Fallbacks(Engine engine) {
+    this.engine = engine;
+    freeSlots = engine.settings.fallbackLoads();
+  }
+
+  /** Queues a reader. Cancel the future to leave. */
+  CompletableFuture<Outcome> join(Request<?> request, List<String> keys) {
+    boolean needsSlot = engine.breakers.isEnabled() && !request.sharesSlot();
+    var outcome = new CompletableFuture<Outcome>();
+    var waiter = new Waiter(request, keys, needsSlot, outcome);
+    engine.loop.execute(
+        () -> {
+          if (!tryStart(waiter)) {
+            queue.put(outcome, waiter);
+            outcome.whenCompleteAsync((ended, cancelled) -> queue.remove(outcome), engine.loop);
+          }
+        });
+    return outcome;
+  }
+
+  /** Ends a claim, and gives its answers to the readers that began before it. */
+  void finish(Claim claim, Map<String, Reply> answers) {
+    engine.loop.execute(
+        () -> {
+          for (Waiter waiter : queue.values()) {
+            Map<String, Reply> shared = new HashMap<>();
+            for (String key : waiter.keys()) {
+              if (answers.containsKey(key) && waiter.request().beganBefore(claim.began)) {
+                shared.put(key, answers.get(key).copy());
+              }
+            }
+            if (!shared.isEmpty()) {
+              waiter.outcome().complete(new Outcome(null, shared));
+            }
+          }
+          free(claim);
+        });
+  }
+
+  private void free(Claim claim) {
+    if (!claim.freed) {
+      claim.freed = true;
+      claim.expiry.cancel(false);
+      claim.keys.forEach(running::remove);
+      freeSlots += claim.holdsSlot ? 1 : 0;
+      queue.values().removeIf(this::tryStart);
+    }
+  }
+
+  /** Returns whether the waiter needs no place in the queue. */
+  private boolean tryStart(Waiter waiter) {
+    if (waiter.needsSlot() && freeSlots == 0) {
+      return false;
+    }
+    List<String> keys = waiter.keys().stream().filter(key -> !running.contains(key)).toList();
+    if (keys.isEmpty()) {
+      return false;
+    }
+    var claim = new Claim(keys, waiter.needsSlot());
+    if (waiter.outcome().complete(new Outcome(claim, Map.of()))) {
+      running.addAll(keys);
+      freeSlots -= claim.holdsSlot ? 1 : 0;
+      claim.expiry = engine.loop.after(engine.settings.maxLoad(), () -> free(claim));
+    }
+    return true;
+  }
+}

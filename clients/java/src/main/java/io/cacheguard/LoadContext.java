@@ -1,0 +1,152 @@
+package io.cacheguard;
+
+import static java.util.Objects.requireNonNull;
+
+import java.nio.ByteBuffer;
+import java.util.Collection;
+import java.util.LinkedHashSet;
+import java.util.List;
+import java.util.Map;
+import java.util.Optional;
+import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.Executor;
+
+/**
+ * A running call of a loader. Reads made in its context are <em>nested</em>: they use its place
+ * under the server's ceiling, and what it loads inherits their tags.
+ *
+ * <p>The context is current in the thread that calls the loader, and in the stages that depend on a
+ * nested read's future. Carry it to any other thread with {@link #wrap(Executor)}.
+ */
+public final class LoadContext {
+  private static final ThreadLocal<LoadContext> CURRENT = new ThreadLocal<>();
+
+  /** A token that is longer than this names the ceilings that it is under. */
+  private static final int PLAIN_TOKEN_LENGTH = 32;
+
+  private final Engine engine;
+  private final LoadContext outer;
+  private final Set<String> keys;
+  private final Set<ByteBuffer> tags = new LinkedHashSet<>();
+  private final Map<String, Throwable> failures = new ConcurrentHashMap<>();
+  private volatile boolean shortLived;
+  private volatile boolean storeSkipped;
+  private volatile boolean ended;
+
+  /** The token that nested reads send as {@code WITHIN}, or null. */
+  final byte[] token;
+
+  /** Whether this load, or one around it, holds a fallback slot. */
+  final boolean hasSlot;
+
+  /** Held by the one nested read that may use this load's place or slot. */
+  final Permits turn = new Permits(1);
+
+  LoadContext(Engine engine, LoadContext outer, Set<String> keys, byte[] token, boolean hasSlot) {
+    this.engine = engine;
+    this.outer = outer;
+    this.keys = keys;
+    this.token = token;
+    this.hasSlot = hasSlot;
+  }
+
+  /** Returns the load that this thread works for, if there is one. */
+  public static Optional<LoadContext> current() {
+    return Optional.ofNullable(CURRENT.get()).filter(load -> !load.ended);
+  }
+
+  /** Adds tags to every value that this call of the loader returns. */
+  public void addTags(String... tags) {
+    addTags(List.of(tags));
+  }
+
+  /** Adds tags to every value that this call of the loader returns. */
+  public void addTags(Collection<String> tags) {
+    inherit(Command.tags(Arguments.tags(tags).stream()), false);
+  }
+
+  /** Fails one key of a page. The other keys are cached, and then the read throws this error. */
+  public void fail(String key, Exception error) {
+    checkKey(key);
+    failures.put(key, requireNonNull(error, "error"));
+  }
+
+  /**
+   * Gives what this loader returns to its own reader only, as for rows that a transaction has not
+   * committed. Nothing is stored, here or by the loads around this one, and no failure is counted.
+   */
+  public void skipStore() {
+    for (LoadContext load = this; load != null; load = load.outer) {
+      load.storeSkipped = true;
+    }
+  }
+
+  /** Returns an executor whose tasks run on the given one, in this context. */
+  public Executor wrap(Executor executor) {
+    requireNonNull(executor, "executor");
+    return task -> executor.execute(() -> run(this, task));
+  }
+
+  /** Runs a task in a context, or in none if that is null. */
+  static void run(LoadContext context, Runnable task) {
+    LoadContext before = CURRENT.get();
+    CURRENT.set(context);
+    try {
+      task.run();
+    } finally {
+      CURRENT.set(before);
+    }
+  }
+
+  /** Returns the nearest running load of that guard, from this one outward, or null. */
+  LoadContext nearest(Engine guard) {
+    LoadContext load = this;
+    while (load != null && (load.ended || load.engine != guard)) {
+      load = load.outer;
+    }
+    return load;
+  }
+
+  boolean isLoading(Engine guard, String key) {
+    return (!ended && engine == guard && keys.contains(key))
+        || (outer != null && outer.isLoading(guard, key));
+  }
+
+  /** Whether loads inside this one are limited by a place or a slot that they would share. */
+  boolean takesTurns() {
+    return hasSlot || (token != null && token.length > PLAIN_TOKEN_LENGTH);
+  }
+
+  void checkKey(String key) {
+    if (!keys.contains(key)) {
+      throw new IllegalArgumentException(
+          "the loader gave " + Text.quote(String.valueOf(key)) + ", which is not one of its keys");
+    }
+  }
+
+  synchronized void inherit(Collection<ByteBuffer> innerTags, boolean innerIsShortLived) {
+    tags.addAll(innerTags);
+    shortLived |= innerIsShortLived;
+  }
+
+  synchronized List<ByteBuffer> tags() {
+    return List.copyOf(tags);
+  }
+
+  Throwable failureOf(String key) {
+    return failures.get(key);
+  }
+
+  boolean isShortLived() {
+    return shortLived;
+  }
+
+  boolean isStoreSkipped() {
+    return storeSkipped;
+  }
+
+  void end() {
+    ended = true;
+  }
+}

@@ -1,0 +1,63 @@
+package io.cacheguard;
+
+import static java.util.concurrent.TimeUnit.NANOSECONDS;
+
+import java.util.concurrent.BlockingQueue;
+import java.util.concurrent.Executor;
+import java.util.concurrent.LinkedBlockingQueue;
+import java.util.concurrent.atomic.AtomicBoolean;
+
+/**
+ * Runs one read's steps, one at a time and in order, so that its state needs no lock. A blocking
+ * read's steps run in the caller's thread. After it leaves, and for other reads, they run in a
+ * pool.
+ */
+final class Mailbox implements Executor {
+  private final BlockingQueue<Runnable> steps = new LinkedBlockingQueue<>();
+  private final Executor pool;
+
+  /** Whether some thread is taking steps, or is about to. */
+  private final AtomicBoolean taken;
+
+  Mailbox(Executor pool, boolean callerTakesSteps) {
+    this.pool = pool;
+    taken = new AtomicBoolean(callerTakesSteps);
+  }
+
+  @Override
+  public void execute(Runnable step) {
+    steps.add(step);
+    schedule();
+  }
+
+  /** Runs the next step in this thread. Returns false if none came in time. */
+  boolean runNext(long nanos) throws InterruptedException {
+    Runnable step = steps.poll(nanos, NANOSECONDS);
+    if (step != null) {
+      step.run();
+    }
+    return step != null;
+  }
+
+  /** Says that this thread takes no more steps. */
+  void leave() {
+    taken.set(false);
+    schedule();
+  }
+
+  private void schedule() {
+    if (!steps.isEmpty() && taken.compareAndSet(false, true)) {
+      pool.execute(this::runAll);
+    }
+  }
+
+  private void runAll() {
+    try {
+      for (Runnable step; (step = steps.poll()) != null; ) {
+        step.run();
+      }
+    } finally {
+      leave();
+    }
+  }
+}

@@ -1,0 +1,246 @@
+package io.cacheguard;
+
+import static java.nio.charset.StandardCharsets.ISO_8859_1;
+import static java.util.concurrent.TimeUnit.NANOSECONDS;
+
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.Collections;
+import java.util.HashMap;
+import java.util.HashSet;
+import java.util.List;
+import java.util.Map;
+import java.util.Set;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.Future;
+import java.util.stream.Stream;
+
+/** The commands that a guard sends, under the default policy. It runs in the loop's thread. */
+final class MemoryServer {
+  private static final long TTL = 300_000;
+  private static final long NULL_TTL = 30_000;
+  private static final long LEASE = 5_000;
+  private static final int MAX_STORED_TAGS = 4_096;
+
+  /** A value, or a null. */
+  private record Entry(String value, List<String> tags, long expires) {}
+
+  private static final class Lease {
+    String key;
+    Object connection;
+    long granted;
+    long expires;
+    final Set<String> invalidatedTags = new HashSet<>();
+    final List<CompletableFuture<Object>> waiters = new ArrayList<>();
+  }
+
+  /** The options of a command. */
+  private record Options(List<String> words, List<String> tags) {
+    static Options of(List<String> command, int from) {
+      List<String> rest = command.subList(from, command.size());
+      int tags = rest.indexOf("TAGS");
+      return tags < 0
+          ? new Options(rest, List.of())
+          : new Options(rest.subList(0, tags), rest.subList(tags + 1, rest.size()));
+    }
+
+    long number(String name, long otherwise) {
+      int at = words.indexOf(name);
+      return at < 0 ? otherwise : Long.parseLong(words.get(at + 1));
+    }
+  }
+
+  private final Loop loop;
+  private final Map<String, Entry> entries = new HashMap<>();
+  private final Map<String, Lease> byToken = new HashMap<>();
+
+  /** The lease of each key that has not changed since it was granted. */
+  private final Map<String, Lease> byKey = new HashMap<>();
+
+  private final Map<String, Long> keyHolds = new HashMap<>();
+  private final Map<String, Long> tagHolds = new HashMap<>();
+  private long tokens;
+
+  MemoryServer(Loop loop) {
+    this.loop = loop;
+  }
+
+  void run(List<String> command, Object connection, CompletableFuture<Object> reply) {
+    String name = command.get(0);
+    String key = command.size() > 1 ? command.get(1) : null;
+    if (name.equals("CG.READ") || name.equals("CG.GET")) {
+      read(key, name.equals("CG.GET"), readOptions(command), connection, reply);
+      return;
+    }
+    boolean done =
+        switch (name) {
+          case "CG.FILL" -> fill(command.get(2), command.get(3), Options.of(command, 4));
+          case "CG.FILLNULL" -> fill(command.get(2), null, Options.of(command, 3));
+          case "CG.FAIL" -> end(command.get(2), reply("failed", null, "0")) != null;
+          case "CG.RELEASE" -> end(command.get(2), null) != null;
+          case "CG.RENEW" -> renew(byToken.get(command.get(2)), Long.parseLong(command.get(3)));
+          case "CG.SET" -> store(key, command.get(2), Options.of(command, 3), Long.MAX_VALUE);
+          case "CG.SETNULL" -> store(key, null, Options.of(command, 2), Long.MAX_VALUE);
+          case "CG.DEL", "CG.ADMIT" -> delete(key, Options.of(command, 2));
+          case "CG.INVALIDATE" -> invalidate(Options.of(command, 1));
+          default -> true;
+        };
+    reply.complete(done ? 1L : 0L);
+  }
+
+  void disconnected(Object connection) {
+    List.copyOf(byToken.keySet()).stream()
+        .filter(token -> byToken.get(token).connection == connection)
+        .forEach(token -> end(token, null));
+  }
+
+  /** Leaves out the caller and the signature, which could be spelled like options. */
+  private static Options readOptions(List<String> command) {
+    List<String> words = new ArrayList<>();
+    for (int i = 2; i < command.size(); i++) {
+      if (command.get(i).equals("CALLER") || command.get(i).equals("SIG")) {
+        i++;
+      } else {
+        words.add(command.get(i));
+      }
+    }
+    return new Options(words, List.of());
+  }
+
+  private void read(
+      String key,
+      boolean mayLease,
+      Options options,
+      Object connection,
+      CompletableFuture<Object> reply) {
+    entries.computeIfPresent(key, (same, entry) -> entry.expires() > now() ? entry : null);
+    Entry entry = entries.get(key);
+    Lease lease = byKey.get(key);
+    boolean free = lease == null || lease.expires <= now();
+    if (reply.isDone()) {
+      return;
+    }
+    if (entry != null && entry.value() != null && free && options.words().contains("REFRESH")) {
+      reply.complete(reply("refresh", entry.value(), grant(key, connection)));
+    } else if (entry != null) {
+      List<Object> found = reply(entry.value() == null ? "null" : "hit", entry.value(), null);
+      found.set(3, entry.expires() - now());
+      found.set(4, entry.tags().stream().map(MemoryServer::bytes).toList());
+      reply.complete(found);
+    } else if (!mayLease) {
+      reply.complete(reply("ask", null, null));
+    } else if (free) {
+      reply.complete(reply("load", null, grant(key, connection)));
+    } else if (options.words().contains("WAIT")) {
+      // The guard ends a wait at its deadline by closing the connection.
+      var woken = new CompletableFuture<Object>();
+      lease.waiters.add(woken);
+      Future<?> lapse =
+          loop.after(Duration.ofMillis(lease.expires - now()), () -> woken.complete(null));
+      woken.thenAccept(
+          answer -> {
+            lapse.cancel(false);
+            if (answer == null) {
+              read(key, true, options, connection, reply);
+            } else {
+              reply.complete(answer);
+            }
+          });
+    } else {
+      reply.complete(reply("busy", null, "10"));
+    }
+  }
+
+  private String grant(String key, Object connection) {
+    var lease = new Lease();
+    lease.key = key;
+    lease.connection = connection;
+    lease.granted = now();
+    lease.expires = lease.granted + LEASE;
+    String token = Long.toString(++tokens);
+    byToken.put(token, lease);
+    byKey.put(key, lease);
+    return token;
+  }
+
+  private boolean renew(Lease lease, long millis) {
+    if (lease != null) {
+      lease.expires = Math.max(lease.expires, now() + millis);
+    }
+    return lease != null;
+  }
+
+  private boolean fill(String token, String value, Options options) {
+    Lease lease = byToken.get(token);
+    boolean stored = false;
+    if (lease != null
+        && byKey.get(lease.key) == lease
+        && Collections.disjoint(lease.invalidatedTags, options.tags())) {
+      long heldUntil =
+          Stream.concat(
+                  Stream.of(keyHolds.get(lease.key)), options.tags().stream().map(tagHolds::get))
+              .filter(end -> end != null && end > lease.granted)
+              .min(Long::compare)
+              .orElse(Long.MAX_VALUE);
+      stored = store(lease.key, value, options, heldUntil);
+    }
+    end(token, null);
+    return stored;
+  }
+
+  /** Ends a token. Its waiters get the answer, or with none they read again. */
+  private Lease end(String token, Object answer) {
+    Lease lease = byToken.remove(token);
+    if (lease != null) {
+      byKey.remove(lease.key, lease);
+      lease.waiters.forEach(waiter -> waiter.complete(answer));
+    }
+    return lease;
+  }
+
+  private boolean store(String key, String value, Options options, long latestExpiry) {
+    long expires =
+        Math.min(latestExpiry, now() + options.number("PX", value == null ? NULL_TTL : TTL));
+    byKey.remove(key);
+    entries.remove(key);
+    if (options.tags().size() > MAX_STORED_TAGS || expires <= now()) {
+      return false;
+    }
+    entries.put(key, new Entry(value, options.tags(), expires));
+    return true;
+  }
+
+  private boolean delete(String key, Options options) {
+    hold(keyHolds, key, options);
+    byKey.remove(key);
+    return entries.remove(key) != null;
+  }
+
+  private boolean invalidate(Options options) {
+    Set<String> tags = Set.copyOf(options.tags());
+    tags.forEach(tag -> hold(tagHolds, tag, options));
+    byToken.values().forEach(lease -> lease.invalidatedTags.addAll(tags));
+    entries.values().removeIf(entry -> !Collections.disjoint(tags, entry.tags()));
+    return true;
+  }
+
+  private static void hold(Map<String, Long> holds, String name, Options options) {
+    if (options.words().contains("HOLD")) {
+      holds.merge(name, now() + options.number("HOLD", 0), Math::max);
+    }
+  }
+
+  /** Makes a reply as {@code META} gives it. */
+  private static List<Object> reply(String status, String value, String detail) {
+    return Arrays.asList(bytes(status), bytes(value), bytes(detail), 0L, List.of());
+  }
+
+  private static byte[] bytes(String word) {
+    return word == null ? null : word.getBytes(ISO_8859_1);
+  }
+
+  private static long now() {
+    return NANOSECONDS.toMillis(System.nanoTime());
+  }
+}

@@ -1,0 +1,233 @@
+package io.cacheguard;
+
+import static java.util.concurrent.CompletableFuture.completedFuture;
+import static java.util.concurrent.CompletableFuture.failedFuture;
+
+import io.cacheguard.spi.Connection;
+import java.io.IOException;
+import java.time.Duration;
+import java.util.ArrayDeque;
+import java.util.Deque;
+import java.util.HashSet;
+import java.util.List;
+import java.util.Queue;
+import java.util.Set;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.atomic.AtomicInteger;
+import java.util.function.Supplier;
+
+/**
+ * The guard's connections to one server: one that all quick commands share, and others that are
+ * lent to one blocking command at a time.
+ */
+final class Node {
+  /** A shared connection that owes replies and gives none for this long is replaced. */
+  private static final Duration MAX_SILENCE = Duration.ofSeconds(15);
+
+  private final Supplier<CompletableFuture<Connection>> connector;
+  private final int maxIdle;
+  private final Deque<Connection> idle = new ArrayDeque<>();
+  private final Set<Connection> lent = new HashSet<>();
+  private Shared shared;
+  private boolean closed;
+  private volatile long lastReply = System.nanoTime() - MAX_SILENCE.toNanos();
+
+  Node(Supplier<CompletableFuture<Connection>> connector, int maxIdle) {
+    this.connector = connector;
+    this.maxIdle = maxIdle;
+  }
+
+  /** Sends commands on the shared connection, and gives the last one's reply. */
+  CompletableFuture<Object> send(Command... commands) {
+    return shared().send(commands);
+  }
+
+  boolean hasRepliedWithin(Duration time) {
+    return System.nanoTime() - lastReply < time.toNanos();
+  }
+
+  synchronized boolean isSilentFor(Duration time) {
+    return shared != null && shared.isSilentFor(time);
+  }
+
+  /** Lends a connection, which must come back through {@link #giveBack} or {@link #discard}. */
+  CompletableFuture<Connection> borrow() {
+    synchronized (this) {
+      for (Connection connection; (connection = idle.poll()) != null; connection.close()) {
+        if (connection.isOpen()) {
+          lent.add(connection);
+          return completedFuture(connection);
+        }
+      }
+    }
+    return connect().thenApply(this::lend);
+  }
+
+  void giveBack(Connection connection) {
+    synchronized (this) {
+      if (lent.remove(connection) && connection.isOpen() && idle.size() < maxIdle) {
+        idle.push(connection);
+        return;
+      }
+    }
+    connection.close();
+  }
+
+  void discard(Connection connection) {
+    synchronized (this) {
+      lent.remove(connection);
+    }
+    connection.close();
+  }
+
+  /** Closes the idle connections, which are probably lost if another one is. */
+  void discardIdle() {
+    List<Connection> lost;
+    synchronized (this) {
+      lost = List.copyOf(idle);
+      idle.clear();
+    }
+    lost.forEach(Connection::close);
+  }
+
+  void close() {
+    List<Connection> inUse;
+    Shared last;
+    synchronized (this) {
+      closed = true;
+      inUse = List.copyOf(lent);
+      lent.clear();
+      last = shared;
+    }
+    discardIdle();
+    inUse.forEach(Connection::close);
+    if (last != null) {
+      last.close();
+    }
+  }
+
+  private synchronized Connection lend(Connection connection) {
+    if (closed) {
+      connection.close();
+    } else {
+      lent.add(connection);
+    }
+    return connection;
+  }
+
+  private Shared shared() {
+    Shared old;
+    Shared current;
+    synchronized (this) {
+      if (shared != null && shared.isUsable()) {
+        return shared;
+      }
+      old = shared;
+      current = shared = new Shared();
+    }
+    if (old != null) {
+      old.close();
+    }
+    current.open();
+    return current;
+  }
+
+  private CompletableFuture<Connection> connect() {
+    synchronized (this) {
+      if (closed) {
+        return failedFuture(new IOException("the guard no longer uses this server"));
+      }
+    }
+    return completedFuture(null).thenCompose(now -> connector.get());
+  }
+
+  private final class Shared {
+    private final CompletableFuture<Connection> connection = new CompletableFuture<>();
+    private final AtomicInteger owed = new AtomicInteger();
+    private volatile long lastProgress = System.nanoTime();
+
+    /** Commands that came while it was connecting go out in the order in which they came. */
+    private final Queue<Runnable> early = new ArrayDeque<>();
+
+    private boolean settled;
+
+    void open() {
+      connect()
+          .whenComplete(
+              (opened, error) -> {
+                if (error != null) {
+                  connection.completeExceptionally(error);
+                } else if (!connection.complete(opened)) {
+                  opened.close();
+                }
+                sendEarly();
+              });
+    }
+
+    CompletableFuture<Object> send(Command... commands) {
+      if (owed.getAndIncrement() == 0) {
+        lastProgress = System.nanoTime();
+      }
+      var turn = new CompletableFuture<Void>();
+      CompletableFuture<Object> reply =
+          turn.thenCompose(now -> connection)
+              .thenCompose(open -> write(open, commands))
+              .whenComplete(
+                  (value, error) -> {
+                    if (error == null || !Failures.code(error).isEmpty()) {
+                      lastReply = lastProgress = System.nanoTime();
+                    }
+                    owed.decrementAndGet();
+                  });
+      synchronized (this) {
+        if (!settled) {
+          early.add(() -> turn.complete(null));
+          return reply;
+        }
+      }
+      turn.complete(null);
+      return reply;
+    }
+
+    boolean isSilentFor(Duration time) {
+      return owed.get() > 0 && System.nanoTime() - lastProgress > time.toNanos();
+    }
+
+    boolean isUsable() {
+      return !isSilentFor(MAX_SILENCE)
+          && (!connection.isDone()
+              || (!connection.isCompletedExceptionally() && connection.join().isOpen()));
+    }
+
+    void close() {
+      connection.completeExceptionally(new IOException("the server did not answer the connection"));
+      connection.thenAccept(Connection::close);
+      sendEarly();
+    }
+
+    private CompletableFuture<Object> write(Connection open, Command... commands) {
+      CompletableFuture<Object> reply = null;
+      // Keeps ASKING and its command together.
+      synchronized (open) {
+        for (Command command : commands) {
+          reply = open.send(command.words, Duration.ZERO);
+        }
+      }
+      return reply;
+    }
+
+    private void sendEarly() {
+      while (true) {
+        Runnable next;
+        synchronized (this) {
+          next = early.poll();
+          settled = next == null;
+        }
+        if (next == null) {
+          return;
+        }
+        next.run();
+      }
+    }
+  }
+}

@@ -1,0 +1,86 @@
+package io.cacheguard;
+
+import io.cacheguard.Stats.Counter;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ExecutionException;
+import java.util.concurrent.Executor;
+import java.util.concurrent.ExecutorService;
+import java.util.concurrent.Executors;
+import java.util.concurrent.Semaphore;
+import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.function.Consumer;
+
+/** Runs loads in the background, a bounded number at a time. */
+final class Refreshes {
+  private final Engine engine;
+  private final Semaphore room;
+  private final ExecutorService own;
+  private final Executor executor;
+
+  Refreshes(Engine engine) {
+    this.engine = engine;
+    room = new Semaphore(engine.settings.maxRefreshes());
+    Executor given = engine.settings.refreshExecutor();
+    own = given == null ? Executors.newCachedThreadPool(Loop.threads("refresh")) : null;
+    executor = given == null ? own : given;
+  }
+
+  /** With no room it hands the tokens back, since a queued refresh would hold its place idle. */
+  <T> void start(Request<T> request, Leases leases, Executor readerContext) {
+    if (!room.tryAcquire()) {
+      leases.release();
+      return;
+    }
+    Load<T> load = Load.withTokens(request, leases);
+    var ran = new CompletableFuture<Void>();
+    ran.thenRun(room::release);
+    engine.trackUnlimited(CompletableFuture.allOf(ran, load.ended));
+    var started = new AtomicBoolean();
+    Consumer<Throwable> done =
+        error -> {
+          if (!started.getAndSet(true)) {
+            load.abandon();
+          }
+          if (error != null) {
+            engine.report(error);
+          }
+          ran.complete(null);
+        };
+    try {
+      executor.execute(
+          () -> {
+            Throwable failure = null;
+            try {
+              readerContext.execute(() -> run(load, started));
+            } catch (Throwable error) {
+              failure = error;
+            }
+            done.accept(failure);
+          });
+    } catch (RuntimeException refused) {
+      done.accept(refused);
+    }
+  }
+
+  void close() {
+    if (own != null) {
+      own.shutdownNow();
+    }
+  }
+
+  /**
+   * It waits for an asynchronous loader too, so that a wrapper's clean-up comes after the query.
+   */
+  private void run(Load<?> load, AtomicBoolean started) {
+    started.set(true);
+    engine.count(Counter.REFRESHES);
+    try {
+      load.start().handle((rows, error) -> null).get();
+    } catch (InterruptedException | ExecutionException stopped) {
+      load.cancel();
+      Thread.currentThread().interrupt();
+    }
+    load.finish();
+    load.reportFailures();
+  }
+}

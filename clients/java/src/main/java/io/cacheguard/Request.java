@@ -1,0 +1,124 @@
+package io.cacheguard;
+
+import static java.util.Objects.requireNonNull;
+import static java.util.concurrent.CompletableFuture.failedFuture;
+
+import java.time.Duration;
+import java.util.Collection;
+import java.util.Collections;
+import java.util.LinkedHashSet;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CompletionStage;
+
+/** What one call of the guard asks for, and the commands and conversions that follow from it. */
+final class Request<T> {
+  final Engine engine;
+  final List<String> keys;
+  final boolean isPage;
+  final ReadOptions options;
+  final Loader<List<String>, ? extends CompletionStage<? extends Map<String, ? extends T>>> loader;
+
+  /** The load that this read is nested in, or null. */
+  final LoadContext outer = LoadContext.current().orElse(null);
+
+  private final Codec<T> codec;
+  private final long began = System.nanoTime();
+
+  Request(
+      Engine engine,
+      Collection<String> keys,
+      boolean isPage,
+      Codec<T> codec,
+      ReadOptions options,
+      Loader<List<String>, ? extends CompletionStage<? extends Map<String, ? extends T>>> loader) {
+    this.engine = engine;
+    this.keys = List.copyOf(new LinkedHashSet<>(keys));
+    this.isPage = isPage;
+    this.codec = requireNonNull(codec, "codec");
+    this.options = requireNonNull(options, "options");
+    this.loader = loader;
+  }
+
+  Duration timeLeft() {
+    Duration left = options.timeout.minusNanos(System.nanoTime() - began);
+    return left.isNegative() ? Duration.ZERO : left;
+  }
+
+  boolean beganBefore(long nanoTime) {
+    return nanoTime - began > 0;
+  }
+
+  /** Returns the nearest running load of this guard around the read, or null. */
+  LoadContext enclosing() {
+    return outer == null ? null : outer.nearest(engine);
+  }
+
+  byte[] enclosingToken() {
+    LoadContext enclosing = enclosing();
+    return enclosing == null ? null : enclosing.token;
+  }
+
+  boolean sharesSlot() {
+    LoadContext enclosing = enclosing();
+    return enclosing != null && enclosing.hasSlot;
+  }
+
+  Command read(String key) {
+    return command("CG.READ", key);
+  }
+
+  /** Returns a {@code CG.GET} within the given token, or else within the enclosing load's. */
+  Command get(String key, byte[] within) {
+    return command("CG.GET", key)
+        .add("BOUND")
+        .option("WITHIN", within == null ? enclosingToken() : within);
+  }
+
+  /** Sends a read to the primary, unless its breaker is open. A late token is handed back. */
+  CompletableFuture<Reply> ask(String key, Command command) {
+    if (engine.breakers.isOpen(command.key)) {
+      return failedFuture(Engine.BREAKER_OPEN);
+    }
+    Duration half = options.timeout.dividedBy(2).plusMillis(1);
+    Duration patience = Collections.min(List.of(half, engine.settings.breakerTimeout()));
+    CompletableFuture<Reply> reply = engine.router.send(command).thenApply(Reply::parse);
+    return engine
+        .breakers
+        .watch(command.key, reply, patience)
+        .whenComplete(
+            (inTime, error) -> {
+              if (error != null) {
+                engine.releaseLate(key, reply);
+              }
+            });
+  }
+
+  byte[] encode(String key, T value) {
+    return encode(codec, key, value);
+  }
+
+  static <T> byte[] encode(Codec<T> codec, String key, T value) {
+    try {
+      return value == null ? null : requireNonNull(codec.encode(value), "the codec gave null");
+    } catch (Exception error) {
+      throw new CodecException("encode", key, error);
+    }
+  }
+
+  T decode(String key, byte[] bytes) {
+    try {
+      return bytes == null ? null : codec.decode(bytes);
+    } catch (Exception error) {
+      throw new CodecException("decode", key, error);
+    }
+  }
+
+  private Command command(String name, String key) {
+    return new Command(name, engine.key(key))
+        .option("CALLER", options.caller)
+        .option("SIG", options.signatureOf(key))
+        .flag("META", outer != null);
+  }
+}

@@ -1,0 +1,26 @@
+package io.cacheguard;
+
+import java.time.Duration;
+import java.util.concurrent.Executor;
+import java.util.function.Consumer;
+import java.util.function.UnaryOperator;
+
+/**
+ * What {@link CacheGuard.Builder} was given.
+ *
+ * @param contextDecorator null for none
+ * @param refreshExecutor null for the guard's own
+ * @param asyncExecutor null for the guard's own
+ */
+record Settings(
+    String keyPrefix,
+    int fallbackLoads,
+    Duration breakerTimeout,
+    Duration maxLoad,
+    int waitConnections,
+    int maxRefreshes,
+    boolean readFromReplicas,
+    Consumer<? super Throwable> onError,
+    UnaryOperator<Runnable> contextDecorator,
+    Executor refreshExecutor,
+    Executor asyncExecutor) {}

@@ -1,0 +1,12 @@
+package io.cacheguard;
+
+/** The server has no cacheguard module, or one that is too old for this library. */
+public final class UnsupportedServerException extends CacheGuardException {
+  private static final long serialVersionUID = 1L;
+
+  UnsupportedServerException(Throwable cause) {
+    super(
+        "the server has no cacheguard module, or one that is too old for CG.READ and tags: load a current one",
+        cause);
+  }
+}

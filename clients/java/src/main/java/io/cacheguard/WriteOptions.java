@@ -1,0 +1,67 @@
+package io.cacheguard;
+
+import java.time.Duration;
+import java.util.Collection;
+import java.util.List;
+
+/** The options of {@link CacheGuard#set}. Immutable. */
+public final class WriteOptions {
+  private static final WriteOptions DEFAULTS = builder().build();
+
+  final Duration timeout;
+  final Duration ttl;
+  final List<String> tags;
+
+  private WriteOptions(Builder builder) {
+    timeout = builder.timeout;
+    ttl = builder.ttl;
+    tags = builder.tags;
+  }
+
+  /** Returns the options with nothing set. */
+  public static WriteOptions defaults() {
+    return DEFAULTS;
+  }
+
+  /** Returns a builder with nothing set. */
+  public static Builder builder() {
+    return new Builder();
+  }
+
+  /** Builds {@link WriteOptions}. */
+  public static final class Builder {
+    private Duration timeout = ReadOptions.DEFAULT_TIMEOUT;
+    private Duration ttl;
+    private List<String> tags = List.of();
+
+    private Builder() {}
+
+    /** Sets how long the call may wait for Redis. Default: 10 s. */
+    public Builder timeout(Duration timeout) {
+      this.timeout = Arguments.positive(timeout, "timeout");
+      return this;
+    }
+
+    /** Sets how long the value is fresh. Default: the policy's {@code TTL} or {@code NULLTTL}. */
+    public Builder ttl(Duration ttl) {
+      this.ttl = Arguments.positive(ttl, "ttl");
+      return this;
+    }
+
+    /** Sets the value's tags. */
+    public Builder tags(String... tags) {
+      return tags(List.of(tags));
+    }
+
+    /** Sets the value's tags. */
+    public Builder tags(Collection<String> tags) {
+      this.tags = Arguments.tags(tags);
+      return this;
+    }
+
+    /** Returns the options. */
+    public WriteOptions build() {
+      return new WriteOptions(this);
+    }
+  }
+}

@@ -1,0 +1,208 @@
+package io.cacheguard;
+
+import static java.util.Objects.requireNonNull;
+import static java.util.concurrent.CompletableFuture.completedFuture;
+import static java.util.concurrent.CompletableFuture.failedFuture;
+
+import java.nio.ByteBuffer;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.LinkedHashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.atomic.AtomicInteger;
+
+/** Sets, invalidates and admits. What must not be lost is retried until it lands. */
+final class Writes {
+  private static final int MAX_QUEUED = 10_000;
+  private static final int INVALIDATION_CONNECTIONS = 2;
+
+  /** On a cluster the server holds {@code CG.INVALIDATE} for up to this long. */
+  private static final Duration INVALIDATION_BLOCKS = Duration.ofSeconds(2);
+
+  private static final Duration RETRY_TIMEOUT = Duration.ofSeconds(4);
+
+  private final Engine engine;
+  private final Permits connections = new Permits(INVALIDATION_CONNECTIONS);
+
+  /** A write that fails again while it is being retried gets a new entry, and so another try. */
+  private final Map<List<ByteBuffer>, Command> queue = new LinkedHashMap<>();
+
+  private CompletableFuture<Void> retrying = completedFuture(null);
+
+  Writes(Engine engine) {
+    this.engine = engine;
+  }
+
+  <T> CompletableFuture<Void> set(String key, T value, Codec<T> codec, WriteOptions options) {
+    engine.checkOpen();
+    byte[] bytes = Request.encode(requireNonNull(codec, "codec"), key, value);
+    Command command =
+        bytes == null
+            ? new Command("CG.SETNULL", engine.key(key))
+            : new Command("CG.SET", engine.key(key)).add(bytes);
+    command.option("PX", options.ttl).withTags(Command.tags(options.tags.stream()));
+    return engine.loop.limit(engine.router.send(command), options.timeout).thenRun(() -> {});
+  }
+
+  CompletableFuture<Void> invalidate(Invalidation what) {
+    List<Command> commands = new ArrayList<>();
+    for (String key : what.keys) {
+      commands.add(
+          new Command("CG.DEL", engine.key(key)).flag("SOFT", what.soft).option("HOLD", what.hold));
+    }
+    for (int from = 0; from < what.tags.size(); from += Command.MAX_TAGS) {
+      commands.add(
+          new Command("CG.INVALIDATE", null)
+              .flag("SOFT", what.soft)
+              .option("HOLD", what.hold)
+              .withTags(Command.tags(what.tags.stream().skip(from).limit(Command.MAX_TAGS))));
+    }
+    return deliver(commands, what.timeout);
+  }
+
+  CompletableFuture<Void> admit(String key, Duration timeout) {
+    return deliver(
+        List.of(new Command("CG.ADMIT", engine.key(key))), Arguments.positive(timeout, "timeout"));
+  }
+
+  /** Tries the queued writes once, unless that is under way. */
+  CompletableFuture<Void> retry() {
+    var done = new CompletableFuture<Void>();
+    List<Command> commands;
+    synchronized (this) {
+      if (queue.isEmpty() || !retrying.isDone()) {
+        return retrying;
+      }
+      retrying = done;
+      commands = List.copyOf(queue.values());
+    }
+    Loop.all(commands.stream().map(this::retry).toList())
+        .whenComplete((all, error) -> done.complete(null));
+    return done;
+  }
+
+  synchronized int queued() {
+    return queue.size();
+  }
+
+  private CompletableFuture<?> retry(Command command) {
+    return send(command, RETRY_TIMEOUT)
+        .whenComplete(
+            (reply, error) -> {
+              if (!Failures.isTemporary(error)) {
+                synchronized (this) {
+                  queue.remove(command.identity(), command);
+                }
+                if (error != null) {
+                  engine.reportLater(Failures.unwrap(error));
+                }
+              }
+            });
+  }
+
+  private CompletableFuture<Void> deliver(List<Command> commands, Duration timeout) {
+    engine.checkOpen();
+    var dropped = new AtomicInteger();
+    List<CompletableFuture<?>> replies = new ArrayList<>();
+    for (Command command : commands) {
+      replies.add(
+          send(command, timeout)
+              .whenComplete(
+                  (reply, error) -> {
+                    if (Failures.isTemporary(error) && !enqueue(command)) {
+                      dropped.incrementAndGet();
+                    }
+                  }));
+    }
+    return Loop.all(replies)
+        .whenComplete(
+            (all, error) -> {
+              if (dropped.get() > 0) {
+                engine.reportLater(
+                    new CacheGuardException(
+                        "the retry queue is full: "
+                            + dropped
+                            + " invalidations or admissions are lost"));
+              }
+            });
+  }
+
+  private synchronized boolean enqueue(Command command) {
+    List<ByteBuffer> identity = command.identity();
+    boolean fits = queue.size() < MAX_QUEUED || queue.containsKey(identity);
+    if (fits) {
+      queue.put(identity, command);
+    }
+    return fits;
+  }
+
+  private CompletableFuture<Object> send(Command command, Duration timeout) {
+    if (command.key != null) {
+      return engine.loop.limit(engine.router.send(command), timeout);
+    }
+    CompletableFuture<Void> permit = connections.acquire();
+    var over = new CompletableFuture<Void>();
+    CompletableFuture<Object> reply =
+        permit
+            .thenComposeAsync(
+                granted ->
+                    sendAlone(command, over)
+                        .exceptionallyCompose(
+                            error ->
+                                // The connection may have been lost while it was idle, or the
+                                // primary may have changed.
+                                over.isDone()
+                                        || !(Failures.code(error).isEmpty()
+                                            || Failures.code(error).equals("READONLY"))
+                                    ? failedFuture(error)
+                                    : engine
+                                        .topology
+                                        .refresh()
+                                        .thenCompose(known -> sendAlone(command, over))),
+                engine.workers)
+            .exceptionallyCompose(error -> failedFuture(Failures.ofRedis(error)));
+    return engine
+        .loop
+        .limit(reply, timeout)
+        .whenComplete(
+            (value, error) -> {
+              over.complete(null);
+              connections.abandon(permit);
+            });
+  }
+
+  /**
+   * Sends on a connection of its own, which is closed if no reply has come when the call is over.
+   */
+  private CompletableFuture<Object> sendAlone(Command command, CompletableFuture<Void> over) {
+    return engine
+        .router
+        .primary(null)
+        .thenApply(engine.topology::node)
+        .thenCompose(
+            node ->
+                node.borrow()
+                    .thenCompose(
+                        connection -> {
+                          CompletableFuture<Object> reply =
+                              connection.send(command.words, INVALIDATION_BLOCKS);
+                          over.thenRun(
+                              () -> {
+                                if (!reply.isDone()) {
+                                  node.discard(connection);
+                                }
+                              });
+                          return reply.whenComplete(
+                              (value, error) -> {
+                                if (error != null && Failures.code(error).isEmpty()) {
+                                  node.discard(connection);
+                                  node.discardIdle();
+                                } else {
+                                  node.giveBack(connection);
+                                }
+                              });
+                        }));
+  }
+}

@@ -1,0 +1,2 @@
+/** The adapter for Jedis. */
+package io.cacheguard.jedis;

@@ -1,0 +1,2 @@
+/** The adapter for Lettuce. */
+package io.cacheguard.lettuce;

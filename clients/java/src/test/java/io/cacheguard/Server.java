@@ -1,0 +1,86 @@
+package io.cacheguard;
+
+import static java.nio.charset.StandardCharsets.UTF_8;
+import static java.util.Objects.requireNonNull;
+import static org.junit.jupiter.api.Assertions.assertTrue;
+
+import java.io.IOException;
+import java.io.UncheckedIOException;
+import java.net.InetAddress;
+import java.net.ServerSocket;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.stream.Stream;
+import redis.clients.jedis.Jedis;
+
+/** A real server with the module, on a free port of the loopback address. */
+final class Server implements AutoCloseable {
+  static final String HOST = "127.0.0.1";
+  static final String PASSWORD = "test password";
+  static final int DATABASE = 3;
+
+  final int port;
+  final Jedis admin;
+  private final Process process;
+
+  Server(Path directory) throws IOException {
+    String module =
+        requireNonNull(
+            System.getenv("CACHEGUARD_MODULE"), "set CACHEGUARD_MODULE to the built module");
+    String program = System.getenv().getOrDefault("CACHEGUARD_SERVER", "redis-server");
+    try (var socket = new ServerSocket(0, 1, InetAddress.getByName(HOST))) {
+      port = socket.getLocalPort();
+    }
+    Path log = directory.resolve("log");
+    process =
+        new ProcessBuilder(
+                program,
+                "--bind",
+                HOST,
+                "--port",
+                "" + port,
+                "--save",
+                "",
+                "--requirepass",
+                PASSWORD,
+                "--loadmodule",
+                module)
+            .directory(directory.toFile())
+            .redirectErrorStream(true)
+            .redirectOutput(log.toFile())
+            .start();
+    Support.until(() -> !process.isAlive() || read(log).contains("Ready to accept"));
+    assertTrue(process.isAlive(), () -> read(log));
+    admin = new Jedis(HOST, port, 30_000);
+    admin.auth(PASSWORD);
+    admin.select(DATABASE);
+  }
+
+  /** The connections that are not the test's own. */
+  long connections() {
+    return admin.clientList().lines().count() - 1;
+  }
+
+  long waiters() {
+    return admin.clientList().lines().filter(client -> client.contains(" flags=b ")).count();
+  }
+
+  void policy(String... words) {
+    admin.sendCommand(
+        () -> "CG.POLICY".getBytes(UTF_8),
+        Stream.concat(Stream.of("SET"), Stream.of(words)).toArray(String[]::new));
+  }
+
+  @Override
+  public void close() {
+    process.destroyForcibly().onExit().join();
+  }
+
+  private static String read(Path file) {
+    try {
+      return Files.readString(file);
+    } catch (IOException error) {
+      throw new UncheckedIOException(error);
+    }
+  }
+}
