@@ -69,7 +69,7 @@ final class Breakers {
           }
           engine
               .router
-              .send(new Command("CG.READ", key))
+              .send(new Command("CG.PEEK", key))
               .whenComplete(
                   (reply, error) -> {
                     if (!Failures.isDown(error)) {

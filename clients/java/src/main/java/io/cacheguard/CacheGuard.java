@@ -233,12 +233,12 @@ public final class CacheGuard implements AutoCloseable {
     return engine.stats();
   }
 
-  /** Waits for the loads and fills that run in the background. */
+  /** Waits for the loads and writes that run in the background. */
   public void drain() {
     await(engine.drained());
   }
 
-  /** Completes when the loads and fills that run in the background have ended. */
+  /** Completes when the loads and writes that run in the background have ended. */
   public CompletableFuture<Void> drainAsync() {
     return async(engine::drained);
   }

@@ -162,14 +162,13 @@ final class Engine {
 
   /** Makes {@link #drained} wait for Redis's reply, and limits that wait. */
   <T> CompletableFuture<T> track(CompletableFuture<T> reply) {
-    CompletableFuture<T> limited = loop.limit(reply, END_WAIT);
-    trackUnlimited(limited);
-    return limited;
+    return trackUnlimited(loop.limit(reply, END_WAIT));
   }
 
-  void trackUnlimited(CompletableFuture<?> work) {
+  <T> CompletableFuture<T> trackUnlimited(CompletableFuture<T> work) {
     background.add(work);
     work.whenComplete((value, error) -> background.remove(work));
+    return work;
   }
 
   void register(Read<?> read) {

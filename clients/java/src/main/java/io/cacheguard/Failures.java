@@ -68,16 +68,13 @@ final class Failures {
         || TRY_LATER.contains(code(error));
   }
 
-  static boolean isInterruption(Throwable error) {
+  static boolean isCancellation(Throwable error) {
     return causes(error)
         .anyMatch(
             cause ->
-                cause instanceof InterruptedException
+                cause instanceof CancellationException
+                    || cause instanceof InterruptedException
                     || cause instanceof ClosedByInterruptException);
-  }
-
-  static boolean isCancellation(Throwable error) {
-    return isInterruption(error) || causes(error).anyMatch(CancellationException.class::isInstance);
   }
 
   static IllegalStateException closed() {

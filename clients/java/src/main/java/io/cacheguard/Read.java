@@ -72,6 +72,18 @@ final class Read<T> {
     return stopAwaitingFill == null ? request.timeLeft() : FILL_WAIT;
   }
 
+  /** Completes a future so that its stages can go on with the loader that made this read. */
+  void inCallerContext(Runnable completion) {
+    try {
+      if (request.outer != null) {
+        callerContext.execute(() -> LoadContext.run(request.outer, completion));
+      }
+    } finally {
+      // It does nothing if the future is complete by now.
+      LoadContext.run(request.outer, completion);
+    }
+  }
+
   /** Ends the read from any thread. */
   void abort(RuntimeException reason) {
     mailbox.execute(() -> stop(reason));

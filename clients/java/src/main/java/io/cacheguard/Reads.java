@@ -32,10 +32,9 @@ final class Reads {
     if (error == null) {
       return read.result.join();
     }
-    if (!(error instanceof CallInterruptedException) && Failures.isInterruption(error)) {
+    if (error instanceof LoaderException && error.getCause() instanceof InterruptedException) {
       Thread.currentThread().interrupt();
-      throw new CallInterruptedException(
-          error instanceof LoaderException ? error.getCause() : error);
+      throw new CallInterruptedException(error.getCause());
     }
     throw Failures.unchecked(error);
   }
@@ -49,8 +48,7 @@ final class Reads {
     read.result.whenComplete(
         (page, error) -> {
           deadline.cancel(false);
-          LoadContext.run(
-              request.outer,
+          read.inCallerContext(
               () -> {
                 if (error == null) {
                   future.complete(view.apply(page));

@@ -43,7 +43,7 @@ final class Writes {
             ? new Command("CG.SETNULL", engine.key(key))
             : new Command("CG.SET", engine.key(key)).add(bytes);
     command.option("PX", options.ttl).withTags(Command.tags(options.tags.stream()));
-    return engine.loop.limit(engine.router.send(command), options.timeout).thenRun(() -> {});
+    return engine.trackUnlimited(send(command, options.timeout)).thenRun(() -> {});
   }
 
   CompletableFuture<Void> invalidate(Invalidation what) {
@@ -116,7 +116,8 @@ final class Writes {
                     }
                   }));
     }
-    return Loop.all(replies)
+    return engine
+        .trackUnlimited(Loop.all(replies))
         .whenComplete(
             (all, error) -> {
               if (dropped.get() > 0) {

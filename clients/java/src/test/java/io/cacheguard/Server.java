@@ -10,6 +10,8 @@ import java.net.InetAddress;
 import java.net.ServerSocket;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.List;
 import java.util.stream.Stream;
 import redis.clients.jedis.Jedis;
 
@@ -23,17 +25,16 @@ final class Server implements AutoCloseable {
   final Jedis admin;
   private final Process process;
 
-  Server(Path directory) throws IOException {
+  Server(Path directory, String... options) throws IOException {
     String module =
         requireNonNull(
             System.getenv("CACHEGUARD_MODULE"), "set CACHEGUARD_MODULE to the built module");
     String program = System.getenv().getOrDefault("CACHEGUARD_SERVER", "redis-server");
-    try (var socket = new ServerSocket(0, 1, InetAddress.getByName(HOST))) {
-      port = socket.getLocalPort();
-    }
+    port = freePort();
     Path log = directory.resolve("log");
-    process =
-        new ProcessBuilder(
+    List<String> command =
+        new ArrayList<>(
+            List.of(
                 program,
                 "--bind",
                 HOST,
@@ -44,7 +45,10 @@ final class Server implements AutoCloseable {
                 "--requirepass",
                 PASSWORD,
                 "--loadmodule",
-                module)
+                module));
+    command.addAll(List.of(options));
+    process =
+        new ProcessBuilder(command)
             .directory(directory.toFile())
             .redirectErrorStream(true)
             .redirectOutput(log.toFile())
@@ -53,7 +57,12 @@ final class Server implements AutoCloseable {
     assertTrue(process.isAlive(), () -> read(log));
     admin = new Jedis(HOST, port, 30_000);
     admin.auth(PASSWORD);
-    admin.select(DATABASE);
+  }
+
+  static int freePort() throws IOException {
+    try (var socket = new ServerSocket(0, 1, InetAddress.getByName(HOST))) {
+      return socket.getLocalPort();
+    }
   }
 
   /** The connections that are not the test's own. */

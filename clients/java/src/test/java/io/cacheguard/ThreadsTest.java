@@ -67,6 +67,7 @@ class ThreadsTest {
   @BeforeAll
   static void start(@TempDir Path directory) throws IOException {
     server = new Server(directory);
+    server.admin.select(Server.DATABASE);
     server.policy("stale:", "STALE", "1h");
     server.policy("one:", "MAXLOADS", "1");
     server.policy("four:", "MAXLOADS", "4");
@@ -310,6 +311,59 @@ class ThreadsTest {
 
     assertEquals(List.of("a", "b"), server.admin.mget("stale:1", "stale:2"));
     assertEquals(2, cleanUps.get());
+  }
+
+  @Test
+  void aStageChainedToANestedReadKeepsTheReadersContext() {
+    CacheGuard guard =
+        guard(
+            builder ->
+                builder.contextDecorator(
+                    task -> {
+                      String tenant = TENANT.get();
+                      return () -> {
+                        TENANT.set(tenant);
+                        task.run();
+                        TENANT.remove();
+                      };
+                    }));
+    var first = new Query();
+    var chained = new CompletableFuture<Void>();
+
+    TENANT.set("a");
+    var read =
+        guard.getOrLoadAsync(
+            "outer",
+            TEXT,
+            PATIENT,
+            key -> {
+              var both =
+                  guard
+                      .getOrLoadAsync("first", TEXT, PATIENT, first::start)
+                      .thenCompose(
+                          row ->
+                              guard.getOrLoadAsync(
+                                  "second", TEXT, second -> completedFuture(TENANT.get())));
+              chained.complete(null);
+              return both;
+            });
+    TENANT.remove();
+    chained.join();
+    first.row.complete("row");
+
+    assertEquals("a", read.join());
+  }
+
+  @Test
+  void closingWaitsForAnInvalidationThatIsUnderWay() {
+    CacheGuard guard = guard(builder -> builder);
+    guard.set("key", "old", TEXT, WriteOptions.builder().tags("tag").build());
+
+    var invalidation = guard.invalidateAsync(Invalidation.builder().tags("tag").build());
+    guard.close();
+
+    invalidation.join();
+    assertEquals("new", guard(builder -> builder).getOrLoad("key", TEXT, key -> "new"));
   }
 
   @Test
