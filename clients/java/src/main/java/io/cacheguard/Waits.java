@@ -7,13 +7,17 @@ import io.cacheguard.Stats.Counter;
 import io.cacheguard.spi.Address;
 import io.cacheguard.spi.Connection;
 import java.time.Duration;
+import java.util.ArrayDeque;
 import java.util.HashMap;
 import java.util.HashSet;
 import java.util.Iterator;
 import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Map;
+import java.util.Optional;
+import java.util.Queue;
 import java.util.Set;
+import java.util.WeakHashMap;
 import java.util.concurrent.CompletableFuture;
 
 /**
@@ -38,8 +42,11 @@ final class Waits {
 
   private record Waiter(Request<?> request, CompletableFuture<Outcome> outcome) {}
 
+  /** One primary's permits to wait, and the groups that have one and lack a connection. */
+  private record Lane(Permits permits, Queue<Group> connecting) {}
+
   private final Engine engine;
-  private final Map<Address, Permits> permits = new HashMap<>();
+  private final Map<Node, Lane> lanes = new WeakHashMap<>();
   private final Map<String, Group> merged = new HashMap<>();
   private final Set<Group> groups = new LinkedHashSet<>();
 
@@ -119,9 +126,13 @@ final class Waits {
     final boolean alone;
     final Address primary;
     final Node node;
-    final Permits slots;
+    final Lane lane;
     final Set<Waiter> waiters = new LinkedHashSet<>();
     CompletableFuture<Void> permit;
+
+    /** How long it queued for its permit, or null if it did not. */
+    Duration queuedFor;
+
     boolean hasPermit;
     Connection connection;
     boolean ended;
@@ -131,9 +142,11 @@ final class Waits {
       this.alone = alone;
       primary = engine.topology.primary(engine.key(key));
       node = engine.topology.node(primary);
-      slots =
-          permits.computeIfAbsent(
-              primary, unused -> new Permits(engine.settings.waitConnections()));
+      lane =
+          lanes.computeIfAbsent(
+              node,
+              unused ->
+                  new Lane(new Permits(engine.settings.waitConnections()), new ArrayDeque<>()));
       groups.add(this);
       if (!alone) {
         merged.put(key, this);
@@ -141,7 +154,7 @@ final class Waits {
     }
 
     void queue() {
-      permit = slots.acquire();
+      permit = lane.permits().acquire();
       boolean queued = !permit.isDone();
       if (queued && alone) {
         end();
@@ -165,11 +178,12 @@ final class Waits {
       }
       ended = true;
       groups.remove(this);
+      lane.connecting().remove(this);
       merged.remove(key, this);
       if (connection != null) {
         node.discard(connection);
       }
-      slots.abandon(permit);
+      lane.permits().abandon(permit);
       waiters.forEach(waiter -> waiter.outcome().complete(Outcome.ASK_AGAIN));
       waiters.clear();
     }
@@ -186,27 +200,31 @@ final class Waits {
           });
     }
 
-    private void connect(Duration queuedFor) {
+    private void connect(Duration queued) {
       if (ended) {
         return;
       }
       hasPermit = true;
+      queuedFor = queued;
+      lane.connecting().add(this);
       node.borrow()
           .whenCompleteAsync(
               (lent, error) -> {
-                if (error != null) {
-                  end();
-                } else if (ended) {
-                  node.giveBack(lent);
+                // An idle connection comes sooner than a new one, so each goes to the oldest group.
+                Group oldest = lane.connecting().poll();
+                if (oldest == null) {
+                  Optional.ofNullable(lent).ifPresent(node::giveBack);
+                } else if (error != null) {
+                  oldest.end();
                 } else {
-                  connection = lent;
-                  send(queuedFor);
+                  oldest.connection = lent;
+                  oldest.send();
                 }
               },
               engine.loop);
     }
 
-    private void send(Duration queuedFor) {
+    private void send() {
       waiters.removeIf(waiter -> waiter.outcome().isDone());
       if (waiters.isEmpty()) {
         node.giveBack(connection);
@@ -255,7 +273,8 @@ final class Waits {
         } else if (reply.status() != Reply.Status.BUSY) {
           share(reply, sent);
         }
-        send(null);
+        queuedFor = null;
+        send();
       }
     }
 
@@ -279,7 +298,7 @@ final class Waits {
         end();
       } else {
         hasPermit = false;
-        slots.release();
+        lane.permits().release();
         queue();
       }
     }
