@@ -10,6 +10,7 @@ import io.lettuce.core.cluster.ClusterClientOptions;
 import io.lettuce.core.cluster.RedisClusterClient;
 import io.lettuce.core.protocol.ProtocolVersion;
 import io.lettuce.core.resource.ClientResources;
+import io.lettuce.core.resource.Transports;
 import java.util.Set;
 import redis.clients.jedis.DefaultJedisClientConfig;
 import redis.clients.jedis.HostAndPort;
@@ -28,6 +29,14 @@ final class Clients {
   }
 
   private Clients() {}
+
+  /**
+   * Does the slow part of Lettuce's start, and keeps its event loops from ending with each client.
+   */
+  static void startLettuce() {
+    System.setProperty("io.lettuce.core.jfr", "false");
+    Shared.RESOURCES.eventLoopGroupProvider().allocate(Transports.eventLoopGroupClass());
+  }
 
   static Opened lettuce(String mode, int port, boolean resp2) {
     ProtocolVersion protocol = resp2 ? ProtocolVersion.RESP2 : ProtocolVersion.RESP3;

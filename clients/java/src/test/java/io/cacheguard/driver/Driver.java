@@ -92,6 +92,9 @@ public final class Driver {
     try (CacheGuard guard = CacheGuard.inMemory()) {
       guard.getOrLoadAsync("key", PICKY, key -> completedFuture(new byte[0])).join();
     }
+    if (driver.lettuce) {
+      Clients.startLettuce();
+    }
     write("event", "ready", "blocking", driver.blocking);
     var input = new BufferedReader(new InputStreamReader(System.in, UTF_8));
     for (String line; (line = input.readLine()) != null; ) {
