@@ -24,6 +24,9 @@ final class Node {
   /** A shared connection that owes replies and gives none for this long is replaced. */
   private static final Duration MAX_SILENCE = Duration.ofSeconds(15);
 
+  /** The client's own timeouts normally end an attempt sooner. Its first one loads many classes. */
+  private static final Duration MAX_CONNECTING = Duration.ofSeconds(60);
+
   private final Supplier<CompletableFuture<Connection>> connector;
   private final int maxIdle;
   private final Deque<Connection> idle = new ArrayDeque<>();
@@ -155,6 +158,7 @@ final class Node {
       connect()
           .whenComplete(
               (opened, error) -> {
+                lastProgress = System.nanoTime();
                 if (error != null) {
                   connection.completeExceptionally(error);
                 } else if (!connection.complete(opened)) {
@@ -194,9 +198,12 @@ final class Node {
     }
 
     boolean isUsable() {
-      return !isSilentFor(MAX_SILENCE)
-          && (!connection.isDone()
-              || (!connection.isCompletedExceptionally() && connection.join().isOpen()));
+      if (!connection.isDone()) {
+        return !isSilentFor(MAX_CONNECTING);
+      }
+      return !connection.isCompletedExceptionally()
+          && connection.join().isOpen()
+          && !isSilentFor(MAX_SILENCE);
     }
 
     void close() {
