@@ -21,6 +21,10 @@ final class Answers<T> {
   Answers(Request<T> request) {
     this.request = request;
     missing = new LinkedHashSet<>(request.keys);
+    if (request.outer != null) {
+      // Whatever the answer: a rejected key or a value that was stored with no tags has none.
+      inherit(Command.tags(request.keys.stream().flatMap(request.options::tagsOf)), false);
+    }
   }
 
   /** The keys that have neither a value nor an error. */

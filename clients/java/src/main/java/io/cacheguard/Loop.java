@@ -48,6 +48,12 @@ final class Loop implements Executor {
     return thread.scheduleWithFixedDelay(task, first.toNanos(), period.toNanos(), NANOSECONDS);
   }
 
+  CompletableFuture<Void> sleep(Duration time) {
+    var over = new CompletableFuture<Void>();
+    after(time, () -> over.complete(null));
+    return over;
+  }
+
   /** Returns a copy of a future that fails with {@link DeadlineException} if it takes too long. */
   <T> CompletableFuture<T> limit(CompletableFuture<T> future, Duration limit) {
     CompletableFuture<T> copy = future.copy();

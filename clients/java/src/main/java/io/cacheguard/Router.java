@@ -38,10 +38,24 @@ final class Router {
 
   /** Gives the key's primary, after looking for it if none is known. */
   CompletableFuture<Address> primary(byte[] key) {
+    return primary(key, 1);
+  }
+
+  private CompletableFuture<Address> primary(byte[] key, int attempt) {
     Address known = topology.primary(key);
-    return known.equals(Topology.UNKNOWN)
-        ? topology.refresh().thenApply(found -> topology.primary(key))
-        : completedFuture(known);
+    if (!known.equals(Topology.UNKNOWN)) {
+      return completedFuture(known);
+    }
+    // A search that is only slow, as the first one is on a busy machine, must not fail the caller.
+    return topology
+        .refresh()
+        .thenApply(found -> topology.primary(key))
+        .exceptionallyCompose(
+            error ->
+                Failures.unwrap(error).getCause() instanceof DeadlineException
+                        && attempt < MAX_ATTEMPTS
+                    ? loop.sleep(REFRESH_WAIT).thenCompose(later -> primary(key, attempt + 1))
+                    : failedFuture(error));
   }
 
   /** Gives a replica's reply, or null if the primary must be asked. */
