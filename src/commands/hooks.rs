@@ -34,11 +34,15 @@ impl Hooks for Context {
     }
 
     fn on_tagged_load(&self, key: KeyRef, header: &Header) -> TagSet {
-        self.engine().tag_arrival(key, header)
+        self.engine().tag_payload(key, header)
     }
 
     fn on_tagged_copy(&self, to: KeyRef, tags: &TagSet) -> TagSet {
         self.engine().copy_tags(to, tags)
+    }
+
+    fn on_tagged_free(&self, tags: TagSet) {
+        self.engine().drop_tags(tags);
     }
 
     fn on_cluster_message(&self, from: NodeId, payload: &[u8]) {

@@ -96,9 +96,15 @@ impl Engine {
 
         if unchanged {
             self.backoffs.end(key);
+            let of_tags = match fence.holds_until {
+                (_, possible) if possible <= granted_at => None,
+                (certain, possible) if certain == possible => Some(certain),
+                (certain, possible) => {
+                    Some(certain.max(self.lifetimes.spread_hold(now.mono, possible)))
+                }
+            };
             // The later of the key's own hold and that of its tags, as with two holds on one key.
-            let hold_end =
-                hold_end.max((granted_at < fence.hold_until).then_some(fence.hold_until));
+            let hold_end = hold_end.max(of_tags);
             let storing = Storing {
                 key,
                 policy,

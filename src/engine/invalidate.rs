@@ -8,6 +8,7 @@ use super::overflow::Table;
 use super::policy::PolicyId;
 use super::tags::{Header, Invalidation, Primaries, TagList, TagSet, Validity, bytes_for};
 use super::time::{Ms, Now};
+use super::watch::Event;
 use super::{Engine, Error, KeyRef, KeyState, WaiterId, Write};
 
 /// What a null's key and tags count for against the budget, as if they were one long name.
@@ -90,6 +91,11 @@ impl Engine {
         tags.copy_to(to)
     }
 
+    /// The value is gone. That may leave work for the timer.
+    pub fn drop_tags(&mut self, tags: TagSet) {
+        drop(tags);
+    }
+
     fn add_to_index(
         &self,
         key: KeyRef,
@@ -102,14 +108,31 @@ impl Engine {
         (self.tags.index).add(key, tags.iter().copied(), validity, null.map(charge))
     }
 
-    /// The tags for a value that comes from `RESTORE`, a slot's move, a primary or a file.
+    /// The tags for a value that comes from `RESTORE` or an RDB.
     ///
-    /// Only a primary that is serving judges it. A file and a primary's stream hold the later
-    /// invalidations themselves, and the deletion of what the primary has found to be invalid.
+    /// A primary that is serving judges it, and deletes it soon if it is invalid. A replica and the
+    /// AOF get the `RESTORE` before that deletion, so they judge it too, but only by invalidations
+    /// that the primary has certainly seen. That way they never refuse what it has taken.
+    pub fn tag_payload(&self, key: KeyRef, header: &Header) -> TagSet {
+        let missed = match self.primary && !self.loading {
+            true => self.tags.may_have_missed(header),
+            false => self.tags.has_missed(header),
+        };
+        self.add_header(key, header, missed)
+    }
+
+    /// The tags for a value that comes from `CG.SETTAGGED`. A primary that is serving judges it, as
+    /// when it comes with a slot. Its verdict is in the header that it replicates.
     pub fn tag_arrival(&self, key: KeyRef, header: &Header) -> TagSet {
-        let validity = match self.primary && !self.loading {
-            true => self.tags.judge_arrival(header),
-            false => header.validity,
+        let missed = self.primary && !self.loading && self.tags.may_have_missed(header);
+        self.add_header(key, header, missed)
+    }
+
+    fn add_header(&self, key: KeyRef, header: &Header, missed: bool) -> TagSet {
+        let validity = if missed {
+            Validity::Invalid
+        } else {
+            header.validity
         };
         let account = || self.policies[self.policies.of(key.name)].account(key.name);
         self.add_to_index(key, &header.tags, validity, header.is_null.then(account))
@@ -170,6 +193,7 @@ impl Engine {
         if std::mem::take(&mut self.tags.overflowed) {
             self.overflows.record(now.mono, root, Table::Invalidations);
         }
+        root.meter.add(Event::Overflow, given_up);
         self.overflows.given_up(now.mono, given_up);
     }
 }

@@ -76,10 +76,17 @@ impl Lifetimes {
     #[inline]
     pub fn hold_end(&mut self, now: Ms, policy: &PolicyState, key: KeyRef) -> Option<Ms> {
         let end = self.holds.get(now, policy, key)?;
-        // Many keys may share a hold that did not fit, and they must not all expire together.
-        // Earlier is safe for those that the hold was meant for, and later is not.
-        let early = if end.exact { 0 } else { (end.at - now) / 2 };
-        Some(end.at - self.rng.u64(..=early))
+        Some(if end.exact {
+            end.at
+        } else {
+            self.spread_hold(now, end.at)
+        })
+    }
+
+    /// Many keys may share a hold that did not fit, and they must not all expire together. Earlier
+    /// is safe for those that the hold was meant for, and later is not.
+    pub fn spread_hold(&mut self, now: Ms, end: Ms) -> Ms {
+        end - self.rng.u64(..=end.saturating_sub(now) / 2)
     }
 
     /// Notes a value that was just stored, to be fresh for `fresh`. False if the table was full.

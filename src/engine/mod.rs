@@ -233,6 +233,9 @@ impl Engine {
         self.databases_changed(|_| true);
         self.tags.new_run();
         self.tags.record.start_at(unix);
+        if loading {
+            self.tags.record.clear();
+        }
     }
 
     /// Forgets every flight, waiter and call, after a fault that may have left them inconsistent.

@@ -36,7 +36,7 @@ impl Table {
             Self::Holds => ["holds", "some also apply to other keys there", BYTES],
             Self::Invalidations => [
                 "recent invalidations",
-                "some fills with other tags are refused",
+                "some fills with other tags are refused or held",
                 BYTES,
             ],
             Self::RefreshDelays => [

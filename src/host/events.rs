@@ -25,6 +25,7 @@ pub trait Hooks {
     /// A tagged value is being read from a file, a primary or a `RESTORE` payload.
     fn on_tagged_load(&self, key: KeyRef, header: &Header) -> TagSet;
     fn on_tagged_copy(&self, to: KeyRef, tags: &TagSet) -> TagSet;
+    fn on_tagged_free(&self, tags: TagSet);
     /// Another module's messages may arrive here too.
     fn on_cluster_message(&self, from: NodeId, payload: &[u8]);
     fn on_role_change(&self, primary: bool);

@@ -166,6 +166,8 @@ unsafe extern "C" fn load(io: *mut RedisModuleIO, format: c_int) -> *mut c_void 
             key_ref(api!(RedisModule_GetDbIdFromIO)(io), name)
         };
         let value = (!header.is_null).then_some(value);
+        // No timer runs during a load, and the data that it replaces must not stay beside it.
+        ctx.drop_freed_values();
         let tags = ctx.on_tagged_load(key, &header);
         Some(Tagged { value, tags })
     };
@@ -258,7 +260,9 @@ unsafe extern "C" fn free(value: *mut c_void) {
         if IS_MAIN_THREAD.get() {
             // SAFETY: it came from `into_raw`, the server is done with it, and the main thread
             // holds the lock whenever it runs a callback.
-            drop(unsafe { Box::from_raw(value.cast::<Tagged>()) });
+            let (value, ctx) =
+                unsafe { (Box::from_raw(value.cast::<Tagged>()), Context::shared()) };
+            ctx.callback(|| ctx.on_tagged_free(value.tags));
         } else {
             freed().push(AtomicPtr::new(value.cast()));
         }

@@ -91,9 +91,15 @@ fn store<H: Host>(
     decide: impl FnOnce(&mut Engine, Now, KeyRef, KeyState) -> Option<Write>,
 ) -> bool {
     let key = host.write_key(name);
-    let state = resolve(host, name, key.stored_without_bytes()).state;
+    let stored = key.stored_without_bytes();
+    let is_tagged = stored.tags.is_some();
+    let state = resolve(host, name, stored).state;
     let write = decide(&mut host.engine(), host.now(), key_ref(host, name), state);
-    write
-        .map(|write| apply(host, key, name, write, given))
-        .is_some()
+    // An invalidated value goes now. One that is past its stale window may have been swept already,
+    // and a longer `STALE` would bring it back.
+    let removal = (is_tagged && state == KeyState::Missing).then_some(Write::Delete);
+    if let Some(write) = write.or(removal) {
+        apply(host, key, name, write, given);
+    }
+    write.is_some()
 }

@@ -248,7 +248,9 @@ impl Calls {
             let nodes = missing.iter().filter(|node| node.reachable || pause == 0);
             nodes.for_each(|node| bus.send(now, node.id, &message));
             let pause = (2 * pause).clamp(RESEND_AFTER.0, RESEND_AFTER.1);
-            attempt.resend = (now + pause, pause);
+            // A large call takes longer to cross, and must not be sent again meanwhile.
+            let crossing = (call.invalidation.bytes() >> 13) as Ms;
+            attempt.resend = (now + pause + crossing, pause);
         }
         let reply_at = call
             .client

@@ -6,6 +6,7 @@
 //!
 //! A value owns its [`TagSet`], and dropping that takes it out of the index. So the index holds only
 //! what exists, however a key goes. The tables are B-trees, which grow and shrink without a pause.
+//! When many values go at once, as in a flush, most leave their tags later, in slices.
 
 use std::borrow::Borrow;
 use std::cell::{Cell, RefCell};
@@ -16,6 +17,9 @@ use super::sweep::Search;
 use crate::engine::budget::Reservation;
 use crate::engine::time::Ms;
 use crate::engine::{Key, KeyRef};
+
+/// How many tags of dropped values may be taken out at once, before the timer has had a turn.
+const UNLINKED_AT_ONCE: usize = 1024;
 
 /// From the best to the worst.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -100,6 +104,8 @@ pub(super) struct Entry {
     pub key: RefCell<Key>,
     pub tags: Box<[Rc<Tag>]>,
     validity: Cell<Validity>,
+    /// The value is gone, and this is still among its tags' members.
+    pub dropped: Cell<bool>,
 }
 
 impl Entry {
@@ -125,14 +131,19 @@ pub(super) struct Tables {
     /// Those of them that were not at their key.
     pub lost: BTreeMap<u64, Rc<Entry>>,
     pub search: Search,
+    /// Values that are gone, and still among their tags' members.
+    pub dropped: VecDeque<Rc<Entry>>,
+    /// How many tags have been taken out as their values were dropped, less what has made up for it.
+    pub unlinked: usize,
 }
 
 #[derive(Default)]
 pub(in crate::engine) struct Index {
     pub(super) tables: RefCell<Tables>,
-    /// Whether `to_sweep` or `to_remove` has any. A hit reads these, and no table.
+    /// Whether `to_sweep`, `to_remove` and `dropped` have any. A hit reads these, and no table.
     pub(super) sweeping: Cell<bool>,
     pub(super) removing: Cell<bool>,
+    pub(super) unlinking: Cell<bool>,
 }
 
 impl Index {
@@ -145,12 +156,18 @@ impl Index {
         charge: Option<Reservation>,
     ) -> TagSet {
         let tables = &mut *self.tables.borrow_mut();
+        // Each write makes up for twice its own work, so dropping keeps pace with any rate of
+        // writes, and goes on while the server loads its data and runs no timer.
+        let work = 2 * (1 + names.size_hint().1.unwrap_or(0));
+        tables.unlinked = tables.unlinked.saturating_sub(work);
+        tables.unlink_dropped(work);
         let tags = names.map(|name| tables.tag(name)).collect();
         let entry = Rc::new(Entry {
             number: tables.take_number(),
             key: RefCell::new(key.into()),
             tags,
             validity: Cell::new(validity),
+            dropped: Cell::new(false),
         });
         tables.values += 1;
         for tag in &entry.tags {
@@ -194,7 +211,8 @@ impl Index {
 
     pub fn records(&self) -> usize {
         let t = self.tables.borrow();
-        t.tags.len() + t.members.len() + t.to_sweep.len() + t.to_remove.len() + t.lost.len()
+        let queued = t.to_sweep.len() + t.to_remove.len() + t.lost.len() + t.dropped.len();
+        t.tags.len() + t.members.len() + queued
     }
 }
 
@@ -202,6 +220,27 @@ impl Tables {
     fn take_number(&mut self) -> u64 {
         self.next_number += 1;
         self.next_number - 1
+    }
+
+    /// Takes a value out of its tags, and forgets the tags that have no other.
+    fn unlink(&mut self, entry: &Entry) {
+        for tag in &entry.tags {
+            self.members.remove(&(tag.id, entry.number));
+            let mut others = self.members.range((tag.id, 0)..(tag.id + 1, 0));
+            if others.next().is_none() {
+                self.tags.remove(&*tag.name);
+            }
+        }
+    }
+
+    /// Takes dropped values out of about this many tags.
+    pub fn unlink_dropped(&mut self, mut work: usize) {
+        while work > 0
+            && let Some(entry) = self.dropped.pop_front()
+        {
+            self.unlink(&entry);
+            work = work.saturating_sub(1 + entry.tags.len());
+        }
     }
 
     fn tag(&mut self, name: &[u8]) -> Rc<Tag> {
@@ -265,12 +304,13 @@ impl Drop for TagSet {
         tables.values -= 1;
         tables.to_remove.remove(&entry.number);
         tables.lost.remove(&entry.number);
-        for tag in &entry.tags {
-            tables.members.remove(&(tag.id, entry.number));
-            let mut others = tables.members.range((tag.id, 0)..(tag.id + 1, 0));
-            if others.next().is_none() {
-                tables.tags.remove(&*tag.name);
-            }
+        if tables.unlinked < UNLINKED_AT_ONCE {
+            tables.unlinked += entry.tags.len();
+            tables.unlink(entry);
+        } else {
+            entry.dropped.set(true);
+            tables.dropped.push_back(entry.clone());
+            self.index.unlinking.set(true);
         }
     }
 }

@@ -34,6 +34,11 @@ pub(in crate::engine) struct Latest {
 }
 
 impl Latest {
+    /// Whether it may have happened after this time on another node's clock.
+    pub fn is_after(self, unix: Ms) -> bool {
+        self.unix > 0 && unix <= self.unix + CLOCK_MARGIN
+    }
+
     fn and(self, other: Self) -> Self {
         Self {
             fence: self.fence.max(other.fence),
@@ -78,6 +83,11 @@ impl Record {
         self.reaches_back_to = self.reaches_back_to.max(unix);
     }
 
+    /// The node's data is being replaced, by values that were judged where they come from.
+    pub fn clear(&mut self) {
+        (self.exact, self.by_age, self.overflow) = Default::default();
+    }
+
     pub fn hash(&self, tag: &[u8]) -> u64 {
         self.hasher.hash(tag)
     }
@@ -120,8 +130,7 @@ impl Record {
 
     /// Whether a payload with these tags, made then, may have missed an invalidation.
     pub fn may_have_missed(&self, hashes: &[u64], made_at: Ms) -> bool {
-        let latest = self.look_up(hashes).1.unix;
-        made_at < self.reaches_back_to || (latest > 0 && made_at <= latest + CLOCK_MARGIN)
+        made_at < self.reaches_back_to || self.look_up(hashes).1.is_after(made_at)
     }
 
     /// Housekeeping. `oldest_token` gives when the oldest good token was granted. It is slow, so it

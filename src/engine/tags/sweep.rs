@@ -10,8 +10,11 @@ use crate::engine::{Key, KeyRef};
 
 /// How many values of one tag are marked before the next tag has its turn.
 const MARKED_AT_ONCE: usize = 64;
+/// About as much work.
+const UNLINKED_PER_STEP: usize = 16;
 /// The pause before a scan. A value may only seem lost, because it is being freed in the background.
 const FIRST_SCAN_DELAY: Ms = 200;
+const SCAN_PAUSE: Ms = 1;
 /// The pause doubles while scans find nothing, as when the value's slot is still arriving.
 const LONGEST_SCAN_DELAY: Ms = 30_000;
 
@@ -24,7 +27,7 @@ pub(super) struct Search {
 }
 
 pub(in crate::engine) enum SweepStep {
-    /// Some values were marked.
+    /// Some values were marked, or taken out of their tags.
     Marked,
     /// The value with this number should be at this key.
     Remove(Key, u64),
@@ -32,10 +35,13 @@ pub(in crate::engine) enum SweepStep {
 }
 
 impl Index {
-    /// Whether there are values to mark, and whether there are keys to go to.
+    /// Whether there are values to mark or to take out of their tags, and whether there are keys to go to.
     #[inline]
     pub fn sweep_is_due(&self) -> (bool, bool) {
-        (self.sweeping.get(), self.removing.get())
+        (
+            self.sweeping.get() || self.unlinking.get(),
+            self.removing.get(),
+        )
     }
 
     /// When the scan for lost values is due.
@@ -46,6 +52,15 @@ impl Index {
     /// Keys come first, so that few marked values wait at a time. They need `writable`.
     pub fn sweep_step(&self, now: Ms, writable: bool) -> Option<SweepStep> {
         let tables = &mut *self.tables.borrow_mut();
+        tables.unlinked = 0;
+        if self.unlinking.get() {
+            tables.unlink_dropped(UNLINKED_PER_STEP);
+            if tables.dropped.is_empty() {
+                tables.dropped.shrink_to_fit();
+                self.unlinking.set(false);
+            }
+            return Some(SweepStep::Marked);
+        }
         if writable && let Some((number, entry)) = tables.to_remove.pop_first() {
             // It counts as lost until it is seen.
             let key = entry.key.borrow().clone();
@@ -57,7 +72,7 @@ impl Index {
             let (from, end) = (tag.swept_to.get(), tag.sweep_end());
             let mut members = tables.members.range((tag.id, from)..(tag.id, end));
             for ((_, number), entry) in members.by_ref().take(MARKED_AT_ONCE) {
-                if entry.lower_to(tag.validity_of(*number)) {
+                if !entry.dropped.get() && entry.lower_to(tag.validity_of(*number)) {
                     tables.to_remove.insert(*number, entry.clone());
                     self.removing.set(true);
                 }
@@ -75,6 +90,10 @@ impl Index {
             tables.search = Search::default();
         }
         let scans = writable && tables.search.due.is_some_and(|due| due <= now);
+        if scans {
+            // A scan is long and not urgent, so it takes only a small part of the server's time.
+            tables.search.due = Some(now + SCAN_PAUSE);
+        }
         scans.then_some(SweepStep::Scan)
     }
 

@@ -6,7 +6,7 @@ use super::closures::Closure;
 use super::record::Latest;
 use super::{
     Bus, CallId, Calls, Closures, Header, Index, Invalidation, Message, Primaries, Record,
-    SweepStep, TagList, Validity,
+    SweepStep, TagList,
 };
 use crate::engine::cluster::NodeId;
 use crate::engine::time::{Ms, Now};
@@ -20,7 +20,8 @@ pub(in crate::engine) struct Fence {
     pub certain: u64,
     /// Tokens up to this one may be, as far as a full record can tell.
     pub possible: u64,
-    pub hold_until: Ms,
+    /// When their latest hold certainly ends, and when it may.
+    pub holds_until: (Ms, Ms),
 }
 
 pub(in crate::engine) struct Tags {
@@ -136,7 +137,7 @@ impl Tags {
 
     #[inline]
     pub fn fence_for(&self, tags: &TagList) -> Fence {
-        if tags.is_empty() || self.record.is_empty() {
+        if tags.is_empty() || (self.record.is_empty() && self.closures.next_end().is_none()) {
             return Fence::default();
         }
         let hashes = self.hashes(tags);
@@ -145,18 +146,20 @@ impl Tags {
             closed: self.closures.any_closed(&hashes),
             certain: certain.fence,
             possible: possible.fence,
-            hold_until: possible.hold_until,
+            holds_until: (certain.hold_until, possible.hold_until),
         }
     }
 
-    /// What a value that comes from another node, or from an earlier time, is worth here.
-    pub fn judge_arrival(&self, header: &Header) -> Validity {
+    /// Whether a value from another node, or from an earlier time, may have missed an invalidation.
+    pub fn may_have_missed(&self, header: &Header) -> bool {
         let hashes = self.hashes(&header.tags);
-        if self.closures.any_closed(&hashes) || self.record.may_have_missed(&hashes, header.made_at)
-        {
-            return Validity::Invalid;
-        }
-        header.validity
+        self.closures.any_closed(&hashes) || self.record.may_have_missed(&hashes, header.made_at)
+    }
+
+    /// As [`Self::may_have_missed`], by only what the record holds exactly.
+    pub fn has_missed(&self, header: &Header) -> bool {
+        !self.record.is_empty()
+            && (self.record.look_up(&self.hashes(&header.tags)).0).is_after(header.made_at)
     }
 
     /// The next task of the cluster's protocol.

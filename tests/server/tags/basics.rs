@@ -117,6 +117,20 @@ fn soft_makes_values_stale_and_never_revives_or_lengthens() {
 }
 
 #[test]
+fn a_deleted_value_that_was_past_its_stale_window_does_not_come_back() {
+    let server = Server::start();
+    let client = &mut server.client();
+    client.ok("CG.POLICY SET * STALE 1h TTL 1d");
+    client.ok("CG.SET k old TAGS a");
+    client.ok("CG.INVALIDATE SOFT TAGS a");
+    wait_until("the TTL is cut", || client.call("TTL k").int() <= 3600);
+    client.ok("CG.POLICY SET * STALE 0");
+    expect(client, "CG.DEL k", "0");
+    client.ok("CG.POLICY SET * STALE 1h");
+    expect(client, "CG.READ k", ASK);
+}
+
+#[test]
 fn a_value_that_was_renamed_moved_or_copied_is_invalidated_and_swept_too() {
     let server = Server::start();
     let client = &mut server.client();

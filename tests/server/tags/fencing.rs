@@ -122,3 +122,26 @@ fn a_full_record_forgets_no_fence_and_counts_what_it_refuses_in_doubt() {
         "1",
     );
 }
+
+#[test]
+fn holds_that_do_not_fit_do_not_make_other_values_expire_together() {
+    let server = Server::builder()
+        .config("cacheguard.max-tracking-bytes 1mb")
+        .start();
+    let client = &mut server.client();
+    client.ok("CG.POLICY SET * TTL 1d");
+    for batch in ["a", "b", "c"] {
+        let tags: String = numbered(&format!(" {batch}"), 10_000).collect();
+        client.ok(format!("CG.INVALIDATE HOLD 3600000 TAGS{tags}"));
+    }
+    let minutes = numbered("other", 200).map(|key| {
+        let token = lease(client, &key);
+        expect(client, format!("CG.FILL {key} {token} v TAGS {key}"), "1");
+        client.call(format!("TTL {key}")).int() / 60
+    });
+    let held: std::collections::BTreeSet<i64> = minutes.filter(|left| *left <= 60).collect();
+    assert!(
+        held.len() > 20 && held.iter().all(|left| *left >= 28),
+        "{held:?}"
+    );
+}

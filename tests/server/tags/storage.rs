@@ -177,3 +177,39 @@ fn from_an_ordinary_client_the_internal_command_obeys_the_limits() {
     assert_eq!(send("k", &header(0)), "OK");
     expect(client, "KEYS *", "[k]");
 }
+
+#[test]
+fn a_restored_old_value_does_not_survive_a_failover_before_its_sweep() {
+    let mut server = Server::start();
+    let replica = server.replica(Server::builder());
+    let client = &mut server.client();
+    client.ok("CG.SET k old TAGS a");
+    let dump = client.call("DUMP k");
+    client.ok("CG.INVALIDATE TAGS a");
+    client.ok("MULTI");
+    restore(client, "restored", dump.bytes());
+    client.call("CLIENT PAUSE 600000 WRITE");
+    client.call("EXEC");
+    server.wait_for_replica(&replica);
+    server.kill();
+    let client = &mut replica.client();
+    expect(client, "EXISTS restored", "1");
+    expect(client, "CG.READ restored", ASK);
+    client.ok("REPLICAOF NO ONE");
+    wait_for_tagged_values(client, 0);
+}
+
+#[test]
+fn a_reload_keeps_a_value_that_was_stored_just_after_an_invalidation() {
+    let server = Server::start();
+    let commands = [
+        "CG.INVALIDATE TAGS a",
+        "CG.SET k new TAGS a",
+        "DEBUG RELOAD",
+        "CG.READ k",
+    ];
+    assert_eq!(
+        together(&mut server.client(), &commands),
+        "[OK, OK, OK, new]"
+    );
+}

@@ -52,6 +52,25 @@ fn validity_is_right_at_every_stage_of_a_sweep_and_nothing_is_left() {
             assert_eq!(queued, *expected != Validity::Valid);
         }
         values.clear();
+        while index.sweep_step(0, false).is_some() {}
         assert_eq!((index.values(), index.records()), (0, 0));
     }
+}
+
+#[test]
+fn values_that_go_together_leave_their_tags_in_slices_and_are_not_swept() {
+    let (index, key) = (Rc::new(Index::default()), KeyRef { db: 0, name: b"k" });
+    let add = |_| index.add(key, [&b"a"[..]].into_iter(), Validity::Valid, None);
+    drop(Vec::from_iter((0..5000).map(add)));
+    assert_eq!(index.values(), 0);
+    assert_eq!(index.tables.borrow().members.len(), 5000 - UNLINKED_AT_ONCE);
+    index.invalidate(b"a", None);
+    let steps = std::iter::from_fn(|| index.sweep_step(0, true));
+    assert!(
+        steps
+            .map(|step| assert!(matches!(step, SweepStep::Marked)))
+            .count()
+            > 100
+    );
+    assert_eq!(index.records(), 0);
 }
