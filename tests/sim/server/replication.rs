@@ -41,7 +41,7 @@ impl Server {
             if self.fault == Some(Fault::TakesPayloadsForNew) {
                 header.made_at += 3_600_000;
             }
-            self.callback(0, |host| host.engine().tag_arrival(name.as_ref(), &header))
+            self.callback(0, |host| host.engine().tag_payload(name.as_ref(), &header))
         });
         match (&payload, tags) {
             (Some(payload), Some(tags)) => self.keyspace.put_tagged(key, payload.entry, tags),

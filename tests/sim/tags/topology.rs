@@ -13,7 +13,7 @@ const FAILS_AFTER: Ms = 500;
 
 pub struct Shard {
     pub primary: usize,
-    /// Keys have arrived, and the replica may not have the primary's verdict on them yet: it learns
+    /// Keys have arrived, and the replica may not have the primary's verdict on them yet: it may learn
     /// that one is invalid only from the deletion that follows. A failover until then is a stated
     /// limit of the promise, so none starts.
     has_new_arrivals: bool,
