@@ -11,6 +11,8 @@ pub type NodeId = [u8; 40];
 pub struct ClusterNode {
     pub id: NodeId,
     pub primary: bool,
+    /// For a replica, its primary.
+    pub follows: Option<NodeId>,
     /// This node cannot reach it.
     pub suspected: bool,
     /// Most primaries cannot.

@@ -92,15 +92,16 @@ impl Context {
             ids
         };
         let describe = |id: NodeId| {
-            let (mut flags, null) = (0, ptr::null_mut());
+            let (mut flags, mut follows, null) = (0, [0u8; 40], ptr::null_mut());
             // SAFETY: the id ends in a NUL, and the server skips each result that is given as null.
+            // It writes 40 bytes for the primary, which are zeros if there is none.
             let status = unsafe {
                 let info = api!(RedisModule_GetClusterNodeInfo);
                 info(
                     self.0,
                     terminated(&id).as_ptr().cast(),
                     null,
-                    null,
+                    follows.as_mut_ptr().cast(),
                     null.cast(),
                     &mut flags,
                 )
@@ -109,6 +110,7 @@ impl Context {
             (status == OK).then_some(ClusterNode {
                 id,
                 primary: has(raw::REDISMODULE_NODE_MASTER),
+                follows: (follows[0] != 0).then_some(follows),
                 suspected: has(raw::REDISMODULE_NODE_PFAIL),
                 failed: has(raw::REDISMODULE_NODE_FAIL),
             })

@@ -40,8 +40,13 @@ pub struct Primaries(pub Vec<Primary>);
 impl Primaries {
     /// Every primary but the failed ones that serve no slots. `owners` are in order.
     pub fn of(nodes: &[ClusterNode], owners: &[NodeId]) -> Self {
+        // After a failover, the old primary's word that it now follows a replica can come before
+        // that replica's word that it is the primary. Their slots must not be left out meanwhile.
+        let live = nodes.iter().filter(|node| !node.suspected && !node.failed);
+        let followed: BTreeSet<NodeId> = live.filter_map(|node| node.follows).collect();
         let counts = |node: &&ClusterNode| {
-            node.primary && (!node.failed || owners.binary_search(&node.id).is_ok())
+            (node.primary || followed.contains(&node.id))
+                && (!node.failed || owners.binary_search(&node.id).is_ok())
         };
         let listed = nodes.iter().filter(counts).map(|node| Primary {
             id: node.id,
@@ -269,5 +274,44 @@ impl Calls {
 
     pub fn records(&self) -> usize {
         self.open.len() + self.deadlines.len() + self.replies.len() + self.bytes
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn node(id: u8, follows: Option<u8>, failed: bool) -> ClusterNode {
+        ClusterNode {
+            id: [id; 40],
+            primary: follows.is_none(),
+            follows: follows.map(|id| [id; 40]),
+            suspected: false,
+            failed,
+        }
+    }
+
+    fn required(nodes: &[ClusterNode], owners: &[u8]) -> Vec<u8> {
+        let owners: Vec<NodeId> = owners.iter().map(|id| [*id; 40]).collect();
+        let primaries = Primaries::of(nodes, &owners).0;
+        primaries.iter().map(|node| node.id[0]).collect()
+    }
+
+    #[test]
+    fn every_node_that_may_serve_slots_must_confirm() {
+        let failed = [
+            node(1, None, true),
+            node(2, None, true),
+            node(3, None, false),
+        ];
+        assert_eq!(required(&failed, &[1, 4]), [1, 3, 4]);
+        let half_told = [node(1, Some(2), false), node(2, Some(1), false)];
+        assert_eq!(required(&half_told, &[]), [1, 2]);
+        let dead_follower = [
+            node(1, Some(2), false),
+            node(2, None, false),
+            node(3, Some(1), true),
+        ];
+        assert_eq!(required(&dead_follower, &[2]), [2]);
     }
 }

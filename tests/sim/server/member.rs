@@ -19,6 +19,7 @@ impl Member {
             node: ClusterNode {
                 id: node_id(number),
                 primary: true,
+                follows: None,
                 suspected: false,
                 failed: false,
             },
