@@ -156,6 +156,26 @@ public final class CacheGuard implements AutoCloseable {
         new Request<T>(engine, keys, true, codec, options, loader::load), page -> page);
   }
 
+  /**
+   * Looks a key up on its primary, and neither loads it nor waits for a load. It has no fallback.
+   *
+   * @return the value, null if the row is known to be absent, or {@code ifMissing}
+   */
+  public <T> T getOrDefault(String key, Codec<T> codec, ReadOptions options, T ifMissing) {
+    engine.checkOpen();
+    Request<T> request = one(key, codec, options, unused -> completedFuture(null));
+    Reply reply = await(engine.loop.limit(request.ask(key, request.read(key)), options.timeout));
+    var answers = new Answers<>(request);
+    if (reply.status() == Reply.Status.ASK && reply.value() == null) {
+      return ifMissing;
+    }
+    answers.take(key, reply);
+    if (answers.error() != null) {
+      throw Failures.unchecked(answers.error());
+    }
+    return answers.inOrder().get(key);
+  }
+
   /** Starts to build a cached function, given what makes a key of its argument. */
   public <A, T> CachedFunctionBuilder<A, T> cached(Function<A, String> key, Codec<T> codec) {
     return new CachedFunctionBuilder<>(this, key, codec);
@@ -203,6 +223,22 @@ public final class CacheGuard implements AutoCloseable {
   /** Invalidates keys and tags without blocking. */
   public CompletableFuture<Void> invalidateAsync(Invalidation invalidation) {
     return async(() -> engine.writes.invalidate(invalidation));
+  }
+
+  /**
+   * Invalidates every key that starts with the prefix. It scans each primary's whole keyspace, so
+   * prefer a tag. The timeout is for each step. A scan that fails throws, and is not retried.
+   */
+  public void invalidatePrefix(String prefix, Duration timeout) {
+    engine.checkOpen();
+    var batch = Invalidation.builder().timeout(timeout);
+    await(engine.loop.limit(engine.router.primary(null), timeout));
+    for (var primary : engine.topology.allPrimaries()) {
+      var scan = new PrefixScan(engine, primary, prefix);
+      while (scan.hasNext()) {
+        invalidate(batch.keys(await(scan.next(timeout))).build());
+      }
+    }
   }
 
   /** Admits a new row's key, with a timeout of 10 s. */
@@ -288,9 +324,9 @@ public final class CacheGuard implements AutoCloseable {
     }
   }
 
-  private static void await(CompletableFuture<Void> call) {
+  private static <T> T await(CompletableFuture<T> call) {
     try {
-      call.get();
+      return call.get();
     } catch (InterruptedException interrupted) {
       Thread.currentThread().interrupt();
       throw new CallInterruptedException(interrupted);

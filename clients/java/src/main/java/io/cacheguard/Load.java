@@ -202,6 +202,9 @@ final class Load<T> {
 
   private CompletableFuture<?> endToken(Grant grant) {
     Row<T> row = rows.get(grant.key());
+    if (context.vetoed && !context.isShortLived()) {
+      longLived.add(grant.key());
+    }
     if (context.isStoreSkipped() || (row == null && cancelled)) {
       return engine.release(grant);
     }
@@ -220,11 +223,11 @@ final class Load<T> {
         isNull
             ? leases.command("CG.FILLNULL", grant)
             : leases.command("CG.FILL", grant).add(row.value());
-    Duration ttl = request.options.ttl;
+    Duration ttl = context.ttl == null ? request.options.ttl : context.ttl;
     if (context.isShortLived()) {
       fill.option("PX", ttl != null && ttl.compareTo(Reply.SHORT_LIFE) < 0 ? ttl : Reply.SHORT_LIFE)
           .option("JITTER", "0");
-    } else if (!isNull) {
+    } else if (!isNull || context.ttl != null) {
       fill.option("PX", ttl);
     }
     return fill.withTags(row.tags());

@@ -3,6 +3,7 @@ package io.cacheguard;
 import static java.util.Objects.requireNonNull;
 
 import java.nio.ByteBuffer;
+import java.time.Duration;
 import java.util.Collection;
 import java.util.LinkedHashSet;
 import java.util.List;
@@ -33,6 +34,12 @@ public final class LoadContext {
   private volatile boolean shortLived;
   private volatile boolean storeSkipped;
   private volatile boolean ended;
+
+  /** Set by {@link #skipOwnStore}. */
+  volatile boolean vetoed;
+
+  /** Set by {@link #setTtl}, or null. */
+  volatile Duration ttl;
 
   /** The token that nested reads send as {@code WITHIN}, or null. */
   final byte[] token;
@@ -80,6 +87,19 @@ public final class LoadContext {
     for (LoadContext load = this; load != null; load = load.outer) {
       load.storeSkipped = true;
     }
+  }
+
+  /**
+   * Like {@link #skipStore}, for a result that is true but is not wanted in the cache: the loads
+   * around this one are stored as usual. If the loader then throws, no backoff starts.
+   */
+  public void skipOwnStore() {
+    vetoed = true;
+  }
+
+  /** Sets how long this call's results are fresh. Unlike a read's option, it covers nulls too. */
+  public void setTtl(Duration ttl) {
+    this.ttl = Arguments.positive(ttl, "ttl");
   }
 
   /** Returns an executor whose tasks run on the given one, in this context. */
@@ -143,7 +163,7 @@ public final class LoadContext {
   }
 
   boolean isStoreSkipped() {
-    return storeSkipped;
+    return storeSkipped || vetoed;
   }
 
   void end() {

@@ -73,6 +73,14 @@ final class MemoryServer {
       read(key, name.equals("CG.GET"), readOptions(command), connection, reply);
       return;
     }
+    if (name.equals("SCAN")) {
+      // The caller picks its keys from all of them.
+      var keys = new HashSet<>(entries.keySet());
+      keys.addAll(byKey.keySet());
+      List<byte[]> found = keys.stream().map(each -> each.getBytes(ISO_8859_1)).toList();
+      reply.complete(List.of(new byte[] {'0'}, found));
+      return;
+    }
     boolean done =
         switch (name) {
           case "CG.FILL" -> fill(command.get(2), command.get(3), Options.of(command, 4));

@@ -19,6 +19,7 @@ public final class ReadOptions {
   final Duration timeout;
   final Duration ttl;
   final String caller;
+  final boolean refreshInForeground;
   private final String signature;
   private final Map<String, String> signatures;
   private final List<String> tags;
@@ -28,6 +29,7 @@ public final class ReadOptions {
     timeout = builder.timeout;
     ttl = builder.ttl;
     caller = builder.caller;
+    refreshInForeground = builder.refreshInForeground;
     signature = builder.signature;
     signatures = builder.signatures;
     tags = builder.tags;
@@ -57,6 +59,7 @@ public final class ReadOptions {
     private Duration timeout = DEFAULT_TIMEOUT;
     private Duration ttl;
     private String caller;
+    private boolean refreshInForeground;
     private String signature;
     private Map<String, String> signatures = Map.of();
     private List<String> tags = List.of();
@@ -73,6 +76,12 @@ public final class ReadOptions {
     /** Sets how long a loaded value is fresh. Default: the policy's {@code TTL}. */
     public Builder ttl(Duration ttl) {
       this.ttl = Arguments.positive(ttl, "ttl");
+      return this;
+    }
+
+    /** Makes the reader that is given a refresh run it as a load, and get the new value. */
+    public Builder refreshInForeground(boolean refreshInForeground) {
+      this.refreshInForeground = refreshInForeground;
       return this;
     }
 

@@ -120,7 +120,11 @@ final class Round<T> {
    * Whether the reader needs the loader's result. A nested refresh must end before its outer load.
    */
   boolean mustLoad() {
-    return leases.grants().stream().anyMatch(grant -> !grant.isRefresh() || request.outer != null);
+    return leases.grants().stream().anyMatch(grant -> !grant.isRefresh() || awaitsRefresh());
+  }
+
+  private boolean awaitsRefresh() {
+    return request.outer != null || request.options.refreshInForeground;
   }
 
   private void refresh(Grant grant, boolean canAnchor) {
@@ -132,7 +136,7 @@ final class Round<T> {
 
       return;
     }
-    if (request.outer == null) {
+    if (!awaitsRefresh()) {
       answers.take(grant.key(), grant.reply());
     }
     leases.add(grant, canAnchor);

@@ -145,6 +145,10 @@ final class Topology {
                         .toList()));
   }
 
+  List<Address> allPrimaries() {
+    return shards().map(Shard::primary).distinct().toList();
+  }
+
   void close() {
     closed = true;
     nodes.values().forEach(Node::close);

@@ -42,6 +42,16 @@ class InMemoryTest {
   }
 
   @Test
+  void aPrefixIsInvalidatedAndALookUpLoadsNothing() {
+    guard.set("a:1", "one", TEXT);
+    guard.set("b:1", null, TEXT);
+    assertEquals("one", guard.getOrDefault("a:1", TEXT, PATIENT, "missing"));
+    guard.invalidatePrefix("a:", Duration.ofSeconds(30));
+    assertEquals("missing", guard.getOrDefault("a:1", TEXT, PATIENT, "missing"));
+    assertEquals(null, guard.getOrDefault("b:1", TEXT, PATIENT, "missing"));
+  }
+
+  @Test
   void cachedFunctionsNestAndInheritTags() {
     Map<Integer, String> names = new HashMap<>(Map.of(7, "teapot"));
     Function<Integer, String> product =
