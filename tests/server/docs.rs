@@ -1,4 +1,4 @@
-//! Runs the manual's examples.
+//! Runs the manual's examples, follows its links, and compares the README with its translation.
 //!
 //! A fenced block tagged `redis-cli` holds commands after `> `, each followed by its reply as
 //! redis-cli prints it. Each page gets a fresh server. Two spaces and `#` start a comment. A value
@@ -10,14 +10,39 @@ use std::path::{Path, PathBuf};
 
 use cacheguard_harness::{Reply, Server};
 
+fn in_checkout(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+fn entries(directory: &str) -> impl Iterator<Item = PathBuf> {
+    let entries = fs::read_dir(in_checkout(directory)).unwrap();
+    entries.map(|entry| entry.unwrap().path())
+}
+
 fn pages() -> Vec<PathBuf> {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let manual = fs::read_dir(root.join("docs")).unwrap();
-    manual
-        .map(|entry| entry.unwrap().path())
+    entries("docs")
         .filter(|path| path.extension().is_some_and(|extension| extension == "md"))
-        .chain([root.join("README.md")])
+        .chain([in_checkout("README.md")])
         .collect()
+}
+
+/// The manual, the translated README, and the README of each library and example.
+fn pages_and_readmes() -> impl Iterator<Item = PathBuf> {
+    let folders = entries("clients").chain(entries("examples"));
+    let readmes = folders.map(|folder| folder.join("README.md"));
+    (readmes.filter(|path| path.exists()))
+        .chain(pages())
+        .chain([in_checkout("README.zh-CN.md")])
+}
+
+/// A page without its fenced blocks.
+fn prose(page: &str) -> String {
+    page.split("```").step_by(2).collect()
+}
+
+fn links(prose: &str) -> impl Iterator<Item = &str> {
+    let rests = prose.split("](").skip(1);
+    rests.flat_map(|rest| Some(rest.split_once(')')?.0))
 }
 
 /// Each command of a page, with the lines of its reply.
@@ -134,16 +159,15 @@ fn every_link_between_pages_leads_to_a_file_and_a_heading() {
         text.trim().to_lowercase().replace(' ', "-")
     };
     let mut broken = Vec::new();
-    for path in pages() {
-        let page = fs::read_to_string(&path).unwrap();
-        let prose: String = page.split("```").step_by(2).collect();
-        for (link, _) in prose.split("](").skip(1).flat_map(|s| s.split_once(')')) {
+    for path in pages_and_readmes() {
+        for link in links(&prose(&fs::read_to_string(&path).unwrap())) {
             let (file, heading) = link.split_once('#').unwrap_or((link, ""));
             let target = match file {
                 "" => path.clone(),
                 _ => path.parent().unwrap().join(file),
             };
             let has_heading = |text: String| {
+                let text = prose(&text);
                 let mut headings = text.lines().filter(|line| line.starts_with('#'));
                 headings.any(|line| anchor(line) == heading)
             };
@@ -157,4 +181,36 @@ fn every_link_between_pages_leads_to_a_file_and_a_heading() {
         }
     }
     assert_eq!(broken, [""; 0]);
+}
+
+/// What a translation must keep of one line of prose, in any order: links, code and numbers.
+fn untranslated_parts(line: &str) -> Vec<&str> {
+    let numbers = line
+        .split(|c: char| !c.is_ascii_digit() && !".,".contains(c))
+        .map(|number| number.trim_matches(['.', ',']))
+        .filter(|number| !number.is_empty());
+    // Each README links to the other.
+    let links = links(line).filter(|link| !link.starts_with("README"));
+    let code = line.split('`').skip(1).step_by(2);
+    let mut parts: Vec<&str> = numbers.chain(links).chain(code).collect();
+    parts.sort_unstable();
+    parts
+}
+
+#[test]
+fn the_chinese_readme_has_the_same_code_figures_and_links() {
+    let [english, chinese] = ["README.md", "README.zh-CN.md"].map(|name| {
+        let page = fs::read_to_string(in_checkout(name)).unwrap();
+        let blocks = page.split("```").skip(1).step_by(2);
+        let code = blocks.flat_map(str::lines).map(uncommented);
+        let prose = prose(&page);
+        let figures = prose.lines().map(|line| untranslated_parts(line).join(" "));
+        let lines = code.map(String::from).chain(figures);
+        lines.filter(|line| !line.is_empty()).collect::<Vec<_>>()
+    });
+    assert!(english.len() > 30, "{english:?}");
+    for (english, chinese) in english.iter().zip(&chinese) {
+        assert_eq!(english, chinese);
+    }
+    assert_eq!(english.len(), chinese.len());
 }
