@@ -3,12 +3,14 @@
 
 mod acl_categories;
 mod atomic_migration;
+mod conditional_writes;
 mod defragmentation;
 mod needs;
 
 #[allow(dead_code, reason = "tests/server uses the other steps")]
 #[path = "../server"]
 mod shared {
+    pub mod other_types;
     pub mod sharding;
     pub mod support;
     pub mod tag_traffic;
@@ -26,6 +28,7 @@ fn main() -> ExitCode {
     let tests = [
         acl_categories::tests(),
         atomic_migration::tests(),
+        conditional_writes::tests(),
         defragmentation::tests(),
     ];
     libtest_mimic::run(&arguments, tests.into_iter().flatten().collect()).exit_code()

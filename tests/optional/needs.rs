@@ -25,6 +25,16 @@ pub static ATOMIC_MIGRATION: Need = Need {
     }),
 };
 
+pub static DELEX: Need = Need {
+    name: "DELEX",
+    met: LazyLock::new(|| ask(|client| client.call("DELEX missing") == 0)),
+};
+
+pub static DELIFEQ: Need = Need {
+    name: "DELIFEQ",
+    met: LazyLock::new(|| ask(|client| client.call("DELIFEQ missing value") == 0)),
+};
+
 /// It depends on the allocator that the server was built with.
 pub static DEFRAGMENTATION: Need = Need {
     name: "active defragmentation",
