@@ -11,6 +11,8 @@ import sys
 import threading
 import time
 
+import timed_work
+
 import cacheguard
 import cacheguard.asyncio
 
@@ -68,6 +70,7 @@ def options(request, *names):
 
 def connect(request):
     settings = {"protocol": request["protocol"], "decode_responses": True}
+    settings |= options(request, "username", "password")
     if "pool_size" in request:
         settings["max_connections"] = request["pool_size"]
     if "socket_timeout_ms" in request:
@@ -88,7 +91,7 @@ def connect(request):
 def open_guard(request):
     name = request["guard"]
     limits = "fallback_loads", "breaker_timeout_ms", "max_load_ms", "wait_connections"
-    settings = options(request, *limits, "max_refreshes")
+    settings = options(request, *limits, "max_refreshes", "local_bytes", "local_ttl_ms")
     settings["key_prefix"] = request.get("prefix", "")
     settings["on_error"] = lambda error: write(event="error", guard=name, message=describe(error))
     client = None if request["mode"] == "memory" else connect(request)
@@ -152,7 +155,10 @@ def call(request):
     """The library's call for a request: its result, or with asyncio perhaps a coroutine."""
     if request["op"] == "open":
         return open_guard(request)
-    guard, _ = guards[request["guard"]]
+    guard, client = guards[request["guard"]]
+    if request["op"] in timed_work.OPS:
+        work = timed_work.InThreads if BLOCKING else timed_work.InTasks
+        return work(request, guard.get_or_load, guard.invalidate, client.get).run()
     shared = options(request, "timeout_ms", "ttl_ms", "caller", "tags", "signature", "signatures")
     shared |= {"codec": Picky} if "codec" in request else {}
     if "context" in request:
@@ -246,7 +252,7 @@ async def main():
     os._exit(0)
 
 
-write(event="ready", blocking=BLOCKING)
+write(event="ready", blocking=BLOCKING, local=True)
 if BLOCKING:
     for line in sys.stdin:
         dispatch(line)

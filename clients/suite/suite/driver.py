@@ -154,8 +154,11 @@ class Guard(Reader):
         self.closed = True
         return self.request("close")
 
+    def stats(self):
+        return self.request("stats")
+
     async def has_stats(self, **wanted):
-        stats = await self.request("stats")
+        stats = await self.stats()
         same({name: stats.get(name) for name in wanted}, wanted)
 
     async def reported(self):
@@ -210,7 +213,8 @@ class Driver:
         )
         line = await soon("the driver", asyncio.ensure_future(self._process.stdout.readline()))
         assert line, "the driver ended before it was ready"
-        self.blocking = json.loads(line)["blocking"]
+        ready = json.loads(line)
+        self.blocking, self.local = ready["blocking"], ready.get("local", False)
         self._listener = asyncio.create_task(self._listen())
         return self
 

@@ -162,7 +162,7 @@ class Deployment:
 
     def __init__(self, mode):
         self.mode, self.primaries, self.replicas, self.sentinel = mode, [], [], None
-        self._servers = []
+        self._servers, self._moved_slots = [], {}
 
     async def start(self, *, replicas=False, module=True, failover=False, config=()):
         if self.mode == "cluster":
@@ -241,8 +241,46 @@ class Deployment:
         return binascii.crc_hqx((tag[1] if tag else name).encode(), 0) % SLOTS
 
     def shard(self, name):
-        count = len(self.primaries)
-        return next(n for n in range(count) if self.slot(name) < (n + 1) * SLOTS // count)
+        count, slot = len(self.primaries), self.slot(name)
+        first_owner = next(n for n in range(count) if slot < (n + 1) * SLOTS // count)
+        return self._moved_slots.get(slot, first_owner)
+
+    async def _until_all_agree(self, slot, owner):
+        async def agreed():
+            maps = [await node.call("CLUSTER", "SLOTS") for node in self.nodes]
+            ports = [
+                [primary[1] for first, last, primary, *_ in slots if first <= slot <= last]
+                for slots in maps
+            ]
+            return all(each == [owner.port] for each in ports)
+
+        await until(f"every node knows who has slot {slot}", agreed)
+
+    async def move_slot(self, name, shard, *, with_its_keys):
+        """Moves a key's slot. Without its keys, the old owner learns of it from the new one."""
+        slot, source, target = (
+            self.slot(name),
+            self.primaries[self.shard(name)],
+            self.primaries[shard],
+        )
+        old, new = [await node.call("CLUSTER", "MYID") for node in (source, target)]
+        await target.call("CLUSTER", "SETSLOT", slot, "IMPORTING", old)
+        if with_its_keys:
+            await source.call("CLUSTER", "SETSLOT", slot, "MIGRATING", new)
+            keys = await source.call("CLUSTER", "GETKEYSINSLOT", slot, 1000)
+            await source.call("MIGRATE", HOST, target.port, "", 0, 60_000, "KEYS", *keys)
+        for node in (target, source) if with_its_keys else (target,):
+            await node.call("CLUSTER", "SETSLOT", slot, "NODE", new)
+        await self._until_all_agree(slot, target)
+        self._moved_slots[slot] = shard
+
+    async def switch_over(self, shard):
+        """Makes a cluster's primary and its replica change places. Both stay up."""
+        old, new = self.primaries[shard], self.replicas[shard]
+        await new.follow(old)
+        await new.call("CLUSTER", "FAILOVER", "TAKEOVER")
+        await self._until_all_agree(shard * SLOTS // len(self.primaries), new)
+        self.primaries[shard], self.replicas[shard] = new, old
 
     async def fail_over(self, shard=0):
         """Kills a primary, and returns once its replica has taken over."""

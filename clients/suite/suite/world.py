@@ -22,15 +22,17 @@ class Scenario:
     short: bool
     # How to start servers that no other scenario uses, if it needs them.
     own: dict | None
+    local: bool
 
     @property
     def name(self):
         return f"{self.function.__name__}[{self.mode}]"
 
 
-def scenario(*modes, short=False, own=None):
+def scenario(*modes, short=False, own=None, local=False):
     def register(function):
-        SCENARIOS.extend(Scenario(function, mode, short, own) for mode in modes or ["single"])
+        for mode in modes or ["single"]:
+            SCENARIOS.append(Scenario(function, mode, short, own, local))
         return function
 
     return register

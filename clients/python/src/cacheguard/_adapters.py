@@ -2,10 +2,12 @@
 
 import asyncio
 import inspect
+from collections.abc import Callable
 from typing import Any
 
 from ._errors import DeadlineError, is_unavailable
 from ._protocol import UNKNOWN_NODE, Command, Connection
+from ._tracked_connections import Endpoint
 
 _ASK = [b"ask", None, None]
 
@@ -60,13 +62,13 @@ class _AsyncConnection:
 class ClientAdapter:
     def __init__(self, client: Any, replica: Any, *, blocking: bool) -> None:
         self._client, self._replica, self._blocking = client, replica, blocking
-        self._cluster = hasattr(client, "get_node_from_key")
+        self.clustered = hasattr(client, "get_node_from_key")
         self._strategy = getattr(client, "load_balancing_strategy", None)
-        self._balances = self._cluster and bool(self._strategy or client.read_from_replicas)
+        self._balances = self.clustered and bool(self._strategy or client.read_from_replicas)
 
     def node(self, key: str) -> str:
         try:
-            return str(self._client.get_node_from_key(key).name) if self._cluster else ""
+            return str(self._client.get_node_from_key(key).name) if self.clustered else ""
         except Exception:
             # The map of slots is empty or has gaps. The command will fill it, or say so.
             return UNKNOWN_NODE
@@ -87,7 +89,7 @@ class ClientAdapter:
     ) -> list[Any]:
         options: dict[str, Any] = {"NEVER_DECODE": True}
         try:
-            if self._cluster and not self._blocking:
+            if self.clustered and not self._blocking:
                 await client.initialize()
             if replica is not None:
                 # Clients differ in whether they send a module's commands to replicas.
@@ -108,8 +110,40 @@ class ClientAdapter:
         slot = self._client.keyslot(key)
         return self._client.nodes_manager.get_node_from_slot(slot, True, *strategy)
 
+    def plain_reader(self) -> Callable[..., Any] | None:
+        """The client's own way to send a command, if a hit needs no routing of ours."""
+        routed = self._balances or self._replica is not None
+        return None if routed else self._client.execute_command
+
+    def key_encoder(self, prefix: str) -> Callable[[str], bytes]:
+        """Gives a function from a key to the bytes that the server knows it by."""
+        encoder = self._client.get_encoder()
+        encoding, errors = encoder.encoding, encoder.encoding_errors
+
+        def encode(key: str) -> bytes:
+            if type(key) is str:
+                return (prefix + key).encode(encoding, errors)
+            return bytes(encoder.encode(prefix + key if prefix else key))
+
+        return encode
+
+    def endpoint(self, key: str) -> Endpoint | None:
+        try:
+            return Endpoint(*self._settings_of(key), blocking=self._blocking)
+        except Exception:
+            # The map of slots has just been emptied, as in `node`.
+            return None
+
     def connection(self, key: str, seconds: float) -> Connection:
-        if not self._cluster:
+        source, options = self._settings_of(key)
+        if not self._blocking:
+            return _AsyncConnection(source.connection_class(**options))
+        # This bounds the handshake and the rest of a reply. It outlives this call, so not too low.
+        options["socket_timeout"] = options["socket_connect_timeout"] = max(seconds, 1)
+        return _BlockingConnection(source.connection_class(**options))
+
+    def _settings_of(self, key: str) -> tuple[Any, dict[str, Any]]:
+        if not self.clustered:
             source = self._client.connection_pool
         elif self._blocking:
             name = "valkey" if hasattr(self._client, "get_valkey_connection") else "redis"
@@ -118,14 +152,9 @@ class ClientAdapter:
         else:
             source = self._client.get_node_from_key(key)
         # The application's address, credentials and TLS, without its retries and timeouts.
-        options = source.connection_kwargs | {
+        return source, source.connection_kwargs | {
             "retry": None,
             "retry_on_error": [],
             "retry_on_timeout": False,
             "socket_timeout": None,
         }
-        if not self._blocking:
-            return _AsyncConnection(source.connection_class(**options))
-        # This bounds the handshake and the rest of a reply. It outlives this call, so not too low.
-        options["socket_timeout"] = options["socket_connect_timeout"] = max(seconds, 1)
-        return _BlockingConnection(source.connection_class(**options))

@@ -31,11 +31,15 @@ class Settings:
     max_load: float
     wait_connections: int
     max_refreshes: int
+    local_bytes: int
+    local_ttl: float
 
     def __post_init__(self) -> None:
-        for name in "breaker_timeout", "max_load":
-            milliseconds(name, getattr(self, name))
-        for name, least in ("fallback_loads", 0), ("wait_connections", 1), ("max_refreshes", 1):
+        for name in "breaker_timeout", "max_load", "local_ttl":
+            if milliseconds(name, getattr(self, name)) is None:
+                raise ValueError(f"{name} must be a positive number of seconds, not None")
+        counts = {"fallback_loads": 0, "wait_connections": 1, "max_refreshes": 1, "local_bytes": 0}
+        for name, least in counts.items():
             count = getattr(self, name)
             if not isinstance(count, int) or count < least:
                 raise ValueError(f"{name} must be a whole number, {least} or more, not {count!r}")
@@ -47,6 +51,18 @@ def milliseconds(name: str, seconds: float | None) -> int | None:
     if not 0 < seconds < math.inf:
         raise ValueError(f"{name} must be a positive number of seconds, not {seconds}")
     return math.ceil(seconds * 1000)
+
+
+def check_read(timeout: float, ttl: float | None, tags: Tags) -> list[bytes]:
+    """For a local hit, which uses none of these, and must refuse what a miss would."""
+    check_timeout(timeout)
+    milliseconds("ttl", ttl)
+    return tag_list(tags)
+
+
+def check_timeout(timeout: float) -> None:
+    if math.isnan(timeout):
+        raise ValueError("timeout must be a number of seconds, not nan")
 
 
 def tag_list(tags: Tags) -> list[bytes]:
@@ -79,10 +95,17 @@ class Templates:
                 if name is not None and name not in signature.parameters:
                     raise ValueError(f"{template!r} names {name!r}, which is not a parameter")
 
+        names = list(signature.parameters)
+        plain = all(p.kind <= p.POSITIONAL_OR_KEYWORD for p in signature.parameters.values())
+
         def fill(args: Any, kwargs: Any) -> tuple[str, list[str]]:
-            call = signature.bind(*args, **kwargs)
-            call.apply_defaults()
-            values = call.arguments
+            if plain and not kwargs and len(args) == len(names):
+                # `bind` takes longer than a local hit does.
+                values = dict(zip(names, args, strict=False))
+            else:
+                call = signature.bind(*args, **kwargs)
+                call.apply_defaults()
+                values = call.arguments
             return self._key.format_map(values), [tag.format_map(values) for tag in self._tags]
 
         return fill

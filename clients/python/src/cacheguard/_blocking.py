@@ -7,11 +7,12 @@ from concurrent.futures import Executor
 from contextlib import AbstractContextManager
 from typing import Any, ParamSpec, TypeVar, overload
 
-from ._arguments import TIMEOUT, Settings, Tags, Templates, log_error, milliseconds
-from ._codecs import JSON, Codec, Row
+from ._arguments import TIMEOUT, Settings, Tags, Templates, check_read, log_error, milliseconds
+from ._codecs import JSON, MISSING, Codec, Row
 from ._guard import BaseGuard
 from ._memory import Store
 from ._runtime import Runtime, Threads, as_coroutine, run_blocking
+from ._state import running_load
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -39,11 +40,14 @@ class CacheGuard(BaseGuard):
         max_load: float = 60.0,
         wait_connections: int = 16,
         max_refreshes: int = 32,
+        local_bytes: int = 0,
+        local_ttl: float = 10.0,
         executor: Executor | None = None,
         refresh_context: Callable[[], AbstractContextManager[object]] | None = None,
     ) -> None:
         limits = fallback_loads, breaker_timeout, max_load, wait_connections, max_refreshes
-        super().__init__(client, replica, Settings(on_error, key_prefix, *limits), blocking=True)
+        settings = Settings(on_error, key_prefix, *limits, local_bytes, local_ttl)
+        super().__init__(client, replica, settings, blocking=True)
         self._executor, self._refresh_context = executor, refresh_context
 
     @classmethod
@@ -97,8 +101,13 @@ class CacheGuard(BaseGuard):
 
         The timeout bounds the waiting. It cannot interrupt the loader, which runs in this thread.
         """
-
-        core, load = self._core(), as_coroutine(loader)
+        core = self._core()
+        if core.local and not (caller or signature or running_load.get()):
+            if tags != () or ttl is not None or timeout is not TIMEOUT:
+                tags = check_read(timeout, ttl, tags)
+            if (value := core.local.take(key, codec)) is not MISSING:
+                return value
+        load = as_coroutine(loader)
         return run_blocking(core.get(key, load, timeout, ttl, caller, signature, tags, codec))
 
     @overload

@@ -5,6 +5,8 @@ from typing import Any, Protocol, TypeVar
 
 T = TypeVar("T")
 Row = bytes | str | None
+# In the place of a value, where None would mean an absent row.
+MISSING: Any = object()
 
 
 class Codec(Protocol[T]):

@@ -12,6 +12,7 @@ from ._runtime import Kind, Runtime, Signal, Work
 _COUNTS = (
     *("hits", "stale", "nulls", "loads", "fallbacks", "local_hits", "rejected", "failed"),
     *("deadlines", "waits", "refreshes", "load_errors", "fills_refused", "decode_errors"),
+    "local_bytes",
 )
 
 

@@ -1,33 +1,42 @@
 """Every call of a guard, for threads and asyncio alike."""
 
-import math
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from time import monotonic
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ._arguments import Tags, milliseconds, tag_list
-from ._codecs import BYTES, Codec, encode
-from ._context import GuardContext
+from ._arguments import Tags, check_timeout, milliseconds, tag_list
+from ._codecs import BYTES, MISSING, Codec, encode
+from ._direct import DirectReader
 from ._errors import CacheGuardError, RejectedError
-from ._protocol import Command
+from ._protocol import Command, Reply
 from ._reading import Reading
 from ._sender import Sender
 from ._state import Read, enclosing_loads, running_load
 from ._writing import Writing
 
+if TYPE_CHECKING:
+    from ._tracking import Tracking
+
 _TAGS_PER_CALL = 10_000
 
 
 class Core:
-    def __init__(self, context: GuardContext, *, cancels_loads: bool = True) -> None:
-        self.context = context
-        self._sender = Sender(context)
-        self._reading = Reading(context, self._sender, cancels_loads=cancels_loads)
-        self._writing = Writing(context, self._sender)
+    def __init__(
+        self,
+        sender: Sender,
+        direct: DirectReader | None,
+        tracking: "Tracking | None",
+        *,
+        cancels_loads: bool,
+    ) -> None:
+        self.context = context = sender.context
+        self._sender, self._direct, self._tracking = sender, direct, tracking
+        self.local = tracking.level if tracking else None
+        self._reading = Reading(context, sender, tracking, cancels_loads=cancels_loads)
+        self._writing = Writing(context, sender, self._drop_written)
 
     def _check(self, timeout: float) -> None:
-        if math.isnan(timeout):
-            raise ValueError("timeout must be a number of seconds, not nan")
+        check_timeout(timeout)
         # A loader that `close` is waiting for may still read.
         if self.context.closed.is_set() and not any(enclosing_loads(running_load.get())):
             raise CacheGuardError("the guard is closed")
@@ -43,13 +52,26 @@ class Core:
         tags: Tags,
         codec: Codec[Any] | None,
     ) -> Any:
+        self._check(timeout)
+        arrived, ttl_ms = monotonic(), None if ttl is None else milliseconds("ttl", ttl)
+        checked, first = [] if tags == () else tag_list(tags), MISSING
+        if self._direct and timeout > 0 and not (caller or signature or running_load.get()):
+            first = await self._direct(self.context.name(key), timeout)
+            if type(first) is bytes:
+                try:
+                    value = first if codec is None else codec.loads(first)
+                except Exception:
+                    pass  # It fails again below, and is then reloaded.
+                else:
+                    self.context.count("hits")
+                    return value
+
         async def load(_: list[str]) -> dict[str, object]:
             return {key: await loader(key)}
 
-        self._check(timeout)
-        ttl_ms, by_key = milliseconds("ttl", ttl), {key: tag_list(tags)}
-        read = Read(load, codec or BYTES, timeout, ttl_ms, caller, {key: signature}, by_key)
-        await self._reading.read(read, [key])
+        signatures, by_key = {key: signature}, {key: checked}
+        read = Read(load, codec or BYTES, timeout, ttl_ms, caller, signatures, by_key, arrived)
+        await self._reading.read(read, [key], None if first is MISSING else [first])
         if isinstance(value := read.found[key], RejectedError):
             raise value
         return value
@@ -82,6 +104,40 @@ class Core:
                 raise value
         return page
 
+    async def look_up(self, keys: list[str], timeout: float) -> dict[str, Reply | Exception]:
+        """CG.READ through the local level, for a framework's `get`. It takes no lease."""
+
+        async def no_load(_: list[str]) -> dict[str, object]:
+            raise AssertionError("a look-up loads nothing")
+
+        self._check(timeout)
+        read = Read(no_load, BYTES, timeout, None, None, {}, {})
+        return await self._reading.look_up(read, list(dict.fromkeys(keys)))
+
+    def drop_local(self, keys: Iterable[str]) -> None:
+        """Call it after a write with a plain command, also if that failed."""
+        if self.local:
+            self.local.drop_names([self.local.encode_key(key) for key in keys])
+
+    def clear_local(self) -> None:
+        if self.local:
+            self.local.clear()
+
+    def _drop_written(self, commands: list[Command]) -> None:
+        if not self.local:
+            return
+        skip = len(self.context.settings.key_prefix)
+        self.drop_local(each[1][skip:] for each in commands if each[0] != "CG.INVALIDATE")
+        for command in commands:
+            if command[0] == "CG.INVALIDATE":
+                self.local.drop_tags(command[command.index("TAGS") + 1 :])
+
+    def stats(self) -> dict[str, int]:
+        stats = self.context.stats()
+        if self.local:
+            self.local.add_stats(stats)
+        return stats
+
     async def set(
         self,
         key: str,
@@ -102,7 +158,10 @@ class Core:
         if checked:
             command += "TAGS", *checked
         # Never retried later: by then the value may be out of date.
-        [reply] = await self._sender.write([command], monotonic() + timeout)
+        try:
+            [reply] = await self._sender.write([command], monotonic() + timeout)
+        finally:
+            self.drop_local([key])
         if isinstance(reply, Exception):
             raise reply
 
@@ -131,6 +190,8 @@ class Core:
 
     async def close(self) -> None:
         self.context.closed.set()
+        if self._tracking:
+            self._tracking.close()
         await self.context.drain()
         await self._writing.close()
         await self._reading.waiting.connections.close()

@@ -65,6 +65,17 @@ def _is_a(error: BaseException, *names: str) -> bool:
     return any(kind.__name__ in names for kind in type(error).__mro__)
 
 
+def is_error_reply(error: BaseException) -> bool:
+    """Whether the server answered with an error, and the connection is still good."""
+    return _is_a(error, "ResponseError")
+
+
+def is_moved(reply: object) -> bool:
+    return isinstance(reply, Exception) and (
+        _is_a(reply, "MovedError") or str(reply).startswith("MOVED")
+    )
+
+
 def is_pool_full(error: object) -> bool:
     # Older clients raise a plain ConnectionError.
     return isinstance(error, Exception) and (

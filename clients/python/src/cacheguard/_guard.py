@@ -1,6 +1,7 @@
 """What the blocking guard and the asyncio one have in common."""
 
 import os
+import weakref
 from typing import Any
 
 from ._adapters import ClientAdapter, check_client
@@ -8,9 +9,10 @@ from ._arguments import Settings
 from ._batching import BatchingAdapter
 from ._context import GuardContext
 from ._core import Core
+from ._direct import direct_reader
 from ._memory import MemoryAdapter, Store
-from ._protocol import Adapter
 from ._runtime import Runtime
+from ._sender import Sender
 
 # A child of fork keeps its parent's cores unused. Collecting them would close the parent's
 # asyncio connections, because the two processes share the event loop's selector.
@@ -31,22 +33,36 @@ class BaseGuard:
     def _runtime(self) -> Runtime:
         raise NotImplementedError
 
-    def _adapter(self, runtime: Runtime) -> Adapter:
+    def _new_core(self) -> Core:
+        runtime, settings = self._runtime(), self._settings
         if isinstance(self._client, Store):
-            return MemoryAdapter(self._client, runtime)
+            context = GuardContext(settings, runtime, MemoryAdapter(self._client, runtime))
+            return Core(Sender(context), None, None, cancels_loads=self._cancels_loads)
         adapter = ClientAdapter(self._client, self._replica, blocking=runtime.blocking)
-        return adapter if runtime.blocking else BatchingAdapter(adapter)
+        batching = adapter if runtime.blocking else BatchingAdapter(adapter)
+        sender = Sender(GuardContext(settings, runtime, batching))
+        if not settings.local_bytes:
+            direct = direct_reader(sender, adapter)
+            return Core(sender, direct, None, cancels_loads=self._cancels_loads)
+        # Only a guard with a local level loads its cache library.
+        from ._tracking import Tracking
+
+        tracking = Tracking(sender.context, adapter)
+        # Its threads would outlive a guard that is dropped without `close`.
+        weakref.finalize(self, tracking.stop)
+        return Core(sender, None, tracking, cancels_loads=self._cancels_loads)
 
     def _core(self) -> Core:
         pid = os.getpid()
         if core := self._cores.get(pid):
             return core
-        _inherited.extend(core for owner, core in list(self._cores.items()) if owner != pid)
-        runtime = self._runtime()
-        context = GuardContext(self._settings, runtime, self._adapter(runtime))
+        # They leave the map, because a later child may get the id of a parent that has ended.
+        for owner in list(self._cores):
+            if owner != pid and (core := self._cores.pop(owner, None)):
+                _inherited.append(core)
         # Of two threads that get here at once, one core wins. The other has opened nothing.
-        return self._cores.setdefault(pid, Core(context, cancels_loads=self._cancels_loads))
+        return self._cores.setdefault(pid, self._new_core())
 
     def stats(self) -> dict[str, int]:
         """Counts of this process's reads by outcome, and of the work that they caused."""
-        return self._core().context.stats()
+        return self._core().stats()

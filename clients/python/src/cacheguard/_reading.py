@@ -1,9 +1,9 @@
 """The loop of a read: ask for the keys, load those that fall to this reader, wait for the rest."""
 
 from time import monotonic
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ._codecs import decode
+from ._codecs import MISSING, decode
 from ._context import GuardContext
 from ._errors import (
     CacheGuardError,
@@ -21,6 +21,9 @@ from ._sender import Sender
 from ._state import Load, Read, Round, enclosing_loads, running_load
 from ._waiting import Waiting
 
+if TYPE_CHECKING:
+    from ._tracking import Tracking
+
 # While another reader deletes a value that does not decode. After a second, this one does.
 _DECODE_PAUSE = 0.02
 _MAX_DECODE_PAUSES = 50
@@ -28,14 +31,21 @@ _OUTCOMES = {b"hit": "hits", b"null": "nulls"}
 
 
 class Reading:
-    def __init__(self, context: GuardContext, sender: Sender, *, cancels_loads: bool) -> None:
-        self._context, self._sender = context, sender
+    def __init__(
+        self,
+        context: GuardContext,
+        sender: Sender,
+        tracking: "Tracking | None",
+        *,
+        cancels_loads: bool,
+    ) -> None:
+        self._context, self._sender, self._tracking = context, sender, tracking
         self.waiting = Waiting(context)
         self._loading = Loading(context, sender, self.waiting, cancels_loads=cancels_loads)
         self._fallback = Fallback(context, self._loading)
 
-    async def read(self, read: Read, keys: list[str]) -> None:
-        """Leaves every key in `read.found`, or raises."""
+    async def read(self, read: Read, keys: list[str], sent: list[Any] | None = None) -> None:
+        """Leaves every key in `read.found`, or raises. `sent` has CG.READ's replies, if it went."""
         for load in enclosing_loads(running_load.get()):
             read.parent = read.parent or load
             if load.context is self._context:
@@ -48,13 +58,11 @@ class Reading:
             read.parent.learned_tags.update(dict.fromkeys(given))
         try:
             todo = Round()
-            commands = [read.command("CG.READ", self._context.name(key), key) for key in keys]
-            replies = await self._send(read, commands, replica=not read.parent)
-            failed = {
-                key
-                for key, reply in zip(keys, replies, strict=True)
-                if not self._note(read, todo, key, parse(reply))
-            }
+            if sent:
+                replies = dict(zip(keys, map(parse, sent), strict=True))
+            else:
+                replies = await self._read_only(read, keys)
+            failed = {key for key in replies if not self._note(read, todo, key, replies[key])}
             if missing := [key for key in keys if key not in read.found and key not in failed]:
                 await self._read_in_turn(read, missing, todo.offline)
             if read.error:
@@ -62,6 +70,35 @@ class Reading:
         except DeadlineError:
             self._context.count("deadlines")
             raise
+
+    async def look_up(self, read: Read, keys: list[str]) -> dict[str, Reply | Exception]:
+        read.parent = next(enclosing_loads(running_load.get()), None)
+        replies = await self._read_only(read, keys)
+        for key, value in read.found.items():
+            replies[key] = Reply(b"null" if value is None else b"hit", value)
+        for key, reply in replies.items():
+            if key in read.found or isinstance(reply, Exception):
+                continue
+            if reply.status == b"null" or reply.value is not None:
+                read.answer(key, reply.value, reply)
+                self._context.count(_OUTCOMES.get(reply.status, "stale"))
+        return {key: replies[key] for key in keys}
+
+    async def _read_only(self, read: Read, keys: list[str]) -> dict[str, Reply | Exception]:
+        """Puts local hits in `read.found`, and gives the answers of CG.READ for the other keys."""
+        replies: dict[str, Reply | Exception] = {}
+        if self._tracking and not (read.parent or read.caller):
+            unsigned = [key for key in keys if not read.signatures.get(key)]
+            for key in unsigned:
+                if (value := self._tracking.level.take(key, read.codec)) is not MISSING:
+                    read.found[key] = value
+            if missing := [key for key in unsigned if key not in read.found]:
+                replies.update(await self._tracking.read(missing, read.timeout))
+        if left := [key for key in keys if key not in read.found and key not in replies]:
+            commands = [read.command("CG.READ", self._context.name(key), key) for key in left]
+            raw = await self._send(read, commands, replica=not read.parent)
+            replies.update(zip(left, map(parse, raw), strict=True))
+        return replies
 
     async def _send(self, read: Read, commands: list[Command], **how: bool) -> list[Any]:
         return await self._sender.read(commands, read.deadline, read.timeout, **how)
@@ -203,6 +240,8 @@ class Reading:
     async def _delete_spoiled(self, read: Read, todo: Round) -> list[str]:
         keys = list(todo.spoiled)
         await self._send(read, [("CG.DEL", self._context.name(key)) for key in keys], first=True)
+        if self._tracking:
+            self._tracking.level.drop_names(map(self._tracking.level.encode_key, keys))
         releases = [("CG.RELEASE", *pair) for pair in self._named(todo.spoiled).items()]
         await self._send(read, releases, first=True)
         todo.spoiled = {}

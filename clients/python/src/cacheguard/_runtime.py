@@ -217,6 +217,13 @@ class Slots:
         self._queue: deque[Signal] = deque()
         self._lock = threading.Lock()
 
+    def try_acquire(self) -> bool:
+        with self._lock:
+            if not self._free:
+                return False
+            self._free -= 1
+            return True
+
     async def acquire(self, seconds: float, *, first: bool = False) -> bool:
         with self._lock:
             if self._free:

@@ -29,6 +29,9 @@ class _Node:
     next_probe: float = 0
     probes: int = 0
 
+    def open_breaker(self) -> None:
+        self.down, self.next_probe = True, monotonic() + _PROBE_INTERVAL
+
 
 class _Call:
     """One round trip. If its caller gives up, it hands back the tokens in its replies."""
@@ -131,7 +134,7 @@ class Sender:
         try:
             # Always in the same order, so that two pages never each hold what the other needs.
             for name, places in sorted(by_node.items()):
-                node, call = self._node(name), _Call(self, [commands[n] for n in places])
+                node, call = self.node(name), _Call(self, [commands[n] for n in places])
                 if refusal := await self._admit(node, call, deadline, patience, first):
                     for n in places:
                         replies[n] = refusal
@@ -152,7 +155,7 @@ class Sender:
                 else:
                     failed = any(isinstance(r, Exception) and is_unavailable(r) for r in got)
                 if patience and failed:
-                    node.down, node.next_probe = True, monotonic() + _PROBE_INTERVAL
+                    node.open_breaker()
                 for n, reply in zip(places, got, strict=True):
                     replies[n] = reply
             return replies
@@ -165,7 +168,9 @@ class Sender:
             for node, *_ in started:
                 node.calls.release()
 
-    def _node(self, name: str) -> _Node:
+    def node(self, name: str) -> _Node:
+        if node := self._nodes.get(name):
+            return node
         with self._lock:
             if name not in self._nodes:
                 self._nodes[name] = _Node(Slots(self.context.runtime, _CALLS_PER_NODE))

@@ -2,6 +2,7 @@
 
 import secrets
 import threading
+from collections.abc import Callable
 from time import monotonic
 
 from ._connections import Connections
@@ -19,8 +20,10 @@ _CONNECTIONS = 2
 
 
 class Writing:
-    def __init__(self, context: GuardContext, sender: Sender) -> None:
-        self._context, self._sender = context, sender
+    def __init__(
+        self, context: GuardContext, sender: Sender, after_attempt: Callable[[list[Command]], None]
+    ) -> None:
+        self._context, self._sender, self._after_attempt = context, sender, after_attempt
         self._connections = Connections(context, _CONNECTIONS)
         # In order, each with the time at which it last failed for a caller.
         self._queue: dict[Command, float] = {}
@@ -39,6 +42,12 @@ class Writing:
             raise next(iter(errors.values()))
 
     async def _attempt(self, commands: list[Command], deadline: float) -> dict[Command, Exception]:
+        try:
+            return await self._send(commands, deadline)
+        finally:
+            self._after_attempt(commands)
+
+    async def _send(self, commands: list[Command], deadline: float) -> dict[Command, Exception]:
         keyed = [command for command in commands if command[0] != "CG.INVALIDATE"]
         replies = zip(keyed, await self._sender.write(keyed, deadline), strict=True)
         errors = {command: reply for command, reply in replies if isinstance(reply, Exception)}

@@ -6,12 +6,13 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import Any, ParamSpec, TypeVar, overload
 
-from ._arguments import TIMEOUT, Settings, Tags, Templates, log_error, milliseconds
-from ._codecs import JSON, Codec, Row
+from ._arguments import TIMEOUT, Settings, Tags, Templates, check_read, log_error, milliseconds
+from ._codecs import JSON, MISSING, Codec, Row
 from ._core import Core
 from ._guard import BaseGuard
 from ._memory import Store
 from ._runtime import Runtime, Tasks
+from ._state import running_load
 
 __all__ = ["BatchLoader", "CacheGuard", "Loader"]
 
@@ -40,10 +41,13 @@ class CacheGuard(BaseGuard):
         max_load: float = 60.0,
         wait_connections: int = 16,
         max_refreshes: int = 32,
+        local_bytes: int = 0,
+        local_ttl: float = 10.0,
         refresh_context: Callable[[], AbstractAsyncContextManager[object]] | None = None,
     ) -> None:
         limits = fallback_loads, breaker_timeout, max_load, wait_connections, max_refreshes
-        super().__init__(client, replica, Settings(on_error, key_prefix, *limits), blocking=False)
+        settings = Settings(on_error, key_prefix, *limits, local_bytes, local_ttl)
+        super().__init__(client, replica, settings, blocking=False)
         self._refresh_context = refresh_context
         self._loop: tuple[asyncio.AbstractEventLoop, Core] | None = None
 
@@ -112,6 +116,11 @@ class CacheGuard(BaseGuard):
         its load, and another reader takes over.
         """
         core = self._core_of_loop()
+        if core.local and not (caller or signature or running_load.get()):
+            if tags != () or ttl is not None or timeout is not TIMEOUT:
+                tags = check_read(timeout, ttl, tags)
+            if (value := core.local.take(key, codec)) is not MISSING:
+                return value
         return await core.get(key, loader, timeout, ttl, caller, signature, tags, codec)
 
     @overload

@@ -1,5 +1,14 @@
 """Importing these registers their scenarios."""
 
-from . import calls, cancelling, loading, nesting, outages, pages, tags, waiting
-
-__all__ = ["calls", "cancelling", "loading", "nesting", "outages", "pages", "tags", "waiting"]
+from . import (  # noqa: F401
+    calls,
+    cancelling,
+    loading,
+    local_level,
+    local_outages,
+    nesting,
+    outages,
+    pages,
+    tags,
+    waiting,
+)

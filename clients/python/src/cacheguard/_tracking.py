@@ -1,0 +1,262 @@
+"""Reads that may be kept, and the invalidations that end them.
+
+Each primary has a link: one connection that listens, and a few that read, with tracking redirected
+to it. The server forgets what a connection has read when that one closes, so a link ends as a
+whole, with its entries, when any part of it fails. A later read starts a new one.
+"""
+
+import threading
+from collections import deque
+from time import monotonic
+from typing import Any
+
+from ._adapters import ClientAdapter
+from ._context import GuardContext
+from ._errors import CacheGuardError, is_moved, is_unavailable
+from ._local import LocalLevel, Source
+from ._protocol import UNKNOWN_NODE, Command, Reply, parse
+from ._runtime import Slots
+from ._tracked_connections import SILENCE, Endpoint, TrackedConnection
+
+_HEARTBEAT = 0.5
+_CONNECTIONS = 8
+# Before a link that has ended is replaced.
+_RETRY_PAUSE = 0.5
+_REFUSED_PAUSE = 5.0
+
+
+class _Link:
+    def __init__(self, owner: "Tracking", endpoint: Endpoint) -> None:
+        self._owner, self._endpoint = owner, endpoint
+        self._context, self._level = owner.context, owner.level
+        self.source = Source()
+        self.ended, self.retry_at = self._context.runtime.signal(), 0.0
+        self._slots = Slots(self._context.runtime, _CONNECTIONS)
+        self._idle: deque[TrackedConnection] = deque()
+        self._listener_id = 0
+        # What the node said of its role and slots when the link began.
+        self._duties: list[bytes] | None = None
+        # When the last answered ping was sent, and when the last check of the node began.
+        self._pinged = self._checked = -SILENCE
+        self._lock = threading.Lock()
+
+    async def listen(self) -> None:
+        connection = None
+        try:
+            connection = await self._endpoint.connect()
+            commands: list[Command] = [("CLIENT", "ID"), ("SUBSCRIBE", "__redis__:invalidate")]
+            self._listener_id, _ = _raise_errors(await connection.exchange(commands))
+            self._context.runtime.spawn(self._check_until_ended(), "loop", self.end)
+            await self._take_messages(connection)
+        except Exception as error:
+            self.end(error)
+        finally:
+            self.end()
+            if connection:
+                await connection.close()
+
+    async def _take_messages(self, connection: TrackedConnection) -> None:
+        pinged, answered = -_HEARTBEAT, True
+        while not self.ended.is_set() and not self._owner.stopped:
+            if answered and monotonic() >= pinged + _HEARTBEAT:
+                pinged, answered = monotonic(), False
+                await connection.send(("PING",))
+            wait = pinged + (_HEARTBEAT if answered else SILENCE) - monotonic()
+            match await connection.receive(max(wait, 0.001)):
+                case [b"message", _, list() as names]:
+                    self._level.drop_names(names)
+                case [b"message", _, None]:
+                    self._level.drop_source(self.source)
+                case [b"pong", _]:
+                    # It proves only that all that was sent before the ping has been dealt with.
+                    self._pinged, answered = pinged, True
+                    self._extend_trust()
+                case None if not answered:
+                    return
+
+    async def _check_until_ended(self) -> None:
+        """Finds what the server sends no message about: a lost connection, role or slot."""
+        try:
+            while True:
+                began = monotonic()
+                await self._check_duties()
+                for _ in range(len(self._idle) - 1):
+                    await self._exchange([("PING",)], check=True)
+                self._checked = began
+                self._extend_trust()
+                if await self.ended.wait(began + _HEARTBEAT - monotonic()):
+                    return
+        except Exception as error:
+            self.end(error)
+        finally:
+            self.end()
+            await self._close_idle()
+
+    async def _check_duties(self) -> None:
+        # ROLE and INFO are among the dangerous commands, which an ACL often leaves out.
+        clustered = self._owner.adapter.clustered
+        command = ("CLUSTER", "NODES") if clustered else ("HELLO",)
+        [reply] = _raise_errors(await self._exchange([command], check=True))
+        duties = _duties_in_cluster(reply) if clustered else [reply[reply.index(b"role") + 1]]
+        self._duties = self._duties or duties
+        if duties[0] != b"master" or duties != self._duties:
+            raise ConnectionError("the node has lost its role or a slot")
+
+    def _extend_trust(self) -> None:
+        with self._lock:
+            if not self.ended.is_set():
+                self.source.trusted_until = min(self._pinged, self._checked) + SILENCE
+
+    async def read(self, keys: list[str], found: dict[str, Reply]) -> None:
+        """Adds the keys that the node answers to `found`. It raises no error of the client."""
+        replies: list[Reply | None] = [None] * len(keys)
+        ticket = self._level.begin_read(self.source, keys)
+        try:
+            raw = await self._exchange([("CG.READ", name, "META") for name in ticket.names])
+            replies = [each if isinstance(each, Reply) else None for each in map(parse, raw)]
+            if not all(replies) and any(map(is_moved, raw)):
+                self.end()
+        except Exception as error:
+            self.end(error)
+        finally:
+            self._level.end_read(ticket, replies)
+        found.update((key, reply) for key, reply in zip(keys, replies, strict=True) if reply)
+
+    async def _exchange(self, commands: list[Command], *, check: bool = False) -> list[Any]:
+        if not await self._slots.acquire(SILENCE, first=check):
+            # A queue of readers is no fault of the node.
+            return [TimeoutError("every tracked connection is busy")] * len(commands)
+        connection = None
+        try:
+            self._require_current()
+            with self._lock:
+                # A check takes the connection that has been idle for longest.
+                take = self._idle.popleft if check else self._idle.pop
+                connection = take() if self._idle else None
+            if not connection:
+                connection = await self._endpoint.connect()
+                self._require_current()
+                track = "CLIENT", "TRACKING", "ON", "REDIRECT", self._listener_id
+                _raise_errors(await connection.exchange([track]))
+            replies = await connection.exchange(commands)
+            with self._lock:
+                if not self.ended.is_set():
+                    self._idle.append(connection)
+                    connection = None
+            return replies
+        except BaseException as error:
+            self.end(error)
+            raise
+        finally:
+            self._slots.release()
+            if connection:
+                await connection.close()
+
+    def _require_current(self) -> None:
+        if self.ended.is_set() or self._endpoint.is_replaced():
+            raise ConnectionError("the link has ended")
+
+    def end(self, error: BaseException | None = None) -> None:
+        refusal = error if isinstance(error, Exception) and _is_refusal(error) else None
+        with self._lock:
+            if self.ended.is_set():
+                return
+            self.source.trusted_until = 0
+            self.retry_at = monotonic() + (_REFUSED_PAUSE if refusal else _RETRY_PAUSE)
+            self.ended.set()
+        self._level.drop_source(self.source)
+        if refusal:
+            self._owner.report_once(refusal)
+
+    async def _close_idle(self) -> None:
+        with self._lock:
+            idle, self._idle = self._idle, deque()
+        for connection in idle:
+            await connection.close()
+
+
+def _raise_errors(replies: list[Any]) -> list[Any]:
+    for reply in replies:
+        if isinstance(reply, Exception):
+            raise reply
+    return replies
+
+
+def _is_refusal(error: Exception) -> bool:
+    # The second is the answer to a redirection whose listener has just been closed.
+    return not is_unavailable(error) and not str(error).startswith(("BUSY", "The client ID"))
+
+
+def _duties_in_cluster(nodes: bytes) -> list[bytes]:
+    """The role and the slots in the node's own line of CLUSTER NODES, without moves under way."""
+    words = next(line for line in nodes.splitlines() if b" myself," in line).split()
+    return [words[2].split(b",")[1], *(word for word in words[8:] if not word.startswith(b"["))]
+
+
+class Tracking:
+    def __init__(self, context: GuardContext, adapter: ClientAdapter) -> None:
+        self.context, self.adapter = context, adapter
+        settings = context.settings
+        encode_key = adapter.key_encoder(settings.key_prefix)
+        self.level = LocalLevel(settings.local_bytes, settings.local_ttl, encode_key)
+        self.stopped = self._reported = False
+        self._links: dict[str, _Link] = {}
+        self._lock = threading.Lock()
+
+    async def read(self, keys: list[str], timeout: float) -> dict[str, Reply]:
+        """Sends CG.READ where tracking is up. Keys left out are for the application's client."""
+        by_node: dict[str, list[str]] = {}
+        for key in keys:
+            by_node.setdefault(self.adapter.node(self.context.name(key)), []).append(key)
+        settings, runtime = self.context.settings, self.context.runtime
+        # Most of the time stays for the usual way, and for a load after it.
+        patience = min(timeout / 4, SILENCE)
+        if settings.fallback_loads:
+            patience = min(patience, settings.breaker_timeout)
+        give_up, started = monotonic() + patience, []
+        found: dict[str, Reply] = {}
+        for node, some in by_node.items():
+            if patience <= 0 or not (link := self._trusted_link(node, some[0])):
+                continue
+            if runtime.blocking and patience == SILENCE and len(by_node) == 1:
+                await link.read(some, found)
+            else:
+                # A reader that leaves must not break the connection, which would end the link.
+                started.append(done := runtime.signal())
+                runtime.spawn(link.read(some, found), "command", done.set)
+        for done in started:
+            await done.wait(give_up - monotonic())
+        return dict(found)
+
+    def _trusted_link(self, node: str, key: str) -> _Link | None:
+        link, now = self._links.get(node), monotonic()
+        if link and now < link.source.trusted_until:
+            return link
+        if node == UNKNOWN_NODE or (link and not (link.ended.is_set() and now >= link.retry_at)):
+            return None
+        endpoint = self.adapter.endpoint(self.context.name(key))
+        with self._lock:
+            if not endpoint or self.stopped or self._links.get(node) is not link:
+                return None
+            self._links[node] = link = _Link(self, endpoint)
+        self.context.runtime.spawn(link.listen(), "loop", link.end)
+        return None
+
+    def report_once(self, refusal: Exception) -> None:
+        with self._lock:
+            reported, self._reported = self._reported, True
+        if not reported:
+            error = CacheGuardError(f"the local level is off, as tracking failed: {refusal}")
+            error.__cause__ = refusal
+            self.context.report(error)
+
+    def stop(self) -> None:
+        """The links end at their next heartbeat. It takes no lock, so a finalizer may call it."""
+        self.stopped = True
+
+    def close(self) -> None:
+        with self._lock:
+            self.stop()
+            links = list(self._links.values())
+        for link in links:
+            link.end()
