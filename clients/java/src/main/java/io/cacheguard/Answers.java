@@ -71,6 +71,16 @@ final class Answers<T> {
     inherit(reply.tags(), reply.isShortLived());
   }
 
+  /** Takes the key from the local level, and returns whether it was there. */
+  boolean takeLocal(String key) {
+    Found<T> found = request.engine.local.find(key, request.codec, request.options);
+    if (found != null) {
+      values.put(key, found.value());
+      missing.remove(key);
+    }
+    return found != null;
+  }
+
   /** Takes a finished load's rows. A key whose refresh failed keeps its old value. */
   void take(Load<T> load) {
     load.rows.forEach(

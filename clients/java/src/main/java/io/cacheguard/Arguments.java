@@ -30,6 +30,13 @@ final class Arguments {
     return number;
   }
 
+  static long notNegative(long number, String name) {
+    if (number < 0) {
+      throw new IllegalArgumentException(name + " must be at least 0, not " + number);
+    }
+    return number;
+  }
+
   /** Checks a tag or a caller's name. */
   static String name(String text, String what) {
     int bytes = requireNonNull(text, what).getBytes(UTF_8).length;

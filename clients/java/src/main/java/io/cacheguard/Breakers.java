@@ -7,6 +7,7 @@ import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.Future;
 import java.util.concurrent.TimeoutException;
+import java.util.function.Predicate;
 
 /** One breaker for each primary. While it is open, readers of its keys do not ask Redis. */
 final class Breakers {
@@ -33,6 +34,12 @@ final class Breakers {
    * not.
    */
   <T> CompletableFuture<T> watch(byte[] key, CompletableFuture<T> reply, Duration patience) {
+    return watch(key, reply, patience, time -> false);
+  }
+
+  /** Watches a command on another connection, given whether that has replied within a time. */
+  <T> CompletableFuture<T> watch(
+      byte[] key, CompletableFuture<T> reply, Duration patience, Predicate<Duration> hasReplied) {
     if (!isEnabled()) {
       return reply;
     }
@@ -43,7 +50,8 @@ final class Breakers {
             patience,
             () -> {
               Address primary = engine.topology.primary(key);
-              if (!engine.topology.node(primary).hasRepliedWithin(patience)) {
+              if (!engine.topology.node(primary).hasRepliedWithin(patience)
+                  && !hasReplied.test(patience)) {
                 watched.completeExceptionally(
                     new UnavailableException(
                         new TimeoutException(

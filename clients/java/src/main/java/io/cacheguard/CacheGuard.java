@@ -10,6 +10,7 @@ import java.util.Collection;
 import java.util.Collections;
 import java.util.List;
 import java.util.Map;
+import java.util.Optional;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionStage;
 import java.util.concurrent.ExecutionException;
@@ -35,7 +36,9 @@ import java.util.function.UnaryOperator;
  * <p>A blocking read runs its loader in the calling thread. It throws {@link
  * CallInterruptedException} if that thread is interrupted. An asynchronous read calls its loader,
  * and completes its future, on the {@linkplain Builder#asyncExecutor async executor}. Cancelling
- * that future cancels the loader's. Either way another reader then loads the key.
+ * that future cancels the loader's. Either way another reader then loads the key. A hit in the
+ * {@linkplain Builder#localBytes local level} is decoded in the calling thread, and its future is
+ * already complete.
  */
 public final class CacheGuard implements AutoCloseable {
   private final Engine engine;
@@ -86,8 +89,10 @@ public final class CacheGuard implements AutoCloseable {
   public <T> T getOrLoad(
       String key, Codec<T> codec, ReadOptions options, Loader<? super String, ? extends T> loader) {
     requireNonNull(loader, "loader");
-    return Reads.blocking(one(key, codec, options, same -> completedFuture(loader.load(same))))
-        .get(key);
+    Found<T> local = findLocal(key, codec, options);
+    return local != null
+        ? local.value()
+        : Reads.blockingOne(one(key, codec, options, same -> completedFuture(loader.load(same))));
   }
 
   /** Reads a key without blocking, with the default options. */
@@ -105,7 +110,35 @@ public final class CacheGuard implements AutoCloseable {
       ReadOptions options,
       Loader<? super String, ? extends CompletionStage<? extends T>> loader) {
     requireNonNull(loader, "loader");
-    return Reads.async(one(key, codec, options, loader), page -> page.get(key));
+    Found<T> local = findLocal(key, codec, options);
+    return local != null
+        ? completedFuture(local.value())
+        : Reads.async(one(key, codec, options, loader), page -> page.get(key));
+  }
+
+  /** Looks a key up with the default options. */
+  public <T> Optional<Found<T>> getIfPresent(String key, Codec<T> codec) {
+    return getIfPresent(key, codec, ReadOptions.defaults());
+  }
+
+  /**
+   * Looks a key up, and never loads it or waits for its load.
+   *
+   * @return nothing for a miss, for bytes that do not decode, and while Redis is down if there are
+   *     fallback loads
+   */
+  public <T> Optional<Found<T>> getIfPresent(String key, Codec<T> codec, ReadOptions options) {
+    Found<T> local = findLocal(key, codec, options);
+    return local != null ? Optional.of(local) : OptionalReads.blocking(noLoad(key, codec, options));
+  }
+
+  /** Looks a key up without blocking. */
+  public <T> CompletableFuture<Optional<Found<T>>> getIfPresentAsync(
+      String key, Codec<T> codec, ReadOptions options) {
+    Found<T> local = findLocal(key, codec, options);
+    return local != null
+        ? completedFuture(Optional.of(local))
+        : OptionalReads.async(noLoad(key, codec, options));
   }
 
   /** Reads a page with the default options. */
@@ -233,7 +266,7 @@ public final class CacheGuard implements AutoCloseable {
     engine.checkOpen();
     var batch = Invalidation.builder().timeout(timeout);
     await(engine.loop.limit(engine.router.primary(null), timeout));
-    for (var primary : engine.topology.allPrimaries()) {
+    for (var primary : engine.topology.primaries()) {
       var scan = new PrefixScan(engine, primary, prefix);
       while (scan.hasNext()) {
         invalidate(batch.keys(await(scan.next(timeout))).build());
@@ -264,6 +297,21 @@ public final class CacheGuard implements AutoCloseable {
     return async(() -> engine.writes.admit(key, timeout));
   }
 
+  /**
+   * Drops keys from this guard's local level only. Call it after writing them with other commands,
+   * if the next read here must not come before the server's invalidation.
+   */
+  public void dropLocal(String... keys) {
+    for (String key : keys) {
+      engine.local.drop(engine.key(key));
+    }
+  }
+
+  /** Drops everything from this guard's local level. */
+  public void clearLocal() {
+    engine.local.clear();
+  }
+
   /** Returns the counts so far. */
   public Stats stats() {
     return engine.stats();
@@ -286,6 +334,18 @@ public final class CacheGuard implements AutoCloseable {
   @Override
   public void close() {
     engine.close();
+  }
+
+  /** Returns a local hit, or null. */
+  <T> Found<T> findLocal(String key, Codec<T> codec, ReadOptions options) {
+    return engine.local.find(
+        requireNonNull(key, "key"),
+        requireNonNull(codec, "codec"),
+        requireNonNull(options, "options"));
+  }
+
+  private <T> Request<T> noLoad(String key, Codec<T> codec, ReadOptions options) {
+    return new Request<T>(engine, List.of(key), false, codec, options, null);
   }
 
   private <T> Request<T> one(
@@ -345,6 +405,8 @@ public final class CacheGuard implements AutoCloseable {
     private int waitConnections = 16;
     private int maxRefreshes = 32;
     private boolean readFromReplicas;
+    private long localBytes;
+    private Duration localTtl = Duration.ofSeconds(10);
     private Consumer<? super Throwable> onError =
         error ->
             Engine.LOG.log(System.Logger.Level.WARNING, "a failure that no caller sees", error);
@@ -402,6 +464,21 @@ public final class CacheGuard implements AutoCloseable {
     }
 
     /**
+     * Also keeps values and nulls in this process, in at most this many bytes. The server
+     * invalidates them. With 0, the default, none are kept.
+     */
+    public Builder localBytes(long localBytes) {
+      this.localBytes = Arguments.notNegative(localBytes, "localBytes");
+      return this;
+    }
+
+    /** Sets the longest that a value is kept in this process. Default: 10 s. */
+    public Builder localTtl(Duration localTtl) {
+      this.localTtl = Arguments.positive(localTtl, "localTtl");
+      return this;
+    }
+
+    /**
      * Sets what hears of failures that no caller sees: of a refresh, a fill, a decoding or a retry,
      * and a breaker that opens. By default they go to the {@link System.Logger} "io.cacheguard".
      */
@@ -455,6 +532,8 @@ public final class CacheGuard implements AutoCloseable {
                   waitConnections,
                   maxRefreshes,
                   readFromReplicas,
+                  localBytes,
+                  localTtl,
                   onError,
                   contextDecorator,
                   refreshExecutor,

@@ -58,9 +58,13 @@ public final class CachedFunctionBuilder<A, T> {
   public Function<A, T> build(Loader<? super A, ? extends T> loader) {
     requireNonNull(loader, "loader");
     Function<A, ReadOptions> options = options(tags, ttl, timeout);
-    return argument ->
-        guard.getOrLoad(
-            key.apply(argument), codec, options.apply(argument), unused -> loader.load(argument));
+    return argument -> {
+      String name = key.apply(argument);
+      Found<T> local = findLocal(name);
+      return local != null
+          ? local.value()
+          : guard.getOrLoad(name, codec, options.apply(argument), unused -> loader.load(argument));
+    };
   }
 
   /** Returns the asynchronous function. */
@@ -68,9 +72,19 @@ public final class CachedFunctionBuilder<A, T> {
       Loader<? super A, ? extends CompletionStage<? extends T>> loader) {
     requireNonNull(loader, "loader");
     Function<A, ReadOptions> options = options(tags, ttl, timeout);
-    return argument ->
-        guard.getOrLoadAsync(
-            key.apply(argument), codec, options.apply(argument), unused -> loader.load(argument));
+    return argument -> {
+      String name = key.apply(argument);
+      Found<T> local = findLocal(name);
+      return local != null
+          ? CompletableFuture.completedFuture(local.value())
+          : guard.getOrLoadAsync(
+              name, codec, options.apply(argument), unused -> loader.load(argument));
+    };
+  }
+
+  /** Making the tags and the options would take longer than the local hit. */
+  private Found<T> findLocal(String name) {
+    return guard.findLocal(name, codec, ReadOptions.defaults());
   }
 
   private static <A> Function<A, ReadOptions> options(

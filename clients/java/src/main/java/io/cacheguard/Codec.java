@@ -32,7 +32,14 @@ public interface Codec<T> {
   static Codec<String> utf8() {
     return of(
         text -> text.getBytes(UTF_8),
-        bytes -> UTF_8.newDecoder().decode(ByteBuffer.wrap(bytes)).toString());
+        bytes -> {
+          // This is much quicker than a decoder, and marks bad bytes with the replacement
+          // character.
+          String text = new String(bytes, UTF_8);
+          return text.indexOf('\uFFFD') < 0
+              ? text
+              : UTF_8.newDecoder().decode(ByteBuffer.wrap(bytes)).toString();
+        });
   }
 
   /** Returns a codec made of two functions. */

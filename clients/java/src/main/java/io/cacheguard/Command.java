@@ -5,7 +5,6 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 import java.nio.ByteBuffer;
 import java.time.Duration;
 import java.util.ArrayList;
-import java.util.Collection;
 import java.util.List;
 import java.util.stream.Stream;
 
@@ -16,6 +15,7 @@ final class Command {
 
   final byte[] key;
   final List<byte[]> words = new ArrayList<>();
+  List<ByteBuffer> tags = List.of();
 
   Command(String name, byte[] key) {
     this.key = key;
@@ -60,7 +60,8 @@ final class Command {
   }
 
   /** The server stores nothing for a write with nearly this many tags, so the rest can go. */
-  Command withTags(Collection<ByteBuffer> tags) {
+  Command withTags(List<ByteBuffer> tags) {
+    this.tags = tags;
     flag("TAGS", !tags.isEmpty());
     tags.stream().limit(MAX_TAGS).forEach(tag -> add(tag.array()));
     return this;

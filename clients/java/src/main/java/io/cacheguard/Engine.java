@@ -53,9 +53,10 @@ final class Engine {
   final Fallbacks fallbacks;
   final Refreshes refreshes;
   final Writes writes;
+  final LocalLevel local;
+  final ThreadPoolExecutor ownWorkers;
 
   private final Backend backend;
-  private final ThreadPoolExecutor ownWorkers;
   private final Map<Counter, LongAdder> counters = new EnumMap<>(Counter.class);
   private final Set<Read<?>> reads = ConcurrentHashMap.newKeySet();
   private final Set<CompletableFuture<?>> background = ConcurrentHashMap.newKeySet();
@@ -83,7 +84,8 @@ final class Engine {
           }
         };
     backend = backends.apply(loop);
-    topology = new Topology(backend, loop, settings.readFromReplicas(), settings.waitConnections());
+    local = new LocalLevel(this, backend);
+    topology = new Topology(backend, loop, settings, local::dropServer);
     router = new Router(topology, loop);
     breakers = new Breakers(this);
     waits = new Waits(this);
@@ -94,15 +96,16 @@ final class Engine {
 
   /** Connects now, so that the first read does not pay for it. Redis may be down. */
   void start() {
-    await(topology.connectAll(), CONNECT_WAIT);
+    await(topology.connectAll().thenComposeAsync(connected -> local.tick(), loop), CONNECT_WAIT);
     for (Runnable tick :
-        List.<Runnable>of(topology::tick, breakers::tick, waits::tick, writes::retry)) {
+        List.<Runnable>of(
+            topology::tick, breakers::tick, waits::tick, writes::retry, local::tick)) {
       loop.every(TICK, TICK, tick);
     }
   }
 
   byte[] key(String key) {
-    return (settings.keyPrefix() + requireNonNull(key, "key")).getBytes(UTF_8);
+    return settings.keyPrefix().concat(requireNonNull(key, "key")).getBytes(UTF_8);
   }
 
   void count(Counter counter) {
@@ -110,7 +113,7 @@ final class Engine {
   }
 
   Stats stats() {
-    return new Stats(counters);
+    return new Stats(counters, local.bytes());
   }
 
   void report(Throwable error) {
@@ -157,7 +160,13 @@ final class Engine {
   }
 
   CompletableFuture<Object> endToken(Grant grant, Command command) {
-    return track(router.send(command)).whenComplete((reply, error) -> grant.onEnd().run());
+    return track(router.send(command))
+        .whenComplete(
+            (reply, error) -> {
+              // A read that went past the local level may have filled a newer value.
+              local.drop(command.key);
+              grant.onEnd().run();
+            });
   }
 
   /** Makes {@link #drained} wait for Redis's reply, and limits that wait. */
@@ -209,6 +218,7 @@ final class Engine {
                   + writes.queued()
                   + " invalidations or admissions reached Redis"));
     }
+    local.close();
     topology.close();
     backend.close();
     refreshes.close();

@@ -8,20 +8,18 @@ import java.util.concurrent.LinkedBlockingQueue;
 import java.util.concurrent.atomic.AtomicBoolean;
 
 /**
- * Runs one read's steps, one at a time and in order, so that its state needs no lock. A blocking
- * read's steps run in the caller's thread. After it leaves, and for other reads, they run in a
- * pool.
+ * Runs one read's steps, one at a time and in order, so that its state needs no lock. They run in
+ * the caller's thread until it leaves, and then in a pool.
  */
 final class Mailbox implements Executor {
   private final BlockingQueue<Runnable> steps = new LinkedBlockingQueue<>();
   private final Executor pool;
 
   /** Whether some thread is taking steps, or is about to. */
-  private final AtomicBoolean taken;
+  private final AtomicBoolean taken = new AtomicBoolean(true);
 
-  Mailbox(Executor pool, boolean callerTakesSteps) {
+  Mailbox(Executor pool) {
     this.pool = pool;
-    taken = new AtomicBoolean(callerTakesSteps);
   }
 
   @Override

@@ -7,6 +7,7 @@ import io.cacheguard.spi.Address;
 import io.cacheguard.spi.Backend;
 import io.cacheguard.spi.Connection;
 import io.cacheguard.spi.Deployment;
+import io.cacheguard.spi.InvalidationListener;
 import java.io.IOException;
 import java.time.Duration;
 import java.util.List;
@@ -32,6 +33,13 @@ final class MemoryBackend implements Backend {
   @Override
   public CompletableFuture<Connection> connect(Address address) {
     return completedFuture(new MemoryConnection());
+  }
+
+  /** Every write is the guard's own, so there is nothing to tell the listener. */
+  @Override
+  public CompletableFuture<Connection> connectTracked(
+      Address address, InvalidationListener listener) {
+    return connect(address);
   }
 
   @Override

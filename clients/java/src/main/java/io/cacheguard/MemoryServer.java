@@ -81,6 +81,10 @@ final class MemoryServer {
       reply.complete(List.of(new byte[] {'0'}, found));
       return;
     }
+    if (name.equals("HELLO")) {
+      reply.complete(List.of(bytes("role"), bytes("master")));
+      return;
+    }
     boolean done =
         switch (name) {
           case "CG.FILL" -> fill(command.get(2), command.get(3), Options.of(command, 4));

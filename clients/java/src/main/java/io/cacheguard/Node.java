@@ -31,7 +31,7 @@ final class Node {
   private final int maxIdle;
   private final Deque<Connection> idle = new ArrayDeque<>();
   private final Set<Connection> lent = new HashSet<>();
-  private Shared shared;
+  private volatile Shared shared;
   private boolean closed;
   private volatile long lastReply = System.nanoTime() - MAX_SILENCE.toNanos();
 
@@ -43,6 +43,11 @@ final class Node {
   /** Sends commands on the shared connection, and gives the last one's reply. */
   CompletableFuture<Object> send(Command... commands) {
     return shared().send(commands);
+  }
+
+  /** Sends from a thread that will wait for the reply, and may block it for that long. */
+  CompletableFuture<Object> sendFromCaller(Command command, Duration patience) {
+    return shared().sendFromCaller(command, patience);
   }
 
   boolean hasRepliedWithin(Duration time) {
@@ -119,7 +124,10 @@ final class Node {
   }
 
   private Shared shared() {
-    Shared old;
+    Shared old = shared;
+    if (old != null && old.isUsable()) {
+      return old;
+    }
     Shared current;
     synchronized (this) {
       if (shared != null && shared.isUsable()) {
@@ -152,7 +160,7 @@ final class Node {
     /** Commands that came while it was connecting go out in the order in which they came. */
     private final Queue<Runnable> early = new ArrayDeque<>();
 
-    private boolean settled;
+    private volatile boolean settled;
 
     void open() {
       connect()
@@ -169,28 +177,45 @@ final class Node {
     }
 
     CompletableFuture<Object> send(Command... commands) {
-      if (owed.getAndIncrement() == 0) {
+      owe();
+      return writeInOrder(commands).whenComplete(this::answered);
+    }
+
+    CompletableFuture<Object> sendFromCaller(Command command, Duration patience) {
+      CompletableFuture<Object> reply = null;
+      if (owe() && settled && !connection.isCompletedExceptionally()) {
+        reply = connection.join().trySendFromCaller(command.words, patience);
+      }
+      return (reply == null ? writeInOrder(command) : reply).whenComplete(this::answered);
+    }
+
+    /** Returns whether this is the only reply that is owed. */
+    private boolean owe() {
+      boolean idle = owed.getAndIncrement() == 0;
+      if (idle) {
         lastProgress = System.nanoTime();
       }
-      var turn = new CompletableFuture<Void>();
-      CompletableFuture<Object> reply =
-          turn.thenCompose(now -> connection)
-              .thenCompose(open -> write(open, commands))
-              .whenComplete(
-                  (value, error) -> {
-                    if (error == null || !Failures.code(error).isEmpty()) {
-                      lastReply = lastProgress = System.nanoTime();
-                    }
-                    owed.decrementAndGet();
-                  });
-      synchronized (this) {
-        if (!settled) {
-          early.add(() -> turn.complete(null));
-          return reply;
+      return idle;
+    }
+
+    private void answered(Object value, Throwable error) {
+      if (error == null || !Failures.code(error).isEmpty()) {
+        lastReply = lastProgress = System.nanoTime();
+      }
+      owed.decrementAndGet();
+    }
+
+    private CompletableFuture<Object> writeInOrder(Command... commands) {
+      if (!settled) {
+        synchronized (this) {
+          if (!settled) {
+            var turn = new CompletableFuture<Void>();
+            early.add(() -> turn.complete(null));
+            return turn.thenCompose(now -> connection).thenCompose(open -> write(open, commands));
+          }
         }
       }
-      turn.complete(null);
-      return reply;
+      return connection.thenCompose(open -> write(open, commands));
     }
 
     boolean isSilentFor(Duration time) {

@@ -1,7 +1,5 @@
 package io.cacheguard;
 
-import static java.util.concurrent.CompletableFuture.completedFuture;
-
 import io.cacheguard.Stats.Counter;
 import java.time.Duration;
 import java.util.Collections;
@@ -53,13 +51,14 @@ final class Read<T> {
   Read(Request<T> request, boolean blocking) {
     this.request = request;
     engine = request.engine;
-    mailbox = new Mailbox(engine.workers, blocking);
+    mailbox = new Mailbox(engine.workers);
     answers = new Answers<>(request);
     callerContext = blocking ? null : engine.captureContext();
   }
 
-  void begin() {
-    step(this::start);
+  /** Starts it in the caller's thread, with the look-up of its one key if that is already sent. */
+  void begin(LookUp sent) {
+    step(() -> start(sent));
   }
 
   /** Says, from any thread, that the caller has gone, so that no load starts for it. */
@@ -89,7 +88,7 @@ final class Read<T> {
     mailbox.execute(() -> stop(reason));
   }
 
-  private void start() {
+  private void start(LookUp sent) {
     engine.register(this);
     for (String key : request.keys) {
       if (request.outer != null && request.outer.isLoading(engine, key)) {
@@ -97,25 +96,22 @@ final class Read<T> {
       }
     }
     Map<String, CompletableFuture<Reply>> replies = new LinkedHashMap<>();
-    request.keys.forEach(key -> replies.put(key, lookUp(key)));
+    for (String key : request.keys) {
+      // A read of one key has tried the local level before it came here.
+      if (!request.isPage || !answers.takeLocal(key)) {
+        replies.put(key, (sent == null ? new LookUp(request, key, false) : sent).reply());
+      }
+    }
+    if (replies.isEmpty()) {
+      next();
+      return;
+    }
     after(
         Loop.all(replies.values()),
         () -> {
           replies.forEach(this::lookedUp);
           next();
         });
-  }
-
-  private CompletableFuture<Reply> lookUp(String key) {
-    Command read = request.read(key);
-    // A lagging replica's value must not be built into a new fill.
-    return request.outer != null
-        ? request.ask(key, read)
-        : engine
-            .router
-            .tryReplica(read)
-            .thenCompose(
-                raw -> raw == null ? request.ask(key, read) : completedFuture(Reply.parse(raw)));
   }
 
   private void lookedUp(String key, CompletableFuture<Reply> future) {

@@ -50,6 +50,15 @@ public final class ReadOptions {
     return signatures.getOrDefault(key, signature);
   }
 
+  /** Whether the server must judge this reader itself, by its name or its signature. */
+  boolean identifiesReader(String key) {
+    return isGiven(caller) || isGiven(signatureOf(key));
+  }
+
+  private static boolean isGiven(String option) {
+    return option != null && !option.isEmpty();
+  }
+
   Stream<String> tagsOf(String key) {
     return Stream.concat(tags.stream(), tagsByKey.getOrDefault(key, List.of()).stream());
   }

@@ -1,5 +1,6 @@
 package io.cacheguard;
 
+import io.cacheguard.Stats.Counter;
 import java.util.Map;
 import java.util.concurrent.CancellationException;
 import java.util.concurrent.CompletableFuture;
@@ -10,11 +11,37 @@ import java.util.function.Function;
 final class Reads {
   private Reads() {}
 
+  /** Reads one key in this thread. A hit that comes quickly needs no {@link Read}. */
+  static <T> T blockingOne(Request<T> request) {
+    String key = request.keys.get(0);
+    LookUp lookUp = null;
+    if (request.outer == null && !Thread.currentThread().isInterrupted()) {
+      request.engine.checkOpen();
+      lookUp = new LookUp(request, key, true);
+      Reply fresh = lookUp.awaitFresh();
+      try {
+        if (fresh != null) {
+          T value = request.decode(key, fresh.value());
+          request.engine.count(fresh.value() == null ? Counter.NULLS : Counter.HITS);
+          return value;
+        }
+      } catch (CodecException undecodable) {
+        // The codec may have changed those bytes, so the read starts again and deals with new ones.
+        lookUp = null;
+      }
+    }
+    return blocking(request, lookUp).get(key);
+  }
+
   /** Reads in this thread, where the loader runs too. */
   static <T> Map<String, T> blocking(Request<T> request) {
+    return blocking(request, null);
+  }
+
+  private static <T> Map<String, T> blocking(Request<T> request, LookUp sent) {
     var read = new Read<>(request, true);
     try {
-      read.begin();
+      read.begin(sent);
       while (!read.result.isDone()) {
         long nanos = read.patience().toNanos();
         if (!read.mailbox.runNext(nanos)) {
@@ -65,7 +92,8 @@ final class Reads {
             read.abort(new CancellationException());
           }
         });
-    read.mailbox.execute(read::begin);
+    read.begin(null);
+    read.mailbox.leave();
     return future;
   }
 }

@@ -42,7 +42,9 @@ record Reply(Status status, byte[] value, byte[] detail, long fresh, List<ByteBu
           (byte[]) items.get(1),
           (byte[]) items.get(2),
           meta ? (Long) items.get(3) : -1,
-          tags.stream().map(tag -> ByteBuffer.wrap((byte[]) tag)).toList());
+          tags.isEmpty()
+              ? List.of()
+              : tags.stream().map(tag -> ByteBuffer.wrap((byte[]) tag)).toList());
     } catch (RuntimeException malformed) {
       throw new CacheGuardException("the server's reply is of an unknown form", malformed);
     }
@@ -60,6 +62,10 @@ record Reply(Status status, byte[] value, byte[] detail, long fresh, List<ByteBu
 
   static String text(Object bulk) {
     return new String((byte[]) bulk, UTF_8);
+  }
+
+  boolean isFresh() {
+    return status == Status.HIT || status == Status.NULL;
   }
 
   boolean hasToken() {

@@ -11,6 +11,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionStage;
+import java.util.function.Predicate;
 
 /** What one call of the guard asks for, and the commands and conversions that follow from it. */
 final class Request<T> {
@@ -23,7 +24,7 @@ final class Request<T> {
   /** The load that this read is nested in, or null. */
   final LoadContext outer = LoadContext.current().orElse(null);
 
-  private final Codec<T> codec;
+  final Codec<T> codec;
   private final long began = System.nanoTime();
 
   Request(
@@ -34,7 +35,7 @@ final class Request<T> {
       ReadOptions options,
       Loader<List<String>, ? extends CompletionStage<? extends Map<String, ? extends T>>> loader) {
     this.engine = engine;
-    this.keys = List.copyOf(new LinkedHashSet<>(keys));
+    this.keys = List.copyOf(isPage ? new LinkedHashSet<>(keys) : keys);
     this.isPage = isPage;
     this.codec = requireNonNull(codec, "codec");
     this.options = requireNonNull(options, "options");
@@ -81,12 +82,21 @@ final class Request<T> {
     if (engine.breakers.isOpen(command.key)) {
       return failedFuture(Engine.BREAKER_OPEN);
     }
+    return watch(key, command, engine.router.send(command), time -> false);
+  }
+
+  /** Parses the primary's reply to a read that has been sent, while its breaker watches. */
+  CompletableFuture<Reply> watch(
+      String key, Command command, CompletableFuture<Object> raw, Predicate<Duration> hasReplied) {
+    CompletableFuture<Reply> reply = raw.thenApply(Reply::parse);
+    if (!engine.breakers.isEnabled()) {
+      return reply;
+    }
     Duration half = options.timeout.dividedBy(2).plusMillis(1);
     Duration patience = Collections.min(List.of(half, engine.settings.breakerTimeout()));
-    CompletableFuture<Reply> reply = engine.router.send(command).thenApply(Reply::parse);
     return engine
         .breakers
-        .watch(command.key, reply, patience)
+        .watch(command.key, reply, patience, hasReplied)
         .whenComplete(
             (inTime, error) -> {
               if (error != null) {

@@ -36,6 +36,13 @@ final class Router {
         .exceptionallyCompose(error -> failedFuture(Failures.ofRedis(error)));
   }
 
+  /** Goes on as {@link #send} would, with a command that was sent to the primary at that time. */
+  CompletableFuture<Object> follow(
+      Command command, Address primary, CompletableFuture<Object> reply, long sent) {
+    return retryOnFailure(command, primary, reply, sent, 1)
+        .exceptionallyCompose(error -> failedFuture(Failures.ofRedis(error)));
+  }
+
   /** Gives the key's primary, after looking for it if none is known. */
   CompletableFuture<Address> primary(byte[] key) {
     return primary(key, 1);
@@ -58,13 +65,15 @@ final class Router {
                     : failedFuture(error));
   }
 
+  /** Returns a replica to read the key from, or null. */
+  Address replica(byte[] key) {
+    Address replica = topology.replica(key);
+    return replica == null || failedReplicas.contains(replica) ? null : replica;
+  }
+
   /** Gives a replica's reply, or null if the primary must be asked. */
-  CompletableFuture<Object> tryReplica(Command command) {
-    Address replica = topology.replica(command.key);
-    if (replica == null || failedReplicas.contains(replica)) {
-      return completedFuture(null);
-    }
-    return loop.limit(topology.node(replica).send(command), REPLICA_TIMEOUT)
+  CompletableFuture<Object> fromReplica(Address replica, CompletableFuture<Object> reply) {
+    return loop.limit(reply, REPLICA_TIMEOUT)
         .exceptionally(
             error -> {
               topology.refresh();
@@ -80,9 +89,11 @@ final class Router {
     long sent = System.nanoTime();
     Node node = topology.node(server);
     var reply = asking ? node.send(new Command("ASKING", null), command) : node.send(command);
-    if (attempt == MAX_ATTEMPTS) {
-      return reply;
-    }
+    return attempt == MAX_ATTEMPTS ? reply : retryOnFailure(command, server, reply, sent, attempt);
+  }
+
+  private CompletableFuture<Object> retryOnFailure(
+      Command command, Address server, CompletableFuture<Object> reply, long sent, int attempt) {
     return reply.exceptionallyCompose(
         error -> {
           String code = Failures.code(error);

@@ -8,6 +8,7 @@ import java.util.function.UnaryOperator;
 /**
  * What {@link CacheGuard.Builder} was given.
  *
+ * @param localBytes 0 for no local level
  * @param contextDecorator null for none
  * @param refreshExecutor null for the guard's own
  * @param asyncExecutor null for the guard's own
@@ -20,6 +21,8 @@ record Settings(
     int waitConnections,
     int maxRefreshes,
     boolean readFromReplicas,
+    long localBytes,
+    Duration localTtl,
     Consumer<? super Throwable> onError,
     UnaryOperator<Runnable> contextDecorator,
     Executor refreshExecutor,

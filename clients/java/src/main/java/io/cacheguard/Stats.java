@@ -21,7 +21,7 @@ public final class Stats {
     LOADS,
     /** Keys answered by a load with no token, because Redis was down or refused writes. */
     FALLBACKS,
-    /** Values kept in the process. Always 0, since this library keeps none. */
+    /** Keys answered from the local level. Each also counts in {@link #HITS} or {@link #NULLS}. */
     LOCAL_HITS,
     /** Keys that the server rejected. */
     REJECTED,
@@ -42,8 +42,10 @@ public final class Stats {
   }
 
   private final Map<Counter, Long> counts = new EnumMap<>(Counter.class);
+  private final long localBytes;
 
-  Stats(Map<Counter, LongAdder> counters) {
+  Stats(Map<Counter, LongAdder> counters, long localBytes) {
+    this.localBytes = localBytes;
     counters.forEach((counter, adder) -> counts.put(counter, adder.sum()));
   }
 
@@ -52,10 +54,19 @@ public final class Stats {
     return counts.get(counter);
   }
 
-  /** Returns every count by its name in lower case, such as {@code fills_refused}. */
+  /** Returns what the local level held: keys, values, tags and a fixed cost for each entry. */
+  public long localBytes() {
+    return localBytes;
+  }
+
+  /**
+   * Returns every count by its name in lower case, such as {@code fills_refused}, and {@code
+   * local_bytes}.
+   */
   public Map<String, Long> asMap() {
     Map<String, Long> named = new LinkedHashMap<>();
     counts.forEach((counter, count) -> named.put(counter.name().toLowerCase(Locale.ROOT), count));
+    named.put("local_bytes", localBytes);
     return Collections.unmodifiableMap(named);
   }
 

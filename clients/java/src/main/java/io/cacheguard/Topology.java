@@ -22,6 +22,7 @@ import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.ThreadLocalRandom;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.concurrent.atomic.AtomicReferenceArray;
+import java.util.function.Consumer;
 import java.util.function.Function;
 import java.util.stream.Collectors;
 import java.util.stream.IntStream;
@@ -45,6 +46,11 @@ final class Topology {
   private final Loop loop;
   private final boolean replicaReads;
   private final int maxIdle;
+
+  /** Whether the slots are asked for at each tick, since a local hit meets no redirection. */
+  private final boolean watchesSlots;
+
+  private final Consumer<Address> onKeysLost;
   private final Map<Address, Node> nodes = new ConcurrentHashMap<>();
   private final Map<Address, Node> sentinels = new ConcurrentHashMap<>();
 
@@ -56,12 +62,15 @@ final class Topology {
   private volatile boolean closed;
   private CompletableFuture<Void> refresh = completedFuture(null);
 
-  Topology(Backend backend, Loop loop, boolean replicaReads, int maxIdle) {
+  /** The listener hears of each server that has stopped being the primary of some keys. */
+  Topology(Backend backend, Loop loop, Settings settings, Consumer<Address> onKeysLost) {
     this.backend = backend;
     this.loop = loop;
-    this.replicaReads = replicaReads;
-    this.maxIdle = maxIdle;
+    this.onKeysLost = onKeysLost;
+    replicaReads = settings.readFromReplicas();
+    maxIdle = settings.waitConnections();
     deployment = backend.deployment();
+    watchesSlots = isCluster() && settings.localBytes() > 0;
     shards = new AtomicReferenceArray<>(isCluster() ? SLOTS : 1);
     if (deployment instanceof Deployment.Standalone standalone) {
       shards.set(0, new Shard(standalone.primary(), List.of()));
@@ -78,6 +87,10 @@ final class Topology {
     return shard == null ? UNKNOWN : shard.primary();
   }
 
+  Set<Address> primaries() {
+    return shards().map(Shard::primary).collect(Collectors.toSet());
+  }
+
   /** Returns a replica to read the key from, or null. */
   Address replica(byte[] key) {
     Shard shard = replicaReads ? shards.get(slot(key)) : null;
@@ -88,7 +101,10 @@ final class Topology {
   }
 
   void moved(byte[] key, Address primary) {
-    shards.set(slot(key), new Shard(primary, List.of()));
+    Shard old = shards.getAndSet(slot(key), new Shard(primary, List.of()));
+    if (old != null && !old.primary().equals(primary)) {
+      onKeysLost.accept(old.primary());
+    }
     refresh();
   }
 
@@ -99,6 +115,7 @@ final class Topology {
   /** Notices failovers that give no error: a frozen primary, or one that is not yet demoted. */
   void tick() {
     if (deployment instanceof Deployment.Sentinel
+        || watchesSlots
         || System.nanoTime() - refreshed > CLUSTER_INTERVAL.toNanos()
         || nodes.values().stream().anyMatch(node -> node.isSilentFor(ASK_NEXT_AFTER))) {
       refresh();
@@ -138,15 +155,9 @@ final class Topology {
         .thenCompose(
             known ->
                 Loop.all(
-                    shards()
-                        .map(Shard::primary)
-                        .distinct()
+                    primaries().stream()
                         .map(primary -> node(primary).send(new Command("PING", null)))
                         .toList()));
-  }
-
-  List<Address> allPrimaries() {
-    return shards().map(Shard::primary).distinct().toList();
   }
 
   void close() {
@@ -179,8 +190,12 @@ final class Topology {
       Map<Address, Node> known,
       Address address,
       Function<Address, CompletableFuture<Connection>> connector) {
-    Node node =
-        known.computeIfAbsent(address, unused -> new Node(() -> connector.apply(address), maxIdle));
+    Node node = known.get(address);
+    if (node == null) {
+      node =
+          known.computeIfAbsent(
+              address, unused -> new Node(() -> connector.apply(address), maxIdle));
+    }
     if (closed) {
       node.close();
     }
@@ -204,7 +219,16 @@ final class Topology {
 
   private void adopt(Shard[] layout) {
     Set<Address> gone = servers().collect(Collectors.toCollection(HashSet::new));
+    var before = shards;
     shards = new AtomicReferenceArray<>(layout);
+    Set<Address> losers = new HashSet<>();
+    for (int slot = 0; slot < layout.length; slot++) {
+      Shard old = before.get(slot);
+      if (old != null && (layout[slot] == null || !layout[slot].primary().equals(old.primary()))) {
+        losers.add(old.primary());
+      }
+    }
+    losers.forEach(onKeysLost);
     servers().forEach(gone::remove);
     gone.stream().map(nodes::remove).filter(Objects::nonNull).forEach(Node::close);
   }

@@ -42,7 +42,10 @@ public final class WriteOptions {
       return this;
     }
 
-    /** Sets how long the value is fresh. Default: the policy's {@code TTL} or {@code NULLTTL}. */
+    /**
+     * Sets how long a value is fresh. Default: the policy's {@code TTL}. A null always lives for
+     * {@code NULLTTL}.
+     */
     public Builder ttl(Duration ttl) {
       this.ttl = Arguments.positive(ttl, "ttl");
       return this;

@@ -42,7 +42,10 @@ final class Writes {
         bytes == null
             ? new Command("CG.SETNULL", engine.key(key))
             : new Command("CG.SET", engine.key(key)).add(bytes);
-    command.option("PX", options.ttl).withTags(Command.tags(options.tags.stream()));
+    // The server refuses a null with a long life, and the old value would stay.
+    command
+        .option("PX", bytes == null ? null : options.ttl)
+        .withTags(Command.tags(options.tags.stream()));
     return engine.trackUnlimited(send(command, options.timeout)).thenRun(() -> {});
   }
 
@@ -139,10 +142,17 @@ final class Writes {
     return fits;
   }
 
+  /** Drops local entries twice: a caller may leave early, and a read may come between. */
   private CompletableFuture<Object> send(Command command, Duration timeout) {
-    if (command.key != null) {
-      return engine.loop.limit(engine.router.send(command), timeout);
-    }
+    engine.local.dropWritten(command);
+    CompletableFuture<Object> reply =
+        command.key == null
+            ? sendKeyless(command, timeout)
+            : engine.loop.limit(engine.router.send(command), timeout);
+    return reply.whenComplete((value, error) -> engine.local.dropWritten(command));
+  }
+
+  private CompletableFuture<Object> sendKeyless(Command command, Duration timeout) {
     CompletableFuture<Void> permit = connections.acquire();
     var over = new CompletableFuture<Void>();
     CompletableFuture<Object> reply =
@@ -162,7 +172,7 @@ final class Writes {
                                         .topology
                                         .refresh()
                                         .thenCompose(known -> sendAlone(command, over))),
-                engine.workers)
+                engine.loop)
             .exceptionallyCompose(error -> failedFuture(Failures.ofRedis(error)));
     return engine
         .loop

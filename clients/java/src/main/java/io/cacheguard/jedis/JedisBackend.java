@@ -6,6 +6,7 @@ import io.cacheguard.spi.Address;
 import io.cacheguard.spi.Backend;
 import io.cacheguard.spi.Connection;
 import io.cacheguard.spi.Deployment;
+import io.cacheguard.spi.InvalidationListener;
 import java.util.List;
 import java.util.Set;
 import java.util.concurrent.CompletableFuture;
@@ -16,7 +17,7 @@ import redis.clients.jedis.util.JedisClusterCRC16;
 
 /**
  * Connects a guard with Jedis. Give it the addresses and the {@link JedisClientConfig} that your
- * client was built from. The guard opens connections of its own with them, each with one thread,
+ * client was built from. The guard opens connections of its own with them, each with its thread,
  * and takes none from your pool.
  */
 public final class JedisBackend implements Backend {
@@ -59,12 +60,18 @@ public final class JedisBackend implements Backend {
 
   @Override
   public CompletableFuture<Connection> connect(Address server) {
-    return open(server, config);
+    return open(new PlainConnection(hostAndPort(server), config));
+  }
+
+  @Override
+  public CompletableFuture<Connection> connectTracked(
+      Address server, InvalidationListener listener) {
+    return open(new TrackedConnection(hostAndPort(server), config, listener));
   }
 
   @Override
   public CompletableFuture<Connection> connectToSentinel(Address sentinel) {
-    return open(sentinel, sentinelConfig);
+    return open(new PlainConnection(hostAndPort(sentinel), sentinelConfig));
   }
 
   @Override
@@ -77,10 +84,13 @@ public final class JedisBackend implements Backend {
     connections.forEach(JedisConnection::close);
   }
 
-  private CompletableFuture<Connection> open(Address server, JedisClientConfig settings) {
-    var connection = new JedisConnection(new HostAndPort(server.host(), server.port()), settings);
+  private CompletableFuture<Connection> open(JedisConnection connection) {
     connections.add(connection);
     return connection.start(() -> connections.remove(connection));
+  }
+
+  private static HostAndPort hostAndPort(Address server) {
+    return new HostAndPort(server.host(), server.port());
   }
 
   private static List<Address> addresses(Set<HostAndPort> servers) {

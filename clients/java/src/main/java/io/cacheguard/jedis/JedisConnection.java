@@ -2,8 +2,8 @@ package io.cacheguard.jedis;
 
 import static java.util.concurrent.CompletableFuture.failedFuture;
 
-import io.cacheguard.ServerErrorException;
 import io.cacheguard.spi.Connection;
+import java.io.IOException;
 import java.net.Socket;
 import java.time.Duration;
 import java.util.ArrayList;
@@ -15,22 +15,25 @@ import redis.clients.jedis.DefaultJedisSocketFactory;
 import redis.clients.jedis.HostAndPort;
 import redis.clients.jedis.JedisClientConfig;
 import redis.clients.jedis.exceptions.JedisConnectionException;
-import redis.clients.jedis.exceptions.JedisDataException;
 import redis.clients.jedis.util.IOUtils;
 
 /**
- * A Jedis connection and the thread that uses it. The thread sends all queued commands as one
- * pipeline. Callers never touch the socket, so they can be interrupted and can keep a deadline.
+ * A socket that Jedis sets up, and the thread that sends all queued commands on it as one pipeline.
+ * Callers never wait on the socket for long, so they can be interrupted and can keep a deadline.
  */
-final class JedisConnection implements Connection {
+abstract class JedisConnection implements Connection {
   /** Keeps the replies that the server must buffer for one pipeline small. */
   private static final int MAX_PIPELINE = 256;
 
-  private record Request(
-      List<byte[]> command, Duration blocksFor, CompletableFuture<Object> reply) {}
+  /**
+   * A command that waits for its reply.
+   *
+   * @param command null if it is already sent
+   */
+  record Request(List<byte[]> command, Duration blocksFor, CompletableFuture<Object> reply) {}
 
+  final JedisClientConfig config;
   private final HostAndPort server;
-  private final JedisClientConfig config;
   private final BlockingQueue<Request> queue = new LinkedBlockingQueue<>();
   private final CompletableFuture<Connection> connected = new CompletableFuture<>();
   private volatile Thread thread;
@@ -42,15 +45,29 @@ final class JedisConnection implements Connection {
     this.config = config;
   }
 
-  CompletableFuture<Connection> start(Runnable onEnd) {
-    thread = new Thread(null, () -> run(onEnd), "cacheguard-jedis-" + server, 0, false);
-    thread.setDaemon(true);
+  /** Takes the socket, once it is authenticated. */
+  abstract void opened(Socket socket) throws IOException;
+
+  /** Sends the commands, and sees that their replies are read. */
+  abstract void exchange(List<Request> batch) throws IOException;
+
+  /** Fails the commands that an earlier {@link #exchange} left unanswered. */
+  void ended(Exception failure) {}
+
+  final CompletableFuture<Connection> start(Runnable onEnd) {
+    thread = newThread(() -> run(onEnd));
     thread.start();
     return connected;
   }
 
+  final Thread newThread(Runnable task) {
+    var made = new Thread(null, task, "cacheguard-jedis-" + server, 0, false);
+    made.setDaemon(true);
+    return made;
+  }
+
   @Override
-  public CompletableFuture<Object> send(List<byte[]> command, Duration blocksFor) {
+  public final CompletableFuture<Object> send(List<byte[]> command, Duration blocksFor) {
     var request = new Request(command, blocksFor, new CompletableFuture<>());
     queue.add(request);
     if (closed && queue.remove(request)) {
@@ -60,12 +77,12 @@ final class JedisConnection implements Connection {
   }
 
   @Override
-  public boolean isOpen() {
+  public final boolean isOpen() {
     return !closed;
   }
 
   @Override
-  public void close() {
+  public final void close() {
     closed = true;
     IOUtils.closeQuietly(socket);
     if (thread != null && thread != Thread.currentThread()) {
@@ -77,43 +94,30 @@ final class JedisConnection implements Connection {
     List<Request> batch = new ArrayList<>();
     Exception failure = closedError();
     try {
-      var jedis = new redis.clients.jedis.Connection(new OneSocket(), config);
+      // It connects, authenticates and selects the database.
+      new redis.clients.jedis.Connection(new OneSocket(), config);
+      opened(socket);
       connected.complete(this);
       while (!closed) {
         batch.add(queue.take());
         queue.drainTo(batch, MAX_PIPELINE - 1);
-        exchange(jedis, batch);
+        exchange(batch);
         batch.clear();
       }
     } catch (InterruptedException closing) {
       // Only close() interrupts this thread.
+    } catch (IOException error) {
+      failure = new JedisConnectionException(error);
     } catch (RuntimeException error) {
       failure = error;
     } finally {
       close();
       onEnd.run();
       connected.completeExceptionally(failure);
+      ended(failure);
       queue.drainTo(batch);
       for (Request request : batch) {
         request.reply().completeExceptionally(failure);
-      }
-    }
-  }
-
-  private void exchange(redis.clients.jedis.Connection jedis, List<Request> batch) {
-    long timeout = config.getSocketTimeoutMillis();
-    for (Request request : batch) {
-      List<byte[]> command = request.command();
-      byte[][] arguments = command.subList(1, command.size()).toArray(byte[][]::new);
-      jedis.sendCommand(() -> command.get(0), arguments);
-      timeout += timeout == 0 ? 0 : request.blocksFor().toMillis();
-    }
-    jedis.setSoTimeout((int) Math.min(timeout, Integer.MAX_VALUE));
-    for (Request request : batch) {
-      try {
-        request.reply().complete(jedis.getOne());
-      } catch (JedisDataException error) {
-        request.reply().completeExceptionally(new ServerErrorException(error.getMessage()));
       }
     }
   }

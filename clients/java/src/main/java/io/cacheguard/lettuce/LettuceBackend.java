@@ -6,6 +6,7 @@ import io.cacheguard.spi.Address;
 import io.cacheguard.spi.Backend;
 import io.cacheguard.spi.Connection;
 import io.cacheguard.spi.Deployment;
+import io.cacheguard.spi.InvalidationListener;
 import io.lettuce.core.AbstractRedisClient;
 import io.lettuce.core.ClientOptions;
 import io.lettuce.core.RedisClient;
@@ -15,12 +16,14 @@ import io.lettuce.core.cluster.RedisClusterClient;
 import io.lettuce.core.cluster.SlotHash;
 import io.lettuce.core.cluster.models.partitions.RedisClusterNode;
 import io.lettuce.core.codec.ByteArrayCodec;
+import io.lettuce.core.protocol.ProtocolVersion;
 import java.util.List;
 import java.util.Set;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.TimeoutException;
+import java.util.function.Consumer;
 
 /**
  * Connects a guard with Lettuce. The guard's connections use the client's event loops and options,
@@ -30,6 +33,10 @@ public final class LettuceBackend implements Backend {
   private static final int CLOSE_WAIT_SECONDS = 5;
 
   private final RedisClient client;
+
+  /** Speaks RESP3, whatever the application's client does. */
+  private final RedisClient trackingClient;
+
   private final RedisURI uri;
   private final Deployment deployment;
   private final Set<LettuceConnection> connections = ConcurrentHashMap.newKeySet();
@@ -40,11 +47,15 @@ public final class LettuceBackend implements Backend {
     ClientOptions options = source.getOptions();
     client = RedisClient.create(source.getResources());
     // Reconnecting would replay commands, and a timeout would drop a reply that holds a token.
-    client.setOptions(
+    ClientOptions own =
         (options == null ? ClientOptions.builder() : options.mutate())
             .autoReconnect(false)
+            .disconnectedBehavior(ClientOptions.DisconnectedBehavior.REJECT_COMMANDS)
             .timeoutOptions(TimeoutOptions.builder().timeoutCommands(false).build())
-            .build());
+            .build();
+    client.setOptions(own);
+    trackingClient = RedisClient.create(source.getResources());
+    trackingClient.setOptions(own.mutate().protocolVersion(ProtocolVersion.RESP3).build());
   }
 
   /** Returns a backend for a single server, or for Sentinel if the URI names Sentinels. */
@@ -74,23 +85,19 @@ public final class LettuceBackend implements Backend {
 
   @Override
   public CompletableFuture<Connection> connect(Address server) {
-    if (deployment.equals(new Deployment.Standalone(server))) {
-      return open(uri);
-    }
-    RedisURI node =
-        RedisURI.Builder.redis(server.host(), server.port())
-            .withSsl(uri)
-            .withAuthentication(uri)
-            .withDatabase(uri.getDatabase())
-            .withTimeout(uri.getTimeout())
-            .build();
-    node.setClientName(uri.getClientName());
-    return open(node);
+    return open(client, uriOf(server), connection -> {});
+  }
+
+  @Override
+  public CompletableFuture<Connection> connectTracked(
+      Address server, InvalidationListener listener) {
+    return open(trackingClient, uriOf(server), connection -> connection.listen(listener));
   }
 
   @Override
   public CompletableFuture<Connection> connectToSentinel(Address sentinel) {
-    return open(uri.getSentinels().get(addresses(uri.getSentinels()).indexOf(sentinel)));
+    RedisURI target = uri.getSentinels().get(addresses(uri.getSentinels()).indexOf(sentinel));
+    return open(client, target, connection -> {});
   }
 
   @Override
@@ -108,7 +115,11 @@ public final class LettuceBackend implements Backend {
                 .map(connection -> connection.closed)
                 .toArray(CompletableFuture<?>[]::new));
     try {
-      closed.thenCompose(all -> client.shutdownAsync()).get(CLOSE_WAIT_SECONDS, SECONDS);
+      closed
+          .thenCompose(
+              all ->
+                  CompletableFuture.allOf(client.shutdownAsync(), trackingClient.shutdownAsync()))
+          .get(CLOSE_WAIT_SECONDS, SECONDS);
     } catch (InterruptedException interrupted) {
       Thread.currentThread().interrupt();
     } catch (ExecutionException | TimeoutException unfinished) {
@@ -116,8 +127,24 @@ public final class LettuceBackend implements Backend {
     }
   }
 
-  private CompletableFuture<Connection> open(RedisURI target) {
-    return client
+  private RedisURI uriOf(Address server) {
+    if (deployment.equals(new Deployment.Standalone(server))) {
+      return uri;
+    }
+    RedisURI node =
+        RedisURI.Builder.redis(server.host(), server.port())
+            .withSsl(uri)
+            .withAuthentication(uri)
+            .withDatabase(uri.getDatabase())
+            .withTimeout(uri.getTimeout())
+            .build();
+    node.setClientName(uri.getClientName());
+    return node;
+  }
+
+  private CompletableFuture<Connection> open(
+      RedisClient opener, RedisURI target, Consumer<LettuceConnection> setUp) {
+    return opener
         .connectAsync(ByteArrayCodec.INSTANCE, target)
         .toCompletableFuture()
         .thenApply(
@@ -125,6 +152,7 @@ public final class LettuceBackend implements Backend {
               var connection = new LettuceConnection(opened);
               connections.add(connection);
               connection.closed.thenRun(() -> connections.remove(connection));
+              setUp.accept(connection);
               return connection;
             });
   }

@@ -5,8 +5,12 @@ import static java.util.concurrent.CompletableFuture.failedFuture;
 
 import io.cacheguard.ServerErrorException;
 import io.cacheguard.spi.Connection;
+import io.cacheguard.spi.InvalidationListener;
+import io.lettuce.core.RedisChannelHandler;
 import io.lettuce.core.RedisCommandExecutionException;
+import io.lettuce.core.RedisConnectionStateAdapter;
 import io.lettuce.core.api.StatefulRedisConnection;
+import io.lettuce.core.api.push.PushMessage;
 import io.lettuce.core.codec.ByteArrayCodec;
 import io.lettuce.core.output.CommandOutput;
 import io.lettuce.core.protocol.CommandArgs;
@@ -30,10 +34,34 @@ final class LettuceConnection implements Connection {
     this.connection = connection;
   }
 
+  void listen(InvalidationListener listener) {
+    connection.addListener(
+        (PushMessage message) -> {
+          if (!message.getType().equals("invalidate")) {
+            return;
+          }
+          if (message.getContent(ByteArrayCodec.INSTANCE::decodeKey).get(1)
+              instanceof List<?> keys) {
+            keys.forEach(key -> listener.invalidated((byte[]) key));
+          } else {
+            listener.flushed();
+          }
+        });
+    connection.addListener(
+        new RedisConnectionStateAdapter() {
+          @Override
+          public void onRedisDisconnected(RedisChannelHandler<?, ?> handler) {
+            listener.lost();
+          }
+        });
+  }
+
   @Override
   public CompletableFuture<Object> send(List<byte[]> command, Duration blocksFor) {
     var arguments = new CommandArgs<>(ByteArrayCodec.INSTANCE);
-    command.subList(1, command.size()).forEach(arguments::add);
+    for (int i = 1; i < command.size(); i++) {
+      arguments.add(command.get(i));
+    }
     return connection
         .async()
         .dispatch(new Name(command.get(0)), new AnyReply(), arguments)

@@ -13,6 +13,17 @@ public interface Backend extends AutoCloseable {
   /** Opens an authenticated connection to a data server. */
   CompletableFuture<Connection> connect(Address server);
 
+  /**
+   * Opens an authenticated connection for the local level. The guard switches it to RESP3 and turns
+   * tracking on. The listener must hear each invalidation before any later reply completes, and a
+   * map in a reply must come as a flat list.
+   */
+  default CompletableFuture<Connection> connectTracked(
+      Address server, InvalidationListener listener) {
+    return CompletableFuture.failedFuture(
+        new UnsupportedOperationException("this backend has no tracked connections"));
+  }
+
   /** Opens an authenticated connection to one of the deployment's Sentinels. */
   CompletableFuture<Connection> connectToSentinel(Address sentinel);
 

@@ -6,7 +6,7 @@ import java.util.concurrent.CompletableFuture;
 
 /**
  * One socket to one server. It must never reconnect or send a command twice, because leases end
- * with the socket. Any thread may call it, and no method may block.
+ * with the socket. Any thread may call it, and only {@link #trySendFromCaller} may block.
  */
 public interface Connection {
   /**
@@ -19,6 +19,17 @@ public interface Connection {
    *     means that the connection is lost
    */
   CompletableFuture<Object> send(List<byte[]> command, Duration blocksFor);
+
+  /**
+   * Sends a quick command from a thread that would only wait for its reply. A client with blocking
+   * sockets may use this thread, for at most {@code patience}. It is called only while no other
+   * command is unanswered.
+   *
+   * @return what {@link #send} would, or null if nothing was sent
+   */
+  default CompletableFuture<Object> trySendFromCaller(List<byte[]> command, Duration patience) {
+    return null;
+  }
 
   /** Returns false once the connection is known to be lost. */
   boolean isOpen();

@@ -1,19 +1,31 @@
 package io.cacheguard.driver;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
+
 import io.cacheguard.jedis.JedisBackend;
 import io.cacheguard.lettuce.LettuceBackend;
 import io.cacheguard.spi.Backend;
+import io.cacheguard.timed.Message;
+import io.cacheguard.timed.Subject.PlainGet;
 import io.lettuce.core.ClientOptions;
 import io.lettuce.core.RedisClient;
 import io.lettuce.core.RedisURI;
 import io.lettuce.core.cluster.ClusterClientOptions;
 import io.lettuce.core.cluster.RedisClusterClient;
+import io.lettuce.core.codec.ByteArrayCodec;
+import io.lettuce.core.codec.RedisCodec;
+import io.lettuce.core.codec.StringCodec;
 import io.lettuce.core.protocol.ProtocolVersion;
 import io.lettuce.core.resource.ClientResources;
 import io.lettuce.core.resource.Transports;
+import java.util.Queue;
 import java.util.Set;
+import java.util.concurrent.ConcurrentLinkedQueue;
+import java.util.function.Function;
+import java.util.stream.Stream;
 import redis.clients.jedis.DefaultJedisClientConfig;
 import redis.clients.jedis.HostAndPort;
+import redis.clients.jedis.Jedis;
 import redis.clients.jedis.RedisProtocol;
 
 /** Sets each client up as an application would. */
@@ -21,8 +33,13 @@ final class Clients {
   private static final String HOST = "127.0.0.1";
   private static final String SERVICE = "cache";
 
-  /** A backend, and what closes the application's client. */
-  record Opened(Backend backend, Runnable close) {}
+  /** A backend, the client's own GET on a single server, and what closes the client. */
+  record Opened(Backend backend, Plain plain, Runnable close) {}
+
+  /** Opens the client's own connections. */
+  interface Plain {
+    PlainGet open(boolean blocking, int workers);
+  }
 
   private static final class Shared {
     static final ClientResources RESOURCES = ClientResources.create();
@@ -38,35 +55,65 @@ final class Clients {
     Shared.RESOURCES.eventLoopGroupProvider().allocate(Transports.eventLoopGroupClass());
   }
 
-  static Opened lettuce(String mode, int port, boolean resp2) {
-    ProtocolVersion protocol = resp2 ? ProtocolVersion.RESP2 : ProtocolVersion.RESP3;
-    RedisURI uri =
+  static Opened lettuce(Message open) {
+    String mode = open.text("mode").orElseThrow();
+    int port = open.number("port").orElseThrow();
+    ProtocolVersion protocol = isResp2(open) ? ProtocolVersion.RESP2 : ProtocolVersion.RESP3;
+    RedisURI.Builder builder =
         mode.equals("sentinel")
-            ? RedisURI.Builder.sentinel(HOST, port, SERVICE).build()
-            : RedisURI.create(HOST, port);
+            ? RedisURI.Builder.sentinel(HOST, port, SERVICE)
+            : RedisURI.Builder.redis(HOST, port);
+    open.text("username")
+        .ifPresent(user -> builder.withAuthentication(user, open.text("password").orElseThrow()));
+    RedisURI uri = builder.build();
     if (mode.equals("cluster")) {
       var client = RedisClusterClient.create(Shared.RESOURCES, uri);
       client.setOptions(ClusterClientOptions.builder().protocolVersion(protocol).build());
-      return new Opened(LettuceBackend.of(client), client::shutdown);
+      return new Opened(LettuceBackend.of(client), null, client::shutdown);
     }
     var client = RedisClient.create(Shared.RESOURCES, uri);
     client.setOptions(ClientOptions.builder().protocolVersion(protocol).build());
-    return new Opened(LettuceBackend.of(client, uri), client::shutdown);
+    Plain plain =
+        (blocking, workers) -> {
+          var connection = client.connect(RedisCodec.of(StringCodec.UTF8, ByteArrayCodec.INSTANCE));
+          var sync = connection.sync();
+          var async = connection.async();
+          Function<String, byte[]> get =
+              blocking ? sync::get : key -> async.get(key).toCompletableFuture().join();
+          return new PlainGet(get, connection::close);
+        };
+    return new Opened(LettuceBackend.of(client, uri), plain, client::shutdown);
   }
 
-  static Opened jedis(String mode, int port, boolean resp2, int timeoutMillis) {
-    var server = new HostAndPort(HOST, port);
+  static Opened jedis(Message open) {
+    var server = new HostAndPort(HOST, open.number("port").orElseThrow());
     var config =
         DefaultJedisClientConfig.builder()
-            .protocol(resp2 ? RedisProtocol.RESP2 : RedisProtocol.RESP3)
-            .timeoutMillis(timeoutMillis)
+            .protocol(isResp2(open) ? RedisProtocol.RESP2 : RedisProtocol.RESP3)
+            .timeoutMillis(open.number("socket_timeout_ms").orElse(10_000))
+            .user(open.text("username").orElse(null))
+            .password(open.text("password").orElse(null))
             .build();
     Backend backend =
-        switch (mode) {
+        switch (open.text("mode").orElseThrow()) {
           case "sentinel" -> JedisBackend.sentinel(SERVICE, config, Set.of(server), config);
           case "cluster" -> JedisBackend.cluster(Set.of(server), config);
           default -> JedisBackend.of(server, config);
         };
-    return new Opened(backend, () -> {});
+    Plain plain =
+        (blocking, workers) -> {
+          // A connection for each thread, which is quicker than a pool.
+          Queue<Jedis> all = new ConcurrentLinkedQueue<>();
+          Stream.generate(() -> new Jedis(server, config)).limit(workers).forEach(all::add);
+          ThreadLocal<Jedis> own =
+              ThreadLocal.withInitial(new ConcurrentLinkedQueue<>(all)::remove);
+          return new PlainGet(
+              key -> own.get().get(key.getBytes(UTF_8)), () -> all.forEach(Jedis::close));
+        };
+    return new Opened(backend, plain, () -> {});
+  }
+
+  private static boolean isResp2(Message open) {
+    return open.number("protocol").orElse(3) == 2;
   }
 }

@@ -1,13 +1,10 @@
 package io.cacheguard.driver;
 
+import static io.cacheguard.timed.Message.write;
 import static java.nio.charset.StandardCharsets.ISO_8859_1;
-import static java.nio.charset.StandardCharsets.UTF_8;
 import static java.util.concurrent.CompletableFuture.completedFuture;
 import static java.util.concurrent.CompletableFuture.failedFuture;
 
-import com.google.gson.Gson;
-import com.google.gson.GsonBuilder;
-import com.google.gson.JsonParser;
 import io.cacheguard.CacheGuard;
 import io.cacheguard.CallInterruptedException;
 import io.cacheguard.Codec;
@@ -20,11 +17,10 @@ import io.cacheguard.RecursiveLoadException;
 import io.cacheguard.RejectedException;
 import io.cacheguard.UnsupportedServerException;
 import io.cacheguard.WriteOptions;
-import java.io.BufferedReader;
+import io.cacheguard.timed.Message;
+import io.cacheguard.timed.TimedWork;
 import java.io.IOException;
-import java.io.InputStreamReader;
 import java.time.Duration;
-import java.time.Instant;
 import java.util.HexFormat;
 import java.util.LinkedHashMap;
 import java.util.List;
@@ -48,7 +44,6 @@ import java.util.concurrent.atomic.AtomicInteger;
  */
 public final class Driver {
   private static final ThreadLocal<String> TENANT = new ThreadLocal<>();
-  private static final Gson GSON = new GsonBuilder().serializeNulls().create();
   private static final Codec<byte[]> PICKY =
       Codec.of(
           bytes -> bytes,
@@ -59,7 +54,7 @@ public final class Driver {
             return bytes;
           });
 
-  private record Guard(CacheGuard guard, Runnable closeClient) {}
+  private record Guard(CacheGuard guard, Clients.Opened client) {}
 
   private record RunningLoad(
       LoadContext context, String tenant, CompletableFuture<Map<String, byte[]>> rows) {}
@@ -95,11 +90,8 @@ public final class Driver {
     if (driver.lettuce) {
       Clients.startLettuce();
     }
-    write("event", "ready", "blocking", driver.blocking);
-    var input = new BufferedReader(new InputStreamReader(System.in, UTF_8));
-    for (String line; (line = input.readLine()) != null; ) {
-      driver.dispatch(new Message(JsonParser.parseString(line).getAsJsonObject()));
-    }
+    write("event", "ready", "blocking", driver.blocking, "local", true);
+    Message.readAll(driver::dispatch);
     System.exit(0);
   }
 
@@ -131,7 +123,10 @@ public final class Driver {
 
   private void start(Message request, LoadContext context, String outerTenant) {
     int id = request.number("id").orElseThrow();
-    boolean blocks = blocking || Set.of("open", "close").contains(request.op());
+    boolean blocks =
+        blocking
+            || Set.of("open", "close").contains(request.op())
+            || TimedWork.OPS.contains(request.op());
     Executor executor = blocks ? threads : Runnable::run;
     (context == null ? executor : context.wrap(executor))
         .execute(
@@ -156,6 +151,10 @@ public final class Driver {
         return run(() -> guards.put(name, open(name, request)));
       }
       CacheGuard guard = guards.get(name).guard();
+      if (TimedWork.OPS.contains(request.op())) {
+        return completedFuture(
+            TimedWork.run(new TimedGuard(guard, guards.get(name).client(), blocking), request));
+      }
       return switch (request.op()) {
         case "get" -> get(guard, request);
         case "get_many" -> getMany(guard, request);
@@ -164,7 +163,7 @@ public final class Driver {
         case "admit" -> admit(guard, request);
         case "stats" -> completedFuture(guard.stats().asMap());
         case "drain" -> blocking ? run(guard::drain) : guard.drainAsync();
-        case "close" -> run(guard::close).thenRun(guards.get(name).closeClient());
+        case "close" -> run(guard::close).thenRun(guards.get(name).client().close());
         default -> throw new IllegalArgumentException("unknown op: " + request.op());
       };
     } catch (RuntimeException error) {
@@ -175,17 +174,10 @@ public final class Driver {
   private Guard open(String name, Message request) {
     String mode = request.text("mode").orElseThrow();
     CacheGuard.Builder builder = CacheGuard.inMemoryBuilder();
-    Runnable closeClient = () -> {};
+    var client = new Clients.Opened(null, null, () -> {});
     if (!mode.equals("memory")) {
-      int port = request.number("port").orElseThrow();
-      boolean resp2 = request.number("protocol").orElse(3) == 2;
-      Clients.Opened client =
-          lettuce
-              ? Clients.lettuce(mode, port, resp2)
-              : Clients.jedis(
-                  mode, port, resp2, request.number("socket_timeout_ms").orElse(10_000));
+      client = lettuce ? Clients.lettuce(request) : Clients.jedis(request);
       builder = CacheGuard.builder(client.backend());
-      closeClient = client.close();
     }
     request.text("prefix").ifPresent(builder::keyPrefix);
     request.number("fallback_loads").ifPresent(builder::fallbackLoads);
@@ -193,11 +185,13 @@ public final class Driver {
     request.millis("max_load_ms").ifPresent(builder::maxLoad);
     request.number("wait_connections").ifPresent(builder::waitConnections);
     request.number("max_refreshes").ifPresent(builder::maxRefreshes);
+    request.number("local_bytes").ifPresent(builder::localBytes);
+    request.millis("local_ttl_ms").ifPresent(builder::localTtl);
     builder
         .readFromReplicas(request.flag("replica_reads"))
         .contextDecorator(task -> inTenant(TENANT.get(), task))
         .onError(error -> write("event", "error", "guard", name, "message", error.toString()));
-    return new Guard(builder.build(), closeClient);
+    return new Guard(builder.build(), client);
   }
 
   private CompletableFuture<?> get(CacheGuard guard, Message request) {
@@ -292,8 +286,7 @@ public final class Driver {
 
   private void reply(int id, Object value, Throwable failure) {
     cancellers.remove(id);
-    Instant now = Instant.now();
-    long at = now.getEpochSecond() * 1_000_000 + now.getNano() / 1_000;
+    long at = Message.now();
     Throwable error = failure instanceof CompletionException ? failure.getCause() : failure;
     if (error == null) {
       write("id", id, "ok", hex(value), "at", at);
@@ -383,13 +376,5 @@ public final class Driver {
       return converted;
     }
     return value instanceof byte[] bytes ? HexFormat.of().formatHex(bytes) : value;
-  }
-
-  private static void write(Object... namesAndValues) {
-    Map<Object, Object> line = new LinkedHashMap<>();
-    for (int i = 0; i < namesAndValues.length; i += 2) {
-      line.put(namesAndValues[i], namesAndValues[i + 1]);
-    }
-    System.out.writeBytes((GSON.toJson(line) + "\n").getBytes(UTF_8));
   }
 }
