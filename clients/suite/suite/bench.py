@@ -1,20 +1,17 @@
-"""The benchmark: four workloads through a library's driver, each beside its target.
+"""The benchmark: workloads through a library's driver, each beside its target.
 
-Every time includes the driver's pipe to the suite, so a library is a little faster than its row.
+In this file every time includes the driver's pipe, so a library is a little faster than its row.
 """
 
 import asyncio
 import itertools
-import math
 import time
 
+from . import bench_reads
 from .database import row
+from .timed import percentile
 from .waiting import until
 from .world import World
-
-
-def percentile(values, share):
-    return sorted(values)[math.ceil(len(values) * share) - 1]
 
 
 async def warm_up(t, guard):
@@ -129,15 +126,15 @@ async def outage(t):
     return figures, "0, 4", not failed and peak <= 4
 
 
-ROWS = fair_queue, one_key, many_keys, outage
+ROWS = fair_queue, one_key, many_keys, outage, *bench_reads.ROWS
 
 
 async def run(shared, chosen):
     """A missed target is shown, and is no failure: figures depend on the machine."""
     print("| workload | measured | target | met |\n| --- | --- | --- | --- |")
     for workload in chosen:
-        figures, target, met = await World(shared, "single", {}).run(workload)
-        print(
-            f"| {workload.__doc__} | {figures} | {target} | {'yes' if met else 'NO'} |", flush=True
-        )
+        world = World(shared, "single", {"config": ["enable-debug-command local"]})
+        figures, target, met = await world.run(workload)
+        met = {True: "yes", False: "NO"}.get(met, met)
+        print(f"| {workload.__doc__} | {figures} | {target} | {met} |", flush=True)
     return True

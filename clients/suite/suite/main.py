@@ -2,14 +2,22 @@
 
 import argparse
 import asyncio
+import shlex
 import signal
 import sys
 import traceback
 from time import monotonic
 
-from . import bench, scenarios  # noqa: F401 (importing the scenarios registers them)
+from . import bench, peers, scenarios  # noqa: F401 (importing the scenarios registers them)
 from .with_servers import run_with_servers
 from .world import SCENARIOS, Shared, World
+
+
+def named_command(text):
+    name, _, command = text.partition("=")
+    if not name or not (words := shlex.split(command)):
+        raise argparse.ArgumentTypeError(f"give NAME=COMMAND, not {text!r}")
+    return name, words
 
 
 def parse_arguments():
@@ -22,6 +30,7 @@ def parse_arguments():
     add("--list", action="store_true", help="name the scenarios, and run none")
     add("--verbose", action="store_true", help="also name those that pass, with their times")
     add("--bench", action="store_true", help="run the benchmark instead")
+    add("--peer", action="append", type=named_command, help="NAME=COMMAND: compare with it instead")
     add("--with-servers", action="store_true", help="run any program beside fresh servers")
     add("driver", nargs="*", help="after --, the driver and its arguments")
     arguments = parser.parse_args()
@@ -29,6 +38,8 @@ def parse_arguments():
         parser.error("name the driver, after --")
     if arguments.jobs < 1:
         parser.error("--jobs must be 1 or more")
+    if arguments.peer and (not arguments.bench or arguments.k or arguments.list):
+        parser.error("--peer needs --bench, and takes no -k or --list")
     return arguments
 
 
@@ -75,6 +86,9 @@ async def run(arguments):
         asyncio.get_running_loop().add_signal_handler(number, asyncio.current_task().cancel)
     if arguments.with_servers:
         return await run_with_servers(arguments.driver)
+    if arguments.peer:
+        commands = {"cacheguard": arguments.driver, **dict(arguments.peer)}
+        return await peers.compare(commands, arguments.protocol)
     if arguments.bench:
         chosen = [each for each in bench.ROWS if wanted(each.__name__)]
     else:
