@@ -1,6 +1,7 @@
 //! Lets the shared suite drive this library. clients/suite/README.md describes the protocol.
 
 mod reads;
+mod timed;
 
 use std::collections::HashMap;
 use std::io::{self, Write};
@@ -42,6 +43,13 @@ struct Request {
     rows: HashMap<String, Option<String>>,
     failed: Vec<String>,
 
+    count: u64,
+    workers: usize,
+    plain: bool,
+    path: String,
+    load_ms: u64,
+    duration_ms: Option<u64>,
+
     mode: String,
     port: u16,
     protocol: u8,
@@ -52,12 +60,16 @@ struct Request {
     max_load_ms: Option<u64>,
     wait_connections: Option<usize>,
     max_refreshes: Option<usize>,
+    local_bytes: Option<usize>,
+    local_ttl_ms: Option<u64>,
+    username: Option<String>,
+    password: Option<String>,
 }
 
 fn main() -> io::Result<()> {
     let runtime = tokio::runtime::Runtime::new()?;
     let entered = runtime.enter();
-    emit(&json!({"event": "ready", "blocking": false}));
+    emit(&json!({"event": "ready", "blocking": false, "local": true}));
     for line in io::stdin().lines() {
         let request: Request = serde_json::from_str(&line?)?;
         match (request.op.as_str(), request.load) {
@@ -77,6 +89,7 @@ fn main() -> io::Result<()> {
 async fn run(request: Request) -> Result<Value, Error> {
     if request.op == "open" {
         let guard = open(&request)?;
+        timed::remember_url(&request);
         GUARDS.lock().unwrap().insert(request.guard, guard);
         return Ok(Value::Null);
     }
@@ -99,6 +112,10 @@ async fn run(request: Request) -> Result<Value, Error> {
         }
         "admit" => guard.admit(request.key).timeout(options.timeout).await?,
         "stats" => return Ok(json!(guard.stats())),
+        "repeat" => return timed::repeat(request).await,
+        "replay" => return timed::replay(request).await,
+        "crowd" => return timed::crowd(request).await,
+        "watch" => return timed::watch(request).await,
         "drain" => guard.drain().await,
         "close" => guard.close().await,
         op => return Err(Error::Invalid(format!("unknown op {op:?}"))),
@@ -117,6 +134,7 @@ fn open(request: &Request) -> RedisResult<CacheGuard> {
     let mut builder = CacheGuard::builder(topology(request)?)
         .key_prefix(request.prefix.clone().unwrap_or_default())
         .fallback_loads(request.fallback_loads.unwrap_or(0))
+        .local_bytes(request.local_bytes.unwrap_or(0))
         .propagate(&reads::CONTEXT)
         .on_error(report);
     if let Some(ms) = request.breaker_timeout_ms {
@@ -131,12 +149,14 @@ fn open(request: &Request) -> RedisResult<CacheGuard> {
     if let Some(refreshes) = request.max_refreshes {
         builder = builder.max_refreshes(refreshes);
     }
+    if let Some(ms) = request.local_ttl_ms {
+        builder = builder.local_ttl(Duration::from_millis(ms));
+    }
     Ok(builder.build())
 }
 
 fn topology(request: &Request) -> RedisResult<Topology> {
-    let (port, protocol) = (request.port, request.protocol);
-    let url = format!("redis://127.0.0.1:{port}?protocol={protocol}");
+    let (url, port, protocol) = (request.url(), request.port, request.protocol);
     Ok(match request.mode.as_str() {
         "cluster" if request.replica_reads => Cluster::new([url])?.read_from_replicas().into(),
         "cluster" => Cluster::new([url])?.into(),
@@ -155,6 +175,13 @@ fn topology(request: &Request) -> RedisResult<Topology> {
 }
 
 impl Request {
+    fn url(&self) -> String {
+        let user = self.username.as_deref().unwrap_or_default();
+        let login = self.password.as_ref().map(|word| format!("{user}:{word}@"));
+        let (login, port, protocol) = (login.unwrap_or_default(), self.port, self.protocol);
+        format!("redis://{login}127.0.0.1:{port}?protocol={protocol}")
+    }
+
     fn guard(&self) -> CacheGuard {
         GUARDS.lock().unwrap()[&self.guard].clone()
     }
@@ -190,9 +217,13 @@ fn reply(id: u64, result: Result<Value, Error>) {
             line
         }
     };
-    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    (line["id"], line["at"]) = (id.into(), json!(now.as_micros() as u64));
+    (line["id"], line["at"]) = (id.into(), unix_micros().into());
     emit(&line);
+}
+
+fn unix_micros() -> u64 {
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    now.as_micros() as u64
 }
 
 fn describe(error: &Error) -> Value {

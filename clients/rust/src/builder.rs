@@ -22,6 +22,8 @@ pub(crate) struct Settings {
     pub max_load: Duration,
     pub wait_connections: usize,
     pub max_refreshes: usize,
+    pub local_bytes: usize,
+    pub local_ttl: Duration,
     pub on_error: OnError,
     pub wrappers: Vec<Box<dyn Fn(Task) -> Task + Send + Sync>>,
     pub executor: Box<dyn Fn(Task) + Send + Sync>,
@@ -36,6 +38,8 @@ impl Default for Settings {
             max_load: Duration::from_secs(60),
             wait_connections: 16,
             max_refreshes: 32,
+            local_bytes: 0,
+            local_ttl: Duration::from_secs(10),
             on_error: Arc::new(|error| eprintln!("cacheguard: {error}")),
             wrappers: Vec::new(),
             executor: Box::new(|task| drop(tokio::spawn(task))),
@@ -94,6 +98,20 @@ impl Builder {
     /// refreshes it. The default is 32.
     pub fn max_refreshes(mut self, refreshes: usize) -> Self {
         self.settings.max_refreshes = refreshes.min(Semaphore::MAX_PERMITS);
+        self
+    }
+
+    /// Also keeps values and absent rows in the process, in up to this many bytes. The server says
+    /// when one changes. With 0, the default, every read goes to Redis.
+    pub fn local_bytes(mut self, bytes: usize) -> Self {
+        self.settings.local_bytes = bytes;
+        self
+    }
+
+    /// With [`local_bytes`](Self::local_bytes), the longest that a value is used without asking
+    /// Redis. The default is 10 s.
+    pub fn local_ttl(mut self, ttl: Duration) -> Self {
+        self.settings.local_ttl = ttl;
         self
     }
 

@@ -12,6 +12,11 @@ pub trait Codec<T>: Send + Sync + 'static {
 
     /// Reads what [`encode`](Self::encode) gave, perhaps in an older version of the application.
     fn decode(&self, bytes: &[u8]) -> Result<T, BoxError>;
+
+    /// As [`decode`](Self::decode), for a codec that can keep the bytes and save a copy.
+    fn decode_owned(&self, bytes: Vec<u8>) -> Result<T, BoxError> {
+        self.decode(&bytes)
+    }
 }
 
 /// Stores bytes as they are. This is the default.
@@ -25,6 +30,10 @@ impl Codec<Vec<u8>> for Raw {
 
     fn decode(&self, bytes: &[u8]) -> Result<Vec<u8>, BoxError> {
         Ok(bytes.to_vec())
+    }
+
+    fn decode_owned(&self, bytes: Vec<u8>) -> Result<Vec<u8>, BoxError> {
+        Ok(bytes)
     }
 }
 

@@ -3,8 +3,11 @@
 use std::collections::HashMap;
 use std::fmt;
 
+use futures_util::FutureExt;
+
 use crate::options::{check_duration, check_tags, option_setters, owned_tags};
-use crate::read::{Errors, Request};
+use crate::read::{Errors, FirstLook, Request, decode};
+use crate::scope::Scope;
 use crate::state::Core;
 use crate::{BoxError, Codec, Error, Options, Raw, protocol};
 
@@ -82,7 +85,40 @@ impl<'a, K> Entry<'a, K> {
         T: Send + 'static,
         F: Future<Output = Result<Option<T>, BoxError>> + Send + 'static,
     {
+        let is_plain = self.options.is_plain(&self.key) && Scope::current().is_none();
+        if is_plain {
+            check_duration("ttl", self.options.ttl)?;
+            check_tags(&self.tags)?;
+            self.core.share_the_thread().await;
+            let decode = |value| decode(&self.codec, value);
+            if let Some(value) = self.core.local_hit(&self.key, decode) {
+                return Ok(value);
+            }
+        }
+        // Boxed, so that a local hit's future stays small.
+        self.get_from_redis(loader, is_plain).boxed().await
+    }
+
+    async fn get_from_redis<T, F>(
+        self,
+        loader: impl Fn(String) -> F + Send + Sync + 'static,
+        is_plain: bool,
+    ) -> Result<Option<T>, Error>
+    where
+        K: Codec<T>,
+        T: Send + 'static,
+        F: Future<Output = Result<Option<T>, BoxError>> + Send + 'static,
+    {
+        let mut head = None;
+        if is_plain {
+            let limit = self.options.timeout;
+            match self.core.first_look(&self.key, &self.codec, limit).await? {
+                FirstLook::Hit(value) => return Ok(value),
+                FirstLook::Miss(so_far) => head = Some(so_far),
+            }
+        }
         let request = Request {
+            head,
             keys: vec![self.key.clone()],
             tags: HashMap::from([(self.key, self.tags)]),
             options: self.options,
@@ -93,7 +129,7 @@ impl<'a, K> Entry<'a, K> {
             let row = loader(key.clone());
             async { Ok(row.await?.map(|row| (key, Ok(row))).into_iter().collect()) }
         };
-        let mut answers = request.read(self.core, self.codec, loader).await?;
+        let mut answers = Box::pin(request.read(self.core, self.codec, loader)).await?;
         answers.pop().map_or(Ok(None), |(_, answer)| answer)
     }
 
@@ -117,6 +153,7 @@ impl<'a, K> Entry<'a, K> {
         }
         command.arg(self.options.ttl.map(|ttl| ("PX", ttl.as_millis())));
         protocol::add_tags(&mut command, &self.tags);
+        let _writing = core.writing_key(&key);
         match core.send(&key, &command, self.options.timeout).await {
             Err(Error::Redis(error)) if error.is_timeout() => Err(Error::Deadline),
             reply => reply.map(drop),

@@ -132,7 +132,11 @@ impl<C> CacheGuard<C> {
 
     /// The counts so far, for this guard and its clones.
     pub fn stats(&self) -> Stats {
-        *lock(&self.core.stats)
+        let mut stats = *lock(&self.core.stats);
+        if let Some(store) = &self.core.local {
+            store.add_to(&mut stats);
+        }
+        stats
     }
 
     /// Waits for the loads and fills that run in the background. Call it, or
@@ -147,6 +151,9 @@ impl<C> CacheGuard<C> {
     pub async fn close(&self) {
         self.drain().await;
         self.core.closed.cancel();
+        // A local hit does not look at `closed`, which takes a lock.
+        self.core.transport.end_sessions();
+        self.core.local.iter().for_each(|store| store.clear());
         self.core.retry_for_the_last_time().await;
         // The reads that were waiting have ended, and may have had tokens to hand back.
         self.drain().await;

@@ -12,6 +12,7 @@ mod guard;
 mod invalidate;
 mod lease;
 mod load;
+mod local;
 mod options;
 mod page;
 mod protocol;

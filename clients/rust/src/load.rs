@@ -194,7 +194,9 @@ impl Call {
     /// Says whether an outer load may count on the value for more than a second.
     async fn fill(self: Arc<Self>, lease: Lease, command: Cmd) -> bool {
         let (core, key) = (&self.core, lease.key.clone());
+        let writing = core.writing_key(&key);
         let stored = lease.end(&command).await;
+        drop(writing);
         if !matches!(stored, Ok(true)) {
             core.count(|stats| &mut stats.fills_refused);
             stored.err().into_iter().for_each(|e| core.report(e));

@@ -38,6 +38,13 @@ impl Default for Options {
     }
 }
 
+impl Options {
+    /// Whether the server has no caller and no signature to judge, and the read has time.
+    pub(crate) fn is_plain(&self, key: &str) -> bool {
+        self.caller.is_none() && !self.signatures.contains_key(key) && !self.timeout.is_zero()
+    }
+}
+
 pub(crate) fn check_duration(name: &str, duration: Option<Duration>) -> Result<(), Error> {
     let rule = match duration {
         Some(duration) if duration.as_millis() == 0 => "at least 1 ms",

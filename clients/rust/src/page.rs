@@ -117,6 +117,7 @@ impl<'a, K> Page<'a, K> {
         F: Future<Output = Result<HashMap<String, Result<T, BoxError>>, BoxError>> + Send + 'static,
     {
         let request = Request {
+            head: None,
             keys: self.keys,
             tags: self.tags,
             options: self.options,

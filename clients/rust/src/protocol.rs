@@ -39,6 +39,8 @@ pub(crate) struct Reply {
     pub value: Value,
     /// Empty without `META`.
     pub meta: Inherited,
+    /// How long it may be used without asking again. Zero without `META`.
+    pub fresh_for: Duration,
 }
 
 impl Reply {
@@ -47,6 +49,7 @@ impl Reply {
             status: Status::Fresh,
             value,
             meta: Inherited::default(),
+            fresh_for: Duration::ZERO,
         }
     }
 
@@ -54,6 +57,7 @@ impl Reply {
     pub fn parse(reply: redis::Value) -> Result<(Self, Option<String>), Error> {
         let mut items = match reply {
             redis::Value::Array(items) => items.into_iter(),
+            redis::Value::BulkString(hit) => return Ok((Self::fresh(Some(hit)), None)),
             hit => return Ok((Self::fresh(Some(convert(Some(hit))?)), None)),
         };
         let name: String = convert(items.next())?;
@@ -83,6 +87,10 @@ impl Reply {
             status,
             value,
             meta,
+            fresh_for: match fresh {
+                Some(-1) => Duration::MAX,
+                ms => Duration::from_millis(ms.and_then(|ms| ms.try_into().ok()).unwrap_or(0)),
+            },
         };
         Ok((reply, token))
     }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use redis::{Cmd, cmd};
+use tokio::task::AbortHandle;
 use tokio::time::{sleep, timeout};
 
 use crate::state::Core;
@@ -39,7 +40,8 @@ struct Queue {
     /// Each with the number of its latest failure.
     entries: HashMap<Invalidation, u64>,
     failures: u64,
-    has_worker: bool,
+    /// It also ends if its runtime stops, and the next failure then starts another.
+    worker: Option<AbortHandle>,
 }
 
 impl Core {
@@ -104,9 +106,10 @@ impl Core {
         queue.failures += 1;
         let number = queue.failures;
         queue.entries.insert(what, number);
-        if !std::mem::replace(&mut queue.has_worker, true) {
+        if queue.worker.as_ref().is_none_or(AbortHandle::is_finished) {
             let worker = self.clone().retry_until_empty();
-            tokio::spawn(self.closed.clone().run_until_cancelled_owned(worker));
+            let worker = self.closed.clone().run_until_cancelled_owned(worker);
+            queue.worker = Some(tokio::spawn(worker).abort_handle());
         }
     }
 
@@ -116,7 +119,7 @@ impl Core {
             self.retry_once().await;
             let mut queue = lock(&self.retries.0);
             if queue.entries.is_empty() {
-                queue.has_worker = false;
+                queue.worker = None;
                 return;
             }
         }
@@ -135,10 +138,12 @@ impl Core {
                 Target::Tags(tags) => {
                     let mut command = with_options(cmd("CG.INVALIDATE"));
                     command.arg(("TAGS", &tags[..]));
+                    let _writing = self.writing_tags(tags);
                     let sent = self.transport.send_blocking(&command).await;
                     return sent.map_err(Error::from_redis);
                 }
             };
+            let _writing = self.writing_key(key);
             self.send(key, &command, Duration::MAX).await
         };
         let sent = timeout(limit, sent).await.or(Err(Error::Deadline))?;

@@ -1,5 +1,6 @@
 //! What all the calls of one guard share.
 
+use std::borrow::Cow;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -12,6 +13,7 @@ use tokio_util::task::TaskTracker;
 use crate::builder::{Settings, Task};
 use crate::error::timed_out;
 use crate::fallback::Fallback;
+use crate::local::Store;
 use crate::retry::RetryQueue;
 use crate::transport::{Role, Transport};
 use crate::waiters::Waiters;
@@ -22,6 +24,7 @@ pub(crate) type OnError = Arc<dyn Fn(Error) + Send + Sync>;
 pub(crate) struct State {
     pub settings: Settings,
     pub transport: Transport,
+    pub local: Option<Arc<Store>>,
     pub waiters: Waiters,
     pub fallback: Fallback,
     pub retries: RetryQueue,
@@ -51,8 +54,10 @@ impl std::ops::Deref for Core {
 impl Core {
     pub fn new(transport: Transport, settings: Settings) -> Self {
         let on_error = settings.on_error.clone();
+        let (bytes, ttl) = (settings.local_bytes, settings.local_ttl);
         let state = Arc::new(State {
             transport,
+            local: (bytes > 0 && !ttl.is_zero()).then(|| Arc::new(Store::new(bytes, ttl))),
             waiters: Waiters::default(),
             fallback: Fallback::new(settings.fallback_loads),
             retries: RetryQueue::default(),
@@ -81,13 +86,16 @@ impl Core {
     }
 
     /// The key as Redis knows it.
-    pub fn stored_key(&self, key: &str) -> String {
-        [&self.settings.key_prefix, key].concat()
+    pub fn stored_key<'a>(&self, key: &'a str) -> Cow<'a, str> {
+        match self.settings.key_prefix.as_str() {
+            "" => key.into(),
+            prefix => [prefix, key].concat().into(),
+        }
     }
 
     pub fn command(&self, name: &str, key: &str) -> Cmd {
         let mut command = cmd(name);
-        command.arg(self.stored_key(key));
+        command.arg(&*self.stored_key(key));
         command
     }
 

@@ -17,8 +17,6 @@ pub struct Stats {
     pub loads: u64,
     /// Answered by a load with no token, because Redis was down or refused writes.
     pub fallbacks: u64,
-    /// Always 0: no value is kept in the process.
-    pub local_hits: u64,
     /// Gave [`Error::Rejected`](crate::Error::Rejected), or was absent from a page for that reason.
     pub rejected: u64,
     /// Gave [`Error::LoadFailed`](crate::Error::LoadFailed).
@@ -35,4 +33,8 @@ pub struct Stats {
     pub fills_refused: u64,
     /// Cached values that were deleted because the codec could not decode them.
     pub decode_errors: u64,
+    /// Answered from the local level. Each also counts in `hits` or `nulls`.
+    pub local_hits: u64,
+    /// What the local level holds now. This is no count: it also falls.
+    pub local_bytes: u64,
 }

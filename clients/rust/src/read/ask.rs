@@ -3,17 +3,18 @@
 use std::mem;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use redis::Cmd;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
 
 use super::{Read, Response, Step};
-use crate::Error;
 use crate::lease::Lease;
 use crate::load::Call;
 use crate::protocol::{Reply, ceilings};
 use crate::transport::Role;
+use crate::{Error, Value};
 
 /// How long a reply is awaited after its reader has gone, in order to hand its token back. A later
 /// one's lease ends with its connection, which by then counts as stalled.
@@ -65,6 +66,36 @@ impl Call {
 }
 
 impl Read<'_> {
+    /// Answers the keys that the local level has, and sends `CG.READ` for the others.
+    pub(super) async fn look_up(&mut self) {
+        let call = &*self.call;
+        let is_plain = |key: &str| call.outer.is_none() && call.options.is_plain(key);
+        call.core.share_the_thread().await;
+        for (index, key) in self.keys.iter_mut().enumerate() {
+            let keep = |value: Value| (self.keep)(index, value.as_deref());
+            if is_plain(&key.name) && call.core.local_hit(&key.name, keep).is_some() {
+                key.step = Step::Done(Ok(()));
+            }
+        }
+        let indexes = self.indexes(|step| matches!(step, Step::Ask));
+        // A replica may lag, and what a loader reads is stored again.
+        let role = call.outer.as_ref().map_or(Role::Any, |_| Role::Primary);
+        let look_ups = indexes.iter().map(|&index| {
+            let key = self.keys[index].name.as_str();
+            match is_plain(key) {
+                true => call
+                    .core
+                    .look_up_plain(key, call.options.timeout)
+                    .left_future(),
+                false => call.look_up(key, role).right_future(),
+            }
+        });
+        let responses = join_all(look_ups).await;
+        for (index, response) in indexes.into_iter().zip(responses) {
+            self.apply(index, response);
+        }
+    }
+
     /// Asks for every key that has no answer and no lease, and keeps one place under each ceiling.
     pub(super) async fn ask(&mut self) {
         let is_open = |step: &Step| matches!(step, Step::Ask | Step::Wait(_) | Step::AskToReplace);
@@ -106,7 +137,9 @@ impl Read<'_> {
             let (core, key) = (&call.core, key.name.clone());
             deletions.push(async move {
                 let command = core.command("CG.DEL", &key);
+                let writing = core.writing_key(&key);
                 let deleted = core.send(&key, &command, Duration::MAX).await;
+                drop(writing);
                 core.count(|stats| &mut stats.decode_errors);
                 core.report(Error::Codec { key, source });
                 if let Some(lease) = lease {

@@ -3,6 +3,7 @@
 //! need each other's keys both go on.
 
 mod ask;
+mod hit;
 mod loading;
 mod wait;
 
@@ -11,7 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, join_all};
+use futures_util::future::BoxFuture;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -21,8 +22,9 @@ use crate::options::{check_duration, check_tags};
 use crate::protocol::{Inherited, Reply, Status};
 use crate::scope::Scope;
 use crate::state::Core;
-use crate::transport::Role;
 use crate::{BoxError, Codec, Error, Options, Stats, add_tags};
+use hit::Head;
+pub(crate) use hit::{FirstLook, decode};
 
 /// While another reader replaces a value that cannot be decoded, this one pauses so often.
 const UNDECODABLE_PAUSE: Duration = Duration::from_millis(20);
@@ -34,6 +36,7 @@ pub(crate) struct Request {
     pub tags: HashMap<String, Vec<Vec<u8>>>,
     pub options: Options,
     pub errors: Errors,
+    pub head: Option<Box<Head>>,
 }
 
 /// What one key's error means for the others.
@@ -132,6 +135,8 @@ struct Read<'a> {
     /// This read's turn on the outer load's place.
     turn: Option<OwnedSemaphorePermit>,
     undecodable_pauses: u32,
+    /// The response to the only key's look-up, if that came before this read was set up.
+    first_response: Option<Response>,
 }
 
 impl<'a> Read<'a> {
@@ -152,14 +157,19 @@ impl<'a> Read<'a> {
             stale: None,
             deleted: false,
         });
+        let (arrived, first_response) = match request.head {
+            Some(head) => (head.arrived, head.response),
+            None => (Instant::now(), None),
+        };
         Ok(Self {
+            first_response,
             keys: keys.collect(),
             call: Arc::new(Call {
                 core: core.clone(),
                 loader,
                 options: request.options,
                 tags: request.tags,
-                arrived: Instant::now(),
+                arrived,
                 outer,
             }),
             keep,
@@ -171,8 +181,7 @@ impl<'a> Read<'a> {
     }
 
     async fn finish(mut self) -> Result<Vec<Key>, Error> {
-        let limit = self.call.options.timeout;
-        match timeout(limit, self.run()).await {
+        match timeout(self.call.time_left(), self.run()).await {
             Ok(Err(Error::Deadline)) | Err(_) => {}
             Ok(result) => return result.map(|()| self.keys),
         }
@@ -187,23 +196,17 @@ impl<'a> Read<'a> {
     }
 
     async fn run(&mut self) -> Result<(), Error> {
-        self.check_deadline()?;
-        self.look_up().await;
+        if let Some(response) = self.first_response.take() {
+            self.apply(0, response);
+        } else {
+            self.check_deadline()?;
+            self.look_up().await;
+        }
         if (0..self.keys.len()).all(|index| self.is_done(index)) {
             return Ok(());
         }
         // Boxed, so that a hit's future stays small.
         Box::pin(self.get_the_rest()).await
-    }
-
-    async fn look_up(&mut self) {
-        let call = &self.call;
-        // A replica may lag, and what a loader reads is stored again.
-        let role = call.outer.as_ref().map_or(Role::Any, |_| Role::Primary);
-        let responses = join_all(self.keys.iter().map(|key| call.look_up(&key.name, role))).await;
-        for (index, response) in responses.into_iter().enumerate() {
-            self.apply(index, response);
-        }
     }
 
     async fn get_the_rest(&mut self) -> Result<(), Error> {

@@ -10,12 +10,11 @@ use futures_util::{FutureExt, TryFutureExt};
 use redis::{Client, Cmd, ConnectionAddr, ErrorKind, RedisError, RedisResult, Value, cmd};
 use tokio::time::{Instant, sleep};
 
-use super::node::{Node, Origin};
-use super::{Cluster, Role};
+use super::{Cluster, Node, Origin, Role};
 use crate::error::{is_outage, timed_out};
 use crate::lock;
 
-const SLOTS: u16 = 16384;
+pub(crate) const SLOTS: u16 = 16384;
 const MAX_REDIRECTIONS: usize = 8;
 /// The slots are fetched no more often than this.
 const REFRESH_INTERVAL: Duration = Duration::from_millis(100);
@@ -109,10 +108,11 @@ impl Router {
             };
             asking = error.code() == Some("ASK");
             if let Some((address, _)) = error.redirect_node() {
-                node = self.redirected_to(address, &node)?;
                 if !asking {
+                    node.session().inspect(|session| session.doubt());
                     drop(self.refresh());
                 }
+                node = self.redirected_to(address, &node)?;
             } else if error.is_io_error()
                 && self.refresh().await.is_ok()
                 && !Arc::ptr_eq(&node, &self.primary(key))
@@ -150,8 +150,8 @@ impl Router {
             .clone()
     }
 
-    pub fn disconnect(&self) {
-        lock(&self.map).nodes.values().for_each(|n| n.disconnect());
+    pub fn nodes(&self) -> Vec<Arc<Node>> {
+        lock(&self.map).nodes.values().cloned().collect()
     }
 
     fn replica(&self, key: &str, role: Role) -> Option<Arc<Node>> {
@@ -299,7 +299,7 @@ fn host_or(host: &str, sender: &Address) -> String {
 }
 
 /// Only the text in a key's first braces counts, if there is any.
-fn slot(key: &str) -> u16 {
+pub(crate) fn slot(key: &str) -> u16 {
     let in_braces = key
         .split_once('{')
         .and_then(|(_, rest)| rest.split_once('}'));

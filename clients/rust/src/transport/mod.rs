@@ -1,6 +1,7 @@
 //! Takes a command to the server that has its key.
 
 mod cluster;
+mod link;
 mod memory;
 mod node;
 mod topology;
@@ -16,9 +17,10 @@ use tokio::sync::Semaphore;
 
 use crate::lock;
 use cluster::Router;
+pub(crate) use cluster::{SLOTS, slot};
+pub(crate) use link::{CONNECT_TIMEOUT, Dedicated, Origin, connect_with, connection_config};
 use memory::Memory;
-use node::Node;
-pub(crate) use node::{Dedicated, Origin};
+pub(crate) use node::Node;
 use topology::Kind;
 pub use topology::{Cluster, Server, Topology};
 
@@ -155,14 +157,34 @@ impl Transport {
         }
     }
 
-    pub fn close(&self) {
+    /// `None` if the guard cannot open connections.
+    pub fn primary(&self, key: &str) -> Option<Arc<Node>> {
         match &self.route {
-            Route::Borrowed(..) => {}
+            Route::Borrowed(..) => None,
+            Route::Server { primary, .. } => Some(primary.clone()),
+            Route::Cluster(router) => Some(router.primary(key)),
+        }
+    }
+
+    pub fn is_cluster(&self) -> bool {
+        matches!(self.route, Route::Cluster(_))
+    }
+
+    pub fn end_sessions(&self) {
+        self.nodes().iter().for_each(|node| node.end_session());
+    }
+
+    pub fn close(&self) {
+        self.nodes().iter().for_each(|node| node.disconnect());
+    }
+
+    fn nodes(&self) -> Vec<Arc<Node>> {
+        match &self.route {
+            Route::Borrowed(..) => Vec::new(),
             Route::Server { primary, replica } => {
-                primary.disconnect();
-                replica.iter().for_each(|replica| replica.disconnect());
+                replica.iter().chain([primary]).cloned().collect()
             }
-            Route::Cluster(router) => router.disconnect(),
+            Route::Cluster(router) => router.nodes(),
         }
     }
 }

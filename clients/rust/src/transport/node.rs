@@ -1,32 +1,31 @@
-//! The connections to one server: one that all readers share, and dedicated ones that may block.
+//! One server: its current link, which is replaced when it fails, and its tracked connection.
 //!
 //! redis-rs's `ConnectionManager` would not do: a `BOUND` lease must keep open the very connection
 //! that won it, and Sentinel must be asked again before each new connection.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
-use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, Client, Cmd, RedisResult, Value, cmd};
+use redis::{Cmd, RedisResult, Value};
+use tokio::task::AbortHandle;
 use tokio::time::{Instant, timeout};
 
+use super::link::{CONNECT_TIMEOUT, Dedicated, Link, Origin, STALL};
 use super::{Server, Shard};
 use crate::error::timed_out;
+use crate::local::Session;
 use crate::lock;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// A connection that gives no reply for this long gets no new commands: its server may be gone.
-const STALL: Duration = Duration::from_secs(2);
 /// A replica that takes longer than this, or fails, is left alone for a while.
 const REPLICA_TIMEOUT: Duration = Duration::from_millis(250);
 const REPLICA_REST: Duration = Duration::from_secs(1);
 
 type Attempt = Shared<BoxFuture<'static, RedisResult<Arc<Link>>>>;
 
-pub(super) struct Node {
+pub(crate) struct Node {
     server: Server,
     is_replica: bool,
     max_idle: usize,
@@ -34,29 +33,9 @@ pub(super) struct Node {
     /// The latest attempt to connect, and when it began.
     attempt: Mutex<Option<(Instant, Attempt)>>,
     failed_read: Mutex<Option<Instant>>,
-}
-
-/// The shared connection, and the idle dedicated ones to the same address.
-struct Link {
-    client: Client,
-    shared: MultiplexedConnection,
-    idle: Mutex<Vec<MultiplexedConnection>>,
-    max_idle: usize,
-    unanswered_since: Mutex<Option<Instant>>,
-    broken: AtomicBool,
-}
-
-/// Keeps open the connection that a reply came on.
-#[derive(Default)]
-pub(crate) struct Origin {
-    link: Option<Arc<Link>>,
-    dedicated: Option<MultiplexedConnection>,
-}
-
-/// Dropping it closes the connection.
-pub(crate) struct Dedicated {
-    link: Arc<Link>,
-    connection: MultiplexedConnection,
+    /// The tracker owns it.
+    session: Mutex<Weak<Session>>,
+    tracker: Mutex<Option<AbortHandle>>,
 }
 
 impl Node {
@@ -76,6 +55,8 @@ impl Node {
             shard: Shard::new(wait_connections),
             attempt: Mutex::default(),
             failed_read: Mutex::default(),
+            session: Mutex::default(),
+            tracker: Mutex::default(),
         })
     }
 
@@ -151,6 +132,40 @@ impl Node {
         lock(&self.attempt).take();
     }
 
+    pub fn session(&self) -> Option<Arc<Session>> {
+        lock(&self.session).upgrade()
+    }
+
+    /// Lets readers use a session, unless Sentinel may have named another server since `link`.
+    pub fn adopt(&self, session: &Arc<Session>, link: &Arc<Link>) {
+        let latest = lock(&self.attempt);
+        let current = latest.as_ref().and_then(|(_, attempt)| attempt.peek());
+        let is_current = matches!(current, Some(Ok(current)) if Arc::ptr_eq(current, link));
+        if is_current || !self.server.can_move() {
+            *lock(&self.session) = Arc::downgrade(session);
+        } else {
+            session.end();
+        }
+    }
+
+    pub fn end_session(&self) {
+        self.session().inspect(|session| session.end());
+    }
+
+    /// Calls `start` if there is no tracker, or if its runtime has stopped.
+    pub fn start_tracker(&self, start: impl FnOnce() -> AbortHandle) {
+        let mut tracker = lock(&self.tracker);
+        if tracker.as_ref().is_none_or(AbortHandle::is_finished) {
+            *tracker = Some(start());
+        }
+    }
+
+    /// The link's server has become a replica, so Sentinel is asked again.
+    pub fn was_demoted(&self, link: &Link) {
+        link.broken
+            .fetch_or(self.server.can_move(), Ordering::Relaxed);
+    }
+
     fn must_reconnect(&self, link: &Link, error: &redis::RedisError) -> bool {
         let was_demoted = self.server.can_move() && error.code() == Some("READONLY");
         let was_broken = link.broken.fetch_or(was_demoted, Ordering::Relaxed);
@@ -158,7 +173,7 @@ impl Node {
     }
 
     /// All the readers that need a new connection share one attempt.
-    async fn link(&self) -> RedisResult<Arc<Link>> {
+    pub async fn link(&self) -> RedisResult<Arc<Link>> {
         let attempt = {
             let mut latest = lock(&self.attempt);
             // Sentinel may name another server by now, so a slow attempt is not waited out.
@@ -170,7 +185,13 @@ impl Node {
             {
                 Some((_, _, Some(link))) if is_usable(link) => return link.clone(),
                 Some((began, attempt, None)) if is_worth_waiting(began) => attempt.clone(),
-                _ => latest.insert((Instant::now(), self.start_link())).1.clone(),
+                _ => {
+                    // Or writes could go to a new primary while reads are kept from the old one.
+                    if self.server.can_move() {
+                        self.end_session();
+                    }
+                    latest.insert((Instant::now(), self.start_link())).1.clone()
+                }
             }
         };
         attempt.await
@@ -178,22 +199,7 @@ impl Node {
 
     fn start_link(&self) -> Attempt {
         let (server, is_replica, max_idle) = (self.server.clone(), self.is_replica, self.max_idle);
-        let open = async move {
-            let client = server.resolve().await?;
-            let mut shared = connect(&client).await?;
-            if is_replica {
-                // Only a cluster's replica needs it, and any other's refusal does no harm.
-                shared.send_packed_command(&cmd("READONLY")).await?;
-            }
-            Ok(Arc::new(Link {
-                client,
-                shared,
-                idle: Mutex::default(),
-                max_idle,
-                unanswered_since: Mutex::default(),
-                broken: AtomicBool::new(false),
-            }))
-        };
+        let open = async move { Link::open(server.resolve().await?, is_replica, max_idle).await };
         let open = timeout(CONNECT_TIMEOUT, open);
         let attempt = open.map(|link| link.unwrap_or_else(|_| Err(timed_out())));
         let attempt = attempt.boxed().shared();
@@ -204,87 +210,5 @@ impl Node {
 }
 
 fn is_usable(link: &RedisResult<Arc<Link>>) -> bool {
-    link.as_ref().is_ok_and(|link| {
-        !link.broken.load(Ordering::Relaxed)
-            && lock(&link.unanswered_since).is_none_or(|since| since.elapsed() < STALL)
-    })
-}
-
-/// It has no response timeout: each caller has a deadline of its own.
-async fn connect(client: &Client) -> RedisResult<MultiplexedConnection> {
-    let config = AsyncConnectionConfig::new()
-        .set_connection_timeout(Some(CONNECT_TIMEOUT))
-        .set_response_timeout(None);
-    // Boxed, since it is large and every read's future would have room for it.
-    Box::pin(client.get_multiplexed_async_connection_with_config(&config)).await
-}
-
-impl Link {
-    /// Notes whether the server answers.
-    async fn watch<T>(&self, reply: impl Future<Output = RedisResult<T>>) -> RedisResult<T> {
-        lock(&self.unanswered_since).get_or_insert_with(Instant::now);
-        let reply = reply.await;
-        *lock(&self.unanswered_since) = None;
-        if reply
-            .as_ref()
-            .is_err_and(|error| error.is_io_error() || error.is_unrecoverable_error())
-        {
-            self.broken.store(true, Ordering::Relaxed);
-        }
-        reply
-    }
-}
-
-impl From<Arc<Link>> for Origin {
-    fn from(link: Arc<Link>) -> Self {
-        Self {
-            link: Some(link),
-            dedicated: None,
-        }
-    }
-}
-
-impl Origin {
-    /// Keeps a dedicated connection for the next wait. No lease may still be bound to it.
-    pub fn reuse(self) {
-        if let (Some(link), Some(connection)) = (self.link, self.dedicated) {
-            let mut idle = lock(&link.idle);
-            if idle.len() < link.max_idle {
-                idle.push(connection);
-            }
-        }
-    }
-}
-
-impl Dedicated {
-    async fn open(link: Arc<Link>) -> RedisResult<Self> {
-        let idle = lock(&link.idle).pop();
-        let connection = match idle {
-            Some(connection) => connection,
-            None => {
-                // A server with too many clients refuses this one, but the shared one still works.
-                let opened = link.watch(connect(&link.client).map(|opened| match opened {
-                    Err(error) if error.is_connection_refusal() || error.is_timeout() => Err(error),
-                    opened => Ok(opened),
-                }));
-                opened.await??
-            }
-        };
-        Ok(Self { link, connection })
-    }
-
-    pub async fn send(&mut self, command: &Cmd) -> RedisResult<Value> {
-        let reply = command.query_async(&mut self.connection).await;
-        if reply.as_ref().is_err_and(redis::RedisError::is_io_error) {
-            lock(&self.link.idle).clear();
-        }
-        reply
-    }
-
-    pub fn into_origin(self) -> Origin {
-        Origin {
-            link: Some(self.link),
-            dedicated: Some(self.connection),
-        }
-    }
+    link.as_ref().is_ok_and(|link| link.is_usable())
 }

@@ -3,6 +3,7 @@
 
 mod context;
 mod futures;
+mod local;
 mod proxy;
 mod routing;
 mod stories;

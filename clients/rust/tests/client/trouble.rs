@@ -82,3 +82,22 @@ async fn a_reader_polls_while_the_server_takes_no_more_clients() {
     client.call(format!("CG.FILL k {token} theirs"));
     assert_eq!(reader.await.unwrap().unwrap(), some("theirs"));
 }
+
+#[test]
+fn failed_invalidations_are_still_retried_after_the_first_runtime_has_stopped() {
+    let server = builder().start();
+    let mut client = server.client();
+    client.ok("MSET first v second v");
+    client.ok("CONFIG SET min-replicas-to-write 1");
+    let guard = guard_for(&server).build();
+    let fail_to_invalidate = |key| {
+        let runtime = tokio::runtime::Runtime::new().unwrap();
+        let sent = runtime.block_on(guard.invalidate([key]).into_future());
+        assert!(sent.is_err());
+        runtime
+    };
+    drop(fail_to_invalidate("first"));
+    let _runtime = fail_to_invalidate("second");
+    client.ok("CONFIG SET min-replicas-to-write 0");
+    wait_until("both are deleted", || client.call("DBSIZE") == 0);
+}
