@@ -124,6 +124,10 @@
         <version>3.5.1</version>
         <configuration>
           <java>
+            <includes>
+              <include>src/**/*.java</include>
+              <include>peers/src/**/*.java</include>
+            </includes>
             <googleJavaFormat>
               <!-- The last version that runs on Java 17. -->
               <version>1.28.0</version>

@@ -11,7 +11,8 @@ import java.util.stream.Stream;
 final class Failures {
   private static final Set<String> CANNOT_SERVE = Set.of("LOADING", "CLUSTERDOWN", "MASTERDOWN");
   private static final Set<String> NO_WRITES = Set.of("READONLY", "MISCONF", "NOREPLICAS");
-  private static final Set<String> TRY_LATER = Set.of("TRYAGAIN", "BUSY", "MOVED", "ASK");
+  private static final Set<String> TRY_LATER =
+      Set.of("TRYAGAIN", "BUSY", "MOVED", "ASK", "UNBLOCKED");
 
   /** Ends the walk along a chain of causes that has a loop. */
   private static final int MAX_CAUSES = 16;

@@ -51,7 +51,7 @@ final class LocalLevel {
     T value;
     try {
       value = entry.value() == null ? null : codec.decode(entry.value().clone());
-    } catch (Exception undecodable) {
+    } catch (Exception | LinkageError undecodable) {
       // The read meets the same bytes in Redis, and deals with them there.
       entries.drop(engine.key(key));
       return null;

@@ -120,7 +120,8 @@ final class Request<T> {
   T decode(String key, byte[] bytes) {
     try {
       return bytes == null ? null : codec.decode(bytes);
-    } catch (Exception error) {
+    } catch (Exception | LinkageError error) {
+      // Bytes that another version of the application wrote can name a class that is gone.
       throw new CodecException("decode", key, error);
     }
   }

@@ -19,6 +19,7 @@ import java.io.ByteArrayOutputStream;
 import java.io.IOException;
 import java.io.ObjectInputStream;
 import java.io.ObjectOutputStream;
+import java.nio.charset.CharacterCodingException;
 import java.time.Duration;
 import java.util.HashMap;
 import java.util.List;
@@ -238,6 +239,34 @@ class InMemoryTest {
   }
 
   @Test
+  void theTextCodecRefusesOnlyBadBytes() throws Exception {
+    assertEquals("é\uFFFD", TEXT.decode(TEXT.encode("é\uFFFD")));
+    assertThrows(CharacterCodingException.class, () -> TEXT.decode(new byte[] {'a', (byte) 0xC3}));
+  }
+
+  @Test
+  void aValueThatNamesAMissingClassIsLoadedAgain() {
+    Codec<String> picky =
+        Codec.of(
+            TEXT::encode,
+            bytes -> {
+              if (bytes.length == 0) {
+                throw new NoClassDefFoundError("OldProduct");
+              }
+              return TEXT.decode(bytes);
+            });
+    List<Throwable> reported = new CopyOnWriteArrayList<>();
+    try (var local =
+        CacheGuard.inMemoryBuilder().localBytes(1 << 20).onError(reported::add).build()) {
+      local.set("key", "", TEXT);
+      assertEquals("", local.getOrLoad("key", TEXT, Support::never));
+
+      assertEquals("row", local.getOrLoad("key", picky, key -> "row"));
+      assertEquals(1, reported.size());
+    }
+  }
+
+  @Test
   void badArgumentsAreNamed() {
     Map<String, Runnable> calls =
         Map.of(
@@ -247,6 +276,8 @@ class InMemoryTest {
             "a tag may have 512 bytes, not 514", () -> guard.invalidateTags("é".repeat(257)),
             "waitConnections must be at least 1",
                 () -> CacheGuard.inMemoryBuilder().waitConnections(0),
+            "localBytes must be at least 0", () -> CacheGuard.inMemoryBuilder().localBytes(-1),
+            "localTtl must be positive", () -> CacheGuard.inMemoryBuilder().localTtl(Duration.ZERO),
             "the loader gave \"7\\u001b\\u000a\"",
                 () ->
                     guard.getOrLoadMany(

@@ -12,6 +12,8 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.regex.Matcher;
+import java.util.regex.Pattern;
 import java.util.stream.Stream;
 import redis.clients.jedis.Jedis;
 
@@ -72,6 +74,14 @@ final class Server implements AutoCloseable {
 
   long waiters() {
     return admin.clientList().lines().filter(client -> client.contains(" flags=b ")).count();
+  }
+
+  /** How often a command has run since the statistics were reset. */
+  long calls(String command) {
+    Matcher line =
+        Pattern.compile("cmdstat_" + Pattern.quote(command) + ":calls=(\\d+)")
+            .matcher(admin.info("commandstats"));
+    return line.find() ? Long.parseLong(line.group(1)) : 0;
   }
 
   void policy(String... words) {

@@ -15,13 +15,6 @@ import static org.junit.jupiter.api.Assertions.assertTrue;
 import io.cacheguard.Stats.Counter;
 import io.cacheguard.Support.Call;
 import io.cacheguard.Support.Query;
-import io.cacheguard.jedis.JedisBackend;
-import io.cacheguard.lettuce.LettuceBackend;
-import io.cacheguard.spi.Backend;
-import io.lettuce.core.RedisClient;
-import io.lettuce.core.RedisURI;
-import java.io.IOException;
-import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
@@ -32,66 +25,18 @@ import java.util.concurrent.Executor;
 import java.util.concurrent.RejectedExecutionException;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.function.Function;
-import java.util.function.UnaryOperator;
+import java.util.function.Supplier;
 import java.util.stream.Collectors;
 import java.util.stream.IntStream;
 import java.util.stream.Stream;
-import org.junit.jupiter.api.AfterAll;
-import org.junit.jupiter.api.AfterEach;
-import org.junit.jupiter.api.BeforeAll;
 import org.junit.jupiter.api.Test;
-import org.junit.jupiter.api.Timeout;
-import org.junit.jupiter.api.io.TempDir;
-import org.junit.jupiter.params.Parameter;
-import org.junit.jupiter.params.ParameterizedClass;
-import org.junit.jupiter.params.provider.ValueSource;
-import redis.clients.jedis.DefaultJedisClientConfig;
-import redis.clients.jedis.HostAndPort;
 import redis.clients.jedis.args.ClientPauseMode;
 import redis.clients.jedis.args.ClientType;
 import redis.clients.jedis.params.ClientKillParams;
 
-/** What belongs to Java, on a real server that wants a password, with each client. */
-@ParameterizedClass
-@ValueSource(strings = {"lettuce", "jedis"})
-@Timeout(value = 60, threadMode = Timeout.ThreadMode.SEPARATE_THREAD)
-class ThreadsTest {
+/** Threads, futures and executors. */
+class ThreadsTest extends WithEachClient {
   private static final ThreadLocal<String> TENANT = new InheritableThreadLocal<>();
-  private static Server server;
-  private static RedisClient lettuce;
-
-  @Parameter String client;
-  private final List<CacheGuard> guards = new ArrayList<>();
-  private final List<Throwable> reported = new CopyOnWriteArrayList<>();
-
-  @BeforeAll
-  static void start(@TempDir Path directory) throws IOException {
-    server = new Server(directory);
-    server.admin.select(Server.DATABASE);
-    server.policy("stale:", "STALE", "1h");
-    server.policy("one:", "MAXLOADS", "1");
-    server.policy("four:", "MAXLOADS", "4");
-    server.policy("slow:", "BACKOFF", "1h");
-    lettuce = RedisClient.create();
-  }
-
-  @AfterAll
-  static void stop() {
-    server.close();
-    lettuce.shutdown();
-  }
-
-  /** Every test also shows that a closed guard leaves nothing behind. */
-  @AfterEach
-  void nothingIsLeft() {
-    guards.forEach(CacheGuard::close);
-    until(() -> server.connections() == 0);
-    until(
-        () ->
-            Thread.getAllStackTraces().keySet().stream()
-                .noneMatch(thread -> thread.getName().startsWith("cacheguard-")));
-    server.admin.flushAll();
-  }
 
   @Test
   void manyThreadsShareOneLoadThatRunsInItsReadersThread() {
@@ -124,6 +69,42 @@ class ThreadsTest {
     assertEquals(1, loaders.size());
     assertTrue(calls.stream().anyMatch(call -> call.thread == loaders.get(0)));
     assertEquals("row", server.admin.get("key"));
+  }
+
+  @Test
+  void aBlockingInvalidationOfTagsNeedsNoAsyncExecutor() {
+    CacheGuard guard = guard(builder -> builder.asyncExecutor(neverRun -> {}));
+    guard.set("key", "row", TEXT, WriteOptions.builder().tags("tag").build());
+
+    guard.invalidateTags("tag");
+
+    assertEquals("new", guard.getOrLoad("key", TEXT, key -> "new"));
+  }
+
+  /** With Jedis, a caller starts to read each of these replies and the guard's thread ends it. */
+  @Test
+  void slowAndLongRepliesReachTheirOwnReaders() {
+    CacheGuard guard = guard(builder -> builder);
+    List<String> rows = List.of("short", "long".repeat(100_000), "", "x".repeat(32_760));
+    IntStream.range(0, rows.size()).forEach(i -> guard.set("key" + i, rows.get(i), TEXT));
+    Supplier<Boolean> readAll =
+        () ->
+            IntStream.range(0, 10 * rows.size())
+                .map(i -> i % rows.size())
+                .allMatch(
+                    i ->
+                        rows.get(i)
+                            .equals(guard.getOrLoad("key" + i, TEXT, PATIENT, Support::never)));
+    server.admin.configResetStat();
+
+    server.admin.clientPause(100);
+    assertTrue(readAll.get());
+    Stream.generate(() -> new Call<>(readAll))
+        .limit(4)
+        .toList()
+        .forEach(call -> assertTrue(call.result.join()));
+
+    assertEquals(200, server.calls("cg.read"));
   }
 
   @Test
@@ -473,26 +454,5 @@ class ThreadsTest {
     Stream.of(keys)
         .forEach(
             key -> server.admin.sendCommand(() -> "SET".getBytes(UTF_8), key, "old", "EX", "600"));
-  }
-
-  private CacheGuard guard(UnaryOperator<CacheGuard.Builder> settings) {
-    Backend backend =
-        client.equals("lettuce")
-            ? LettuceBackend.of(
-                lettuce,
-                RedisURI.Builder.redis(Server.HOST, server.port)
-                    .withPassword(Server.PASSWORD.toCharArray())
-                    .withDatabase(Server.DATABASE)
-                    .build())
-            : JedisBackend.of(
-                new HostAndPort(Server.HOST, server.port),
-                DefaultJedisClientConfig.builder()
-                    .password(Server.PASSWORD)
-                    .database(Server.DATABASE)
-                    .timeoutMillis(30_000)
-                    .build());
-    CacheGuard guard = settings.apply(CacheGuard.builder(backend).onError(reported::add)).build();
-    guards.add(guard);
-    return guard;
   }
 }
