@@ -1,0 +1,11 @@
+"""A cache backend for Django, in place of `django.core.cache.backends.redis.RedisCache`.
+
+CACHES = {"default": {"BACKEND": "cacheguard.django.CacheGuardCache", "LOCATION": "redis://..."}}
+"""
+
+from ._backend import CacheGuardCache
+from ._decorator import cached
+from ._loaders import NoSuchRowError
+from ._models import invalidates
+
+__all__ = ["CacheGuardCache", "NoSuchRowError", "cached", "invalidates"]

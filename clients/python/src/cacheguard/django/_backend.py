@@ -1,0 +1,305 @@
+"""The backend: Django's cache calls, and when each of them takes effect."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from asgiref.sync import sync_to_async
+from django.core.cache.backends.base import DEFAULT_TIMEOUT
+from django.core.cache.backends.redis import RedisCache
+
+from .._arguments import Tags, milliseconds, tag_list
+from .._errors import is_unavailable
+from .._state import add_tags
+from ._commands import Commands
+from ._loaders import GuardedRead, call_async
+from ._reading import read_values
+from ._shared import OWN_OPTIONS, Shared, shared_for
+from ._transactions import Change, Pending, defer, in_transaction
+
+# A fill always has an expiry. This one stands for Django's None.
+_TEN_YEARS = 3650 * 24 * 3600
+_REMEMBERED_ADDS = 64
+_MISSING = object()
+
+
+class CacheGuardCache(RedisCache):
+    """The stock Redis backend's keys, encoding and options, with a guarded `get_or_set`."""
+
+    _servers: Sequence[str]
+    _cache: Any
+
+    def __init__(self, server: Any, params: dict[str, Any]) -> None:
+        self._all_options = params.get("OPTIONS", {})
+        stock = {k: v for k, v in self._all_options.items() if k not in OWN_OPTIONS}
+        super().__init__(server, params | {"OPTIONS": stock})
+        # Deleting a key that this thread has added is taken for the release of a lock. That must
+        # not wait for a commit that may never come, nor be repeated when another has the lock.
+        self._added: dict[str, None] = {}
+
+    @cached_property
+    def _shared(self) -> Shared:
+        return shared_for(self._cache, self._servers, self._all_options)
+
+    @cached_property
+    def _commands(self) -> Commands:
+        return Commands(self._cache, self._shared)
+
+    def _name(self, key: Any, version: int | None) -> str:
+        return self.make_and_validate_key(key, version=version)
+
+    def _seconds(self, timeout: Any) -> int | None:
+        seconds = self.get_backend_timeout(timeout)
+        return None if seconds is None else int(seconds)
+
+    def _values(self, names: Sequence[str]) -> dict[str, bytes]:
+        return read_values(self._commands, names, Pending(self._shared))
+
+    def get(self, key: Any, default: Any = None, version: int | None = None) -> Any:
+        name = self._name(key, version)
+        data = self._values([name]).get(name)
+        return default if data is None else self._shared.encoding.loads(data)
+
+    def get_many(self, keys: Iterable[Any], version: int | None = None) -> dict[Any, Any]:
+        by_name = {self._name(key, version): key for key in keys}
+        found = self._values(list(by_name))
+        loads = self._shared.encoding.loads
+        return {key: loads(found[name]) for name, key in by_name.items() if name in found}
+
+    def has_key(self, key: Any, version: int | None = None) -> bool:
+        return bool(self._values([self._name(key, version)]))
+
+    def get_or_set(
+        self,
+        key: Any,
+        default: Any,
+        timeout: Any = DEFAULT_TIMEOUT,
+        version: int | None = None,
+        *,
+        tags: Tags = (),
+    ) -> Any:
+        """One reader in all processes calls `default`, and the others get its result."""
+        found = self._begin_read(key, default, timeout, version, tags)
+        if found is _MISSING:
+            return default() if callable(default) else default
+        return found.run() if isinstance(found, GuardedRead) else found
+
+    async def aget_or_set(
+        self,
+        key: Any,
+        default: Any,
+        timeout: Any = DEFAULT_TIMEOUT,
+        version: int | None = None,
+        *,
+        tags: Tags = (),
+    ) -> Any:
+        """`default` may be async too. Waiting holds up neither the loop nor the ORM's thread."""
+        found = await sync_to_async(self._begin_read)(key, default, timeout, version, tags)
+        if found is _MISSING:
+            return await call_async(default) if callable(default) else default
+        return await found.run_async() if isinstance(found, GuardedRead) else found
+
+    def _begin_read(
+        self, key: Any, default: Any, timeout: Any, version: int | None, tags: Tags
+    ) -> Any:
+        """Gives a GuardedRead to run, or the value, or _MISSING if `default` is not to be kept."""
+        name, seconds, checked = self._name(key, version), self._seconds(timeout), tag_list(tags)
+        pending, loads = Pending(self._shared), callable(default) or bool(checked)
+        if loads and seconds != 0 and not pending:
+            loader = default if callable(default) else lambda: default
+            ttl = min(seconds or _TEN_YEARS, _TEN_YEARS)
+            return GuardedRead(self._shared, name, loader, ttl, checked)
+        add_tags(*checked)
+        try:
+            data = read_values(self._commands, [name], pending).get(name)
+            # A plain value, such as a counter's 0, needs no load and keeps its exact timeout.
+            if data is None and not loads:
+                self._add(name, default, seconds, pending, wait_for_commit=bool(pending))
+                data = self._values([name]).get(name)
+        except Exception as error:
+            if not (self._shared.falls_back and is_unavailable(error)):
+                raise
+            return _MISSING
+        return _MISSING if data is None else self._shared.encoding.loads(data)
+
+    def add(
+        self, key: Any, value: Any, timeout: Any = DEFAULT_TIMEOUT, version: int | None = None
+    ) -> bool:
+        name, pending = self._name(key, version), Pending(self._shared)
+        covered = pending.covers(name)
+        added = self._add(name, value, self._seconds(timeout), pending, wait_for_commit=covered)
+        if added and not covered:
+            self._added[name] = None
+            for oldest in list(self._added)[:-_REMEMBERED_ADDS]:
+                self._added.pop(oldest, None)
+        return added
+
+    def _add(
+        self, name: str, value: Any, seconds: int | None, pending: Pending, *, wait_for_commit: bool
+    ) -> bool:
+        data = self._shared.encoding.encode(value)
+        if not wait_for_commit:
+            return self._commands.add(name, data, seconds)
+        if pending.value(name) is not None:
+            return False
+        if seconds != 0:
+            self._later(pending, {name: data}, lambda: self._commands.add(name, data, seconds))
+        return True
+
+    def set(
+        self, key: Any, value: Any, timeout: Any = DEFAULT_TIMEOUT, version: int | None = None
+    ) -> None:
+        self._set({self._name(key, version): value}, self._seconds(timeout))
+
+    def set_many(
+        self, data: Mapping[Any, Any], timeout: Any = DEFAULT_TIMEOUT, version: int | None = None
+    ) -> list[Any]:
+        if data:
+            values = {self._name(key, version): value for key, value in data.items()}
+            self._set(values, self._seconds(timeout))
+        return []
+
+    def _set(self, values: Mapping[str, object], seconds: int | None) -> None:
+        encoded = {name: self._shared.encoding.encode(value) for name, value in values.items()}
+        if seconds == 0:
+            self._delete(list(encoded))
+            return
+        for name in encoded:
+            self._added.pop(name, None)
+        if pending := Pending(self._shared):
+            self._later(pending, encoded, lambda: self._commands.set(encoded, seconds))
+        else:
+            self._commands.set(encoded, seconds)
+
+    def touch(self, key: Any, timeout: Any = DEFAULT_TIMEOUT, version: int | None = None) -> bool:
+        name, seconds = self._name(key, version), self._seconds(timeout)
+        pending = Pending(self._shared)
+        if not pending.covers(name):
+            return self._commands.touch(name, seconds)
+        if (data := pending.value(name)) is None:
+            return False
+        left = {name: None if seconds == 0 else data}
+        self._later(pending, left, lambda: self._commands.touch(name, seconds))
+        return True
+
+    def incr(self, key: Any, delta: int = 1, version: int | None = None) -> int:
+        name, pending, total = self._name(key, version), Pending(self._shared), None
+        if not pending.covers(name):
+            total = self._commands.incr(name, delta)
+        elif (data := pending.value(name)) is not None:
+            if not data.removeprefix(b"-").isdigit():
+                raise self._cache._lib.ResponseError("value is not an integer or out of range")
+            total = int(data) + delta
+            self._later(pending, {name: b"%d" % total}, lambda: self._commands.incr(name, delta))
+        if total is None:
+            raise ValueError(f"Key {name!r} not found.")
+        return total
+
+    async def aincr(self, key: Any, delta: int = 1, version: int | None = None) -> int:
+        # Django 5.2 would get and set, which loses counts, the expiry and the tags.
+        return await sync_to_async(self.incr)(key, delta, version)
+
+    def _later(
+        self, pending: Pending, values: Mapping[str, bytes | None], write: Callable[[], object]
+    ) -> None:
+        pending.defer(Change(self._shared, lambda _: write(), values))
+
+    def delete(self, key: Any, version: int | None = None) -> bool:
+        name = self._name(key, version)
+        if name in self._added or not in_transaction():
+            return self._delete([name])
+        try:
+            return bool(self._values([name]))
+        except Exception as error:
+            # The database's write need not fail with the cache. The delete is retried after it.
+            if not is_unavailable(error):
+                raise
+            return False
+        finally:
+            self._delete([name])
+
+    def delete_many(self, keys: Iterable[Any], version: int | None = None) -> None:
+        self._delete([self._name(key, version) for key in keys or ()])
+
+    def _delete(self, names: Sequence[str]) -> bool:
+        """Tells whether it has deleted a value by now."""
+        pending, found = Pending(self._shared), False
+        locks = [name for name in names if name in self._added and not pending.covers(name)]
+        others = [name for name in names if name not in locks]
+        for name in names:
+            self._added.pop(name, None)
+        if others and not defer(self._invalidation(others)):
+            found = self._commands.delete(others, retry=True)
+        return (bool(locks) and self._commands.delete(locks, retry=False)) or found
+
+    def clear(self) -> bool:  # type: ignore[override]
+        change = Change(self._shared, lambda _: self._commands.clear(), clears=True)
+        return defer(change) or self._commands.clear()
+
+    def close(self, **kwargs: Any) -> None:
+        """Django calls it after each request. The guard lives as long as the process."""
+        self._added.clear()
+
+    def invalidate(
+        self,
+        *keys: Any,
+        tags: Tags = (),
+        soft: bool = False,
+        hold: float | None = None,
+        version: int | None = None,
+    ) -> None:
+        """Drops these keys and the values with these tags: after the commit, if one is due."""
+        names = [self._name(key, version) for key in keys]
+        change = self._invalidation(names, tag_list(tags), soft=soft, hold=hold)
+        if not defer(change):
+            change.make(self._shared.timeout)
+
+    async def ainvalidate(self, *keys: Any, **options: Any) -> None:
+        await sync_to_async(self.invalidate)(*keys, **options)
+
+    def admit(self, key: Any, version: int | None = None) -> None:
+        """Says that the key's row was inserted: now, and again after the commit if one is due."""
+        change = self._admission(self._name(key, version))
+        if defer(change):
+            change()
+        else:
+            change.make(self._shared.timeout)
+
+    async def aadmit(self, key: Any, version: int | None = None) -> None:
+        await sync_to_async(self.admit)(key, version)
+
+    def stats(self) -> dict[str, int]:
+        """Counts of this process's guarded reads by outcome."""
+        return self._shared.guard.stats()
+
+    def _row_changed(
+        self, keys: Iterable[str], new_keys: Iterable[str], tags: Tags, using: str
+    ) -> None:
+        """For the model hook. The row is written already, so a failure is only reported."""
+        for key in new_keys:
+            admission = self._admission(self._name(key, None))
+            defer(admission, using)
+            admission()
+        change = self._invalidation([self._name(key, None) for key in keys], tag_list(tags))
+        if not defer(change, using):
+            change()
+
+    def _admission(self, name: str) -> Change:
+        guard = self._shared.guard
+        return Change(self._shared, lambda left: guard.admit(name, timeout=left), {name: None})
+
+    def _invalidation(
+        self,
+        names: Sequence[str],
+        tags: Sequence[bytes] = (),
+        *,
+        soft: bool = False,
+        hold: float | None = None,
+    ) -> Change:
+        hold = self._shared.hold if hold is None else hold
+        milliseconds("hold", hold or None)
+
+        def make(timeout: float) -> None:
+            self._shared.guard.invalidate(*names, tags=tags, soft=soft, hold=hold, timeout=timeout)
+
+        return Change(self._shared, make, dict.fromkeys(names), tags)
