@@ -45,6 +45,16 @@ need_lua_language_server() {
     PATH=$PATH:$CACHE/lua-language-server/bin
 }
 
+# Prints a Python that the newest Django takes, or nothing if there is none and no way to get one.
+newer_python() {
+    if at_least 3.12 python3 --version; then
+        command -v python3
+    elif have micromamba || have mamba || have conda; then
+        conda_install python python3 python=3.13
+        printf '%s\n' "$CACHE/python/bin/python3"
+    fi
+}
+
 # Installs a toolchain that the system lacks or has too old. Other needs are left as they are.
 install_toolchain() {
     have micromamba || have mamba || have conda || return 0

@@ -22,12 +22,14 @@ need_for() {
         module) needs+=(promtool) ;;
         tool) needs+=(openssl promtool mariadb postgresql) ;;
         java) needs+=(python java maven) ;;
+        python) needs+=(python postgresql) ;;
         go | node) needs+=(python "$part") ;;
         *) needs+=(python) ;;
         esac
     done
     # shellcheck disable=SC2046 # The names are single words.
     need $(printf '%s\n' "${needs[@]}" | sort -u)
+    [[ " $* " != *' python '* ]] || newer_python >/dev/null
 }
 
 # Installs the linters that the libraries do not install for themselves.
