@@ -1,4 +1,4 @@
-"""The benchmark's rows for hits and for the local level. They are timed inside the driver."""
+"""The benchmark's rows that are timed inside the driver."""
 
 import asyncio
 import random
@@ -11,6 +11,7 @@ from .timed import (
     Repeater,
     Traces,
     alternate,
+    crowds,
     percentile,
 )
 
@@ -43,6 +44,16 @@ async def local_hit(t):
     )
     met = "20 only" if 20 <= ratio < 100 else ratio >= 100
     return figures, "20 times; 100 in Go, Java and Rust", met
+
+
+async def crowd(t):
+    """100 readers of one cold key in 4 processes, 12 times, timed inside the drivers"""
+    guards = [await t.guard(process) for process in range(PROCESSES)]
+    await crowds(guards, t.keys(4, "warm"))
+    queries, delays = await crowds(guards, t.keys(12))
+    p50, p99 = percentile(delays, 0.5), percentile(delays, 0.99)
+    figures = f"{queries:g} load a key, p50 {p50:.1f} ms, p99 {p99:.1f} ms"
+    return figures, "1, p99 10 ms", queries == 1 and p99 < 10
 
 
 async def skewed(t):
@@ -95,4 +106,4 @@ async def staleness(t):
     return figures, "under local_ttl, 10 s", max(old_for) < 10_000
 
 
-ROWS = server_hit, local_hit, skewed, staleness
+ROWS = crowd, server_hit, local_hit, skewed, staleness

@@ -62,18 +62,18 @@ class _Async:
         self._connection = connection
 
     async def exchange(self, commands: list[Command]) -> list[Any]:
-        return await asyncio.wait_for(self._exchange(commands), SILENCE)
-
-    async def _exchange(self, commands: list[Command]) -> list[Any]:
         connection, replies = self._connection, []
         await connection.send_packed_command(connection.pack_commands(commands))
         for _ in commands:
             try:
-                replies.append(await connection.read_response())
+                replies.append(await self.receive(SILENCE))
             except Exception as error:
                 if not is_error_reply(error):
                     raise
                 replies.append(error)
+            # None of these commands answers with nil.
+            if replies[-1] is None:
+                raise TimeoutError("the node is silent")
         return replies
 
     async def send(self, command: Command) -> None:

@@ -7,6 +7,7 @@ whole, with its entries, when any part of it fails. A later read starts a new on
 
 import threading
 from collections import deque
+from dataclasses import dataclass, field
 from time import monotonic
 from typing import Any
 
@@ -15,7 +16,7 @@ from ._context import GuardContext
 from ._errors import CacheGuardError, is_moved, is_unavailable
 from ._local import LocalLevel, Source
 from ._protocol import UNKNOWN_NODE, Command, Reply, parse
-from ._runtime import Slots
+from ._runtime import Signal, Slots
 from ._tracked_connections import SILENCE, Endpoint, TrackedConnection
 
 _HEARTBEAT = 0.5
@@ -23,6 +24,15 @@ _CONNECTIONS = 8
 # Before a link that has ended is replaced.
 _RETRY_PAUSE = 0.5
 _REFUSED_PAUSE = 5.0
+
+
+@dataclass
+class _Batch:
+    """The keys of the readers that came before their round trip could start."""
+
+    done: Signal
+    keys: dict[str, None] = field(default_factory=dict)
+    replies: dict[str, Reply] = field(default_factory=dict)
 
 
 class _Link:
@@ -33,6 +43,7 @@ class _Link:
         self.ended, self.retry_at = self._context.runtime.signal(), 0.0
         self._slots = Slots(self._context.runtime, _CONNECTIONS)
         self._idle: deque[TrackedConnection] = deque()
+        self._batch: _Batch | None = None
         self._listener_id = 0
         # What the node said of its role and slots when the link began.
         self._duties: list[bytes] | None = None
@@ -107,8 +118,24 @@ class _Link:
             if not self.ended.is_set():
                 self.source.trusted_until = min(self._pinged, self._checked) + SILENCE
 
-    async def read(self, keys: list[str], found: dict[str, Reply]) -> None:
-        """Adds the keys that the node answers to `found`. It raises no error of the client."""
+    def start_read(self, keys: list[str]) -> _Batch:
+        """Reads in the background, so that a reader that leaves breaks no connection."""
+        with self._lock:
+            joins = self._batch is not None
+            batch = self._batch = self._batch or _Batch(self._context.runtime.signal())
+            batch.keys.update(dict.fromkeys(keys))
+        if not joins:
+            self._context.runtime.spawn(self._read_batch(batch), "command", batch.done.set)
+        return batch
+
+    async def _read_batch(self, batch: _Batch) -> None:
+        with self._lock:
+            self._batch = None
+        batch.replies = await self.read(list(batch.keys))
+        batch.done.set()
+
+    async def read(self, keys: list[str]) -> dict[str, Reply]:
+        """Gives the keys that the node answers. It raises no error of the client."""
         replies: list[Reply | None] = [None] * len(keys)
         ticket = self._level.begin_read(self.source, keys)
         try:
@@ -120,7 +147,7 @@ class _Link:
             self.end(error)
         finally:
             self._level.end_read(ticket, replies)
-        found.update((key, reply) for key, reply in zip(keys, replies, strict=True) if reply)
+        return {key: reply for key, reply in zip(keys, replies, strict=True) if reply}
 
     async def _exchange(self, commands: list[Command], *, check: bool = False) -> list[Any]:
         if not await self._slots.acquire(SILENCE, first=check):
@@ -214,19 +241,18 @@ class Tracking:
         if settings.fallback_loads:
             patience = min(patience, settings.breaker_timeout)
         give_up, started = monotonic() + patience, []
-        found: dict[str, Reply] = {}
         for node, some in by_node.items():
             if patience <= 0 or not (link := self._trusted_link(node, some[0])):
                 continue
             if runtime.blocking and patience == SILENCE and len(by_node) == 1:
-                await link.read(some, found)
-            else:
-                # A reader that leaves must not break the connection, which would end the link.
-                started.append(done := runtime.signal())
-                runtime.spawn(link.read(some, found), "command", done.set)
-        for done in started:
-            await done.wait(give_up - monotonic())
-        return dict(found)
+                # The connection's own timeout is as short, and this saves a handover.
+                return await link.read(some)
+            started.append((some, link.start_read(some)))
+        found: dict[str, Reply] = {}
+        for some, batch in started:
+            if await batch.done.wait(give_up - monotonic()):
+                found.update((key, batch.replies[key]) for key in some if key in batch.replies)
+        return found
 
     def _trusted_link(self, node: str, key: str) -> _Link | None:
         link, now = self._links.get(node), monotonic()
