@@ -3,10 +3,12 @@
 import asyncio
 import contextlib
 import functools
+import math
 import random
 
 import pytest
 import redis.asyncio
+from lossy import lossy_proxy
 from servers import HOST, PATIENCE, PRIMARY
 
 import cacheguard
@@ -154,3 +156,42 @@ async def test_hits_that_start_together_share_a_connection(primary):
         assert hits == [b"v"] * 30
         # The first goes alone, without waiting for company.
         assert primary.client.info()["total_connections_received"] <= before + 2
+
+
+@pytest.mark.parametrize("cancelled", [False, True])
+@in_a_loop
+async def test_a_hit_with_no_reply_ends_with_its_own_deadline_or_cancellation(primary, cancelled):
+    primary.client.set("p:1", "v")
+    with lossy_proxy(PRIMARY, "p:lost", mute=True) as port:
+        client = redis.asyncio.Redis(host=HOST, port=port, socket_timeout=None)
+        async with client, CacheGuard(client) as guard:
+            # This one's timer is still set when the next read begins.
+            assert await guard.get_or_load("p:1", row, timeout=math.inf) == b"v"
+            timeout = math.inf if cancelled else 1
+            reader = asyncio.create_task(guard.get_or_load("p:lost", row, timeout=timeout))
+            while cancelled and len(primary.ran("CG.READ")) < 2:  # noqa: ASYNC110
+                await asyncio.sleep(0.01)
+            if cancelled:
+                reader.cancel()
+            with pytest.raises(asyncio.CancelledError if cancelled else cacheguard.DeadlineError):
+                await reader
+            assert await guard.get_or_load("p:1", row, timeout=PATIENCE) == b"v"
+    assert primary.ran("CG.GET") == []
+
+
+@in_a_loop
+async def test_the_deadline_of_a_hit_that_has_ended_cancels_nothing(primary):
+    class Slow(redis.asyncio.Redis):
+        async def execute_command(self, _, key, **options):
+            await asyncio.sleep(float(key))
+            return b"v"
+
+    guard = CacheGuard(Slow(host=HOST, port=PRIMARY))
+    with contextlib.suppress(cacheguard.DeadlineError):
+        await guard.get_or_load("0", row, timeout=0.1)
+    assert await guard.get_or_load("0.3", row, timeout=PATIENCE) == b"v"
+    with pytest.raises(cacheguard.DeadlineError):
+        await guard.get_or_load("3600", row, timeout=0.05)
+    # The reader's task goes on, and its own timeouts still work.
+    with pytest.raises(asyncio.TimeoutError):
+        await asyncio.wait_for(asyncio.sleep(3600), 0.01)

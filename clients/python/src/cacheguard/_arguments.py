@@ -54,7 +54,7 @@ def milliseconds(name: str, seconds: float | None) -> int | None:
 
 
 def check_read(timeout: float, ttl: float | None, tags: Tags) -> list[bytes]:
-    """For a local hit, which uses none of these, and must refuse what a miss would."""
+    """For a hit, which uses none of these, and must refuse what a miss would."""
     check_timeout(timeout)
     milliseconds("ttl", ttl)
     return tag_list(tags)

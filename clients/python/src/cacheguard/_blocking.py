@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager
+from time import monotonic
 from typing import Any, ParamSpec, TypeVar, overload
 
 from ._arguments import TIMEOUT, Settings, Tags, Templates, check_read, log_error, milliseconds
@@ -102,13 +103,24 @@ class CacheGuard(BaseGuard):
         The timeout bounds the waiting. It cannot interrupt the loader, which runs in this thread.
         """
         core = self._core()
-        if core.local and not (caller or signature or running_load.get()):
+        first = None
+        # A hit stays in this function, because each call costs a tenth of a local one.
+        if not (caller or signature or running_load.get()):
             if tags != () or ttl is not None or timeout is not TIMEOUT:
                 tags = check_read(timeout, ttl, tags)
-            if (value := core.local.take(key, codec)) is not MISSING:
-                return value
+            if core.local:
+                if (value := core.local.take(key, codec)) is not MISSING:
+                    return value
+            elif core.direct and timeout > 0:
+                sent = monotonic()
+                reply = core.direct(core.context.name(key), timeout)
+                if (value := core.take_hit(reply, codec)) is not MISSING:
+                    return value
+                first = None if reply is MISSING else (reply, sent)
         load = as_coroutine(loader)
-        return run_blocking(core.get(key, load, timeout, ttl, caller, signature, tags, codec))
+        return run_blocking(
+            core.get(key, load, timeout, ttl, caller, signature, tags, codec, first)
+        )
 
     @overload
     def get_or_load_many(

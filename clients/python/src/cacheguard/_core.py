@@ -30,7 +30,7 @@ class Core:
         cancels_loads: bool,
     ) -> None:
         self.context = context = sender.context
-        self._sender, self._direct, self._tracking = sender, direct, tracking
+        self._sender, self.direct, self._tracking = sender, direct, tracking
         self.local = tracking.level if tracking else None
         self._reading = Reading(context, sender, tracking, cancels_loads=cancels_loads)
         self._writing = Writing(context, sender, self._drop_written)
@@ -40,6 +40,17 @@ class Core:
         # A loader that `close` is waiting for may still read.
         if self.context.closed.is_set() and not any(enclosing_loads(running_load.get())):
             raise CacheGuardError("the guard is closed")
+
+    def take_hit(self, reply: object, codec: Codec[Any] | None) -> Any:
+        """Gives the value in a direct read's reply, or MISSING if `get` must deal with it."""
+        if type(reply) is not bytes:
+            return MISSING
+        try:
+            value = reply if codec is None else codec.loads(reply)
+        except Exception:
+            return MISSING
+        self.context.count("hits")
+        return value
 
     async def get(
         self,
@@ -51,27 +62,19 @@ class Core:
         signature: str | None,
         tags: Tags,
         codec: Codec[Any] | None,
+        first: tuple[object, float] | None = None,
     ) -> Any:
-        self._check(timeout)
-        arrived, ttl_ms = monotonic(), None if ttl is None else milliseconds("ttl", ttl)
-        checked, first = [] if tags == () else tag_list(tags), MISSING
-        if self._direct and timeout > 0 and not (caller or signature or running_load.get()):
-            first = await self._direct(self.context.name(key), timeout)
-            if type(first) is bytes:
-                try:
-                    value = first if codec is None else codec.loads(first)
-                except Exception:
-                    pass  # It fails again below, and is then reloaded.
-                else:
-                    self.context.count("hits")
-                    return value
+        """`first` is the answer of a direct read that was no hit, and when that was sent."""
 
         async def load(_: list[str]) -> dict[str, object]:
             return {key: await loader(key)}
 
-        signatures, by_key = {key: signature}, {key: checked}
-        read = Read(load, codec or BYTES, timeout, ttl_ms, caller, signatures, by_key, arrived)
-        await self._reading.read(read, [key], None if first is MISSING else [first])
+        self._check(timeout)
+        ttl_ms, by_key = milliseconds("ttl", ttl), {key: tag_list(tags)}
+        read = Read(load, codec or BYTES, timeout, ttl_ms, caller, {key: signature}, by_key)
+        if first:
+            read.arrived = first[1]
+        await self._reading.read(read, [key], [first[0]] if first else None)
         if isinstance(value := read.found[key], RejectedError):
             raise value
         return value
@@ -190,6 +193,7 @@ class Core:
 
     async def close(self) -> None:
         self.context.closed.set()
+        self.direct = None
         if self._tracking:
             self._tracking.close()
         await self.context.drain()

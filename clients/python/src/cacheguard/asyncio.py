@@ -4,6 +4,7 @@ import asyncio
 import functools
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
+from time import monotonic
 from typing import Any, ParamSpec, TypeVar, overload
 
 from ._arguments import TIMEOUT, Settings, Tags, Templates, check_read, log_error, milliseconds
@@ -62,7 +63,9 @@ class CacheGuard(BaseGuard):
     def _core_of_loop(self) -> Core:
         """Tasks and connections belong to one loop. Once that has stopped, another starts anew."""
         loop, core = asyncio.get_running_loop(), self._core()
-        if self._loop and self._loop[1] is core and self._loop[0] is not loop:
+        if self._loop and self._loop[1] is core:
+            if self._loop[0] is loop:
+                return core
             if self._loop[0].is_running():
                 raise RuntimeError("this guard is in use on another event loop: make one for each")
             if not core.context.closed.is_set():
@@ -116,12 +119,21 @@ class CacheGuard(BaseGuard):
         its load, and another reader takes over.
         """
         core = self._core_of_loop()
-        if core.local and not (caller or signature or running_load.get()):
+        first = None
+        # A hit stays in this function, because each call costs a tenth of a local one.
+        if not (caller or signature or running_load.get()):
             if tags != () or ttl is not None or timeout is not TIMEOUT:
                 tags = check_read(timeout, ttl, tags)
-            if (value := core.local.take(key, codec)) is not MISSING:
-                return value
-        return await core.get(key, loader, timeout, ttl, caller, signature, tags, codec)
+            if core.local:
+                if (value := core.local.take(key, codec)) is not MISSING:
+                    return value
+            elif core.direct and timeout > 0:
+                sent = monotonic()
+                reply = await core.direct(core.context.name(key), timeout)
+                if (value := core.take_hit(reply, codec)) is not MISSING:
+                    return value
+                first = None if reply is MISSING else (reply, sent)
+        return await core.get(key, loader, timeout, ttl, caller, signature, tags, codec, first)
 
     @overload
     async def get_or_load_many(

@@ -1,0 +1,169 @@
+"""The local level: what the shared suite cannot reach through a driver."""
+
+import asyncio
+import gc
+import multiprocessing
+import threading
+import time
+import tracemalloc
+
+import pytest
+import redis
+import redis.asyncio
+from servers import HOST, PATIENCE, PRIMARY, wait_until
+
+import cacheguard.asyncio
+from cacheguard import JSON, CacheGuard, CacheGuardError
+from cacheguard._codecs import MISSING
+from cacheguard._local import LocalLevel, Source
+from cacheguard._protocol import Reply
+from cacheguard._runtime import run_blocking
+
+LOCAL = {"local_bytes": 1 << 20, "local_ttl": 600}
+
+
+@pytest.fixture
+def guard(primary):
+    with redis.Redis(HOST, PRIMARY) as client, CacheGuard(client, **LOCAL) as guard:
+        yield guard
+
+
+def until_kept(guard, key, value):
+    def kept():
+        before = guard.stats()["local_hits"]
+        return guard.get_or_load(key, pytest.fail) == value and guard.stats()["local_hits"] > before
+
+    wait_until(kept)
+
+
+def test_each_local_hit_is_a_copy_of_its_own(primary, guard):
+    primary.client.set("p:1", "[]")
+    until_kept(guard, "p:1", b"[]")
+    guard.get_or_load("p:1", pytest.fail, codec=JSON).append("changed")
+    assert guard.get_or_load("p:1", pytest.fail, codec=JSON) == []
+
+
+def test_a_local_hit_refuses_what_a_miss_would(primary, guard):
+    primary.client.set("p:1", "v")
+    until_kept(guard, "p:1", b"v")
+    for bad in {"tags": ""}, {"ttl": -1}, {"timeout": float("nan")}:
+        with pytest.raises((TypeError, ValueError)):
+            guard.get_or_load("p:1", pytest.fail, **bad)
+    guard.close()
+    with pytest.raises(CacheGuardError, match="closed"):
+        guard.get_or_load("p:1", pytest.fail)
+
+
+@pytest.mark.parametrize(
+    "bad", [{"local_bytes": -1}, {"local_bytes": 1.5}, {"local_ttl": 0}, {"local_ttl": None}]
+)
+def test_a_bad_option_is_named(bad):
+    with pytest.raises(ValueError, match=next(iter(bad))):
+        CacheGuard.in_memory(**bad)
+
+
+@pytest.mark.parametrize(("key", "encoding"), [("é", "latin-1"), (b"\xff\0", "utf-8")])
+def test_invalidations_find_keys_in_the_clients_encoding_and_database(primary, key, encoding):
+    with (
+        redis.Redis(HOST, PRIMARY, db=3, encoding=encoding, health_check_interval=1) as client,
+        CacheGuard(client, **LOCAL) as guard,
+    ):
+        client.set(key, "old")
+        until_kept(guard, key, b"old")
+        client.set(key, "new")
+        until_kept(guard, key, b"new")
+        guard.invalidate(key)
+        assert guard.get_or_load(key, lambda _: "loaded") == b"loaded"
+
+
+def test_a_look_up_is_kept_and_takes_no_lease(primary, guard):
+    def look_up():
+        replies = run_blocking(guard._core().look_up(["p:1", "p:cold"], PATIENCE))
+        assert [reply[:2] for reply in replies.values()] == [(b"hit", b"v"), (b"ask", None)]
+        return guard.stats()["local_hits"]
+
+    primary.client.set("p:1", "v")
+    wait_until(look_up)
+    guard._core().drop_local(["p:1"])
+    assert (guard.stats()["local_bytes"], primary.ran("CG.GET")) == (0, [])
+
+
+@pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
+def test_a_child_of_fork_starts_a_level_of_its_own_and_leaves_its_parents_alone(primary, guard):
+    def in_the_child():
+        assert guard.stats()["local_bytes"] == 0
+        until_kept(guard, "p:1", b"old")
+        primary.client.set("p:1", "child's")
+        until_kept(guard, "p:1", b"child's")
+        guard.close()
+
+    primary.client.set("p:1", "old")
+    until_kept(guard, "p:1", b"old")
+    child = multiprocessing.get_context("fork").Process(target=in_the_child)
+    child.start()
+    child.join(PATIENCE)
+    assert child.exitcode == 0
+    until_kept(guard, "p:1", b"child's")
+
+
+def test_a_guard_that_is_dropped_without_close_ends_its_threads(primary):
+    before = set(threading.enumerate())
+    primary.client.set("p:1", "v")
+    until_kept(CacheGuard(redis.Redis(HOST, PRIMARY), **LOCAL), "p:1", b"v")
+    gc.collect()
+    wait_until(lambda: not set(threading.enumerate()) - before)
+
+
+def test_an_event_loop_that_was_blocked_serves_nothing_from_before(primary):
+    async def main():
+        client = redis.asyncio.Redis(host=HOST, port=PRIMARY)
+        async with client, cacheguard.asyncio.CacheGuard(client, **LOCAL) as guard:
+            while not guard.stats()["local_hits"]:
+                await guard.get_or_load("p:1", pytest.fail)
+            primary.client.set("p:1", "new")
+            time.sleep(1.6)  # noqa: ASYNC251
+            assert await guard.get_or_load("p:1", pytest.fail) == b"new"
+        assert len(asyncio.all_tasks()) == 1
+
+    primary.client.set("p:1", "old")
+    asyncio.run(main())
+
+
+@pytest.mark.parametrize(
+    ("event", "kept"),
+    [
+        (lambda level, _: level.drop_names([b"other"]), True),
+        (lambda level, _: level.drop_source(Source()), True),
+        (lambda level, _: level.drop_names([b"k"]), False),
+        (lambda level, _: level.drop_tags([b"tag"]), False),
+        (lambda level, source: level.drop_source(source), False),
+        (lambda level, _: level.clear(), False),
+    ],
+)
+@pytest.mark.parametrize("overtakes", [False, True])
+def test_what_ends_an_entry_also_ends_its_read_in_flight(event, kept, overtakes):
+    level, source = LocalLevel(10_000, 600, str.encode), Source(float("inf"))
+    ticket = level.begin_read(source, ["k"])
+    steps = [
+        lambda: level.end_read(ticket, [Reply(b"hit", b"v", b"", -1, [b"tag"])]),
+        lambda: event(level, source),
+    ]
+    for step in reversed(steps) if overtakes else steps:
+        step()
+    assert level.take("k", None) == (b"v" if kept else MISSING)
+
+
+@pytest.mark.parametrize("tags", [0, 3])
+def test_the_memory_that_python_really_spends_stays_within_the_limit(tags):
+    limit, source = 400_000, Source(float("inf"))
+    level = LocalLevel(limit, 600, str.encode)
+    tracemalloc.start()
+    try:
+        for n in range(10 * limit // 700):
+            reply = Reply(b"hit", b"%100d" % n, b"", -1, [b"%d:%d" % (n, t) for t in range(tags)])
+            level.end_read(level.begin_read(source, [f"key:{n}"]), [reply])
+        ours = tracemalloc.Filter(True, __file__), tracemalloc.Filter(True, "*/cache*/*")
+        spent = sum(each.size for each in tracemalloc.take_snapshot().filter_traces(ours).traces)
+    finally:
+        tracemalloc.stop()
+    assert limit / 2 < spent < limit
