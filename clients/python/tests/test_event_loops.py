@@ -195,3 +195,24 @@ async def test_the_deadline_of_a_hit_that_has_ended_cancels_nothing(primary):
     # The reader's task goes on, and its own timeouts still work.
     with pytest.raises(asyncio.TimeoutError):
         await asyncio.wait_for(asyncio.sleep(3600), 0.01)
+
+
+def test_an_invalidation_that_failed_on_one_loop_is_retried_on_the_next(primary):
+    client = redis.asyncio.Redis(host=HOST, port=PRIMARY)
+    guard = CacheGuard(client)
+
+    async def fail():
+        with pytest.raises(redis.ResponseError, match="NOREPLICAS"):
+            await guard.invalidate("p:1")
+        await client.aclose()
+
+    async def close():
+        await guard.close()
+        await client.aclose()
+
+    primary.client.set("p:1", "old")
+    primary.config("min-replicas-to-write", 9)
+    asyncio.run(fail())
+    primary.config("min-replicas-to-write", 0)
+    asyncio.run(close())
+    assert primary.client.get("p:1") is None

@@ -1,11 +1,13 @@
 """The local level: what the shared suite cannot reach through a driver."""
 
 import asyncio
+import contextvars
 import gc
 import multiprocessing
 import threading
 import time
 import tracemalloc
+import weakref
 
 import pytest
 import redis
@@ -167,3 +169,17 @@ def test_the_memory_that_python_really_spends_stays_within_the_limit(tags):
     finally:
         tracemalloc.stop()
     assert limit / 2 < spent < limit
+
+
+def test_the_levels_threads_keep_no_readers_context_alive(primary, guard):
+    def request():
+        variable.set(session := threading.Event())
+        guard.get_or_load("p:1", pytest.fail)
+        return weakref.ref(session)
+
+    primary.client.set("p:1", "v")
+    variable = contextvars.ContextVar("session")
+    session = contextvars.Context().run(request)
+    until_kept(guard, "p:1", b"v")
+    gc.collect()
+    assert session() is None

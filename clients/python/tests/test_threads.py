@@ -2,6 +2,7 @@
 
 import contextlib
 import multiprocessing
+import os
 import subprocess
 import sys
 import threading
@@ -159,3 +160,28 @@ def test_a_guard_survives_fork_with_a_wait_and_a_refresh_under_way(primary, clie
             assert (child.exitcode, waiter.result()) == (0, b"theirs")
         assert guard.stats()["waits"] == 1
     assert client.mget("p:parent", "p:child") == [b"new", b"new"]
+
+
+def test_a_later_child_with_the_id_of_an_ended_parent_starts_anew(monkeypatch):
+    guard = CacheGuard.in_memory()
+    for pid in 1, 2, 1:
+        monkeypatch.setattr(os, "getpid", lambda pid=pid: pid)
+        assert guard.stats()["loads"] == 0
+        guard.get_or_load(f"p:{pid}", lambda _: "v")
+
+
+def test_a_blocking_pool_that_is_empty_is_waited_for_and_is_no_outage(primary):
+    class Pool(redis.BlockingConnectionPool):
+        def get_connection(self, *args, **options):
+            try:
+                return super().get_connection(*args, **options)
+            except redis.ConnectionError:
+                self.release(taken)
+                raise
+
+    primary.client.set("p:1", "v")
+    pool = Pool(max_connections=1, timeout=0.01, host=HOST, port=PRIMARY)
+    taken, client = pool.get_connection(), redis.Redis(connection_pool=pool)
+    with CacheGuard(client, fallback_loads=1, breaker_timeout=PATIENCE) as guard:
+        assert guard.get_or_load("p:1", lambda _: "queried", timeout=PATIENCE) == b"v"
+    pool.disconnect()

@@ -191,6 +191,9 @@ class Core:
             raise TypeError(f"a key is a string, not {type(key).__name__}")
         return self.context.name(key)
 
+    def take_over(self, old: "Core") -> None:
+        self._writing.take_over(old._writing)
+
     async def close(self) -> None:
         self.context.closed.set()
         self.direct = None

@@ -77,9 +77,10 @@ def is_moved(reply: object) -> bool:
 
 
 def is_pool_full(error: object) -> bool:
-    # Older clients raise a plain ConnectionError.
+    # Older clients raise a plain ConnectionError, as a blocking pool does when its wait is over.
     return isinstance(error, Exception) and (
-        _is_a(error, "MaxConnectionsError") or str(error) == "Too many connections"
+        _is_a(error, "MaxConnectionsError")
+        or str(error) in ("Too many connections", "No connection available.")
     )
 
 

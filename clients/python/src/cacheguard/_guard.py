@@ -48,9 +48,10 @@ class BaseGuard:
         from ._tracking import Tracking
 
         tracking = Tracking(sender.context, adapter)
+        core = Core(sender, None, tracking, cancels_loads=self._cancels_loads)
         # Its threads would outlive a guard that is dropped without `close`.
-        weakref.finalize(self, tracking.stop)
-        return Core(sender, None, tracking, cancels_loads=self._cancels_loads)
+        weakref.finalize(core, tracking.stop)
+        return core
 
     def _core(self) -> Core:
         pid = os.getpid()

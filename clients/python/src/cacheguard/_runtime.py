@@ -17,6 +17,7 @@ from typing import Any, Literal, Protocol, TypeVar
 T = TypeVar("T")
 Work = Coroutine[Any, Any, None]
 # A `loop` may run for as long as the guard lives, and must not keep the process from exiting.
+# It belongs to no reader, so it gets no reader's context.
 Kind = Literal["command", "refresh", "loop"]
 # Threads start on demand. The limit only matters if a frozen server holds this many.
 _MAX_COMMAND_THREADS = 4096
@@ -46,6 +47,10 @@ class Runtime(Protocol):
     async def around_refresh(self, loader: Callable[[], Awaitable[T]]) -> T: ...
 
     async def close(self) -> None: ...
+
+
+def _context_for(kind: Kind) -> contextvars.Context:
+    return contextvars.Context() if kind == "loop" else contextvars.copy_context()
 
 
 class _StoppedError(Exception):
@@ -105,7 +110,7 @@ class Threads:
         return _ThreadSignal()
 
     def spawn(self, work: Work, kind: Kind, done: Callable[[], None]) -> Callable[[], None]:
-        context = contextvars.copy_context()
+        context = _context_for(kind)
 
         def run() -> None:
             context.run(run_blocking, work)
@@ -186,7 +191,7 @@ class Tasks:
         return _TaskSignal()
 
     def spawn(self, work: Work, kind: Kind, done: Callable[[], None]) -> Callable[[], None]:
-        task = asyncio.create_task(work)
+        task = _context_for(kind).run(asyncio.create_task, work)
         self._tasks.add(task)
 
         def finish(_: object) -> None:

@@ -84,6 +84,11 @@ class Writing:
                 node.slots.release()
         return error
 
+    def take_over(self, other: "Writing") -> None:
+        """Retries what another still had to, whose event loop has stopped."""
+        commands, other._queue = list(other._queue), {}
+        self._enqueue(commands)
+
     def _enqueue(self, commands: list[Command]) -> None:
         dropped = 0
         with self._lock:

@@ -70,7 +70,8 @@ class CacheGuard(BaseGuard):
                 raise RuntimeError("this guard is in use on another event loop: make one for each")
             if not core.context.closed.is_set():
                 self._cores.clear()
-                core = self._core()
+                old, core = core, self._core()
+                core.take_over(old)
         self._loop = loop, core
         return core
 
