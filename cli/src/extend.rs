@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use cacheguard_syntax::number::parse_percent;
 use clap::ArgGroup;
 use serde::Serialize;
 
@@ -53,24 +54,22 @@ pub struct Args {
 
 #[derive(Clone, Copy)]
 enum Spread {
-    Percent(u8),
+    /// Hundredths of a percent of the TTL.
+    Share(u32),
     Fixed(Duration),
 }
 
 impl Spread {
     fn parse(text: &str) -> Result<Self> {
-        let Some(number) = text.strip_suffix('%') else {
-            return parse_duration(text).map(Self::Fixed);
-        };
-        let percent = number.parse().ok().filter(|percent| *percent <= 100);
-        percent
-            .map(Self::Percent)
-            .context("give a whole number from 0% to 100%")
+        if text.ends_with('%') {
+            return Ok(Self::Share(parse_percent("share", text.as_bytes())? as u32));
+        }
+        parse_duration(text).map(Self::Fixed)
     }
 
     fn of(self, ttl: Duration) -> Duration {
         match self {
-            Self::Percent(percent) => ttl * percent.into() / 100,
+            Self::Share(share) => ttl * share / 10_000,
             Self::Fixed(spread) => spread,
         }
     }

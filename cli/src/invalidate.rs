@@ -7,6 +7,7 @@ use std::sync::mpsc::SyncSender;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use cacheguard_syntax::MAX_TAG_BYTES;
 use indicatif::HumanCount;
 use redis::{Cmd, cmd};
 use serde::Serialize;
@@ -29,8 +30,6 @@ export invalidates nothing. Running it again is harmless.";
 /// Keys or tags that are sent together. A call may have ten times as many tags, but the server
 /// answers no other client while it takes one in.
 const BATCH: usize = 1000;
-/// The module's limit.
-const MAX_TAG_BYTES: usize = 512;
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]

@@ -4,12 +4,10 @@ use std::io::{self, ErrorKind, Write};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use cacheguard_syntax::{duration, prefix};
 use console::{Alignment, measure_text_width, pad_str};
 use indicatif::{HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
-
-/// Far beyond any cache's TTL, and far below what overflows a time in milliseconds.
-const LONGEST_DURATION: Duration = Duration::from_secs(3650 * 86_400);
 
 /// Users' bytes as text with no control characters for a terminal. Different bytes give different text.
 pub fn printable(bytes: impl AsRef<[u8]>) -> String {
@@ -38,30 +36,20 @@ pub fn is_invisible(character: char) -> bool {
 }
 
 pub fn parse_duration(text: &str) -> Result<Duration> {
-    ensure!(
-        !text.contains('M'),
-        "write minutes as m, and months in days"
-    );
-    let duration = humantime::parse_duration(text)?;
-    ensure!(duration <= LONGEST_DURATION, "the limit is 3650d");
-    Ok(duration)
+    let ms = duration::parse_duration("duration", text.as_bytes())?;
+    Ok(Duration::from_millis(ms))
 }
 
 pub fn parse_positive_duration(text: &str) -> Result<Duration> {
-    let duration = parse_duration(text)?;
-    ensure!(duration.as_millis() > 0, "it must be at least 1ms");
-    Ok(duration)
+    let ms = duration::parse_positive_duration("duration", text.as_bytes())?;
+    Ok(Duration::from_millis(ms))
 }
 
-/// A prefix as policies spell it: a trailing `*` is dropped, and there is no other wildcard.
+/// An empty one is refused, since it is most likely a shell variable that was not set.
 pub fn parse_prefix(text: &str) -> Result<String> {
     ensure!(!text.is_empty(), "write '*' for every key");
-    let prefix = text.strip_suffix('*').unwrap_or(text);
-    ensure!(
-        !prefix.contains(['*', '?']),
-        "a prefix has no wildcard but a final *"
-    );
-    Ok(prefix.to_owned())
+    let prefix = prefix::parse_key_prefix(text.as_bytes())?;
+    Ok(text[..prefix.len()].to_owned())
 }
 
 /// Such as `1h 5m`.
@@ -166,7 +154,7 @@ mod tests {
     #[test]
     fn a_duration_needs_a_unit_that_means_one_thing() {
         assert_eq!(parse_duration("1h30m").unwrap().as_secs(), 5400);
-        for bad in ["5", "5M", "-1s", "99999d"] {
+        for bad in ["5", "5M", "-1s", "36501d"] {
             assert!(parse_duration(bad).is_err(), "{bad}");
         }
     }

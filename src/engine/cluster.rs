@@ -1,8 +1,8 @@
 //! The nodes of a cluster, as this node sees them.
 
-use super::PoolShare;
+pub use cacheguard_syntax::slot::slot;
 
-pub(super) const SLOTS: usize = 16384;
+use super::PoolShare;
 
 /// 40 hex digits.
 pub type NodeId = [u8; 40];
@@ -17,16 +17,6 @@ pub struct ClusterNode {
     pub suspected: bool,
     /// Most primaries cannot.
     pub failed: bool,
-}
-
-pub fn slot(key: &[u8]) -> usize {
-    let hash_tag = || {
-        let after = &key[key.iter().position(|byte| *byte == b'{')? + 1..];
-        Some(&after[..after.iter().position(|byte| *byte == b'}')?]).filter(|tag| !tag.is_empty())
-    };
-    usize::from(crc16::State::<crc16::XMODEM>::calculate(
-        hash_tag().unwrap_or(key),
-    )) % SLOTS
 }
 
 /// Whether the text of `CLUSTER NODES` shows this node giving or taking the slot, key by key.

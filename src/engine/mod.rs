@@ -17,7 +17,6 @@ mod check;
 pub mod cluster;
 mod config;
 mod end_times;
-mod error;
 mod expiring;
 mod fill;
 mod fingerprint;
@@ -41,9 +40,9 @@ pub mod watch;
 mod write;
 
 pub use answer::{Answer, Rejection};
+pub use cacheguard_syntax::{Error, quote};
 pub use ceiling::PoolShare;
 pub use config::{Config, Settings};
-pub use error::{Error, quote};
 pub use fill::{Fill, TokenResult};
 pub use flight::{LoadInfo, Row, TOKEN_GRACE, WaiterId};
 pub use key::{Key, KeyRef, KeyState, MARKER_ID_MAX, Marker, OWN_MARKER_ID_MAX, Write};

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use cacheguard_syntax::number::parse_percent;
+
 use super::Error;
 use super::time::{
     Ms, format_duration, parse_digits, parse_duration, parse_in_unit, parse_positive_duration,
@@ -51,17 +53,11 @@ pub enum Jitter {
 }
 
 impl Jitter {
-    /// Ten times the TTL. More is surely a slip, and this much of the longest TTL cannot overflow.
-    const MAX_SHARE: u64 = 100_000;
-
     /// `unit` is that of the call's `EX` or `PX`, and gives a bare number its meaning.
     pub fn parse(text: &[u8], unit: Option<Ms>) -> Result<Self, Error> {
         let invalid = |expected| Error::invalid("JITTER", text, expected);
-        if let Some(percent) = text.strip_suffix(b"%") {
-            let share = hundredths(percent).filter(|share| *share <= Self::MAX_SHARE);
-            return share
-                .map(Self::Share)
-                .ok_or_else(|| invalid("0% to 1000%, to two decimals"));
+        if text.ends_with(b"%") {
+            return parse_percent("JITTER", text).map(Self::Share);
         }
         let span = match (parse_digits(text), unit) {
             (Some(0), _) => 0,
@@ -91,17 +87,6 @@ impl Jitter {
         };
         ttl + rng.u64(..=span.min(limit.saturating_sub(ttl)))
     }
-}
-
-fn hundredths(text: &[u8]) -> Option<u64> {
-    let mut parts = text.splitn(2, |byte| *byte == b'.');
-    let whole = parse_digits(parts.next()?)?.checked_mul(100)?;
-    whole.checked_add(match parts.next() {
-        None => 0,
-        Some(tenths @ [_]) => parse_digits(tenths)? * 10,
-        Some(hundredths @ [_, _]) => parse_digits(hundredths)?,
-        Some(_) => return None,
-    })
 }
 
 impl fmt::Display for Jitter {

@@ -7,7 +7,6 @@ mod feature;
 mod node;
 mod route;
 mod scan;
-pub mod slot;
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;

@@ -6,10 +6,11 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use cacheguard_syntax::slot::slot;
 use redis::{Cmd, FromRedisValue, Value, cmd};
 
 use super::node::decode;
-use super::{Address, Fleet, Role, slot};
+use super::{Address, Fleet, Role};
 use crate::exit::Interrupt;
 
 /// Commands sent before any reply is read: enough to hide the round trip, and few enough that
@@ -33,7 +34,7 @@ impl Request {
     pub fn new(name: &str, key: &[u8]) -> Self {
         let mut command = cmd(name);
         command.arg(key);
-        let slot = slot::of(key);
+        let slot = slot(key) as u16;
         Self { slot, command }
     }
 

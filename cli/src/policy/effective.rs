@@ -4,9 +4,11 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use cacheguard_syntax::prefix::show_prefix;
 use redis::{Cmd, cmd};
 
 use crate::fleet::Node;
+use crate::text::parse_duration;
 
 type Fields = HashMap<String, Option<Vec<u8>>>;
 
@@ -30,7 +32,7 @@ impl Policy {
         };
         Ok(Self {
             prefix,
-            stale: humantime::parse_duration(&text("stale")?)?,
+            stale: parse_duration(&text("stale")?)?,
             max_loads: text("maxloads")?.parse()?,
             pool: field("pool"),
             id_field: field("idfield"),
@@ -40,16 +42,12 @@ impl Policy {
 
     /// The prefix as commands take it.
     pub fn name(&self) -> &[u8] {
-        name(&self.prefix)
+        show_prefix(&self.prefix)
     }
 
     pub fn uses_list(&self, list: &str) -> bool {
         self.allow.as_deref() == Some(list.as_bytes())
     }
-}
-
-fn name(prefix: &[u8]) -> &[u8] {
-    if prefix.is_empty() { b"*" } else { prefix }
 }
 
 /// Sorted by prefix. The first is `*`, whether or not the node sets anything for it.
@@ -61,7 +59,7 @@ impl Policies {
         prefixes.retain(|prefix| prefix != b"*");
         prefixes.push(Vec::new());
         prefixes.sort();
-        let get = |prefix: &Vec<u8>| cmd("CG.POLICY").arg("GET").arg(name(prefix)).take();
+        let get = |prefix: &Vec<u8>| cmd("CG.POLICY").arg("GET").arg(show_prefix(prefix)).take();
         let commands: Vec<Cmd> = prefixes.iter().map(get).collect();
         let fields: Vec<Fields> = node.query_all(&commands)?;
         let policies = prefixes.into_iter().zip(fields);

@@ -2,6 +2,7 @@
 //! comment. The server checks the words; this only finds where each policy begins and ends.
 
 use anyhow::{Context, Result, bail, ensure};
+use cacheguard_syntax::words::{take_entry, take_quoted, word};
 
 use crate::text::{is_invisible, printable};
 
@@ -43,11 +44,12 @@ pub fn parse(text: &str, fields: &[String]) -> Result<Vec<Entry>> {
 
 /// The policies of a text that the server wrote.
 pub fn split(canonical: &str) -> Result<Vec<String>> {
-    let words = words(canonical)?;
-    let entries = words
-        .split(|word| *word == ";")
-        .map(|words| words.join(" "));
-    Ok(entries.filter(|entry| !entry.is_empty()).collect())
+    let (mut rest, mut entries) = (canonical.as_bytes(), Vec::new());
+    while !rest.is_empty() {
+        let words: Vec<String> = take_entry(&mut rest)?.iter().map(|w| word(w)).collect();
+        entries.push(words.join(" "));
+    }
+    Ok(entries)
 }
 
 /// The words of a line, with their quotes, and each `;` as a word.
@@ -69,15 +71,9 @@ fn words(line: &str) -> Result<Vec<&str>> {
 }
 
 fn quoted_length(text: &str) -> Result<usize> {
-    let mut bytes = text.bytes().enumerate().skip(1);
-    while let Some((at, byte)) = bytes.next() {
-        match byte {
-            b'"' => return Ok(at + 1),
-            b'\\' => drop(bytes.next()),
-            _ => {}
-        }
-    }
-    bail!("a double quote is not closed")
+    let mut rest = text.as_bytes();
+    take_quoted(&mut rest)?;
+    Ok(text.len() - rest.len())
 }
 
 /// The server would take a word processor's quote for part of a prefix, which then matches no key.
@@ -128,10 +124,13 @@ mod tests {
     fn quotes_keep_separators_and_comment_signs() {
         let text = r##""a; \"#" TTL 1m"##;
         assert_eq!(read(text).unwrap(), text);
-        assert_eq!(
-            split(&format!("{text}; b# TTL 2m")).unwrap(),
-            [text, "b# TTL 2m"]
-        );
+    }
+
+    #[test]
+    fn a_servers_text_has_no_comments_and_only_double_quotes() {
+        let policies = [r#""a\x3b b" TTL 1m"#, "#b TTL 2m", "'c TTL 3m"];
+        assert_eq!(split(&policies.join("; ")).unwrap(), policies);
+        assert_eq!(split("").unwrap(), [""; 0]);
     }
 
     #[test]
@@ -143,7 +142,7 @@ mod tests {
             ),
             ("\u{200b}a: TTL 1m", "invisible"),
             ("a： TTL 1m", "full-width"),
-            ("\"a: TTL 1m", "not closed"),
+            ("\"a: TTL 1m", "a closing quote"),
             ("TTL 1m", "line 1: TTL needs a prefix"),
             ("cacheguard.policies \"a: TTL 1m\"", "leave out"),
         ] {

@@ -3,8 +3,8 @@
 use std::mem;
 
 use anyhow::{Result, ensure};
-
-use crate::fleet::slot::{self, SLOTS};
+use cacheguard_syntax::ListName;
+use cacheguard_syntax::slot::{SLOTS, slot};
 
 /// Ids in one `BULKADD`. Each may touch a new page of a new filter, at up to 20 µs a
 /// page on a virtual machine, and the command must still end well within 10 ms.
@@ -56,10 +56,9 @@ impl Lists {
         }
     }
 
-    pub fn per_slot(template: &str, patterns: Vec<Pattern>) -> Self {
-        let name = |tag: u32| template.replacen("{}", &format!("{{{tag}}}"), 1).into();
+    pub fn per_slot(name: &ListName, patterns: Vec<Pattern>) -> Self {
         Self {
-            names: slot::tags().into_iter().map(name).collect(),
+            names: (0..SLOTS).map(|slot| name.for_slot(slot)).collect(),
             patterns,
         }
     }
@@ -119,7 +118,7 @@ impl Batcher {
             for part in [before, id, after] {
                 self.key.extend_from_slice(part);
             }
-            self.push_to(slot::of(&self.key).into(), id);
+            self.push_to(slot(&self.key), id);
         }
     }
 

@@ -4,11 +4,11 @@ use std::io::Read;
 use std::sync::mpsc::SyncSender;
 
 use anyhow::{Result, anyhow, bail, ensure};
+use cacheguard_syntax::slot::SLOTS;
 use indicatif::HumanBytes;
 
 use super::build::Kind;
 use super::lists::{Batch, Batcher};
-use crate::fleet::slot::SLOTS;
 use crate::ids::{self, Format, Item};
 
 /// A bitmap of this many ids in every slot comes to 512 MiB, where Bloom filters take a few.

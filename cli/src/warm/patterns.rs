@@ -4,9 +4,10 @@
 //! lists that lack its id, so the patterns must cover every policy that names the list.
 
 use anyhow::{Result, ensure};
+use cacheguard_syntax::ListName;
 
 use super::lists::{Lists, Pattern};
-use crate::fleet::{Fleet, Request, slot};
+use crate::fleet::{Fleet, Request};
 use crate::policy::{Policies, Policy};
 use crate::text::{note, printable};
 
@@ -14,7 +15,8 @@ use crate::text::{note, printable};
 const SAMPLE_ID: &[u8] = b"4294967291";
 
 pub fn choose_lists(fleet: &mut Fleet, list: &str, given: &[Pattern]) -> Result<Lists> {
-    if !list.contains("{}") {
+    let name = ListName::parse("list name", list.as_bytes())?;
+    if !name.is_per_slot() {
         ensure!(
             given.is_empty(),
             "--keys is for a list with {{}} in its name"
@@ -44,12 +46,7 @@ pub fn choose_lists(fleet: &mut Fleet, list: &str, given: &[Pattern]) -> Result<
         "no policy has ALLOW {}, so say which keys it is for, such as --keys 'product:*'",
         printable(list)
     );
-    let lists = Lists::per_slot(list, patterns.clone());
-    let mut names = lists.names().iter().zip(0..);
-    ensure!(
-        names.all(|(name, slot)| slot::of(name) == slot),
-        "{{}} must be the first pair of braces in the list's name"
-    );
+    let lists = Lists::per_slot(&name, patterns.clone());
     for pattern in given {
         let key = pattern.key(SAMPLE_ID);
         let Some((name, id)) = list_key(fleet, &key)? else {

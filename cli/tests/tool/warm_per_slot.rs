@@ -141,7 +141,7 @@ fn a_list_can_be_built_before_its_policy_if_the_keys_are_given() {
     warm("ids:{}").exits(1).says("--keys");
     warm("{a}:{} --keys product:")
         .exits(1)
-        .says("first pair of braces");
+        .says("no other { beside {}");
     warm("ids:{} --keys product: --bitmap")
         .exits(1)
         .says("line 2: each slot's bitmap");

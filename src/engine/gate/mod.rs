@@ -4,11 +4,10 @@
 //! a miss, by the caller, since lists live in the keyspace.
 
 mod id;
-mod list;
 mod signature;
 
+pub use cacheguard_syntax::ListName;
 pub use id::IdRule;
-pub use list::ListName;
 pub(super) use signature::{MAX_SECRETS, secrets};
 
 use super::policy::{Policy, PolicyId, PolicyState, PolicyTable};

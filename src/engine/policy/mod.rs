@@ -8,6 +8,7 @@ mod trie;
 
 use std::collections::BTreeMap;
 
+pub use cacheguard_syntax::prefix::{MAX_PREFIX_BYTES, parse_prefix, show_prefix};
 pub use effective::{Policy, PolicyId};
 pub use field::{Ahead, Field, Setting};
 pub(super) use table::{PolicyState, PolicyTable};
@@ -16,36 +17,10 @@ use super::{Error, quote};
 
 /// Keeps a change, which rebuilds the whole table, to milliseconds.
 pub const MAX_POLICIES: usize = 10_000;
-pub const MAX_PREFIX_BYTES: usize = 1024;
 
 /// The fields that each prefix sets for itself. No prefix is without one.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Policies(BTreeMap<Vec<u8>, BTreeMap<Field, Setting>>);
-
-/// A prefix as a user writes it, less its trailing `*`.
-pub fn parse_prefix(text: &[u8]) -> Result<&[u8], Error> {
-    let prefix = text.strip_suffix(b"*").unwrap_or(text);
-    if prefix.len() > MAX_PREFIX_BYTES {
-        return Err(Error::invalid(
-            "prefix",
-            text,
-            &format!("at most {MAX_PREFIX_BYTES} bytes"),
-        ));
-    }
-    if prefix.iter().any(|byte| b"*?[".contains(byte)) {
-        return Err(Error::invalid(
-            "prefix",
-            text,
-            "no wildcard (*, ? or [) but one trailing *",
-        ));
-    }
-    Ok(prefix)
-}
-
-/// A prefix as it is shown to users: the empty one is `*`.
-pub fn show_prefix(prefix: &[u8]) -> &[u8] {
-    if prefix.is_empty() { b"*" } else { prefix }
-}
 
 impl Policies {
     /// Merges `field value ...` into a prefix's policy: all of it or nothing.

@@ -1,8 +1,6 @@
 //! Policies as one line of configuration: `product: TTL 10m STALE 1m; user: MAXLOADS 32`.
-//!
-//! White space separates words and `;` separates policies. A word in double quotes may hold
-//! either, and any byte as `\xHH`; `\\` and `\"` stand for themselves.
 
+use cacheguard_syntax::words::{take_entry, word};
 use siphasher::sip::SipHasher24;
 
 use super::{Policies, parse_prefix, show_prefix};
@@ -10,10 +8,6 @@ use crate::engine::{Error, quote};
 
 /// Room for the most policies, each with the longest prefix written wholly in escapes.
 const MAX_TEXT_BYTES: usize = 96 << 20;
-/// A prefix and every field twice over. Stops a hostile text from being split to its end.
-const MAX_WORDS: usize = 100;
-/// The longest prefix with its `*`.
-const MAX_WORD_BYTES: usize = super::MAX_PREFIX_BYTES + 1;
 
 impl Policies {
     pub fn parse(text: &[u8]) -> Result<Self, Error> {
@@ -56,95 +50,6 @@ impl Policies {
     pub fn digest(&self) -> String {
         format!("{:016x}", SipHasher24::new().hash(self.text().as_bytes()))
     }
-}
-
-/// The words up to the next `;`, which is taken too.
-fn take_entry(rest: &mut &[u8]) -> Result<Vec<Vec<u8>>, Error> {
-    let mut words = Vec::new();
-    loop {
-        *rest = rest.trim_ascii_start();
-        let word = match **rest {
-            [] => return Ok(words),
-            [b';', ..] => {
-                *rest = &rest[1..];
-                return Ok(words);
-            }
-            [b'"', ..] => take_quoted(rest)?,
-            _ => {
-                let len = rest
-                    .iter()
-                    .take(MAX_WORD_BYTES + 1)
-                    .take_while(|b| !ends_word(**b))
-                    .count();
-                let (word, after) = rest.split_at(len);
-                *rest = after;
-                word.to_vec()
-            }
-        };
-        if word.len() > MAX_WORD_BYTES {
-            return Err(Error(format!(
-                "{} is longer than {} bytes",
-                quote(&word),
-                MAX_WORD_BYTES - 1
-            )));
-        }
-        words.push(word);
-        if words.len() > MAX_WORDS {
-            return Err(Error(format!(
-                "policy {} has too many words: is a ; missing?",
-                quote(&words[0])
-            )));
-        }
-    }
-}
-
-fn take_quoted(rest: &mut &[u8]) -> Result<Vec<u8>, Error> {
-    let start = *rest;
-    let invalid = |expected| Error::invalid("quoted word", start, expected);
-    let digit = |byte: &u8| {
-        char::from(*byte)
-            .to_digit(16)
-            .ok_or_else(|| invalid(r"two hex digits after \x"))
-    };
-    let mut word = Vec::new();
-    *rest = &rest[1..];
-    while word.len() <= MAX_WORD_BYTES {
-        let (byte, after) = match *rest {
-            [] => return Err(invalid("a closing quote")),
-            [b'"', next, ..] if !ends_word(*next) => {
-                return Err(invalid("a space after the closing quote"));
-            }
-            [b'"', after @ ..] => {
-                *rest = after;
-                break;
-            }
-            [b'\\', b'x', high, low, after @ ..] => {
-                ((digit(high)? << 4 | digit(low)?) as u8, after)
-            }
-            [b'\\', byte @ (b'\\' | b'"'), after @ ..] => (*byte, after),
-            [b'\\', ..] => return Err(invalid(r#"only the escapes \xHH, \\ and \""#)),
-            [byte, after @ ..] => (*byte, after),
-        };
-        word.push(byte);
-        *rest = after;
-    }
-    Ok(word)
-}
-
-fn ends_word(byte: u8) -> bool {
-    byte == b';' || byte.is_ascii_whitespace()
-}
-
-fn word(bytes: &[u8]) -> String {
-    let plain = |byte: &u8| byte.is_ascii_graphic() && !br#";"\"#.contains(byte);
-    if !bytes.is_empty() && bytes.iter().all(plain) {
-        return bytes.iter().copied().map(char::from).collect();
-    }
-    let escape = |byte: &u8| match byte {
-        _ if plain(byte) || *byte == b' ' => char::from(*byte).to_string(),
-        _ => format!(r"\x{byte:02x}"),
-    };
-    format!("\"{}\"", bytes.iter().map(escape).collect::<String>())
 }
 
 #[cfg(test)]

@@ -29,6 +29,7 @@ pub(super) use index::bytes_for;
 pub(super) use tagging::Tags;
 
 use bus::Bus;
+pub use cacheguard_syntax::MAX_TAG_BYTES;
 use calls::Calls;
 use closures::Closures;
 use index::Index;
@@ -39,7 +40,6 @@ use sweep::SweepStep;
 use super::time::Ms;
 use super::{Error, quote};
 
-pub const MAX_TAG_BYTES: usize = 512;
 pub const MAX_TAGS_PER_CALL: usize = 10_000;
 /// A write with more stores nothing. It is no error, since a loader may learn its tags as it runs.
 pub const MAX_TAGS_PER_VALUE: usize = 4096;

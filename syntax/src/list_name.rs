@@ -1,25 +1,9 @@
 //! The name of the allow-list that covers a key.
 
-use std::sync::LazyLock;
-
-use crate::engine::Error;
-use crate::engine::cluster::{SLOTS, slot};
+use crate::Error;
+use crate::slot::{self, slot};
 
 const MAX_NAME_BYTES: usize = 1024;
-
-/// For each slot, the smallest number whose decimal text hashes to it.
-static TAGS: LazyLock<Vec<u32>> = LazyLock::new(|| {
-    let mut tags = vec![u32::MAX; SLOTS];
-    let (mut number, mut missing) = (0, SLOTS);
-    while missing > 0 {
-        let tag = &mut tags[slot(itoa::Buffer::new().format(number).as_bytes())];
-        if *tag == u32::MAX {
-            (*tag, missing) = (number, missing - 1);
-        }
-        number += 1;
-    }
-    tags
-});
 
 /// The value of `ALLOW`.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -52,21 +36,29 @@ impl ListName {
         })
     }
 
+    #[inline]
     pub fn text(&self) -> &[u8] {
         &self.text
     }
 
+    #[inline]
     pub fn is_per_slot(&self) -> bool {
         self.tag_at.is_some()
     }
 
-    pub(super) fn for_key(&self, key: &[u8]) -> Vec<u8> {
+    #[inline]
+    pub fn for_key(&self, key: &[u8]) -> Vec<u8> {
+        self.for_slot(self.tag_at.map_or(0, |_| slot(key)))
+    }
+
+    #[inline]
+    pub fn for_slot(&self, slot: usize) -> Vec<u8> {
         let Some(at) = self.tag_at else {
             return self.text.to_vec();
         };
         [
             &self.text[..at],
-            itoa::Buffer::new().format(TAGS[slot(key)]).as_bytes(),
+            itoa::Buffer::new().format(slot::tag(slot)).as_bytes(),
             &self.text[at..],
         ]
         .concat()
