@@ -1,7 +1,7 @@
 //! One blocking connection. Sending and reading are separate, so one thread can park many readers.
 
 use std::io::{self, BufReader, Write};
-use std::net::{Ipv4Addr, TcpStream};
+use std::net::{Ipv4Addr, SocketAddrV4, TcpStream};
 
 use crate::{PATIENCE, Reply};
 
@@ -11,7 +11,11 @@ pub struct Client {
 
 impl Client {
     pub fn connect(port: u16) -> io::Result<Self> {
-        let stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
+        Self::connect_to(SocketAddrV4::new(Ipv4Addr::LOCALHOST, port))
+    }
+
+    pub fn connect_to(address: SocketAddrV4) -> io::Result<Self> {
+        let stream = TcpStream::connect(address)?;
         stream.set_nodelay(true)?;
         stream.set_read_timeout(Some(PATIENCE))?;
         Ok(Self {

@@ -12,12 +12,18 @@ pub struct Cluster {
 impl Cluster {
     /// Three primaries that share the slots equally.
     pub fn start(builder: Builder) -> Self {
-        Self::form(builder, 3)
+        Self::form(builder, 3, false)
+    }
+
+    /// Three primaries on one port of 127.0.0.1 to 127.0.0.3, as on three machines. Use each node's
+    /// own client, since [`Self::call`] tells nodes apart by their ports.
+    pub fn on_one_port(builder: Builder) -> Self {
+        Self::form(builder, 3, true)
     }
 
     /// Three primaries with a replica each: node `n + 3` follows node `n`.
     pub fn with_replicas(builder: Builder) -> Self {
-        let cluster = Self::form(builder, 6);
+        let cluster = Self::form(builder, 6, false);
         for n in 0..3 {
             cluster.nodes[n + 3]
                 .client()
@@ -32,13 +38,18 @@ impl Cluster {
         cluster
     }
 
-    fn form(builder: Builder, size: usize) -> Self {
+    fn form(builder: Builder, size: u8, shares_port: bool) -> Self {
         let builder = builder
             .config("cluster-enabled yes")
             .config("cluster-node-timeout 3000");
-        let cluster = Self {
-            nodes: (0..size).map(|_| builder.clone().start()).collect(),
-        };
+        let mut nodes = vec![builder.clone().start()];
+        for host in 2..=size {
+            nodes.push(match shares_port {
+                true => builder.clone().beside(&nodes[0], host).start(),
+                false => builder.clone().start(),
+            });
+        }
+        let cluster = Self { nodes };
         for (n, node) in cluster.nodes.iter().enumerate() {
             let mut client = node.client();
             client.ok(format!("CLUSTER SET-CONFIG-EPOCH {}", n + 1));
@@ -77,9 +88,11 @@ impl Cluster {
             .call("CONFIG GET cluster-port")
             .field("cluster-port");
         for earlier in &self.nodes[..new] {
-            earlier
-                .client()
-                .ok(format!("CLUSTER MEET 127.0.0.1 {} {bus}", node.port()));
+            earlier.client().ok(format!(
+                "CLUSTER MEET {} {} {bus}",
+                node.address().ip(),
+                node.port()
+            ));
         }
     }
 

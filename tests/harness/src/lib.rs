@@ -4,8 +4,10 @@
 //! `CACHEGUARD_MODULE` names the module (default: a debug build of this checkout, made on demand).
 //! `CACHEGUARD_TEST_HOOKS_MODULE` names one with the feature `test-hooks` (default: likewise).
 
+mod builder;
 mod client;
 mod cluster;
+mod database;
 mod module;
 mod reply;
 mod reshard;
@@ -13,11 +15,13 @@ mod server;
 
 use std::time::{Duration, Instant};
 
+pub use builder::{Builder, free_port, server_program};
 pub use client::Client;
 pub use cluster::Cluster;
+pub use database::Database;
 pub use module::module_path;
 pub use reply::Reply;
-pub use server::{Builder, Server, free_port, server_program};
+pub use server::Server;
 
 /// Long enough for a failover on a loaded machine. Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(60);

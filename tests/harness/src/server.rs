@@ -1,143 +1,25 @@
 //! One server process with its own directory, configuration file and log.
 
-use std::net::{Ipv4Addr, TcpListener};
-use std::path::{Path, PathBuf};
+use std::net::SocketAddrV4;
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
-use std::sync::LazyLock;
-use std::sync::atomic::{AtomicU32, Ordering};
-use std::{env, fs, thread};
+use std::{fs, thread};
 
 use tempfile::TempDir;
 
-use crate::module::{module_path, test_hooks_module_path};
-use crate::{Client, Reply, wait_for, wait_until};
-
-pub fn server_program() -> PathBuf {
-    env::var_os("CACHEGUARD_SERVER").map_or_else(|| "redis-server".into(), PathBuf::from)
-}
-
-/// A port that nothing listens on. It lies below the ephemeral range, so that no outgoing
-/// connection takes it while a server restarts.
-pub fn free_port() -> u16 {
-    static NEXT: LazyLock<AtomicU32> = LazyLock::new(|| fastrand::u32(..20_000).into());
-    loop {
-        let port = 10_000 + (NEXT.fetch_add(1, Ordering::Relaxed) % 20_000) as u16;
-        if TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok() {
-            return port;
-        }
-    }
-}
-
-#[derive(Clone)]
-pub struct Builder {
-    command: Vec<PathBuf>,
-    lines: Vec<String>,
-    files: Vec<(String, Vec<u8>)>,
-    module: bool,
-    test_hooks: bool,
-    sentinel: bool,
-}
-
-impl Builder {
-    /// Adds a line to the configuration file.
-    pub fn config(mut self, line: impl Into<String>) -> Self {
-        self.lines.push(line.into());
-        self
-    }
-
-    /// Puts a file, such as `dump.rdb`, in the server's directory before it starts.
-    pub fn file(mut self, name: &str, content: impl Into<Vec<u8>>) -> Self {
-        self.files.push((name.to_owned(), content.into()));
-        self
-    }
-
-    /// Runs another server program, or one under a wrapper such as valgrind.
-    pub fn command(mut self, words: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
-        self.command = words.into_iter().map(Into::into).collect();
-        self
-    }
-
-    pub fn without_module(mut self) -> Self {
-        self.module = false;
-        self
-    }
-
-    /// Loads a module that has `CG.TESTPANIC`. A panic then does not fail the test by itself.
-    pub fn with_test_hooks(mut self) -> Self {
-        self.test_hooks = true;
-        self
-    }
-
-    pub fn sentinel(mut self) -> Self {
-        self.sentinel = true;
-        self.without_module()
-    }
-
-    #[track_caller]
-    pub fn start(self) -> Server {
-        self.try_start()
-            .unwrap_or_else(|log| panic!("the server did not start:\n{log}"))
-    }
-
-    /// Gives the server's log if it refuses to start.
-    pub fn try_start(self) -> Result<Server, String> {
-        loop {
-            let mut server = self.prepare();
-            match server.launch() {
-                Ok(()) => return Ok(server),
-                Err(log) if log.contains("Address already in use") => {}
-                Err(log) => return Err(log),
-            }
-        }
-    }
-
-    fn prepare(&self) -> Server {
-        let dir = TempDir::with_prefix("cacheguard-").expect("a temporary directory");
-        let port = free_port();
-        let mut config = format!("bind 127.0.0.1\nport {port}\ndir {:?}\n", dir.path());
-        if !self.sentinel {
-            config += "save \"\"\nenable-debug-command yes\nenable-module-command yes\n";
-            config += &format!("repl-diskless-sync-delay 0\ncluster-port {}\n", free_port());
-        }
-        if self.test_hooks {
-            config += &format!("loadmodule {:?}\n", test_hooks_module_path());
-        } else if self.module {
-            config += &format!("loadmodule {:?}\n", module_path());
-        }
-        config += &self.lines.join("\n");
-        fs::write(dir.path().join("redis.conf"), config + "\n").expect("writing redis.conf");
-        for (name, content) in &self.files {
-            let path = dir.path().join(name);
-            fs::create_dir_all(path.parent().expect("a parent")).expect("making a directory");
-            fs::write(path, content).expect("writing a file");
-        }
-        Server {
-            builder: self.clone(),
-            dir,
-            port,
-            process: None,
-        }
-    }
-}
+use crate::{Builder, Client, Reply, wait_for, wait_until};
 
 /// Dropping it kills the process, and fails the test if the server crashed or the module panicked.
 pub struct Server {
     pub(crate) builder: Builder,
-    dir: TempDir,
-    port: u16,
-    process: Option<Child>,
+    pub(crate) dir: TempDir,
+    pub(crate) address: SocketAddrV4,
+    pub(crate) process: Option<Child>,
 }
 
 impl Server {
     pub fn builder() -> Builder {
-        Builder {
-            command: vec![server_program()],
-            lines: Vec::new(),
-            files: Vec::new(),
-            module: true,
-            test_hooks: false,
-            sentinel: false,
-        }
+        Builder::new()
     }
 
     #[track_caller]
@@ -146,11 +28,15 @@ impl Server {
     }
 
     pub fn port(&self) -> u16 {
-        self.port
+        self.address.port()
+    }
+
+    pub fn address(&self) -> SocketAddrV4 {
+        self.address
     }
 
     pub fn url(&self) -> String {
-        format!("redis://127.0.0.1:{}", self.port)
+        format!("redis://{}", self.address)
     }
 
     pub fn dir(&self) -> &Path {
@@ -167,7 +53,7 @@ impl Server {
 
     #[track_caller]
     pub fn client(&self) -> Client {
-        Client::connect(self.port).expect("connecting to the server")
+        Client::connect_to(self.address).expect("connecting to the server")
     }
 
     #[track_caller]
@@ -180,7 +66,7 @@ impl Server {
     /// Starts a replica of this server and waits for its first synchronisation.
     pub fn replica(&self, builder: Builder) -> Self {
         let replica = builder
-            .config(format!("replicaof 127.0.0.1 {}", self.port))
+            .config(format!("replicaof {} {}", self.address.ip(), self.port()))
             .start();
         self.wait_for_replica(&replica);
         replica
@@ -254,7 +140,7 @@ impl Server {
         self.launch()
     }
 
-    fn launch(&mut self) -> Result<(), String> {
+    pub(crate) fn launch(&mut self) -> Result<(), String> {
         let log = fs::File::options()
             .create(true)
             .append(true)
@@ -266,6 +152,7 @@ impl Server {
             .args(args)
             .arg(self.dir().join("redis.conf"))
             .args(self.builder.sentinel.then_some("--sentinel"))
+            .args(&self.builder.arguments)
             .stdin(Stdio::null())
             .stdout(log.try_clone().expect("sharing the log"))
             .stderr(log)
@@ -300,7 +187,7 @@ impl Drop for Server {
         let log = self.log();
         if thread::panicking() {
             let tail: Vec<&str> = log.lines().rev().take(25).collect();
-            eprintln!("--- the log of port {} ends:", self.port);
+            eprintln!("--- the log of port {} ends:", self.port());
             tail.iter().rev().for_each(|line| eprintln!("{line}"));
         } else {
             let harm = ["BUG REPORT", "== CRITICAL =="];
