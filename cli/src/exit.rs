@@ -32,7 +32,7 @@ const USAGE: u8 = 2;
 const ATTENTION: u8 = 3;
 
 /// The failures that have an exit code of their own.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Fault {
     NoModule { node: String },
     Unreachable { node: String, cause: String },
@@ -89,17 +89,23 @@ pub fn conclude(failures: &[Error], needs_attention: bool) -> ExitCode {
 fn without_logins(message: String) -> String {
     env::args_os().fold(message, |message, argument| {
         let argument = argument.to_string_lossy();
-        let login = argument
-            .split_once("://")
-            .and_then(|(_, rest)| rest.rsplit_once('@'));
-        let Some((login, _)) = login else {
+        let Some((_, rest)) = argument.split_once("://") else {
             return message;
         };
-        // Messages escape a file's name in one way, and other text in another.
-        let quoted = format!("{login:?}");
-        let spellings = [login, &quoted[1..quoted.len() - 1], &printable(login)];
-        spellings.iter().fold(message, |message, login| {
-            message.replace(&format!("{login}@"), "***@")
+        let login = rest.rsplit_once('@').map(|(login, _)| ("", login, "@"));
+        let parameters = ["pass=", "password="]
+            .map(|name| Some((name, rest.split_once(name)?.1.split('&').next()?, "")));
+        let secrets = parameters.into_iter().chain([login]).flatten();
+        secrets.fold(message, |message, (before, secret, after)| {
+            // Messages escape a file's name in one way, and other text in another.
+            let quoted = format!("{secret:?}");
+            let spellings = [secret, &quoted[1..quoted.len() - 1], &printable(secret)];
+            spellings.iter().fold(message, |message, secret| {
+                message.replace(
+                    &format!("{before}{secret}{after}"),
+                    &format!("{before}***{after}"),
+                )
+            })
         })
     })
 }

@@ -30,7 +30,7 @@ const PAGE: usize = 1000;
 pub struct Args {
     /// Extend the keys that start with this
     #[arg(group = "which", value_parser = text::parse_prefix)]
-    #[arg(conflicts_with_all = ["column", "header", "verbatim"])]
+    #[arg(conflicts_with_all = ["column", "header", "escaped", "verbatim"])]
     prefix: Option<String>,
     /// Extend the keys in this file, one a line, or - for standard input
     #[arg(short, long, group = "which", value_name = "FILE")]
@@ -219,7 +219,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
 /// Reads all the keys before any is changed, so that a bad line changes nothing.
 fn read_keys(path: &Path, format: &ids::Format) -> Result<Vec<Vec<u8>>> {
     // A key listed twice would get the longer of two random TTLs, which skews the spread.
-    let keys = ids::read_distinct(ids::open(path)?, format, |_| Ok(()))?;
+    let mut keys = Vec::new();
+    ids::Items::Text(ids::open(path)?, format.clone()).for_each_name(|key| {
+        keys.push(key.to_vec());
+        Ok(())
+    })?;
+    keys.sort_unstable();
+    keys.dedup();
     ensure!(!keys.is_empty(), "the input has no keys");
     Ok(keys)
 }

@@ -1,14 +1,13 @@
 //! `cacheguard invalidate`: `CG.DEL` for a list of keys, or `CG.INVALIDATE` for a list of tags.
 
-use std::ffi::OsString;
-use std::path::PathBuf;
+use std::mem;
 use std::process::ExitCode;
 use std::sync::mpsc::SyncSender;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use cacheguard_syntax::MAX_TAG_BYTES;
-use indicatif::HumanCount;
+use indicatif::{HumanCount, ProgressBar};
 use redis::{Cmd, cmd};
 use serde::Serialize;
 
@@ -21,11 +20,11 @@ const EXAMPLES: &str = "\
 Examples:
   cacheguard invalidate keys.txt
   echo tenant:42 | cacheguard invalidate --tags -
-  cacheguard invalidate --tags --soft --hold 2s -- \\
-      mysql -N -e \"SELECT CONCAT('product:', id) FROM product WHERE brand = 7\" shop
+  cacheguard invalidate --tags --soft --hold 2s --database mysql://app@db/shop \\
+      --query \"SELECT CONCAT('product:', id) FROM product WHERE brand = 7\"
 
-Run it after the change is committed. It reads the whole input first, so a bad line or a failed
-export invalidates nothing. Running it again is harmless.";
+Run it after the change is committed. Running it again is harmless. A query's rows are invalidated
+as they arrive. Other input is read whole first, so a bad line invalidates nothing.";
 
 /// Keys or tags that are sent together. A call may have ten times as many tags, but the server
 /// answers no other client while it takes one in.
@@ -34,11 +33,8 @@ const BATCH: usize = 1000;
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// The keys or tags, one a line unless --column is given, or - [default: standard input]
-    file: Option<PathBuf>,
-    /// Run this export, and read the keys or tags that it prints
-    #[arg(last = true, conflicts_with = "file")]
-    command: Vec<OsString>,
+    #[command(flatten)]
+    input: ids::Input,
     /// The input has tags, not keys: invalidate every value that has one of them
     #[arg(long)]
     tags: bool,
@@ -57,6 +53,10 @@ pub struct Args {
 }
 
 impl Args {
+    fn noun(&self) -> &'static str {
+        if self.tags { "tag" } else { "key" }
+    }
+
     /// The options that `CG.DEL` and `CG.INVALIDATE` both take.
     fn options(&self) -> Vec<String> {
         let mut words = Vec::from_iter(self.soft.then(|| "SOFT".to_owned()));
@@ -91,49 +91,111 @@ impl Report for InvalidateReport {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let (noun, plural) = if args.tags {
-        ("tag", "tags")
-    } else {
-        ("key", "keys")
-    };
-    let source = Source::new(args.file.as_deref(), &args.command, plural)?;
+    let plural = format!("{}s", args.noun());
+    let source = Source::new(&args.input, &args.format, &plural, args.connection.timeout)?;
     // Fail before a long export runs, not after it.
-    open(&args)?;
+    let fleet = open(&args)?;
     let interrupt = Interrupt::catch()?;
-    let names = read(source, &args, plural, &interrupt).context("nothing was invalidated")?;
-
-    // The first connections may have timed out meanwhile, and the nodes may have changed.
-    let mut fleet = open(&args)?;
-    let before = ReplicationIds::read(&mut fleet)?;
-    let (options, total) = (args.options(), names.len() as u64);
-    let bar = text::progress(plural, Some(total))?;
-    let mut cached = 0;
-    for batch in names.chunks(BATCH) {
-        let mut send = || {
-            interrupt.check()?;
-            match args.tags {
-                true => fleet.run_on_any_primary(&tags_command(batch, &options), &interrupt)?,
-                false => cached += delete_keys(&mut fleet, batch, &options)?,
-            }
-            anyhow::Ok(())
-        };
-        send().with_context(|| {
-            let (done, all) = (HumanCount(bar.position()), count(total, noun));
+    let run = if let Source::Database(_) = source {
+        let mut run = Run::new(&args, fleet, &interrupt, text::progress(&plural, None)?)?;
+        let streamed = run.stream(source);
+        streamed.with_context(|| match run.bar.position() {
+            0 => "stopped at the start".to_owned(),
+            done => format!(
+                "stopped after {}, so run this again",
+                count(done, args.noun())
+            ),
+        })?;
+        run
+    } else {
+        let names = read(source, &args, &plural, &interrupt).context("nothing was invalidated")?;
+        let total = names.len() as u64;
+        let bar = text::progress(&plural, Some(total))?;
+        // The first connections may have timed out meanwhile, and the nodes may have changed.
+        let mut run = Run::new(&args, open(&args)?, &interrupt, bar)?;
+        let sent = names.chunks(BATCH).try_for_each(|batch| run.send(batch));
+        sent.with_context(|| {
+            let (done, all) = (HumanCount(run.bar.position()), count(total, args.noun()));
             format!("stopped after {done} of {all}, so run this again")
         })?;
-        bar.inc(batch.len() as u64);
-    }
-    bar.finish_and_clear();
-    before.check(&mut fleet)?;
-
-    args.output.show(&match args.tags {
-        true => InvalidateReport::Tags { tags: total },
-        false => InvalidateReport::Keys {
-            keys: total,
-            cached,
-        },
-    })?;
+        run
+    };
+    args.output.show(&run.finish()?)?;
     Ok(ExitCode::SUCCESS)
+}
+
+struct Run<'a> {
+    args: &'a Args,
+    fleet: Fleet,
+    interrupt: &'a Interrupt,
+    before: ReplicationIds,
+    /// Its position is the number of keys or tags that are done.
+    bar: ProgressBar,
+    cached: u64,
+}
+
+impl<'a> Run<'a> {
+    fn new(
+        args: &'a Args,
+        mut fleet: Fleet,
+        interrupt: &'a Interrupt,
+        bar: ProgressBar,
+    ) -> Result<Self> {
+        Ok(Self {
+            before: ReplicationIds::read(&mut fleet)?,
+            args,
+            fleet,
+            interrupt,
+            bar,
+            cached: 0,
+        })
+    }
+
+    fn send(&mut self, batch: &[Vec<u8>]) -> Result<()> {
+        self.interrupt.check()?;
+        let options = self.args.options();
+        match self.args.tags {
+            true => self
+                .fleet
+                .run_on_any_primary(&tags_command(batch, &options), self.interrupt)?,
+            false => self.cached += delete_keys(&mut self.fleet, batch, &options)?,
+        }
+        self.bar.inc(batch.len() as u64);
+        Ok(())
+    }
+
+    /// Sends each batch as it arrives, so that a result of any size takes little memory.
+    fn stream(&mut self, source: Source) -> Result<()> {
+        let is_tags = self.args.tags;
+        let reader = source.start(move |items, sender| {
+            let mut batch = Vec::new();
+            items.for_each_name(|name| {
+                batch.push(checked(name, is_tags)?);
+                if batch.len() < BATCH {
+                    return Ok(());
+                }
+                let sent = sender.send(mem::take(&mut batch));
+                sent.map_err(|_| anyhow!("the run ended"))
+            })?;
+            Ok(batch)
+        })?;
+        let last = reader.finish(self.interrupt, |batch| match batch {
+            Some(batch) => self.send(&batch),
+            // This also keeps the connections from timing out while the query gives nothing.
+            None => self.before.check(&mut self.fleet),
+        })?;
+        last.chunks(BATCH).try_for_each(|batch| self.send(batch))
+    }
+
+    fn finish(mut self) -> Result<InvalidateReport> {
+        let (done, cached) = (self.bar.position(), self.cached);
+        self.bar.finish_and_clear();
+        self.before.check(&mut self.fleet)?;
+        Ok(match self.args.tags {
+            true => InvalidateReport::Tags { tags: done },
+            false => InvalidateReport::Keys { keys: done, cached },
+        })
+    }
 }
 
 fn open(args: &Args) -> Result<Fleet> {
@@ -145,29 +207,40 @@ fn open(args: &Args) -> Result<Fleet> {
     Ok(fleet)
 }
 
+/// All the keys or tags, sorted and each once.
 fn read(source: Source, args: &Args, plural: &str, interrupt: &Interrupt) -> Result<Vec<Vec<u8>>> {
     let bar = text::progress(&format!("{plural} read"), source.count_lines()?)?;
-    let (format, is_tags, thread_bar) = (args.format.clone(), args.tags, bar.clone());
-    let reader = source.start(move |input, _open_until_the_end: SyncSender<()>| {
-        ids::read_distinct(input, &format, |name| {
-            ensure!(
-                !is_tags || name.len() <= MAX_TAG_BYTES,
-                "the tag {} is over {MAX_TAG_BYTES} bytes",
-                ids::excerpt(name)
-            );
+    let (is_tags, thread_bar) = (args.tags, bar.clone());
+    let is_export = matches!(source, Source::Export(..));
+    let reader = source.start(move |items, _open_until_the_end: SyncSender<()>| {
+        let mut names = Vec::new();
+        items.for_each_name(|name| {
+            names.push(checked(name, is_tags)?);
             thread_bar.inc(1);
             Ok(())
-        })
+        })?;
+        names.sort_unstable();
+        names.dedup();
+        Ok(names)
     })?;
     let names = reader.finish(interrupt, |_| Ok(()));
     bar.finish_and_clear();
     let names = names?;
     // Only a command's exit status tells "no row changed" from an export that failed.
     ensure!(
-        !names.is_empty() || !args.command.is_empty(),
+        !names.is_empty() || is_export,
         "the input has no {plural}; if an export may find none, give its command after --"
     );
     Ok(names)
+}
+
+fn checked(name: &[u8], is_tag: bool) -> Result<Vec<u8>> {
+    ensure!(
+        !is_tag || name.len() <= MAX_TAG_BYTES,
+        "the tag {} is over {MAX_TAG_BYTES} bytes",
+        ids::excerpt(name)
+    );
+    Ok(name.to_vec())
 }
 
 /// Gives how many of them existed.

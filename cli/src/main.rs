@@ -32,7 +32,7 @@ struct Cli {
 enum Command {
     /// Run nine cache disasters with and without cacheguard, on a throwaway server
     Drill(drill::Args),
-    /// Build or rebuild an allow-list from a file, a pipe or an export command
+    /// Build or rebuild an allow-list from a database, a file, a pipe or an export command
     Warm(warm::Args),
     /// Invalidate keys or tags after a change that was made outside the application
     Invalidate(invalidate::Args),

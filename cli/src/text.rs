@@ -8,6 +8,7 @@ use cacheguard_syntax::{duration, prefix};
 use console::{Alignment, measure_text_width, pad_str};
 use indicatif::{HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
+use url::Url;
 
 /// Users' bytes as text with no control characters for a terminal. Different bytes give different text.
 pub fn printable(bytes: impl AsRef<[u8]>) -> String {
@@ -33,6 +34,12 @@ pub fn is_invisible(character: char) -> bool {
             '\u{ad}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{202a}'
                 ..='\u{202e}' | '\u{2060}' | '\u{feff}'
         )
+}
+
+/// An unescaped `/`, `?` or `#` makes part of a login parse as the host, which errors print.
+pub fn has_login_after_host(url: &Url) -> bool {
+    let tail = [Some(url.path()), url.query(), url.fragment()];
+    tail.iter().flatten().any(|part| part.contains('@'))
 }
 
 pub fn parse_duration(text: &str) -> Result<Duration> {

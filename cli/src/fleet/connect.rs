@@ -1,38 +1,41 @@
-//! The connection options, and opening a connection to any node with them.
+//! The connection options, and opening a stream to any node with them.
 
-use std::path::{Path, PathBuf};
+use std::collections::{HashMap, HashSet};
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::{TcpStream, ToSocketAddrs};
+use std::os::unix::net::UnixStream;
 use std::time::Duration;
-use std::{env, fmt, fs};
 
-use anyhow::{Context, Result, bail, ensure};
-use redis::io::tcp::TcpSettings;
-use redis::{
-    Client, ClientTlsConfig, Connection, ConnectionAddr, ConnectionInfo, IntoConnectionInfo,
-    ProtocolVersion, RedisResult, TlsCertificates,
-};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use rustls::StreamOwned;
 
-use crate::text::{parse_positive_duration, printable};
-
-const URL_FORM: &str = "--url must look like redis://[user:password@]host[:port][/database], or \
-                        rediss:// for TLS; write / ? # in a password as %2F %3F %23";
+use super::Address;
+use super::login::Login;
+use super::tls::{self, Tls, TlsOptions};
+use super::url::ServerUrl;
+use crate::text::parse_positive_duration;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
 pub struct Options {
-    /// Any one node, as redis[s]://[user:password@]host[:port][/database]. The password may be in
-    /// CACHEGUARD_PASSWORD instead
+    /// Any one node or a Sentinel, as redis[s]://[user:password@]host[:port][/database] or
+    /// unix:///path. The password may be in CACHEGUARD_PASSWORD instead, and a Sentinel's own in
+    /// CACHEGUARD_SENTINEL_PASSWORD
     #[arg(short, long, env = "CACHEGUARD_URL", hide_env_values = true)]
     #[arg(default_value = "redis://127.0.0.1:6379")]
     url: String,
-    /// Trust the authorities in this PEM file instead of the system's
-    #[arg(long, value_name = "FILE", env = "CACHEGUARD_CA")]
-    ca: Option<PathBuf>,
-    /// Client certificate (PEM), for servers that ask for one
-    #[arg(long, value_name = "FILE", requires = "cert_key")]
-    cert: Option<PathBuf>,
-    /// Private key of the client certificate (PEM)
-    #[arg(long, value_name = "FILE", requires = "cert")]
-    cert_key: Option<PathBuf>,
+    /// Which primary is meant, if the URL names a Sentinel that watches several
+    #[arg(long, value_name = "NAME")]
+    pub(super) primary_name: Option<String>,
+    /// Outside a cluster: a replica that counts even while its primary does not list it. Repeat it
+    /// for each
+    #[arg(long, value_name = "HOST:PORT", value_parser = Address::parse)]
+    pub(super) replica: Vec<Address>,
+    /// Reach the node that announces the first address at the second. Repeat it for each
+    #[arg(long, value_name = "HOST:PORT=HOST:PORT", value_parser = parse_mapping)]
+    map: Vec<(Address, Address)>,
+    #[command(flatten)]
+    tls: TlsOptions,
     /// How long to wait for a node
     #[arg(
         long,
@@ -41,127 +44,134 @@ pub struct Options {
         default_value = "10s"
     )]
     #[arg(value_parser = parse_positive_duration)]
-    timeout: Duration,
+    pub timeout: Duration,
 }
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Address {
-    pub host: String,
-    pub port: u16,
+fn parse_mapping(text: &str) -> Result<(Address, Address)> {
+    let (announced, real) = text
+        .split_once('=')
+        .context("put = between two addresses")?;
+    Ok((Address::parse(announced)?, Address::parse(real)?))
 }
 
-impl Address {
-    /// An address that the node at `self` announced. An empty or unknown host means that node's own.
-    pub fn announced(&self, host: &str, port: u16) -> Self {
-        let host = if matches!(host, "" | "?") {
-            &self.host
-        } else {
-            host
-        };
-        Self {
-            host: host.to_owned(),
-            port,
-        }
-    }
-}
+pub trait Stream: Read + Write + Send {}
 
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let (host, port) = (printable(&self.host), self.port);
-        if host.contains(':') {
-            write!(f, "[{host}]:{port}")
-        } else {
-            write!(f, "{host}:{port}")
-        }
-    }
+impl<T: Read + Write + Send> Stream for T {}
+
+/// The two ports of a server that has TLS for its clients and none between nodes.
+#[derive(Clone, Copy)]
+pub struct Ports {
+    pub plain: u16,
+    pub tls: u16,
 }
 
 pub struct Connector {
-    template: ConnectionInfo,
     pub first_node: Address,
+    pub login: Login,
     pub timeout: Duration,
+    tls: Option<Tls>,
+    map: HashMap<Address, Address>,
+    /// Those of the first node. A node that announces the same plain port is tried at the same TLS
+    /// port: asking it would send the password in the clear.
+    pub ports: Option<Ports>,
+    guessed: HashSet<Address>,
 }
 
 impl Connector {
     pub fn new(options: &Options) -> Result<Self> {
-        let mut template = parse_url(&options.url)?;
-        let (ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. }) =
-            template.addr().clone()
-        else {
-            bail!(URL_FORM);
-        };
-        if options.ca.is_some() || options.cert.is_some() {
-            ensure!(is_tls(&template), "--ca and --cert need a rediss:// URL");
-            template = Client::build_with_tls(template, certificates(options)?)
-                .context("cannot use the certificates")?
-                .get_connection_info()
-                .clone();
-        }
+        let url = ServerUrl::parse(&options.url)?;
+        ensure!(
+            url.is_tls || !options.tls.are_given(),
+            "--ca, --cert, --sni and --insecure need a rediss:// URL"
+        );
+        let tls = url.is_tls.then(|| Tls::new(&options.tls, url.is_insecure));
         Ok(Self {
-            template,
-            first_node: Address { host, port },
+            login: Login::new(&url),
+            first_node: url.address,
             timeout: options.timeout,
+            tls: tls.transpose()?,
+            map: options.map.iter().cloned().collect(),
+            ports: None,
+            guessed: HashSet::new(),
         })
     }
 
     pub fn uses_tls(&self) -> bool {
-        is_tls(&self.template)
+        self.tls.is_some()
     }
 
-    pub fn connect(&self, address: &Address) -> RedisResult<Connection> {
-        let mut target = self.template.addr().clone();
-        if let ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } =
-            &mut target
-        {
-            (*host, *port) = (address.host.clone(), address.port);
+    /// Where to reach a node that announces this address.
+    pub fn locate(&mut self, announced: Address) -> Address {
+        match (self.map.get(&announced), &announced, self.ports) {
+            (Some(real), ..) => real.clone(),
+            (None, Address::Tcp { port, .. }, Some(ports)) if *port == ports.plain => {
+                let guess = announced.with_port(ports.tls);
+                self.guessed.insert(guess.clone());
+                guess
+            }
+            _ => announced,
         }
-        let client = Client::open(self.template.clone().set_addr(target))?;
-        let connection = client.get_connection_with_timeout(self.timeout)?;
-        connection.set_read_timeout(Some(self.timeout))?;
-        connection.set_write_timeout(Some(self.timeout))?;
-        Ok(connection)
+    }
+
+    /// The plain port that the server at this address must have, if its TLS port was guessed.
+    pub fn expected_plain_port(&self, address: &Address) -> Option<u16> {
+        let ports = self.ports.filter(|_| self.guessed.contains(address))?;
+        Some(ports.plain)
+    }
+
+    pub fn open(&self, address: &Address) -> Result<Box<dyn Stream>> {
+        let plainly = |error: io::Error| anyhow!(explain(&error));
+        let (host, mut socket) = match address {
+            Address::Tcp { host, port } => (host, self.open_tcp(host, *port).map_err(plainly)?),
+            Address::Socket(path) => {
+                let socket = UnixStream::connect(path)?;
+                socket.set_read_timeout(Some(self.timeout))?;
+                socket.set_write_timeout(Some(self.timeout))?;
+                return Ok(Box::new(socket));
+            }
+            Address::Unknown { .. } => {
+                bail!("it serves slots, and the cluster has lost its address")
+            }
+        };
+        let Some(tls) = &self.tls else {
+            return Ok(Box::new(socket));
+        };
+        let mut session = tls.session(host)?;
+        while session.is_handshaking() {
+            match session.complete_io(&mut socket) {
+                Ok(_) => {}
+                Err(error) if error.kind() == ErrorKind::InvalidData => bail!(explain(&error)),
+                Err(error) => bail!("{}; {}", explain(&error), tls::PLAIN_PORT_HINT),
+            }
+        }
+        Ok(Box::new(StreamOwned::new(session, socket)))
+    }
+
+    fn open_tcp(&self, host: &str, port: u16) -> io::Result<TcpStream> {
+        let mut socket = Err(io::Error::other("its name has no address"));
+        for address in (host, port).to_socket_addrs()? {
+            socket = socket.or_else(|_| TcpStream::connect_timeout(&address, self.timeout));
+        }
+        let socket = socket?;
+        socket.set_nodelay(true)?;
+        socket.set_read_timeout(Some(self.timeout))?;
+        socket.set_write_timeout(Some(self.timeout))?;
+        Ok(socket)
     }
 }
 
-fn is_tls(info: &ConnectionInfo) -> bool {
-    matches!(info.addr(), ConnectionAddr::TcpTls { .. })
+pub fn is_closed(error: &io::Error) -> bool {
+    use ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+    matches!(error.kind(), BrokenPipe | ConnectionReset | UnexpectedEof)
 }
 
-fn parse_url(text: &str) -> Result<ConnectionInfo> {
-    let url = redis::parse_redis_url(text).context(URL_FORM)?;
-    // An unescaped `/`, `?` or `#` makes part of the login parse as the host, which errors print.
-    let tail = [Some(url.path()), url.query(), url.fragment()];
-    ensure!(
-        !tail.iter().flatten().any(|part| part.contains('@')),
-        URL_FORM
-    );
-    let info = url.into_connection_info().context(URL_FORM)?;
-    let mut login = info.redis_settings().clone();
-    let password = env::var("CACHEGUARD_PASSWORD").unwrap_or_default();
-    if login.password().is_none() && !password.is_empty() {
-        login = login.set_password(password);
+pub fn explain(error: &io::Error) -> String {
+    match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+        Some(error) => tls::explain(error),
+        None if is_closed(error) => "it closed the connection".to_owned(),
+        None if matches!(error.kind(), ErrorKind::TimedOut | ErrorKind::WouldBlock) => {
+            "no answer within --timeout".to_owned()
+        }
+        None => error.to_string(),
     }
-    ensure!(
-        login.username().is_none() || login.password().is_some(),
-        "the URL has a user but no password: write user:password@ or :password@, \
-         or set CACHEGUARD_PASSWORD"
-    );
-    Ok(info
-        .set_redis_settings(login.set_protocol(ProtocolVersion::RESP2))
-        .set_tcp_settings(TcpSettings::default().set_nodelay(true)))
-}
-
-fn certificates(options: &Options) -> Result<TlsCertificates> {
-    let read = |path: &Path| fs::read(path).with_context(|| format!("cannot read {path:?}"));
-    let client_tls = match (&options.cert, &options.cert_key) {
-        (Some(cert), Some(key)) => Some(ClientTlsConfig {
-            client_cert: read(cert)?,
-            client_key: read(key)?,
-        }),
-        _ => None,
-    };
-    Ok(TlsCertificates {
-        client_tls,
-        root_cert: options.ca.as_deref().map(read).transpose()?,
-    })
 }

@@ -1,24 +1,34 @@
 //! All the nodes that are found from one URL: a cluster, or a primary with its replicas.
 
+mod address;
 mod connect;
 mod discover;
 mod failover;
 mod feature;
+mod login;
+mod missing;
 mod node;
 mod route;
 mod scan;
+mod shards;
+mod tls;
+mod url;
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::time::{Duration, Instant};
 
 use anyhow::{Error, Result};
 
+use crate::exit::Fault;
+pub use address::Address;
 use connect::Connector;
-pub use connect::{Address, Options};
+pub use connect::Options;
 use discover::Topology;
 pub use discover::{Member, Role};
 pub use failover::ReplicationIds;
 pub use feature::Feature;
+use missing::Missing;
 use node::Info;
 pub use node::Node;
 pub use route::Request;
@@ -28,6 +38,11 @@ pub struct Fleet {
     connector: Connector,
     topology: Topology,
     nodes: HashMap<Address, Node>,
+    /// Nodes that could not be reached since the last discovery began. Each is waited for once.
+    unreachable: HashMap<Address, Fault>,
+    primary_name: Option<String>,
+    named_replicas: Vec<Address>,
+    missing: Missing,
 }
 
 /// What each node answered, and why the others did not.
@@ -44,18 +59,41 @@ impl Fleet {
             connector: Connector::new(options)?,
             topology: Topology::default(),
             nodes: HashMap::new(),
+            unreachable: HashMap::new(),
+            primary_name: options.primary_name.clone(),
+            named_replicas: options.replica.clone(),
+            missing: Missing::default(),
         };
+        if fleet.connector.uses_tls() {
+            fleet.connector.ports = fleet.ports_of_first_node()?;
+        }
         fleet.rediscover()?;
         Ok(fleet)
     }
 
+    /// Makes [`Self::rediscover`] keep a replica for this long after its primary last listed it.
+    pub fn remember_replicas_for(&mut self, time: Duration) {
+        self.missing.remember_for = time;
+    }
+
     /// Finds the nodes again, from the URL's node or else from any other that is known.
     pub fn rediscover(&mut self) -> Result<()> {
+        self.unreachable.clear();
         let mut found = self.discover(&self.connector.first_node.clone());
         for member in self.topology.members.clone() {
             found = found.or_else(|error| self.discover(&member.address).map_err(|_| error));
         }
-        self.topology = found?;
+        let mut found = found?;
+        if !found.is_cluster {
+            let missing = self
+                .missing
+                .update(&self.topology.members, &found, Instant::now());
+            self.add_replicas(&mut found, missing);
+        }
+        found.sort();
+        self.nodes
+            .retain(|address, _| found.has(address) || *address == self.connector.first_node);
+        self.topology = found;
         Ok(())
     }
 
@@ -78,9 +116,18 @@ impl Fleet {
         if self.nodes.get(address).is_some_and(|node| node.broken) {
             self.nodes.remove(address);
         }
+        if let Some(fault) = self.unreachable.get(address) {
+            return Err(fault.clone().into());
+        }
         Ok(match self.nodes.entry(address.clone()) {
             Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => entry.insert(Node::connect(&self.connector, address)?),
+            Entry::Vacant(entry) => entry.insert(
+                Node::connect(&self.connector, address).inspect_err(|error| {
+                    let fault = error.downcast_ref().cloned();
+                    self.unreachable
+                        .extend(fault.map(|fault| (address.clone(), fault)));
+                })?,
+            ),
         })
     }
 

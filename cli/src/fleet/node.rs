@@ -1,11 +1,13 @@
 //! The connection to one node, and its errors in plain words.
 
 use std::collections::HashMap;
+use std::io::{self, ErrorKind, Read};
 
 use anyhow::{Context, Error, Result, anyhow};
-use redis::{Cmd, Connection, FromRedisValue, RedisError, Value, cmd};
+use redis::{Cmd, FromRedisValue, Parser, Value, cmd};
 
-use super::connect::{Address, Connector};
+use super::Address;
+use super::connect::{self, Connector, Stream};
 use crate::exit::Fault;
 use crate::text::printable;
 
@@ -14,19 +16,42 @@ pub type Info = HashMap<String, String>;
 
 pub struct Node {
     pub address: Address,
-    connection: Connection,
+    stream: Box<dyn Stream>,
+    parser: Parser,
+    /// Until the first reply: what a closed connection probably means.
+    hint: Option<&'static str>,
     /// Set after a failed read or write, when replies can no longer be matched to commands.
     pub(super) broken: bool,
 }
 
 impl Node {
     pub(super) fn connect(connector: &Connector, address: &Address) -> Result<Self> {
-        let connection = connector.connect(address);
-        Ok(Self {
-            connection: connection.map_err(|error| unreachable(address, &error))?,
+        let stream = connector.open(address);
+        let mut node = Self {
+            stream: stream.map_err(|error| unreachable(address, format!("{error:#}")))?,
+            parser: Parser::new(),
+            hint: Some(match connector.uses_tls() {
+                true => "it may need a client certificate that it trusts, in --cert",
+                false => {
+                    "if that port has TLS, use rediss://, or for a node that announces it, \
+                          give its plain port with --map"
+                }
+            }),
             address: address.clone(),
             broken: false,
-        })
+        };
+        connector
+            .login
+            .run(&mut node, *address == connector.first_node)?;
+        if let Some(port) = connector.expected_plain_port(address)
+            && node.info(&["server"])?.get("tcp_port") != Some(&port.to_string())
+        {
+            return Err(node.unreachable(format!(
+                "it is not the node that announces {}; give that node's TLS port with --map",
+                address.with_port(port)
+            )));
+        }
+        Ok(node)
     }
 
     pub fn query<T: FromRedisValue>(&mut self, command: &Cmd) -> Result<T> {
@@ -68,19 +93,60 @@ impl Node {
         if bytes.is_empty() {
             return Ok(());
         }
-        let sent = self.connection.send_packed_command(&bytes);
+        let sent = self
+            .stream
+            .write_all(&bytes)
+            .and_then(|()| self.stream.flush());
         sent.map_err(|error| self.mark_broken(&error))
     }
 
     /// The next reply, which may be an error reply.
     pub(super) fn receive(&mut self) -> Result<Value> {
-        let reply = self.connection.recv_response();
-        reply.map_err(|error| self.mark_broken(&error))
+        let mut reader = ErrorKeeper {
+            stream: &mut *self.stream,
+            error: None,
+        };
+        let reply = self.parser.parse_value(&mut reader);
+        let error = reader.error;
+        let reply = reply.map_err(|_| {
+            self.mark_broken(&error.unwrap_or_else(|| io::Error::other("it is not a Redis server")))
+        })?;
+        self.hint = None;
+        Ok(reply)
     }
 
-    fn mark_broken(&mut self, error: &RedisError) -> Error {
+    fn mark_broken(&mut self, error: &io::Error) -> Error {
         self.broken = true;
-        unreachable(&self.address, error)
+        let cause = connect::explain(error);
+        match self.hint.filter(|_| connect::is_closed(error)) {
+            Some(hint) => self.unreachable(format!("{cause}; {hint}")),
+            None => self.unreachable(cause),
+        }
+    }
+
+    pub(super) fn unreachable(&self, cause: impl Into<String>) -> Error {
+        unreachable(&self.address, cause.into())
+    }
+}
+
+/// Keeps the error of a failed read, which the parser would turn into text.
+struct ErrorKeeper<'a> {
+    stream: &'a mut dyn Stream,
+    error: Option<io::Error>,
+}
+
+impl Read for ErrorKeeper<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let error = loop {
+            match self.stream.read(buffer) {
+                Ok(0) => break ErrorKind::UnexpectedEof.into(),
+                Ok(length) => return Ok(length),
+                // A socket with a timeout does not restart a read after a signal.
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) => break error,
+            }
+        };
+        Err(self.error.insert(error).kind().into())
     }
 }
 
@@ -91,11 +157,12 @@ pub(super) fn decode<T: FromRedisValue>(from: &Address, reply: Value) -> Result<
     };
     let detail = error.details().unwrap_or_default();
     Err(match error.code() {
-        "NOAUTH" => Fault::Unreachable {
-            node: from.to_string(),
-            cause: "it needs a password, in the URL or in CACHEGUARD_PASSWORD".to_owned(),
-        }
-        .into(),
+        "NOAUTH" => unreachable(
+            from,
+            "it needs a password, in the URL or in CACHEGUARD_PASSWORD \
+             (for a Sentinel, CACHEGUARD_SENTINEL_PASSWORD)"
+                .to_owned(),
+        ),
         "ERR" => anyhow!("{from} says: {}", readable(detail)),
         code => anyhow!("{from} says: {}", readable(&format!("{code} {detail}"))),
     })
@@ -106,17 +173,7 @@ fn readable(message: &str) -> String {
     printable(message).replace(r"\\", r"\")
 }
 
-fn unreachable(address: &Address, error: &RedisError) -> Error {
-    let cause = match error.to_string() {
-        _ if error.kind() == redis::ErrorKind::AuthenticationFailed => {
-            "it refused the user or the password".to_owned()
-        }
-        _ if error.is_timeout() => "no answer within --timeout".to_owned(),
-        cause if cause.contains("UnknownIssuer") => {
-            "its certificate comes from an unknown authority; name that with --ca".to_owned()
-        }
-        cause => readable(&cause),
-    };
+fn unreachable(address: &Address, cause: String) -> Error {
     let node = address.to_string();
     Fault::Unreachable { node, cause }.into()
 }

@@ -1,6 +1,6 @@
 //! Pipelines of keyed commands, each sent to the node that serves its key.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -10,7 +10,7 @@ use cacheguard_syntax::slot::slot;
 use redis::{Cmd, FromRedisValue, Value, cmd};
 
 use super::node::decode;
-use super::{Address, Fleet, Role};
+use super::{Address, Fleet};
 use crate::exit::Interrupt;
 
 /// Commands sent before any reply is read: enough to hide the round trip, and few enough that
@@ -129,8 +129,21 @@ impl Fleet {
                     }
                 }
             }
+            if let Some(address) = self.topology.ask_for_owners.take() {
+                self.read_owners(&address)?;
+            }
         }
         Ok(outcomes)
+    }
+
+    fn read_owners(&mut self, from: &Address) -> Result<()> {
+        let owners = self.read_shards(from)?.owners;
+        let distinct: BTreeSet<&Address> = owners.values().collect();
+        distinct
+            .into_iter()
+            .try_for_each(|owner| self.require_primary(owner))?;
+        self.topology.owners = owners;
+        Ok(())
     }
 
     /// Sends to every node before any reply is read, so that the nodes work in parallel.
@@ -169,10 +182,15 @@ impl Fleet {
         };
         let ask_target = match error.code() {
             code if TEMPORARY.contains(&code) => None,
-            "ASK" => Some(self.destination(from, error.details())?),
+            // A wrong choice is answered with `MOVED`, and then it is made again.
+            "ASK" => fastrand::choice(self.destinations(from, error.details())?),
             "MOVED" => {
-                let owner = self.destination(from, error.details())?;
-                self.topology.owners.insert(slot, owner);
+                match &self.destinations(from, error.details())?[..] {
+                    [owner] if has_host(error.details()) => {
+                        drop(self.topology.owners.insert(slot, owner.clone()))
+                    }
+                    _ => self.topology.ask_for_owners = Some(from.clone()),
+                }
                 None
             }
             _ => return Ok(None),
@@ -180,18 +198,36 @@ impl Fleet {
         Ok(Some(Pending { index, ask_target }))
     }
 
-    /// Reads the `slot host:port` of a redirection.
-    fn destination(&self, from: &Address, detail: Option<&str>) -> Result<Address> {
+    /// The primaries that the `slot host:port` of a redirection may mean. There can be several if
+    /// it has no host.
+    fn destinations(&self, from: &Address, detail: Option<&str>) -> Result<Vec<Address>> {
         let parse = || {
             let (host, port) = detail?.split_once(' ')?.1.rsplit_once(':')?;
-            Some(from.announced(host, port.parse().ok()?))
+            Some((host, port.parse().ok()?))
         };
-        let address = parse().with_context(|| format!("{from} gave an unexpected redirection"))?;
-        let member = self.members().iter().find(|m| m.address == address);
-        ensure!(
-            member.is_some_and(|member| member.role == Role::Primary),
-            "{address} became a primary meanwhile, and a failover can lose writes; run this again"
-        );
-        Ok(address)
+        let (host, port) =
+            parse().with_context(|| format!("{from} gave an unexpected redirection"))?;
+        let mut named = self.primaries();
+        let is_named = |address: &Address| {
+            let mut names = self.topology.names.iter();
+            names.any(|(names, named)| named == address && names.include(host, port))
+        };
+        named.retain(|primary| primary != from && is_named(primary));
+        ensure!(!named.is_empty(), became_primary(&Address::tcp(host, port)));
+        Ok(named)
     }
+
+    fn require_primary(&self, address: &Address) -> Result<()> {
+        ensure!(self.primaries().contains(address), became_primary(address));
+        Ok(())
+    }
+}
+
+/// Without one, a redirection may also mean a replica on the same port that has taken over.
+fn has_host(detail: Option<&str>) -> bool {
+    detail.is_some_and(|detail| !detail.contains(" :") && !detail.contains(" ?:"))
+}
+
+fn became_primary(address: &Address) -> String {
+    format!("{address} became a primary meanwhile, and a failover can lose writes; run this again")
 }

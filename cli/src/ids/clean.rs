@@ -1,37 +1,58 @@
 //! One cell as an id: without its padding and quotes, or refused if it may not be the real one.
 
+use std::borrow::Cow;
+
 use anyhow::{Result, bail};
 
+use super::escapes::may_be_escaped;
 use crate::text::{is_invisible, printable};
 
 /// Bytes of a cell that a message quotes.
 const EXCERPT: usize = 60;
 
-/// `may_be_row` if nothing has shown yet that the cell is a single column.
-pub fn id(cell: &[u8], may_be_row: bool) -> Result<&[u8]> {
+/// What is known of a cell.
+#[derive(Clone, Copy)]
+pub struct Origin {
+    /// Nothing has shown yet that it is a single column.
+    pub may_be_row: bool,
+    /// The CSV parser has taken off its quotes, so any that are left belong to it.
+    pub is_unquoted: bool,
+    pub is_escaped: bool,
+}
+
+pub fn id(cell: &[u8], origin: Origin) -> Result<Cow<'_, [u8]>> {
     let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_' | b':');
     if cell.iter().all(is_plain) {
-        return Ok(cell);
+        return Ok(cell.into());
     }
-    let problem = match str::from_utf8(cell).map(|text| (text, unquoted(text))) {
+    let problem = match str::from_utf8(cell).map(|text| (text, undoubled(text))) {
         Err(_) => "is not UTF-8; save the file as UTF-8 text",
-        Ok((_, id)) if is_reformatted_number(id) => {
+        Ok((_, id)) if is_reformatted_number(&id) => {
             "looks like a number that was reformatted; export the column as plain digits"
         }
-        Ok((text, _)) if may_be_row && has_columns(text.trim()) => {
+        Ok((text, _)) if origin.may_be_row && has_columns(text.trim()) => {
             "has a separator in it; choose a column with --column and --delimiter"
         }
-        Ok((_, id))
-            if id
-                .trim_start_matches('=')
-                .starts_with(['"', '\'', '“', '‘']) =>
+        Ok((text, id))
+            if (origin.is_unquoted && text.starts_with('"'))
+                || id
+                    .trim_start_matches('=')
+                    .starts_with(['"', '\'', '“', '‘']) =>
         {
             "has a stray quote; remove it"
         }
         Ok((_, id)) if id.contains(is_invisible) => {
             "has an invisible character in it; save the file as plain UTF-8 text"
         }
-        Ok((_, id)) => return Ok(id.as_bytes()),
+        Ok((_, id)) if has_lost_characters(&id) => {
+            "may have lost characters in the export; use --database, or export as UTF-8 \
+             (mysql --default-character-set=utf8mb4)"
+        }
+        Ok((_, id)) if !origin.is_escaped && may_be_escaped(id.as_bytes()) => {
+            "has a backslash; add --escaped if it comes from COPY, mysql or INTO OUTFILE"
+        }
+        Ok((_, Cow::Borrowed(id))) => return Ok(id.as_bytes().into()),
+        Ok((_, Cow::Owned(id))) => return Ok(id.into_bytes().into()),
     };
     bail!(
         "{} {problem}, or add --verbatim if that is the id as it stands",
@@ -39,13 +60,35 @@ pub fn id(cell: &[u8], may_be_row: bool) -> Result<&[u8]> {
     )
 }
 
-/// Strips padding, one pair of quotes, and the byte order mark of a file joined to another.
-pub fn unquoted(cell: &str) -> &str {
-    let is_padding = |c: char| c.is_whitespace() || c == '\u{feff}';
+/// Also the byte order mark of a file that is joined to another.
+fn is_padding(character: char) -> bool {
+    character.is_whitespace() || character == '\u{feff}'
+}
+
+/// The cell without its padding and one pair of quotes, and the quote that it had.
+fn split_quote(cell: &str) -> (&str, Option<&'static str>) {
     let cell = cell.trim_matches(is_padding);
-    let inside = |quote: char| cell.strip_prefix(quote)?.strip_suffix(quote);
-    let cell = inside('"').or_else(|| inside('\'')).unwrap_or(cell);
-    cell.trim_matches(is_padding)
+    let inside = |quote| Some((cell.strip_prefix(quote)?.strip_suffix(quote)?, Some(quote)));
+    let (text, quote) = inside("\"").or_else(|| inside("'")).unwrap_or((cell, None));
+    (text.trim_matches(is_padding), quote)
+}
+
+pub fn unquoted(cell: &str) -> &str {
+    split_quote(cell).0
+}
+
+/// As [`unquoted`]. CSV and SQL write a quote inside quotes twice.
+fn undoubled(cell: &str) -> Cow<'_, str> {
+    match split_quote(cell) {
+        (text, Some(quote)) if text.contains(quote) => text.replace(&quote.repeat(2), quote).into(),
+        (text, _) => text.into(),
+    }
+}
+
+/// MySQL prints `?` for what the client's character set lacks. One `?` before a `=` is a URL's.
+fn has_lost_characters(id: &str) -> bool {
+    let is_query = |query: &str| query.contains('=') && !query.contains('?');
+    id.contains('\u{fffd}') || id.split_once('?').is_some_and(|(_, rest)| !is_query(rest))
 }
 
 pub fn excerpt(cell: &[u8]) -> String {

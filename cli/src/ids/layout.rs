@@ -1,10 +1,12 @@
 //! Where the ids are: the separator, the column, and the rows above the data.
 
+use std::borrow::Cow;
+
 use anyhow::{Context, Result, bail, ensure};
 use csv::ByteRecord;
 
 use super::rows::{Row, is_blank, is_line_end, parser};
-use super::{Format, clean};
+use super::{Format, clean, escapes};
 use crate::text::printable;
 
 const DELIMITERS: [u8; 4] = *b",\t;|";
@@ -42,6 +44,7 @@ pub struct Layout {
     column: usize,
     /// No header, option or table has shown what the separator is, so a cell could be a whole row.
     is_guess: bool,
+    is_escaped: bool,
     /// Rows that are not blank, down to the header.
     pub skip: usize,
 }
@@ -52,6 +55,7 @@ impl Layout {
             delimiter: None,
             column: 0,
             is_guess: format.delimiter.is_none(),
+            is_escaped: format.escaped,
             skip: usize::from(format.header),
         };
         let delimiters = format.delimiter.map_or(DELIMITERS.into(), |one| vec![one]);
@@ -72,8 +76,16 @@ impl Layout {
         }
     }
 
+    /// Exports that use tabs and escapes quote nothing.
+    pub fn has_quotes(&self) -> bool {
+        self.delimiter
+            .is_some_and(|delimiter| !self.is_escaped || delimiter != b'\t')
+    }
+
     fn sample(&self, head: &[u8], is_whole: bool) -> Vec<ByteRecord> {
-        let rows = parser(head, self.delimiter).into_byte_records().flatten();
+        let rows = parser(head, self.delimiter, self.has_quotes())
+            .into_byte_records()
+            .flatten();
         let rows = rows.filter(|row| !is_blank(row));
         let mut rows: Vec<ByteRecord> = rows.take(SAMPLE_ROWS).collect();
         if !is_whole && rows.len() > 1 {
@@ -138,16 +150,27 @@ impl Layout {
     }
 
     /// The id of a row, in a table that has `width` columns.
-    pub fn id<'a>(&self, row: &Row<'a>, width: usize, verbatim: bool) -> Result<&'a [u8]> {
+    pub fn id<'a>(&self, row: &Row<'a>, width: usize, verbatim: bool) -> Result<Cow<'a, [u8]>> {
         let cell = match self.delimiter {
             Some(_) => self.cell(row.cells, width)?,
             None => row.raw,
         };
-        if verbatim {
-            Ok(cell)
-        } else {
-            clean::id(cell, self.is_guess)
+        if self.has_quotes() && cell.contains(&b'\\') {
+            check_backslash_before_quote(cell, row.raw)?;
         }
+        let origin = clean::Origin {
+            may_be_row: self.is_guess,
+            is_unquoted: self.has_quotes(),
+            is_escaped: self.is_escaped,
+        };
+        let id = match verbatim {
+            true => cell.into(),
+            false => clean::id(cell, origin)?,
+        };
+        if self.is_escaped && id.contains(&b'\\') {
+            return Ok(escapes::read(&id)?.into());
+        }
+        Ok(id)
     }
 
     fn cell<'a>(&self, cells: &'a ByteRecord, width: usize) -> Result<&'a [u8]> {
@@ -186,4 +209,16 @@ impl Layout {
         }
         Ok(())
     }
+}
+
+/// `INTO OUTFILE ... ENCLOSED BY` writes a quote as `\"`. The parser takes that for the end of the
+/// quotes and goes on, and so gives a cell that the row does not have.
+fn check_backslash_before_quote(cell: &[u8], row: &[u8]) -> Result<()> {
+    let (text, row) = (String::from_utf8_lossy(cell), String::from_utf8_lossy(row));
+    ensure!(
+        row.contains(&*text) || row.contains(&text.replace('"', "\"\"")),
+        "the id has a quote written as \\\", which is not CSV; use --database, or export with tabs \
+         and add --escaped"
+    );
+    Ok(())
 }

@@ -4,7 +4,9 @@
 //! whatever can be read in two ways is an error that names the line and the option to use.
 
 mod clean;
+mod escapes;
 mod layout;
+mod query;
 mod rows;
 mod source;
 #[cfg(test)]
@@ -20,7 +22,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 pub use clean::excerpt;
 use layout::{Column, Layout};
 use rows::{Rows, is_line_end};
-pub use source::Source;
+pub use source::{Input, Items, Source};
 
 /// Enough of the start to find the header and the separator in.
 const HEAD_BYTES: u64 = 64 << 10;
@@ -39,6 +41,9 @@ pub struct Format {
     /// Skip the first row (implied by a column name)
     #[arg(long)]
     header: bool,
+    /// Read backslash escapes, as COPY ... TO, the mysql command and INTO OUTFILE write them
+    #[arg(long)]
+    escaped: bool,
     /// Take each line or cell exactly as it stands, with any spaces, commas or stray bytes
     #[arg(long)]
     verbatim: bool,
@@ -98,7 +103,7 @@ pub fn read(
     let layout = Layout::detect(&head, is_whole, format)?;
     // The last line end puts a line break into a cell whose quote is still open at the end.
     let input = Cursor::new(head).chain(input).chain(&b"\n"[..]);
-    let mut rows = Rows::new(input, layout.delimiter);
+    let mut rows = Rows::new(input, layout.delimiter, layout.has_quotes());
     let (mut seen, mut width) = (0, 0);
     while let Some(row) = rows.read().context("cannot read the input")? {
         if rows::is_blank(row.cells) {
@@ -113,7 +118,7 @@ pub fn read(
             if seen <= layout.skip {
                 return Ok(());
             }
-            match layout.id(&row, width, format.verbatim)? {
+            match &*layout.id(&row, width, format.verbatim)? {
                 [] => Ok(()),
                 id if seen == 1 && is_heading(id) => take(Item::Heading(id)),
                 id => take(Item::Id(id)),
@@ -122,25 +127,6 @@ pub fn read(
         step().with_context(|| format!("line {}", row.line))?;
     }
     Ok(())
-}
-
-/// All the keys or tags of the input, sorted and each once. `check` sees them as they are read.
-pub fn read_distinct(
-    input: impl Read,
-    format: &Format,
-    mut check: impl FnMut(&[u8]) -> Result<()>,
-) -> Result<Vec<Vec<u8>>> {
-    let mut names = Vec::new();
-    read(input, format, |item| {
-        // What looks like a header may be a real key or tag, which must not be left out.
-        let (Item::Id(name) | Item::Heading(name)) = item;
-        check(name)?;
-        names.push(name.to_vec());
-        Ok(())
-    })?;
-    names.sort_unstable();
-    names.dedup();
-    Ok(names)
 }
 
 fn is_heading(cell: &[u8]) -> bool {

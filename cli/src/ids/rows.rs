@@ -14,12 +14,12 @@ pub struct Row<'a> {
     pub line: u64,
 }
 
-/// With no delimiter, a row is a line and quotes mean nothing.
-pub fn parser<R: Read>(input: R, delimiter: Option<u8>) -> Reader<R> {
+/// With no delimiter, a row is a line.
+pub fn parser<R: Read>(input: R, delimiter: Option<u8>, has_quotes: bool) -> Reader<R> {
     ReaderBuilder::new()
         .has_headers(false)
         .flexible(true)
-        .quoting(delimiter.is_some())
+        .quoting(has_quotes)
         .delimiter(delimiter.unwrap_or(0))
         .from_reader(input)
 }
@@ -38,14 +38,14 @@ pub struct Rows<R> {
 }
 
 impl<R: Read> Rows<R> {
-    pub fn new(input: R, delimiter: Option<u8>) -> Self {
+    pub fn new(input: R, delimiter: Option<u8>, has_quotes: bool) -> Self {
         let recorder = Recorder {
             input,
             bytes: Vec::new(),
             used: 0,
         };
         Self {
-            parser: parser(recorder, delimiter),
+            parser: parser(recorder, delimiter, has_quotes),
             cells: ByteRecord::new(),
         }
     }

@@ -73,8 +73,10 @@ fn ordinary_ids_pass_as_lines_and_as_cells() {
         "1.10",
         "192.168.100.200",
         "12e34",
-        "#1?",
+        "#1",
         "0b9e6a1c-5f0e-4c57-9d0e-3a1f6c2b7d88",
+        "/search?q=1",
+        r"CORP\alice",
         "New York",
         "nail 5\"",
         "苹果（红）",
@@ -122,6 +124,13 @@ fn a_line_that_could_be_misread_is_refused_with_its_number() {
         ("１２", "looks like a number"),
         ("=\"007\"", "has a stray quote"),
         ("\"", "has a stray quote"),
+        (r#""""a""""#, "has a stray quote"),
+        ("??7", "may have lost characters"),
+        ("/search?q=?", "may have lost characters"),
+        ("caf\u{fffd}", "may have lost characters"),
+        (r"CORP\\alice", "add --escaped"),
+        (r"\N", "add --escaped"),
+        (r"cut\", "add --escaped"),
         ("1\u{200b}", "has an invisible"),
         ("1\x002\0", "has an invisible"),
     ] {
@@ -154,6 +163,16 @@ fn a_table_that_could_be_misread_is_refused() {
             "id,x\n\"1\n2\",3\n",
             "id",
             "line 2: the id has a line break",
+        ),
+        (
+            "id,x\n\"\"\"a\"\"\",1\n",
+            "id",
+            "line 2: '\"a\"' has a stray quote",
+        ),
+        (
+            "id,x\n\"a\\\"x\",1\n",
+            "id",
+            "line 2: the id has a quote written as",
         ),
         ("id,ID\n1,2\n", "id", "several columns are named 'id'"),
         (
@@ -206,6 +225,38 @@ fn verbatim_keeps_everything_but_the_line_end() {
     };
     let found = ids(b" a, \"b\"\r\n1.0\n\xff\n", &format).unwrap();
     assert_eq!(found, r#" a, "b" 1.0 \xff"#);
+}
+
+#[test]
+fn a_quote_inside_quotes_is_written_twice() {
+    let input = "\"pipe-3\"\"x4\"\n'o''brien'\na\"\"b\n";
+    assert_eq!(
+        ids(input, &Format::default()).unwrap(),
+        r#"pipe-3"x4 o'brien a""b"#
+    );
+}
+
+#[test]
+fn escapes_are_read_on_request_in_lines_and_in_cells() {
+    let escaped = |format| Format {
+        escaped: true,
+        ..format
+    };
+    let lines = [r"CORP\\tom", r"\N", r"a\tb", r#"3\"x4"#];
+    let expected = r#"CORP\\tom a\tb 3"x4"#;
+    assert_eq!(
+        ids(lines.join("\n"), &escaped(Format::default())).unwrap(),
+        expected
+    );
+    let rows = lines.map(|id| format!("\"open\t{id}\n")).concat();
+    assert_eq!(ids(rows, &escaped(column("2"))).unwrap(), expected);
+    for (line, cause) in [
+        (r"CORP\alice", "starts no escape"),
+        ("a\\\nb", "past a line break"),
+    ] {
+        let error = ids(line, &escaped(Format::default())).unwrap_err();
+        assert!(error.contains(cause), "{error}");
+    }
 }
 
 #[test]

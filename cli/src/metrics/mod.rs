@@ -4,6 +4,7 @@ mod exposition;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Context, Error, Result, anyhow};
 use serde::Serialize;
@@ -31,6 +32,15 @@ pub struct Args {
     #[arg(long, value_name = "[ADDRESS:]PORT", num_args = 0..=1, default_missing_value = "9736")]
     #[arg(value_parser = parse_listen, conflicts_with = "json")]
     listen: Option<SocketAddr>,
+    /// Outside a cluster: how long a replica that its primary no longer lists is still reported
+    #[arg(
+        long,
+        value_name = "DURATION",
+        default_value = "1d",
+        requires = "listen"
+    )]
+    #[arg(value_parser = text::parse_duration)]
+    forget_after: Duration,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
@@ -82,6 +92,7 @@ fn scrape(fleet: &mut Fleet) -> (Scrape, Vec<Error>) {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let mut fleet = Fleet::open(&args.connection)?;
+    fleet.remember_replicas_for(args.forget_after);
     let (first, failures) = scrape(&mut fleet);
     match args.listen {
         _ if first.nodes.is_empty() => {}

@@ -2,6 +2,7 @@
 
 mod effective;
 mod file;
+mod save;
 
 use std::collections::HashMap;
 use std::io::Read;
@@ -45,6 +46,9 @@ pub enum Command {
         /// Also run CONFIG REWRITE on each node, so that the policies survive a restart
         #[arg(long)]
         save: bool,
+        /// Save even where a module may be named on the server's command line
+        #[arg(long, requires = "save")]
+        force: bool,
         /// Accept a file with no policies, which removes them all
         #[arg(long)]
         allow_empty: bool,
@@ -70,6 +74,7 @@ pub fn run(command: Command) -> Result<ExitCode> {
         Command::Apply {
             file,
             save,
+            force,
             allow_empty,
             output,
             connection,
@@ -77,6 +82,7 @@ pub fn run(command: Command) -> Result<ExitCode> {
             &mut Fleet::open(&connection)?,
             &file,
             save,
+            force,
             allow_empty,
             &output,
         ),
@@ -92,6 +98,7 @@ fn apply(
     fleet: &mut Fleet,
     path: &Path,
     save: bool,
+    force: bool,
     allow_empty: bool,
     output: &Output,
 ) -> Result<ExitCode> {
@@ -100,6 +107,9 @@ fn apply(
         allow_empty || !wanted.is_empty(),
         "{path:?} has no policies; to remove all policies, add --allow-empty"
     );
+    if save && !force {
+        save::check(fleet).context("nothing was changed")?;
+    }
     let replies = fleet.ask_all(|node| {
         let before = current(node)?;
         node.query::<()>(cmd("CONFIG").arg("SET").arg(SETTING).arg(wanted.join("; ")))?;

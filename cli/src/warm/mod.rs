@@ -5,8 +5,6 @@ mod lists;
 mod parse;
 mod patterns;
 
-use std::ffi::OsString;
-use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Instant;
 
@@ -22,13 +20,14 @@ use lists::{Batcher, Pattern};
 
 const EXAMPLES: &str = "\
 Examples:
-  cacheguard warm ids:product -- mysql -N --quick -e 'SELECT id FROM product' shop
+  cacheguard warm ids:product --database mysql://app@db/shop --query 'SELECT id FROM product'
+  cacheguard warm ids:product -- ./export-ids
   cacheguard warm ids:product ids.txt --bitmap
   cacheguard warm ids:product export.csv --column sku
   cacheguard warm 'ids:{}' ids.txt --keys 'product:*'      (one list per slot)
 
-A command after -- is the safest source: it starts once the build has begun, and nothing is
-committed unless it succeeds. A file exported earlier lacks the rows inserted since.";
+A query or a command after -- is the safest source: it starts once the build has begun, and nothing
+is committed unless it succeeds. A file exported earlier lacks the rows inserted since.";
 
 /// For a stream of unknown length with no earlier list. The filter grows if there are more.
 const DEFAULT_IDS: u64 = 1_000_000;
@@ -38,11 +37,8 @@ const DEFAULT_IDS: u64 = 1_000_000;
 pub struct Args {
     /// The allow-list's key, as in the policy's ALLOW. With {} in it, each slot gets its own list
     list: String,
-    /// The ids, one a line unless --column is given [default: standard input]
-    file: Option<PathBuf>,
-    /// Run this export once the build has begun, and read the ids that it prints
-    #[arg(last = true, conflicts_with = "file")]
-    command: Vec<OsString>,
+    #[command(flatten)]
+    input: ids::Input,
     /// For a list with {}: a cache key with * for the id, such as 'product:*:price'. Repeat it for
     /// each kind of key [default: from the policies that name the list]
     #[arg(short, long, value_name = "PATTERN", value_parser = Pattern::parse)]
@@ -95,7 +91,7 @@ impl Report for WarmReport {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let start = Instant::now();
-    let source = Source::new(args.file.as_deref(), &args.command, "ids")?;
+    let source = Source::new(&args.input, &args.format, "ids", args.connection.timeout)?;
     let mut fleet = Fleet::open(&args.connection)?;
     fleet.ask_primaries(|_| Ok(()))?;
     let lists = patterns::choose_lists(&mut fleet, &args.list, &args.keys)?;
@@ -121,10 +117,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
             _ => "the build cannot begin beside the old list, which stays until the commit",
         })?;
         let bar = text::progress("ids", lines)?;
-        let (format, batcher) = (args.format.clone(), Batcher::new(&lists));
-        let reader = source.start(move |input, sender| {
-            parse::send_batches(input, &format, kind, batcher, &sender)
-        })?;
+        let batcher = Batcher::new(&lists);
+        let reader = source
+            .start(move |items, sender| parse::send_batches(items, kind, batcher, &sender))?;
         let ids = reader.finish(&interrupt, |chunk| match chunk {
             Some(chunk) => {
                 bar.set_position(chunk.ids_read);

@@ -1,6 +1,5 @@
 //! Turning the input into batches of ids, while the server takes earlier ones.
 
-use std::io::Read;
 use std::sync::mpsc::SyncSender;
 
 use anyhow::{Result, anyhow, bail, ensure};
@@ -9,7 +8,7 @@ use indicatif::HumanBytes;
 
 use super::build::Kind;
 use super::lists::{Batch, Batcher};
-use crate::ids::{self, Format, Item};
+use crate::ids::{self, Item, Items};
 
 /// A bitmap of this many ids in every slot comes to 512 MiB, where Bloom filters take a few.
 const PER_SLOT_OFFSETS: u32 = 1 << 18;
@@ -22,8 +21,7 @@ pub struct Chunk {
 
 /// Sends all the ids of the input, and gives their number.
 pub fn send_batches(
-    input: impl Read,
-    format: &Format,
+    items: Items,
     kind: Kind,
     mut batcher: Batcher,
     sender: &SyncSender<Chunk>,
@@ -33,9 +31,15 @@ pub fn send_batches(
         sent.map_err(|_| anyhow!("the build ended"))
     };
     let mut count = 0;
-    ids::read(input, format, |item| {
+    items.for_each(|item| {
         match (item, kind) {
             (Item::Id(id), _) => {
+                // It would be sent as two ids.
+                ensure!(
+                    !id.contains(&b'\n'),
+                    "{} has a line break in it; leave it out, and add it with CG.BF.ADD",
+                    ids::excerpt(id)
+                );
                 if let Kind::Bitmap = kind {
                     check_offset(id, batcher.is_per_slot())?;
                 }

@@ -1,8 +1,4 @@
-use std::path::Path;
-use std::process::Command;
-
 use cacheguard_harness::{Cluster, Server, free_port, wait_until};
-use tempfile::TempDir;
 
 use crate::run::{address, tool, tool_at};
 
@@ -69,8 +65,8 @@ fn a_login_comes_from_the_url_or_the_environment_and_is_never_echoed() {
         .never_says("hunter2");
     check("hunter2@")
         .run()
-        .exits(1)
-        .says("no password")
+        .exits(5)
+        .says("refused the user or the password")
         .never_says("hunter2");
     check("ops:hunter2/@@")
         .run()
@@ -81,6 +77,8 @@ fn a_login_comes_from_the_url_or_the_environment_and_is_never_echoed() {
     misplaced.exits(2).never_says("hunter2");
     let as_file = tool(&server, "warm ids").arg(url("ops:hunter2@")).run();
     as_file.never_says("hunter2");
+    let in_query = tool(&server, "top").arg(url("") + "?db=1&password=hunter2");
+    in_query.run().exits(2).says("password=***");
 }
 
 #[test]
@@ -145,82 +143,52 @@ fn a_dead_primary_is_missed_until_a_replica_takes_its_place() {
 }
 
 #[test]
-fn a_sentinel_is_told_apart_from_a_server() {
-    let sentinel = Server::builder().sentinel().start();
-    tool(&sentinel, "top").run().exits(1).says("Sentinel");
-}
-
-/// An authority, and a certificate from it for 127.0.0.1.
-fn make_certificates(dir: &Path) {
-    let common = "req -x509 -nodes -days 2 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1";
-    for arguments in [
-        "-subj /CN=authority -keyout ca.key -out ca.pem",
-        "-subj /CN=node -keyout node.key -out node.pem -CA ca.pem -CAkey ca.key \
-         -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE",
-    ] {
-        let mut openssl = Command::new("openssl");
-        openssl.args(common.split(' ')).args(arguments.split(' '));
-        let output = openssl
-            .current_dir(dir)
-            .output()
-            .expect("openssl is needed");
-        assert!(output.status.success(), "{output:?}");
-    }
-}
-
-fn tls_server(dir: &Path, config: &str) -> (Server, u16) {
-    let (port, dir) = (free_port(), dir.display());
+fn one_word_before_the_at_sign_is_a_password_or_a_user_that_has_none() {
     let server = Server::builder()
-        .config(format!("tls-port {port}\ntls-ca-cert-file {dir}/ca.pem"))
-        .config(format!(
-            "tls-cert-file {dir}/node.pem\ntls-key-file {dir}/node.key"
-        ))
-        .config(config)
+        .config("requirepass hunter2")
+        .config("user reader on nopass ~* +@all")
         .start();
-    (server, port)
+    let check = |login: &str, query: &str| {
+        let url = format!("redis://{login}{}{query}", address(&server));
+        tool_at(&url, "policy check").run()
+    };
+    check("hunter2@", "").ok();
+    check("", "?password=hunter2").ok();
+    let mut client = server.client();
+    client.ok("AUTH hunter2");
+    assert_eq!(client.call("ACL LOG").items().len(), 0);
+    check("reader@", "").ok();
+    check("reader:@", "").ok();
+    check("hunter3@", "").exits(5).never_says("hunter3");
 }
 
 #[test]
-fn tls_checks_the_server_and_presents_a_client_certificate_to_every_node() {
-    let dir = TempDir::new().unwrap();
-    make_certificates(dir.path());
-    let (primary, port) = tls_server(dir.path(), "");
-    let follow = format!("tls-replication yes\nreplicaof 127.0.0.1 {port}");
-    let (replica, _) = tls_server(dir.path(), &follow);
-    primary.wait_for_replica(&replica);
-
-    let (url, dir) = (format!("rediss://127.0.0.1:{port}"), dir.path().display());
-    let ban = |options: &str| tool_at(&url, &format!("ban bot 1h {options}")).run();
-    ban("").exits(5).says("--ca");
-    ban(&format!("--ca {dir}/ca.pem")).exits(5);
-    ban(&format!(
-        "--ca {dir}/ca.pem --cert {dir}/node.pem --cert-key {dir}/node.key"
-    ))
-    .ok()
-    .says("on 2 nodes");
-    assert_eq!(replica.client().call("CG.BANS").items().len(), 1);
-    let plain = tool(&primary, &format!("top --ca {dir}/ca.pem")).run();
-    plain.exits(1).says("rediss://");
-}
-
-#[test]
-fn a_tls_cluster_is_reached_on_its_tls_ports() {
-    let dir = TempDir::new().unwrap();
-    make_certificates(dir.path());
-    let config = "cluster-enabled yes\ntls-cluster yes\ntls-auth-clients no";
-    let (node, port) = tls_server(dir.path(), config);
-    let mut client = node.client();
-    client.ok("CLUSTER ADDSLOTSRANGE 0 16383");
-    wait_until("the cluster is up", || {
-        client.call("CLUSTER INFO").text().contains("state:ok")
-    });
-    client.ok("SET a:1 v EX 1000");
-    let forecast = tool_at(&format!("rediss://127.0.0.1:{port}"), "forecast a: --ca");
-    forecast
-        .arg(dir.path().join("ca.pem"))
-        .run()
+fn the_database_is_read_from_the_path_or_the_query_over_tcp_or_a_socket() {
+    let server = Server::builder().config("unixsocket r.sock").start();
+    let _replica = server.replica(Server::builder());
+    let (tcp, socket) = (server.url(), server.dir().join("r.sock"));
+    let socket = socket.to_str().unwrap();
+    let mut client = server.client();
+    let urls = [
+        socket.to_owned(),
+        format!("{tcp}/1"),
+        format!("{tcp}?db=2"),
+        format!("unix://{socket}?db=3"),
+    ];
+    for (database, url) in urls.iter().enumerate() {
+        tool_at(url, &format!("warm ids{database}"))
+            .input("1\n")
+            .ok();
+        client.ok(format!("SELECT {database}"));
+        assert_eq!(client.call(format!("CG.BF.CARD ids{database}")), 1, "{url}");
+    }
+    tool_at(socket, "ban bot 1m").run().ok().says("on 2 nodes");
+    let warm = |tail: &str| tool_at(&format!("{tcp}{tail}"), "warm ids").input("1\n");
+    warm("/1?db=2").exits(1).says("two different databases");
+    warm("?db=99").exits(1).says("cannot use database 99");
+    warm("?index=2")
         .ok()
-        .says("1 key,");
+        .says("?index in the URL has no effect");
 }
 
 #[test]

@@ -2,6 +2,8 @@
 
 mod ban;
 mod connecting;
+mod databases;
+mod discovery;
 mod expiry;
 mod invalidate;
 mod metrics;
@@ -10,6 +12,7 @@ mod old_module;
 mod policy;
 mod purge;
 mod run;
+mod tls;
 mod top;
 mod warm;
 mod warm_per_slot;

@@ -81,6 +81,7 @@ fn promtool_accepts_the_example_rules_and_they_fire() {
 #[test]
 fn served_metrics_stay_on_loopback_and_outlive_the_server() {
     let mut server = Server::start();
+    let mut replica = server.replica(Server::builder());
     let mut exporter = tool(&server, "metrics --listen 0").spawn();
     let mut banner = String::new();
     BufReader::new(exporter.child().stdout.take().unwrap())
@@ -99,6 +100,22 @@ fn served_metrics_stay_on_loopback_and_outlive_the_server() {
     let up = format!("cacheguard_up{{node=\"{}\"}} ", address(&server));
     assert!(get("/metrics").contains(&format!("{up}1\n")));
     assert!(get("/other").contains(" 404 "));
+
+    let replica_up = format!("cacheguard_up{{node=\"{}\"}} ", address(&replica));
+    replica.kill();
+    cacheguard_harness::wait_until("the primary drops it", || {
+        server.client().info_int("connected_slaves") == 0
+    });
+    for _ in 0..2 {
+        assert!(get("/metrics").contains(&format!("{replica_up}0\n")));
+    }
+    let named = tool(&server, "metrics --replica").arg(address(&replica));
+    named.run().exits(5).says(&format!("{replica_up}0\n"));
+    replica.restart();
+    let page = get("/metrics");
+    assert!(page.contains(&format!("{replica_up}1\n")));
+    assert_eq!(page.matches("\ncacheguard_up{").count(), 2);
+
     server.kill();
     assert!(get("/metrics").contains(&format!("{up}0\n")));
     server.restart();

@@ -122,3 +122,63 @@ fn pools_and_unset_fields_are_applied_saved_and_compared() {
     let outcome = tool(&server, "policy check -").input(file).exits(3);
     outcome.says("  - shop:draft: ALLOW \"\"\n");
 }
+
+#[test]
+fn saving_stops_where_it_would_keep_a_server_from_starting() {
+    let module = cacheguard_harness::module_path().to_str().unwrap();
+    let builder = Server::builder().without_module();
+    let mut server = builder.argument("--loadmodule").argument(module).start();
+    let refused = tool(&server, "policy apply - --save").input(FILE).exits(1);
+    refused.says("nothing was changed").says("load it twice");
+    assert_eq!(server.client().call("CG.POLICY LIST").items().len(), 0);
+    server.restart();
+
+    // As for a server on another machine, the file cannot be read.
+    std::fs::remove_file(server.dir().join("redis.conf")).unwrap();
+    let warned = tool(&server, "policy apply - --save").input(FILE).ok();
+    warned.says("warning").says("--loadmodule");
+    assert!(server.try_restart().is_err());
+}
+
+#[test]
+fn saving_is_quiet_where_the_file_loads_the_module_or_with_force() {
+    let server = Server::start();
+    assert_eq!(
+        tool(&server, "policy apply - --save").input(FILE).ok().err,
+        ""
+    );
+    std::fs::remove_file(server.dir().join("redis.conf")).unwrap();
+    let forced = tool(&server, "policy apply - --save --force").input(FILE);
+    assert_eq!(forced.ok().says("saved on 1 node").err, "");
+}
+
+#[test]
+fn the_tool_and_the_server_read_durations_and_prefixes_alike() {
+    let server = Server::start();
+    for (duration, is_valid) in [
+        ("1h30m", true),
+        ("90MIN", true),
+        ("1.5h", true),
+        ("90M", false),
+        ("90", false),
+    ] {
+        let ban = tool(&server, &format!("ban bot {duration}")).run();
+        let policy = tool(&server, "policy apply -").input(format!("\"#a\" TTL {duration}"));
+        if is_valid {
+            ban.ok().says("Banned for 1h 30m");
+            policy.ok();
+            assert_eq!(field(&server, "#a", "ttl"), "90m");
+        } else {
+            let cause = ban.exits(2).err;
+            let cause = cause
+                .split_once("expected")
+                .unwrap()
+                .1
+                .lines()
+                .next()
+                .unwrap();
+            policy.exits(1).says(cause);
+        }
+    }
+    tool(&server, "policy check").run().ok().says("#a TTL 90m");
+}

@@ -18,6 +18,8 @@ pub fn tool_at(url: &str, line: &str) -> Tool {
         .args(line.split_whitespace())
         .env("CACHEGUARD_URL", url)
         .env_remove("CACHEGUARD_PASSWORD")
+        .env_remove("CACHEGUARD_SENTINEL_PASSWORD")
+        .env_remove("CACHEGUARD_DATABASE")
         .env_remove("CACHEGUARD_CA")
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
@@ -28,6 +30,11 @@ pub fn tool_at(url: &str, line: &str) -> Tool {
 impl Tool {
     pub fn arg(mut self, argument: impl AsRef<std::ffi::OsStr>) -> Self {
         self.0.arg(argument);
+        self
+    }
+
+    pub fn args(mut self, words: impl IntoIterator<Item = impl AsRef<std::ffi::OsStr>>) -> Self {
+        self.0.args(words);
         self
     }
 
@@ -142,7 +149,7 @@ impl Outcome {
 }
 
 pub fn address(server: &Server) -> String {
-    format!("127.0.0.1:{}", server.port())
+    server.address().to_string()
 }
 
 pub fn lines(ids: impl IntoIterator<Item = u32>) -> String {
