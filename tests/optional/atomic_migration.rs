@@ -110,7 +110,10 @@ fn a_tag_that_is_invalidated_during_the_snapshot_does_not_come_back_with_the_slo
             source.info_int("total_forks") > forks
         });
         invalidate(source, "TAGS gone");
+        // These reach the source over the bus, so it replicates them from its timer.
+        (0..20).for_each(|n| invalidate(target, &format!("TAGS other:{n}")));
     });
+    assert_eq!(source.info_int("total_forks"), forks + 1, "it was retried");
     for n in 0..3 {
         expect(target, format!("CG.PEEK {{b}}{n}"), "nil");
     }

@@ -81,6 +81,16 @@ fn the_rule_for_a_broad_user_takes_away_exactly_the_admin_and_internal_commands(
     reads_and_fills(&mut log_in(&server, "broad"));
 }
 
+/// Valkey 9.1 may abort an atomic slot migration when a module replicates a command without keys.
+#[test]
+fn every_command_that_is_replicated_has_a_key() {
+    let server = Server::start();
+    for name in ["cg.mark", "cg.marktags", "cg.settagged", "cg.bf.replay"] {
+        let info = server.client().call(format!("COMMAND INFO {name}"));
+        assert_eq!(info.items()[0].items()[3], 1, "{name}");
+    }
+}
+
 #[test]
 fn acl_categories_cover_the_commands_except_on_redis_7_0() {
     let server = Server::builder()

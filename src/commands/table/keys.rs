@@ -248,7 +248,9 @@ pub const COMMANDS: &[Command] = &[
         entry: handler!(tags::mark_tags),
         access: Access::Write,
         arity: -4,
-        keys: Keys::None,
+        // The word HARD or SOFT is declared as a key, though no key is touched. Valkey 9.1 may
+        // abort an atomic slot migration when a module replicates a command without keys.
+        keys: Keys::Write,
         params: &[
             Param::one_of(c"kind", &[Param::keyword(c"HARD"), Param::keyword(c"SOFT")]),
             UNIX_TIME,
