@@ -7,7 +7,7 @@ use super::PoolShare;
 /// 40 hex digits.
 pub type NodeId = [u8; 40];
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct ClusterNode {
     pub id: NodeId,
     pub primary: bool,

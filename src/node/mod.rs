@@ -17,7 +17,6 @@ pub mod write;
 pub use host::{ClientId, Content, Host, Meta, OpenKey, Response, Stored, TagNames, TimerId};
 pub use timer::after_callback;
 
-use crate::engine::cluster::NodeId;
 use crate::engine::time::Ms;
 use crate::engine::{Engine, KeyRef};
 use timer::Timer;
@@ -30,8 +29,7 @@ pub struct Node<C> {
     timer: Timer,
     /// When next to ask which primaries serve slots.
     next_pool_check: Ms,
-    /// For invalidations: until when the answer may be reused, and the answer.
-    slot_owners: (Ms, Vec<NodeId>),
+    slot_owners: Option<tags::SlotOwners>,
 }
 
 impl<C> Node<C> {
@@ -41,7 +39,7 @@ impl<C> Node<C> {
             parked: ParkedClients::default(),
             timer: Timer::default(),
             next_pool_check: 0,
-            slot_owners: (0, Vec::new()),
+            slot_owners: None,
         }
     }
 

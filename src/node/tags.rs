@@ -5,14 +5,20 @@ use std::rc::Rc;
 use super::events::slot_owners;
 use super::waiters::Wait;
 use super::{Host, OpenKey, Stored, key_ref};
-use crate::engine::cluster::NodeId;
+use crate::engine::cluster::{ClusterNode, NodeId};
 use crate::engine::tags::{Header, Invalidation, Primaries, TagList};
 use crate::engine::time::{Ms, Now};
 use crate::engine::{Error, Key, KeyState, Marker, Write};
 
-/// For how long the list of the primaries that serve slots is reused. It only matters for a node
-/// that has failed, and finding that out takes seconds.
 const SLOT_OWNERS_KEPT: Ms = 250;
+
+/// The primaries that serve slots. Asking the server is slow, so the answer is reused for a short
+/// time, but never once a node has changed its role or failed.
+pub(super) struct SlotOwners {
+    until: Ms,
+    nodes: Vec<ClusterNode>,
+    owners: Vec<NodeId>,
+}
 
 /// Why `CG.INVALIDATE` cannot say that it is done.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -122,13 +128,17 @@ pub(super) fn advance_calls(host: &impl Host) {
 }
 
 fn primaries(host: &impl Host) -> Primaries {
-    let now = host.mono();
-    if host.node().slot_owners.0 <= now {
-        let owners = slot_owners(host);
-        host.node().slot_owners = (now + SLOT_OWNERS_KEPT, owners);
-    }
-    let nodes = host.cluster_nodes();
-    Primaries::of(&nodes, &host.node().slot_owners.1)
+    let (now, nodes) = (host.mono(), host.cluster_nodes());
+    let known = host.node().slot_owners.take();
+    let known = known.filter(|known| now < known.until && known.nodes == nodes);
+    let known = known.unwrap_or_else(|| SlotOwners {
+        until: now + SLOT_OWNERS_KEPT,
+        owners: slot_owners(host),
+        nodes,
+    });
+    let primaries = Primaries::of(&known.nodes, &known.owners);
+    host.node().slot_owners = Some(known);
+    primaries
 }
 
 pub(super) fn send(host: &impl Host, to: NodeId, payload: &[u8]) {
