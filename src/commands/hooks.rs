@@ -1,10 +1,10 @@
 //! What the module does about the server's events.
 
-use super::watch;
-use crate::engine::KeyRef;
+use super::{bloom, watch};
 use crate::engine::cluster::NodeId;
 use crate::engine::tags::{Header, TagSet};
 use crate::engine::time::Clock;
+use crate::engine::{Databases, KeyRef};
 use crate::host::{Callbacks, Context, Hooks, Info, Str, WaitHooks};
 use crate::node::{self, ClientId, Host, events, timer, waiters};
 
@@ -16,6 +16,7 @@ impl Callbacks for Context {
 
     fn after_panic(&self) {
         events::recover_from_panic(self);
+        bloom::resume_bulk(self);
     }
 }
 
@@ -25,12 +26,12 @@ impl Hooks for Context {
         events::string_written(self, key);
     }
 
-    fn on_databases_change(&self, affected: impl Fn(i32) -> bool) {
-        self.engine().databases_changed(affected);
+    fn on_databases_change(&self, databases: Databases) {
+        self.engine().databases_changed(self.mono(), databases);
     }
 
     fn on_loading(&self, loading: bool) {
-        self.engine().set_loading(self.unix(), loading);
+        self.engine().set_loading(self.now(), loading);
     }
 
     fn on_tagged_load(&self, key: KeyRef, header: &Header) -> TagSet {
@@ -51,7 +52,7 @@ impl Hooks for Context {
 
     /// Redis has ended every wait by now, but a Valkey cluster node has not.
     fn on_role_change(&self, primary: bool) {
-        self.engine().role_changed(primary);
+        self.engine().role_changed(self.mono(), primary);
     }
 
     fn on_disconnect(&self, client_id: u64) {
@@ -71,6 +72,7 @@ impl Hooks for Context {
         #[cfg(feature = "test-hooks")]
         super::test_hooks::panic_if_asked();
         timer::run(self, timer::SLICE_COST);
+        bloom::run_bulk_slice(self);
     }
 
     fn on_info(&self, info: &Info) {
@@ -80,10 +82,13 @@ impl Hooks for Context {
 
 impl WaitHooks for Context {
     fn on_interrupt(&self, client: ClientId) {
-        waiters::interrupted(self, client);
+        if !bloom::interrupt_bulk(self, client) {
+            waiters::interrupted(self, client);
+        }
     }
 
     fn on_abandon(&self, client: ClientId) {
+        bloom::abandon_bulk(self, client);
         waiters::abandoned(self, client);
     }
 }

@@ -2,6 +2,7 @@
 
 use std::cell::{OnceCell, RefMut};
 
+use super::bloom::BulkJobs;
 use crate::engine::time::Clock;
 use crate::engine::{Config, Engine};
 use crate::host::{Context, Parked, ServerCell, usage};
@@ -13,6 +14,7 @@ pub struct State {
     /// equals the engine's.
     pub staged: Config,
     pub policies_digest: OnceCell<String>,
+    pub bulk_jobs: BulkJobs,
 }
 
 static STATE: ServerCell<State> = ServerCell::new();
@@ -20,13 +22,14 @@ static STATE: ServerCell<State> = ServerCell::new();
 pub fn init(ctx: &Context) -> Result<(), String> {
     let random = || getrandom::u64().map_err(|error| format!("no source of randomness: {error}"));
     let mut engine = Engine::new(random()?, random()?, ctx.in_cluster(), usage().clone());
-    engine.role_changed(ctx.is_primary());
-    engine.set_loading(ctx.unix(), false);
+    engine.role_changed(ctx.mono(), ctx.is_primary());
+    engine.set_loading(ctx.now(), false);
     engine.set_max_memory(ctx.max_memory());
     let state = State {
         node: Node::new(engine),
         staged: Config::default(),
         policies_digest: OnceCell::new(),
+        bulk_jobs: BulkJobs::default(),
     };
     STATE.set(ctx, state);
     Ok(())

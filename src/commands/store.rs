@@ -6,7 +6,7 @@
 use crate::engine::tags::{Header, TagSet};
 use crate::engine::time::{Clock, Ms};
 use crate::engine::{Marker, Write};
-use crate::host::{Context, EventClass, OpenKey, OwnedStr, Str, Tagged, word};
+use crate::host::{Context, EventClass, OpenKey, OwnedStr, ShortArgs, Str, Tagged, word};
 
 /// The server replicates a module's write only under a name that it knows. Without one of these,
 /// replicas would keep values that their primary has replaced or deleted.
@@ -29,10 +29,8 @@ pub fn apply(ctx: &Context, mut key: OpenKey, name: &Str, write: Write, value: O
             key.set_value(value);
             if let Some(at) = expires_at {
                 key.set_expiry(expires_at);
-                ctx.replicate(
-                    c"SET",
-                    &[name, value, word!(ctx, "PXAT"), &OwnedStr::number(at)],
-                );
+                let rest = ShortArgs::StringsAndNumber(value, word!(ctx, "PXAT"), at);
+                ctx.replicate_short(c"SET", name, rest);
                 &[(String, c"set"), (Generic, c"expire")]
             } else {
                 ctx.replicate(c"SET", &[name, value]);
@@ -46,15 +44,11 @@ pub fn apply(ctx: &Context, mut key: OpenKey, name: &Str, write: Write, value: O
         } => {
             key.set_marker(marker, account, name.bytes().len());
             key.set_expiry(expires_at);
-            let (kind, events): (&Str, &[_]) = match marker {
-                Marker::Null => (word!(ctx, "NULL"), &[(Generic, c"cg.null")]),
-                Marker::Loading(id) => (&OwnedStr::number(id), &[(Generic, c"cg.loading")]),
-            };
-            match expires_at {
-                Some(at) => ctx.replicate(c"CG.MARK", &[name, kind, &OwnedStr::number(at)]),
-                None => ctx.replicate(c"CG.MARK", &[name, kind]),
+            replicate_marker(ctx, name, marker, expires_at);
+            match marker {
+                Marker::Null => &[(Generic, c"cg.null")],
+                Marker::Loading(_) => &[(Generic, c"cg.loading")],
             }
-            events
         }
         Write::Expiry {
             expires_at: Some(at),
@@ -77,6 +71,20 @@ pub fn apply(ctx: &Context, mut key: OpenKey, name: &Str, write: Write, value: O
     ctx.close_and_announce(key, name, events);
 }
 
+fn replicate_marker(ctx: &Context, name: &Str, marker: Marker, expires_at: Option<Ms>) {
+    let command = c"CG.MARK";
+    match (marker, expires_at) {
+        (Marker::Loading(id), Some(at)) => {
+            ctx.replicate_short(command, name, ShortArgs::Numbers(id, at));
+        }
+        (Marker::Loading(id), None) => ctx.replicate(command, &[name, &OwnedStr::number(id)]),
+        (Marker::Null, Some(at)) => {
+            ctx.replicate(command, &[name, word!(ctx, "NULL"), &OwnedStr::number(at)]);
+        }
+        (Marker::Null, None) => ctx.replicate(command, &[name, word!(ctx, "NULL")]),
+    }
+}
+
 /// As [`apply`], for a tagged value or, with no value, a tagged null.
 pub fn store_tagged(
     ctx: &Context,
@@ -92,10 +100,10 @@ pub fn store_tagged(
     key.set_expiry(expires_at);
     let value = value.unwrap_or_else(|| word!(ctx, ""));
     match expires_at {
-        Some(at) => ctx.replicate(
-            c"CG.SETTAGGED",
-            &[name, &header, value, &OwnedStr::number(at)],
-        ),
+        Some(at) => {
+            let rest = ShortArgs::StringsAndNumber(&header, value, at);
+            ctx.replicate_short(c"CG.SETTAGGED", name, rest);
+        }
         None => ctx.replicate(c"CG.SETTAGGED", &[name, &header, value]),
     }
     ctx.close_and_announce(key, name, &[(EventClass::Generic, c"cg.tagged")]);

@@ -3,8 +3,9 @@
 use super::budget::{Account, Budget, Kind};
 use super::expiring::ExpiringMap;
 use super::fingerprint::{Compare, Fingerprint};
+use super::flushes::Databases;
 use super::time::{Ms, Now};
-use super::{Key, KeyRef, KeyState};
+use super::{KeyRef, KeyState};
 
 const LONGEST_PAUSE: Ms = 5000;
 /// A key that nobody tries again this long after its pause starts afresh.
@@ -71,8 +72,8 @@ impl Backoffs {
         self.0.remove(key).map_or(0, |backoff| backoff.failures)
     }
 
-    pub fn end_where(&mut self, affected: impl Fn(&Key) -> bool) {
-        self.0.retain(|key| !affected(key));
+    pub fn end_in(&mut self, databases: Databases) {
+        self.0.flush(databases);
     }
 
     pub fn len(&self) -> usize {

@@ -2,10 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use hashbrown::HashMap;
 use siphasher::sip::SipHasher24;
 
-use super::expiring::shrink;
+use super::sharded::ShardedMap;
 use super::time::Ms;
 use super::{Key, KeyRef};
 
@@ -107,7 +106,9 @@ struct Ceiling<T> {
 pub(super) struct Ceilings<T> {
     all: Vec<Ceiling<T>>,
     share: PoolShare,
-    taken_by_key: HashMap<Key, u32>,
+    taken_by_key: ShardedMap<Key, u32>,
+    /// Loads are still being counted under new policies, so any place may turn out to be taken.
+    counting: bool,
     /// Those that may have a place for the head of their queue.
     to_serve: BTreeSet<CeilingIndex>,
 }
@@ -117,12 +118,14 @@ impl<T: Ord + Copy> Ceilings<T> {
         Self {
             all: Vec::new(),
             share,
-            taken_by_key: HashMap::new(),
+            taken_by_key: ShardedMap::default(),
+            counting: false,
             to_serve: BTreeSet::new(),
         }
     }
 
-    /// Empties every place and queue. A ceiling that remains keeps its load time.
+    /// Empties every place and queue. A ceiling that remains keeps its load time, and each key its
+    /// count of places.
     pub fn reset(&mut self, rules: &[CeilingRules]) {
         let old = self.all.drain(..);
         let times: BTreeMap<_, _> = old.map(|old| (old.rules.id, old.typical_hold)).collect();
@@ -134,8 +137,16 @@ impl<T: Ord + Copy> Ceilings<T> {
             holders: BTreeSet::new(),
             typical_hold: times.get(&rules.id).copied().flatten(),
         }));
-        self.taken_by_key.clear();
         self.to_serve.clear();
+        self.work_out_places();
+    }
+
+    pub fn forget_keys(&mut self) {
+        self.taken_by_key = ShardedMap::default();
+    }
+
+    pub fn set_counting(&mut self, counting: bool) {
+        self.counting = counting;
         self.work_out_places();
     }
 
@@ -174,7 +185,8 @@ impl<T: Ord + Copy> Ceilings<T> {
     pub fn has_place(&self, index: CeilingIndex, key: KeyRef) -> bool {
         index == CeilingIndex::NONE || {
             let ceiling = &self.all[index.position()];
-            ceiling.taken + (ceiling.queue.len() as u64) < ceiling.max_places
+            !self.counting
+                && ceiling.taken + (ceiling.queue.len() as u64) < ceiling.max_places
                 && self.key_has_place(key)
         }
     }
@@ -189,7 +201,7 @@ impl<T: Ord + Copy> Ceilings<T> {
         if ceiling.rules.estimates_waits {
             ceiling.holders.insert(holder);
         }
-        *self.taken_by_key.entry(key.clone()).or_default() += 1;
+        *self.taken_by_key.get_or_default(key) += 1;
     }
 
     pub fn free_place(&mut self, index: CeilingIndex, key: &Key, holder: Holder) {
@@ -199,6 +211,10 @@ impl<T: Ord + Copy> Ceilings<T> {
         if !ceiling.queue.is_empty() {
             self.to_serve.insert(index);
         }
+        self.free_key_place(key);
+    }
+
+    pub fn free_key_place(&mut self, key: &Key) {
         match self.taken_by_key.get_mut(key) {
             Some(taken @ 2..) => *taken -= 1,
             _ => drop(self.taken_by_key.remove(key)),
@@ -225,7 +241,8 @@ impl<T: Ord + Copy> Ceilings<T> {
         loop {
             let index = *self.to_serve.first()?;
             let ceiling = &self.all[index.position()];
-            let room = index == CeilingIndex::NONE || ceiling.taken < ceiling.max_places;
+            let room = index == CeilingIndex::NONE
+                || (!self.counting && ceiling.taken < ceiling.max_places);
             match ceiling.queue.first() {
                 Some(head) if room => return Some(*head),
                 _ => self.to_serve.pop_first(),
@@ -273,7 +290,7 @@ impl<T: Ord + Copy> Ceilings<T> {
     }
 
     pub fn shrink(&mut self) {
-        shrink(&mut self.taken_by_key);
+        self.taken_by_key.shrink();
     }
 }
 

@@ -5,10 +5,12 @@ use std::collections::BTreeMap;
 use hashbrown::HashMap;
 
 use super::budget::{ACCOUNTS, Account, Budget, Kind, Reservation};
+use super::flushes::{Databases, Flushes};
+use super::sharded::ShardedMap;
 use super::time::Ms;
 use super::{Key, KeyRef};
 
-/// However large the budget, since growing a larger table would hold up the server.
+/// However large the budget.
 const MAX_PER_ACCOUNT: u64 = 100_000;
 /// So that one long name does not push out many short ones.
 const DROPPED_AT_ONCE: usize = 4;
@@ -26,18 +28,21 @@ struct Entry<T> {
 
 pub(super) struct ExpiringMap<T> {
     kind: Kind,
-    by_key: HashMap<Key, Entry<T>>,
+    by_key: ShardedMap<Key, Entry<T>>,
     by_end: BTreeMap<Position, Key>,
     serial: u64,
+    /// The entries that it covers count as absent, and stay until they end.
+    flushes: Flushes,
 }
 
 impl<T> ExpiringMap<T> {
     pub fn new(kind: Kind) -> Self {
         Self {
             kind,
-            by_key: HashMap::new(),
+            by_key: ShardedMap::default(),
             by_end: BTreeMap::new(),
             serial: 0,
+            flushes: Flushes::default(),
         }
     }
 
@@ -75,14 +80,15 @@ impl<T> ExpiringMap<T> {
         };
         let key = Key::from(key);
         self.by_end.insert(entry.position, key.clone());
-        self.by_key.insert(key, entry);
+        self.by_key.insert_new(key, entry);
     }
 
     /// The entry's end and its value, unless it has ended.
     #[inline]
     pub fn get(&self, now: Ms, key: KeyRef) -> Option<(Ms, &T)> {
         let entry = self.by_key.get(&key)?;
-        (now < entry.position.1).then_some((entry.position.1, &entry.value))
+        let (_, end, serial) = entry.position;
+        (now < end && !self.flushes.covers(key.db, serial)).then_some((end, &entry.value))
     }
 
     pub fn len(&self) -> usize {
@@ -102,12 +108,11 @@ impl<T> ExpiringMap<T> {
     fn remove_entry(&mut self, key: KeyRef) -> Option<T> {
         let entry = self.by_key.remove(&key)?;
         self.by_end.remove(&entry.position);
-        Some(entry.value)
+        (!self.flushes.covers(key.db, entry.position.2)).then_some(entry.value)
     }
 
-    pub fn retain(&mut self, keep: impl Fn(&Key) -> bool) {
-        self.by_key.retain(|key, _| keep(key));
-        self.by_end.retain(|_, key| keep(key));
+    pub fn flush(&mut self, databases: Databases) {
+        self.flushes.note(databases, self.serial);
     }
 
     pub fn remove_ended(&mut self, now: Ms) {
@@ -121,7 +126,7 @@ impl<T> ExpiringMap<T> {
                 _ => break,
             }
         }
-        shrink(&mut self.by_key);
+        self.by_key.shrink();
     }
 
     /// The entry that ends first in this account, or else in the next one that has any.
@@ -170,7 +175,7 @@ mod tests {
         assert_eq!(dropped, Vec::from_iter(1..=20_000 - map.len() as i32));
         assert_eq!(map.get(99, key(0)), Some((100, &())));
         assert_eq!(map.get(100, key(0)), None);
-        (0..3).for_each(|_| map.remove_ended(30_000));
+        (0..8).for_each(|_| map.remove_ended(30_000));
         assert_eq!((map.len(), budget.usage.bytes()), (0, 0));
         assert!(map.by_key.allocation_size() < 50_000);
     }

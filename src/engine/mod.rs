@@ -21,6 +21,7 @@ mod expiring;
 mod fill;
 mod fingerprint;
 mod flight;
+mod flushes;
 pub mod gate;
 mod hex;
 mod invalidate;
@@ -32,6 +33,7 @@ mod poll;
 mod read;
 mod read_only;
 mod report;
+mod sharded;
 pub mod tags;
 pub mod time;
 mod token;
@@ -45,6 +47,7 @@ pub use ceiling::PoolShare;
 pub use config::{Config, Settings};
 pub use fill::{Fill, TokenResult};
 pub use flight::{LoadInfo, Row, TOKEN_GRACE, WaiterId};
+pub use flushes::Databases;
 pub use key::{Key, KeyRef, KeyState, MARKER_ID_MAX, Marker, OWN_MARKER_ID_MAX, Write};
 pub use poll::{Task, Woken};
 pub use read::{Decision, Outcome, ReadOptions};
@@ -208,17 +211,22 @@ impl Engine {
     }
 
     /// Every key of these databases may have changed.
-    pub fn databases_changed(&mut self, affected: impl Fn(i32) -> bool) {
-        self.backoffs.end_where(|key| affected(key.db));
-        self.flights.keys_changed(|key| affected(key.db));
+    pub fn databases_changed(&mut self, now: Ms, databases: Databases) {
+        self.backoffs.end_in(databases);
+        self.flights.databases_changed(now, databases);
+    }
+
+    /// For the simulation, whose few flights would otherwise never need a second batch.
+    pub fn set_batch(&mut self, flights: usize) {
+        self.flights.batch = flights;
     }
 
     /// The server has become a primary or a replica. Every key may have changed, and a replica
     /// gets no fills, so nobody is left waiting for one.
-    pub fn role_changed(&mut self, primary: bool) {
+    pub fn role_changed(&mut self, now: Ms, primary: bool) {
         self.primary = primary;
         self.tags.new_run();
-        self.databases_changed(|_| true);
+        self.databases_changed(now, Databases::All);
         self.flights.send_waiters_away();
         if !primary {
             (self.policies.iter_mut()).for_each(|(_, state)| state.reset_auto_ahead());
@@ -227,11 +235,11 @@ impl Engine {
 
     /// The server has begun to load its data or, if not `loading`, is ready to serve. Every key may
     /// have changed, and invalidations up to now may have been missed.
-    pub fn set_loading(&mut self, unix: Ms, loading: bool) {
+    pub fn set_loading(&mut self, now: Now, loading: bool) {
         self.loading = loading;
-        self.databases_changed(|_| true);
+        self.databases_changed(now.mono, Databases::All);
         self.tags.new_run();
-        self.tags.record.start_at(unix);
+        self.tags.record.start_at(now.unix);
         if loading {
             self.tags.record.clear();
         }

@@ -6,7 +6,7 @@ use super::cluster::NodeId;
 use super::flight::{WaitEnd, Waiter};
 use super::gate::Reader;
 use super::tags::{Invalidation, TagSet};
-use super::time::{Ms, Now};
+use super::time::{Ms, Now, earlier};
 use super::{Answer, Engine, Key, KeyRef, KeyState, Outcome, Row, WaiterId, Write};
 
 /// A waiter's final answer.
@@ -26,14 +26,14 @@ impl From<Answer> for Woken {
 pub enum Task {
     /// A deadline was met, and there is nothing for the caller to do.
     Done,
+    /// A batch of flights or of tagged values was dealt with, and there is nothing for the caller to do.
+    Batch,
     Answer(WaiterId, Woken),
     /// Look at the key, and call [`Engine::resume`].
     Resume(WaiterId, Key),
     /// Look at the key, and call [`Engine::remove_marker`] with this id.
     RemoveMarker(Key, u64),
 
-    /// Some invalidated values were marked, and there is nothing for the caller to do.
-    Marked,
     /// Look at the key, and call [`Engine::sweep`] with this number.
     Sweep(Key, u64),
     /// Go on scanning the keyspace for tagged values. At its end, call [`Engine::scan_ended`].
@@ -49,11 +49,6 @@ pub enum Task {
     Send(NodeId, Vec<u8>),
     /// The reply to `CG.INVALIDATE`. `Err` is a node that has not confirmed it.
     Invalidated(WaiterId, Result<(), NodeId>),
-}
-
-#[inline(always)]
-fn earlier(one: Option<Ms>, other: Option<Ms>) -> Option<Ms> {
-    one.map_or(other, |one| Some(one.min(other.unwrap_or(Ms::MAX))))
 }
 
 impl Engine {
@@ -72,7 +67,7 @@ impl Engine {
             return Some(Task::Done);
         }
         // The kinds take turns, so that many tasks of one kind delay no other.
-        const KINDS: usize = 5;
+        const KINDS: usize = 6;
         (0..KINDS).find_map(|_| {
             self.next_task = (self.next_task + 1) % KINDS;
             match self.next_task {
@@ -90,6 +85,7 @@ impl Engine {
                     self.tags.poll_cluster(now, fence, (self.primary, writable))
                 }
                 4 => self.tags.poll_sweep(now.mono, writable && self.primary),
+                5 => self.flights.run_batch(now.mono).then_some(Task::Batch),
                 _ => None,
             }
         })

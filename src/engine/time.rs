@@ -5,6 +5,12 @@ pub use cacheguard_syntax::duration::{
 };
 pub use cacheguard_syntax::number::parse_digits;
 
+/// The earlier of two times, where `None` is never.
+#[inline(always)]
+pub fn earlier(one: Option<Ms>, other: Option<Ms>) -> Option<Ms> {
+    one.map_or(other, |one| Some(one.min(other.unwrap_or(Ms::MAX))))
+}
+
 /// Leases run on a clock that never steps; expiry times are the server's, in Unix time.
 #[derive(Debug, Clone, Copy)]
 pub struct Now {

@@ -24,6 +24,11 @@ pub fn offset(item: &[u8]) -> Option<u32> {
     }
 }
 
+/// Whether a bitmap can hold the item.
+pub fn is_offset(item: &[u8]) -> bool {
+    offset(item).is_some()
+}
+
 /// An id's segment, and its bit there.
 const fn locate(id: u32) -> (usize, usize) {
     let (segment, bit) = match id.checked_ilog2() {

@@ -239,7 +239,7 @@ impl Filter {
             && let Some(item) = items.clone().find(|item| bitmap::offset(item).is_none())
         {
             changed = self.record_non_offset();
-            if self.generations().all(Generation::is_bitmap) {
+            if self.takes_only_offsets() {
                 return Err(NotAnOffset { item, changed });
             }
             // The Bloom generation takes the item. If the bitmap is the build, the build fails.
@@ -271,6 +271,11 @@ impl Filter {
             refused,
             changed,
         })
+    }
+
+    /// Whether [`Self::add`] adds nothing unless every item [is an offset](super::is_offset).
+    pub fn takes_only_offsets(&self) -> bool {
+        self.generations().all(Generation::is_bitmap)
     }
 
     /// Records that an item was offered that no bitmap can hold, so that the list's bitmaps stop

@@ -13,7 +13,7 @@ mod budget;
 mod dump;
 mod generation;
 mod header;
-mod kernel;
+pub mod kernel;
 mod layer;
 mod list;
 mod sizing;
@@ -23,6 +23,7 @@ mod snapshot;
 mod tests;
 
 pub use array::{PAGE_BYTES, Relocator, all_filters_bytes};
+pub use bitmap::is_offset;
 pub use blob::Blob;
 pub use bloom::{HashKey, Params};
 pub use budget::{Limits, MemoryBudget, Refusal};

@@ -28,6 +28,12 @@ pub enum EventClass {
     String = raw::REDISMODULE_NOTIFY_STRING as isize,
 }
 
+/// What follows the key in [`Context::replicate_short`]. Numbers are below 2^63.
+pub enum ShortArgs<'a> {
+    Numbers(u64, u64),
+    StringsAndNumber(&'a Str, &'a Str, u64),
+}
+
 impl Context {
     /// Makes the context that [`Self::shared`] gives.
     pub(super) fn make_shared(&self) {
@@ -123,14 +129,40 @@ impl Context {
                 args.len(),
             )
         };
-        if status != OK {
-            static WARNED: Once = Once::new();
-            WARNED.call_once(|| {
-                log_warning(&format!(
-                    "writes are not being replicated: {command:?} has been renamed"
-                ))
-            });
-        }
+        check_replicated(command, status);
+    }
+
+    /// As [`Self::replicate`], for the commands that every miss and fill send. Their arguments are
+    /// passed one by one, which spares the server from growing its array of them.
+    pub fn replicate_short(&self, command: &CStr, name: &Str, rest: ShortArgs) {
+        let (ctx, command_name, name) = (self.0, command.as_ptr(), name.raw());
+        // SAFETY: each format matches its arguments: `s` takes a string and `l` a `long long`.
+        let status = unsafe {
+            let send = api!(RedisModule_Replicate);
+            match rest {
+                ShortArgs::Numbers(one, two) => send(
+                    ctx,
+                    command_name,
+                    c"sll".as_ptr(),
+                    name,
+                    one as i64,
+                    two as i64,
+                ),
+                ShortArgs::StringsAndNumber(one, two, number) => {
+                    let (one, two) = (one.raw(), two.raw());
+                    send(
+                        ctx,
+                        command_name,
+                        c"sssl".as_ptr(),
+                        name,
+                        one,
+                        two,
+                        number as i64,
+                    )
+                }
+            }
+        };
+        check_replicated(command, status);
     }
 
     /// Trips `WATCH` and client-side caching, and raises keyspace events. The key must be closed,
@@ -189,6 +221,18 @@ impl Clock for Context {
                 None => api!(RedisModule_Milliseconds)() as Ms,
             }
         }
+    }
+}
+
+#[inline]
+fn check_replicated(command: &CStr, status: c_int) {
+    static WARNED: Once = Once::new();
+    if status != OK {
+        WARNED.call_once(|| {
+            log_warning(&format!(
+                "writes are not being replicated: {command:?} has been renamed"
+            ))
+        });
     }
 }
 

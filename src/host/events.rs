@@ -9,17 +9,17 @@ use redis_module::raw::{
 
 use super::guard::guard;
 use super::{Context, Info, OK, Str, check};
-use crate::engine::KeyRef;
 use crate::engine::cluster::NodeId;
 use crate::engine::tags::{Header, TagSet};
 use crate::engine::time::Ms;
+use crate::engine::{Databases, KeyRef};
 
 /// `commands` implements it for [`Context`].
 pub trait Hooks {
     /// A string command has written `key`.
     fn on_string_write(&self, key: &Str);
     /// Any key of these databases may have changed.
-    fn on_databases_change(&self, affected: impl Fn(i32) -> bool);
+    fn on_databases_change(&self, databases: Databases);
     /// The server has begun to load its data or, if not `loading`, has finished.
     fn on_loading(&self, loading: bool);
     /// A tagged value is being read from a file, a primary or a `RESTORE` payload.
@@ -129,12 +129,16 @@ unsafe extern "C" fn on_event(
         (raw::REDISMODULE_EVENT_FLUSHDB, raw::REDISMODULE_SUBEVENT_FLUSHDB_START) => {
             // SAFETY: version 1 of this event carries this structure.
             let flushed = unsafe { (*data.cast::<raw::RedisModuleFlushInfo>()).dbnum };
-            ctx.on_databases_change(|db| flushed == -1 || db == flushed);
+            ctx.on_databases_change(match flushed {
+                -1 => Databases::All,
+                db => Databases::One(db),
+            });
         }
         (raw::REDISMODULE_EVENT_SWAPDB, _) => {
             // SAFETY: version 1 of this event carries this structure.
             let swap = unsafe { *data.cast::<raw::RedisModuleSwapDbInfo>() };
-            ctx.on_databases_change(|db| db == swap.dbnum_first || db == swap.dbnum_second);
+            ctx.on_databases_change(Databases::One(swap.dbnum_first));
+            ctx.on_databases_change(Databases::One(swap.dbnum_second));
         }
         (raw::REDISMODULE_EVENT_LOADING, _) => ctx.on_loading(!matches!(
             subevent,

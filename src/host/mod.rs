@@ -48,7 +48,7 @@ pub use cell::ServerCell;
 pub(crate) use command::handler;
 pub use command::{Access, Command, Entry, Handler, Keys};
 pub use config::{Flag, Number, Text};
-pub use context::{Context, EventClass, log_warning};
+pub use context::{Context, EventClass, ShortArgs, log_warning};
 pub use events::Hooks;
 pub use guard::panics;
 pub use info::Info;

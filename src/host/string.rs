@@ -38,6 +38,13 @@ impl Str {
         }
     }
 
+    /// Keeps an argument beyond its command, without a copy.
+    pub fn hold(&self) -> OwnedStr {
+        // SAFETY: the string is live. We get a reference count of our own, and no context is needed.
+        let string = unsafe { api!(RedisModule_HoldString)(ptr::null_mut(), self.raw()) };
+        OwnedStr(NonNull::new(string).expect("the server gave a string"))
+    }
+
     /// The number that this spells, by the server's own rules.
     pub fn integer(&self) -> Option<i64> {
         let mut number = 0;

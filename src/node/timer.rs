@@ -7,7 +7,7 @@
 use super::tags::{self, Unconfirmed};
 use super::write::write;
 use super::{Host, Node, OpenKey, TimerId, waiters};
-use crate::engine::time::Ms;
+use crate::engine::time::{Ms, earlier};
 use crate::engine::{Engine, Key, Task, WaiterId, Woken};
 
 /// What one slice may spend, in bytes of replies. Each slice takes a few milliseconds, and the
@@ -36,6 +36,8 @@ pub(super) struct Timer {
     writable_at: Ms,
     /// The engine has been used since it was last asked when it needs the timer.
     outdated: bool,
+    /// When the host needs it for work of its own.
+    wanted_at: Option<Ms>,
 }
 
 /// Sees that the timer fires no later than the engine needs it. A host calls this as each of its
@@ -46,6 +48,15 @@ pub fn after_callback(host: &impl Host) {
     if timer.outdated {
         timer.update(host, engine);
     }
+}
+
+/// Has the timer fire for work of the host's own: at once or, if that work `writes`, as soon as
+/// writes may be possible. The request lasts until the timer next fires.
+pub fn request(host: &impl Host, writes: bool) {
+    let timer = &mut host.node().timer;
+    let due = if writes { timer.writable_at } else { 0 };
+    timer.wanted_at = Some(due.min(timer.wanted_at.unwrap_or(due)));
+    timer.outdated = true;
 }
 
 #[cfg(feature = "test-hooks")]
@@ -64,7 +75,7 @@ impl Timer {
     #[inline(never)]
     fn update(&mut self, host: &impl Host, engine: &Engine) {
         self.outdated = false;
-        if let Some(due) = engine.next_wake(self.writable_at)
+        if let Some(due) = earlier(engine.next_wake(self.writable_at), self.wanted_at)
             && self.set.is_none_or(|(set, _)| due < set)
         {
             self.start(host, due);
@@ -106,7 +117,7 @@ pub fn run(host: &impl Host, limit: usize) {
     let (now, paused) = (host.now(), host.writes_paused());
     {
         let timer = &mut host.node().timer;
-        timer.set = None;
+        (timer.set, timer.wanted_at) = (None, None);
         timer.writable_at = if paused { now.mono + PAUSE_POLL } else { 0 };
     }
     let mut spent = 0;
@@ -120,7 +131,7 @@ pub fn run(host: &impl Host, limit: usize) {
             Task::Answer(waiter, woken) => answer(host, waiter, woken),
             Task::Resume(waiter, key) => resume(host, waiter, &key),
             Task::RemoveMarker(key, marker) => remove_marker(host, &key, marker),
-            Task::Marked => BATCH_COST / 4,
+            Task::Batch => BATCH_COST,
             Task::Sweep(key, number) => {
                 WRITE_COST + key.name.len() + TAG_COST * tags::sweep(host, &key, number)
             }

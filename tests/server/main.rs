@@ -15,6 +15,7 @@ mod idling;
 mod installing;
 mod lifetimes;
 mod manners;
+mod many_flights;
 mod marking;
 mod memory_limit;
 mod other_types;

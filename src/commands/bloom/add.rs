@@ -90,21 +90,7 @@ fn reply_flags(ctx: &Context, added: &Added) {
     }
 }
 
-pub fn bulk_add(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
-    let added = add_or_create(
-        ctx,
-        args[1],
-        Some(BloomOptions::DEFAULT),
-        &Items::joined(args[2])?,
-    )?;
-    if let Some(refusal) = added.refused {
-        return Err(refusal.into());
-    }
-    ctx.reply_int(added.new.iter().map(|&new| u64::from(new)).sum());
-    Ok(())
-}
-
-fn add_or_create(
+pub(super) fn add_or_create(
     ctx: &Context,
     name: &Str,
     options: Option<BloomOptions>,

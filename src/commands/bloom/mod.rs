@@ -6,12 +6,15 @@
 mod add;
 mod args;
 mod build;
+mod bulk;
+mod bulk_jobs;
 mod dump;
 mod read;
 mod replay;
 mod table;
 
 pub use add::{Items, add_one, offer};
+pub use bulk_jobs::{BulkJobs, abandon_bulk, interrupt_bulk, resume_bulk, run_bulk_slice};
 
 use crate::filter::{self, Limits};
 use crate::host::{Context, Refusal};

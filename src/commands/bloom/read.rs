@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 
-use super::args::{self, is};
+use super::args::is;
 use super::{not_found, without_code};
 use crate::filter::Summary;
 use crate::host::{Context, Refusal, Str};
@@ -20,18 +20,12 @@ pub fn mexists(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
     Ok(())
 }
 
-pub fn bulk_exists(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
-    let found = look_up(ctx, args[1], args::blob(args[2])?);
-    let digits: Vec<u8> = found
-        .into_iter()
-        .map(|found| b'0' + u8::from(found))
-        .collect();
-    ctx.reply_bulk(digits);
-    Ok(())
-}
-
 /// A key of another type holds no item, as in RedisBloom.
-fn look_up<'a>(ctx: &Context, name: &Str, items: impl Iterator<Item = &'a [u8]>) -> Vec<bool> {
+pub(super) fn look_up<'a>(
+    ctx: &Context,
+    name: &Str,
+    items: impl Iterator<Item = &'a [u8]>,
+) -> Vec<bool> {
     match ctx.read_key(name).filter() {
         Ok(Some(filter)) => filter.contains_each(items),
         _ => vec![false; items.count()],

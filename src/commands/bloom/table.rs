@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 
-use super::{add, build, dump, read, replay};
+use super::{add, build, bulk, dump, read, replay};
 use crate::host::{Access, Command, Keys, Param, handler};
 
 const ITEM: Param = Param::text(c"item");
@@ -161,7 +161,7 @@ pub const SHARED: &[Command] = &[
 pub const OWN: &[Command] = &[
     Command {
         name: "cg.bf.bulkadd",
-        entry: handler!(add::bulk_add),
+        entry: handler!(bulk::add),
         access: Access::Write,
         arity: 3,
         keys: Keys::ReadWrite,
@@ -171,7 +171,7 @@ pub const OWN: &[Command] = &[
     },
     Command {
         name: "cg.bf.bulkexists",
-        entry: handler!(read::bulk_exists),
+        entry: handler!(bulk::exists),
         access: Access::Read,
         arity: 3,
         keys: Keys::Read,

@@ -1,6 +1,7 @@
 //! What flights show of themselves.
 
-use super::{FlightId, Flights};
+use super::load::Load;
+use super::{FlightId, Flights, LoadId};
 use crate::engine::Key;
 use crate::engine::ceiling::CeilingIndex;
 use crate::engine::policy::PolicyId;
@@ -48,16 +49,22 @@ impl Flights {
 
     /// When the oldest token that is not void was granted.
     pub fn oldest_token(&self) -> Option<Ms> {
-        let good = self.loads.values().filter(|load| load.flight.is_some());
-        good.map(|load| load.granted_at).min()
+        let good = self.loads.iter().filter(|(_, load)| load.flight.is_some());
+        good.map(|(_, load)| load.granted_at).min()
+    }
+
+    pub(super) fn running_loads(&self, prefix: &[u8]) -> impl Iterator<Item = (LoadId, &Load)> {
+        let runs = move |(id, load): &&(LoadId, Load)| {
+            load.running
+                && (prefix.is_empty() || load.key.name.starts_with(prefix))
+                && !self.backlog.has_dropped(*id, &load.key)
+        };
+        self.loads.iter().filter(runs).map(|(id, load)| (*id, load))
     }
 
     /// The `count` oldest running loads of keys under `prefix`.
     pub fn oldest_loads(&self, now: Ms, prefix: &[u8], count: usize) -> Vec<LoadInfo> {
-        let mut loads: Vec<_> = (self.loads.iter())
-            .filter(|(_, load)| load.running && load.key.name.starts_with(prefix))
-            .map(|(id, load)| (*id, load))
-            .collect();
+        let mut loads: Vec<_> = self.running_loads(prefix).collect();
         if loads.len() > count {
             loads.select_nth_unstable_by_key(count, |(id, _)| *id);
             loads.truncate(count);

@@ -66,7 +66,7 @@ impl Flights {
             dropped += 1;
         }
         let (id, key) = (FlightId(self.next_serial()), Key::from(key));
-        self.current.insert(key.clone(), id);
+        self.current.insert_new(key.clone(), id);
         let flight = Flight {
             key,
             policy,
@@ -81,7 +81,7 @@ impl Flights {
             audited: false,
             _reservation: self.budget.reserve(account, Kind::Flight, name_len),
         };
-        self.all.insert(id, flight);
+        self.all.insert_new(id, flight);
         Opening {
             flight: Some(id),
             overflowed: dropped > 0,
@@ -123,7 +123,10 @@ impl Flights {
         };
         // A ceiling that was set after the token was granted is not named in it.
         let ours = (self.loads.get(&LoadId(outer.serial))).filter(|_| outer.nonce == self.nonce);
-        let place = ours.filter(|load| load.running).map(|load| load.place);
+        let place = (ours.filter(|load| load.running)).map(|load| match self.is_counted(load) {
+            true => load.place,
+            false => self.by_policy[self.by_policy.of(&load.key)].ceiling,
+        });
         (outer.ceilings).with(place.map_or(0, |place| self.ceilings.id(place)))
     }
 
@@ -186,6 +189,7 @@ impl Flights {
         let mut load = Load {
             key,
             policy,
+            policy_changes: self.policy_changes,
             flight: Some(flight_id),
             granted_at: now.mono,
             lease_until,
@@ -208,7 +212,7 @@ impl Flights {
             serial: id.0,
             ceilings: inherited.with(load.own_ceiling),
         };
-        self.loads.insert(id, load);
+        self.loads.insert_new(id, load);
         self.deadlines.insert((lease_until, Deadline::Load(id)));
         if let Some(connection) = options.connection {
             self.bound.insert((connection, id));

@@ -20,6 +20,8 @@ const MAX_LAPSED: usize = 64;
 pub(in crate::engine) struct Load {
     pub(super) key: Key,
     pub policy: PolicyId,
+    /// Says to which set of policies `policy` and `place` refer. See [`Flights::recount`].
+    pub(super) policy_changes: u32,
     /// `None` once the token is void.
     pub(super) flight: Option<FlightId>,
     pub granted_at: Ms,
@@ -86,6 +88,10 @@ impl Flights {
     pub fn find_load(&mut self, now: Ms, key: KeyRef, token: &[u8]) -> Option<LoadId> {
         let token = Token::parse(token).filter(|token| token.nonce == self.nonce)?;
         let id = LoadId(token.serial);
+        if self.backlog.is_pending() {
+            self.catch_up(now, key);
+            self.update_load(now, id);
+        }
         let load = self.loads.get(&id).filter(|load| {
             !load.used
                 && load.key.as_ref() == key
@@ -106,6 +112,7 @@ impl Flights {
 
     /// Moves a load through every stage that has ended by `now`.
     pub(super) fn age(&mut self, now: Ms, id: LoadId) {
+        self.recount(id);
         let load = &self.loads[&id];
         let (flight, void_at) = (load.flight, load.lease_until + TOKEN_GRACE);
         let drained_at = load.renewed_until + self.by_policy[load.policy].drain;
@@ -163,6 +170,7 @@ impl Flights {
 
     /// The load's flight has let go of it. It stays only if it has a place.
     pub(super) fn detach(&mut self, id: LoadId, account: Account) {
+        self.recount(id);
         let load = self.loads.get_mut(&id).expect("the load exists");
         load.flight = None;
         if !load.has_place() {
@@ -176,6 +184,7 @@ impl Flights {
 
     /// The load must have left its flight, or the flight must be ending.
     pub(super) fn destroy(&mut self, id: LoadId) {
+        self.recount(id);
         let mut load = self.loads.remove(&id).expect("the load exists");
         self.deadlines.remove(&(load.due, Deadline::Load(id)));
         if let Some(connection) = load.connection {
@@ -188,6 +197,7 @@ impl Flights {
 
     /// Takes the load's query to have ended, and frees its place.
     pub(super) fn stop(&mut self, id: LoadId) {
+        self.recount(id);
         let load = self.load_mut(id);
         if std::mem::take(&mut load.running) {
             let (key, policy, place, since) =
@@ -213,34 +223,12 @@ impl Flights {
         }
     }
 
-    /// Ends the `BOUND` leases of a connection, and frees their places. The tokens stay good.
-    pub fn connection_closed(&mut self, now: Ms, connection: u64) {
-        let range = (connection, LoadId(0))..=(connection, LoadId(u64::MAX));
-        while let Some(&(_, id)) = self.bound.range(range.clone()).next() {
-            self.bound.remove(&(connection, id));
-            self.stop(id);
-            let load = self.load_mut(id);
-            load.lease_until = load.lease_until.min(now);
-            self.age(now, id);
-        }
-    }
-
-    /// Voids the flights that are loading keys under `prefix`, and frees their places. Gives how
-    /// many loads were running.
-    pub fn drop_loads(&mut self, now: Ms, prefix: &[u8]) -> u64 {
-        let under = |(_, load): &(&LoadId, &Load)| load.key.name.starts_with(prefix);
-        let loads = self.loads.iter().filter(under);
-        let loads = super::sorted(loads.map(|(id, load)| (*id, load.running, load.flight)));
-        for (id, ..) in &loads {
-            self.leave_flight(now, *id);
-            self.destroy(*id);
-        }
-        for flight in loads.iter().filter_map(|(.., flight)| *flight) {
-            if self.all.contains_key(&flight) {
-                self.note_leftover_marker(flight);
-                self.void(flight);
-            }
-        }
-        loads.iter().filter(|(_, running, _)| *running).count() as u64
+    /// Ends a `BOUND` lease whose connection has closed.
+    pub(super) fn unbind(&mut self, now: Ms, connection: u64, id: LoadId) {
+        self.bound.remove(&(connection, id));
+        self.stop(id);
+        let load = self.load_mut(id);
+        load.lease_until = load.lease_until.min(now);
+        self.age(now, id);
     }
 }

@@ -7,6 +7,7 @@
 //! Every method that the engine can call leaves the tables consistent. Inside, whatever changes a
 //! flight ends with `settle`, the one place that decides what becomes of a free lease.
 
+mod backlog;
 mod inspect;
 mod lease;
 mod load;
@@ -29,8 +30,10 @@ use super::ceiling::{CeilingIndex, Ceilings, PoolShare};
 use super::expiring::shrink;
 use super::fingerprint::{Compare, Content, Fingerprint};
 use super::policy::{PolicyId, PolicyTable};
+use super::sharded::{ShardKey, ShardedMap};
 use super::time::{Ms, Now};
 use super::{Key, KeyRef, KeyState};
+use backlog::Backlog;
 use load::Load;
 use rules::ByPolicy;
 use waiter::Answered;
@@ -47,8 +50,26 @@ impl LoadId {
     }
 }
 
+/// Ids that are made close together share a table, which then stays in the CPU's cache.
+const IDS_PER_SHARD: u64 = 1 << 12;
+
+impl ShardKey for FlightId {
+    #[inline(always)]
+    fn shard(&self, _: u64) -> usize {
+        (self.0 / IDS_PER_SHARD) as usize
+    }
+}
+
+impl ShardKey for LoadId {
+    #[inline(always)]
+    fn shard(&self, _: u64) -> usize {
+        (self.0 / IDS_PER_SHARD) as usize
+    }
+}
+
 struct Flight {
     key: Key,
+    /// After the policies change, one without waiters has the old id until it is brought up to date.
     policy: PolicyId,
     account: Account,
     /// `None` once the flight is void.
@@ -87,9 +108,9 @@ pub(super) struct Flights {
     by_policy: ByPolicy,
     ceilings: Ceilings<(WaiterId, FlightId)>,
 
-    all: HashMap<FlightId, Flight>,
-    current: HashMap<Key, FlightId>,
-    loads: HashMap<LoadId, Load>,
+    all: ShardedMap<FlightId, Flight>,
+    current: ShardedMap<Key, FlightId>,
+    loads: ShardedMap<LoadId, Load>,
     waiters: HashMap<WaiterId, Waiter>,
     deadlines: BTreeSet<(Ms, Deadline)>,
     /// Flights with only lapsed loads and no waiters: the first to go when there are too many.
@@ -103,6 +124,14 @@ pub(super) struct Flights {
     restarts: BTreeSet<WaiterId>,
     /// Keys that may still hold the marker of a flight that has ended, with the marker's id.
     leftover_markers: VecDeque<(Key, u64)>,
+
+    backlog: Backlog,
+    /// How many flights or loads a batch of the backlog has.
+    pub batch: usize,
+    /// How often the policies have changed.
+    policy_changes: u32,
+    /// How many loads have yet to be counted under the present policies.
+    uncounted: usize,
 }
 
 impl Flights {
@@ -121,9 +150,9 @@ impl Flights {
             serial: 0,
             by_policy: ByPolicy::new(policies),
             ceilings,
-            all: HashMap::new(),
-            current: HashMap::new(),
-            loads: HashMap::new(),
+            all: ShardedMap::default(),
+            current: ShardedMap::default(),
+            loads: ShardedMap::default(),
             waiters: HashMap::new(),
             deadlines: BTreeSet::new(),
             idle: BTreeSet::new(),
@@ -131,6 +160,10 @@ impl Flights {
             answered: VecDeque::new(),
             restarts: BTreeSet::new(),
             leftover_markers: VecDeque::new(),
+            backlog: Backlog::default(),
+            batch: backlog::BATCH,
+            policy_changes: 0,
+            uncounted: 0,
         }
     }
 
@@ -157,6 +190,7 @@ impl Flights {
 
     /// The key's flight, unless the key has changed under it, which voids it.
     pub fn current(&mut self, now: Now, key: KeyRef, state: KeyState) -> Option<FlightId> {
+        self.catch_up(now.mono, key);
         let id = *self.current.get(&key)?;
         self.confirm(now, id, state, Compare::Length).then_some(id)
     }
@@ -232,8 +266,8 @@ impl Flights {
         if flight.fingerprint.is_some() {
             self.current.remove(&flight.key);
         }
-        for load in flight.lapsed.into_iter().chain(flight.holder) {
-            self.detach(load, flight.account);
+        for load in flight.lapsed.iter().chain(&flight.holder) {
+            self.detach(*load, flight.account);
         }
     }
 
@@ -267,13 +301,6 @@ impl Flights {
         }
     }
 
-    pub fn keys_changed(&mut self, affected: impl Fn(&Key) -> bool) {
-        let flights = self.current.iter().filter(|(key, _)| affected(key));
-        for id in sorted(flights.map(|(_, id)| *id)) {
-            self.void(id);
-        }
-    }
-
     /// Meets the first deadline. False if none has passed.
     pub fn meet_deadline(&mut self, now: Ms) -> bool {
         match self.deadlines.first() {
@@ -288,7 +315,7 @@ impl Flights {
     /// When there will next be work that needs no write. Zero is at once.
     #[inline]
     pub fn next_due(&self) -> Option<Ms> {
-        if !self.answered.is_empty() {
+        if !self.answered.is_empty() || self.backlog.is_pending() {
             return Some(0);
         }
         self.deadlines.first().map(|(at, _)| *at)
@@ -301,9 +328,9 @@ impl Flights {
     }
 
     pub fn shrink(&mut self) {
-        shrink(&mut self.all);
-        shrink(&mut self.current);
-        shrink(&mut self.loads);
+        self.all.shrink();
+        self.current.shrink();
+        self.loads.shrink();
         shrink(&mut self.waiters);
         self.ceilings.shrink();
         if self.answered.is_empty() && self.leftover_markers.is_empty() {

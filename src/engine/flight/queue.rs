@@ -45,7 +45,8 @@ impl Flights {
     /// The flight's lease has ended, so its waiters now wait for a place and no longer for a fill.
     pub(super) fn start_waits_for_place(&mut self, now: Ms, flight_id: FlightId) {
         let flight = &self.all[&flight_id];
-        if self.by_policy[flight.policy].ceiling == CeilingIndex::NONE {
+        if flight.waiters.is_empty() || self.by_policy[flight.policy].ceiling == CeilingIndex::NONE
+        {
             return;
         }
         for id in flight.waiters.clone() {

@@ -1,11 +1,14 @@
 //! What flights need of the configuration, and how they follow a change to it.
 
 use std::ops::{Index, IndexMut};
+use std::rc::Rc;
 
-use super::{Flights, sorted};
+use super::load::Load;
+use super::{Flights, LoadId};
+use crate::engine::Key;
 use crate::engine::budget::Budget;
 use crate::engine::ceiling::{CeilingIndex, Ceilings, PoolShare};
-use crate::engine::policy::{PolicyId, PolicyTable};
+use crate::engine::policy::{PolicyId, PolicyTable, Trie};
 use crate::engine::time::Ms;
 
 /// One policy's rules for loads, and its counts.
@@ -22,7 +25,7 @@ pub(super) struct PolicyLoads {
     pub leases_lapsed: u64,
 }
 
-pub(super) struct ByPolicy(Vec<PolicyLoads>);
+pub(super) struct ByPolicy(Vec<PolicyLoads>, Rc<Trie>);
 
 impl ByPolicy {
     pub fn new(policies: &PolicyTable) -> Self {
@@ -37,7 +40,11 @@ impl ByPolicy {
             waiters: 0,
             leases_lapsed: 0,
         });
-        Self(each.collect())
+        Self(each.collect(), policies.trie())
+    }
+
+    pub fn of(&self, key: &Key) -> PolicyId {
+        self.1.longest(&key.name)
     }
 }
 
@@ -71,36 +78,68 @@ impl Flights {
     }
 
     /// Counts everything afresh under new policies, so that a new ceiling covers loads under way.
+    /// Waiters and their flights are done here, and the rest by the backlog.
     pub fn set_policies(&mut self, now: Ms, policies: &PolicyTable) {
         self.by_policy = ByPolicy::new(policies);
         self.ceilings.reset(policies.ceilings());
-        let mut draining = Vec::new();
-        for (id, load) in &mut self.loads {
-            load.policy = policies.of(&load.key.name);
-            if load.running {
-                load.start(*id, &mut self.by_policy, &mut self.ceilings);
-                draining.extend((!load.leased).then_some((*id, load.lease_until)));
-            }
-        }
-        // They become due, to be aged by a `DRAIN` that may have changed.
-        for (id, lapsed_at) in draining {
-            self.reschedule(id, lapsed_at);
-        }
+        self.policy_changes = self.policy_changes.wrapping_add(1);
+        self.uncounted = self.loads.len();
+        self.ceilings.set_counting(self.uncounted > 0);
         for waiter in self.waiters.values_mut() {
-            waiter.policy = policies.of(&waiter.key.name);
+            waiter.policy = self.by_policy.of(&waiter.key);
             self.by_policy[waiter.policy].waiters += 1;
         }
-        let mut awaited = Vec::new();
-        for (id, flight) in &mut self.all {
-            (flight.policy, flight.queued) = (policies.of(&flight.key.name), None);
-            awaited.extend(flight.waiters.first().map(|_| *id));
+        let awaited = self.awaited_flights();
+        for id in &awaited {
+            let flight = self.all.get_mut(id).expect("the flight is open");
+            (flight.policy, flight.queued) = (self.by_policy.of(&flight.key), None);
+            flight.placed_waiters.clear();
         }
-        for id in sorted(awaited.into_iter()) {
-            self.flight(id).placed_waiters.clear();
+        for id in awaited {
             for waiter in self.all[&id].waiters.clone() {
                 self.classify_waiter(now, id, waiter);
             }
             self.join_queue(id);
+        }
+        self.start_pass(now);
+    }
+
+    pub(super) fn is_counted(&self, load: &Load) -> bool {
+        load.policy_changes == self.policy_changes
+    }
+
+    /// Counts a load under the present policies, unless that is done. It must come before any use
+    /// of the load's policy or place.
+    #[inline(always)]
+    pub(super) fn recount(&mut self, id: LoadId) {
+        if self.uncounted > 0 && !self.is_counted(&self.loads[&id]) {
+            self.count_afresh(id);
+        }
+    }
+
+    #[cold]
+    fn count_afresh(&mut self, id: LoadId) {
+        let load = self.loads.get_mut(&id).expect("the load exists");
+        let had_place = load.has_place();
+        (load.policy, load.policy_changes) = (self.by_policy.of(&load.key), self.policy_changes);
+        if had_place {
+            self.ceilings.free_key_place(&load.key);
+        }
+        if load.running {
+            load.start(id, &mut self.by_policy, &mut self.ceilings);
+        }
+        let freed = (had_place && !load.has_place()).then(|| self.current.get(&load.key).copied());
+        if load.running && !load.leased {
+            // It becomes due, to be aged by a `DRAIN` that may have changed.
+            let lapsed_at = load.lease_until;
+            self.reschedule(id, lapsed_at);
+        }
+        if let Some(flight) = freed.flatten() {
+            self.join_queue(flight);
+        }
+        self.uncounted -= 1;
+        if self.uncounted == 0 {
+            self.ceilings.set_counting(false);
         }
     }
 
@@ -108,9 +147,12 @@ impl Flights {
     pub fn clear(&mut self, policies: &PolicyTable) {
         let mut ceilings = std::mem::replace(&mut self.ceilings, Ceilings::new(PoolShare::LEAST));
         ceilings.reset(policies.ceilings());
+        ceilings.forget_keys();
+        ceilings.set_counting(false);
         *self = Self {
             serial: self.serial,
             max_flights: self.max_flights,
+            batch: self.batch,
             ceilings,
             ..Self::new(self.nonce, self.cluster, self.budget.clone(), policies)
         };

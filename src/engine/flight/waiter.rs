@@ -127,10 +127,21 @@ impl Flights {
         }
     }
 
-    /// Tells every waiter `busy`. All flights must be void.
+    /// The flights that have waiters. There are at most as many as the server has connections.
+    pub(super) fn awaited_flights(&self) -> Vec<FlightId> {
+        let waits = |(id, waiter): &(&WaiterId, &Waiter)| {
+            (self.all.get(&waiter.flight)).is_some_and(|flight| flight.waiters.first() == Some(id))
+        };
+        sorted((self.waiters.iter().filter(waits)).map(|(_, waiter)| waiter.flight))
+    }
+
+    /// Tells every waiter `busy`. All databases must have changed.
     pub fn send_waiters_away(&mut self) {
-        for id in sorted(self.all.keys().copied()) {
-            self.answer_waiters(id, || WaitEnd::Busy);
+        for id in self.awaited_flights() {
+            self.update_flight(id);
+            if self.all.contains_key(&id) {
+                self.answer_waiters(id, || WaitEnd::Busy);
+            }
         }
     }
 

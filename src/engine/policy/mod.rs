@@ -12,6 +12,7 @@ pub use cacheguard_syntax::prefix::{MAX_PREFIX_BYTES, parse_prefix, show_prefix}
 pub use effective::{Policy, PolicyId};
 pub use field::{Ahead, Field, Setting};
 pub(super) use table::{PolicyState, PolicyTable};
+pub(super) use trie::Trie;
 
 use super::{Error, quote};
 

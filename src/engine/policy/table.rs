@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
+use std::rc::Rc;
 
 use super::trie::Trie;
 use super::{Ahead, Policies, Policy, PolicyId};
@@ -97,16 +98,20 @@ impl PolicyState {
 pub struct PolicyTable {
     /// Sorted by prefix. The first is that of the empty prefix, declared or not.
     states: Vec<PolicyState>,
-    trie: Trie,
+    trie: Rc<Trie>,
     /// In the order of their [`CeilingIndex`].
     ceilings: Vec<CeilingRules>,
 }
 
 impl PolicyTable {
+    pub fn trie(&self) -> Rc<Trie> {
+        self.trie.clone()
+    }
+
     pub fn new(policies: &Policies) -> Self {
         let mut prefixes: Vec<&[u8]> = vec![b""];
         prefixes.extend(policies.prefixes().filter(|prefix| !prefix.is_empty()));
-        let trie = Trie::new(&prefixes);
+        let trie = Rc::new(Trie::new(&prefixes));
 
         let mut ceilings = vec![CeilingRules::default()];
         let mut add = |rules| {

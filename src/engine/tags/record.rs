@@ -6,10 +6,9 @@
 
 use std::collections::BTreeSet;
 
-use hashbrown::HashMap;
 use siphasher::sip::SipHasher13;
 
-use crate::engine::expiring::shrink;
+use crate::engine::sharded::ShardedMap;
 use crate::engine::time::{Ms, Now};
 
 /// Longer than a `DUMP` and its `RESTORE`, or a slot's move, usually lie apart.
@@ -18,7 +17,7 @@ const KEPT_FOR: Ms = 120_000;
 const CLOCK_MARGIN: Ms = 1000;
 const CELLS: usize = 1 << 13;
 const ENTRY_BYTES: u64 = 100;
-/// Whatever the budget. Growing a larger table would hold up the server.
+/// The fewest and the most, whatever the budget.
 const ENTRIES: (u64, u64) = (1000, 100_000);
 /// Keeps one round of housekeeping to a few milliseconds.
 const REMOVED_AT_ONCE: usize = 5000;
@@ -51,7 +50,7 @@ impl Latest {
 pub(in crate::engine) struct Record {
     hasher: SipHasher13,
     capacity: usize,
-    exact: HashMap<u64, Latest>,
+    exact: ShardedMap<u64, Latest>,
     by_age: BTreeSet<(Ms, u64)>,
     /// The cells, and what they come to together.
     overflow: Option<(Box<[Latest]>, Latest)>,
@@ -65,7 +64,7 @@ impl Record {
         Self {
             hasher: SipHasher13::new_with_keys(seed, !seed),
             capacity: 0,
-            exact: HashMap::new(),
+            exact: ShardedMap::default(),
             by_age: BTreeSet::new(),
             overflow: None,
             reaches_back_to: 0,
@@ -94,7 +93,7 @@ impl Record {
 
     /// False if the record was full.
     pub fn note(&mut self, hash: u64, latest: Latest) -> bool {
-        let entry = self.exact.entry(hash).or_default();
+        let entry = self.exact.get_or_default(&hash);
         self.by_age.remove(&(entry.hold_until, hash));
         *entry = entry.and(latest);
         self.by_age.insert((entry.hold_until, hash));
@@ -136,6 +135,7 @@ impl Record {
     /// Housekeeping. `oldest_token` gives when the oldest good token was granted. It is slow, so it
     /// is called at most once a second, unless much is left to remove.
     pub fn remove_old(&mut self, now: Now, oldest_token: impl FnOnce() -> Option<Ms>) {
+        self.exact.shrink();
         let first = self.by_age.first().map(|(at, _)| *at);
         let cells = self.overflow.as_ref().map(|(_, all)| all.hold_until);
         let before = now.mono.saturating_sub(KEPT_FOR);
@@ -153,7 +153,6 @@ impl Record {
             forgotten = forgotten.max(Some(self.remove_oldest().1.unix));
         }
         self.start_at(forgotten.map_or(0, |unix| unix + CLOCK_MARGIN + 1));
-        shrink(&mut self.exact);
     }
 
     pub fn len(&self) -> usize {

@@ -70,6 +70,16 @@ impl Cpu {
         Self::all().next().unwrap_or(Self::Portable)
     }
 
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Portable => "portable",
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx2(_) => "AVX2",
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512(_) => "AVX-512",
+        }
+    }
+
     pub fn run<J: Job>(self, job: J) -> J::Output {
         match self {
             Self::Portable => job.run(Portable),

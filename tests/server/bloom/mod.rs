@@ -8,6 +8,7 @@ mod fixtures;
 mod gate;
 mod generations;
 mod hostile;
+mod large_blobs;
 mod limits;
 mod snapshots;
 

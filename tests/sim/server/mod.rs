@@ -22,7 +22,7 @@ use cacheguard::engine::budget::Usage;
 use cacheguard::engine::cluster::NodeId;
 use cacheguard::engine::policy::Policies;
 use cacheguard::engine::time::{Clock, Ms, Now};
-use cacheguard::engine::{Config, Engine, Key, Settings, Token};
+use cacheguard::engine::{Config, Databases, Engine, Key, Settings, Token};
 use cacheguard::node::{ClientId, Host, Node, TimerId, events};
 
 pub use event::{Event, Outcome, Reply, TokenUse};
@@ -100,7 +100,10 @@ pub struct Server {
 impl Server {
     pub fn new(seed: u64, cluster: bool) -> Self {
         let usage = Arc::new(Usage::default());
-        let engine = Engine::new(!seed, seed, cluster, usage.clone());
+        let mut engine = Engine::new(!seed, seed, cluster, usage.clone());
+        if seed % 3 == 2 {
+            engine.set_batch(1);
+        }
         Self {
             node: Rc::new(RefCell::new(Node::new(engine))),
             id: node_id(0),
@@ -211,7 +214,10 @@ impl Server {
     pub fn flush(&mut self, db: Option<i32>) {
         let affected = |other| db.is_none_or(|db| db == other);
         if self.fault != Some(Fault::WithholdsFlushEvents) {
-            self.callback(0, |host| host.engine().databases_changed(affected));
+            let databases = db.map_or(Databases::All, Databases::One);
+            self.callback(0, |host| {
+                host.engine().databases_changed(host.mono(), databases)
+            });
         }
         for key in 0..self.keyspace.names.len() {
             if affected(self.keyspace.names[key].db) {
@@ -224,7 +230,7 @@ impl Server {
     pub fn change_role(&mut self, primary: bool) {
         self.primary = primary;
         if primary || self.fault != Some(Fault::WithholdsDemotions) {
-            self.callback(0, |host| host.engine().role_changed(primary));
+            self.callback(0, |host| host.engine().role_changed(host.mono(), primary));
         }
         self.events.push(Event::RoleChanged { primary });
         (0..self.keyspace.names.len()).for_each(|key| self.note_change(key, true));

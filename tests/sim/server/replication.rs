@@ -52,11 +52,11 @@ impl Server {
 
     /// Replaces all keys with a snapshot, as at a start or a full synchronisation.
     pub fn load_snapshot(&mut self, snapshot: Vec<Option<Payload>>) {
-        self.callback(0, |host| host.engine().set_loading(host.unix(), true));
+        self.callback(0, |host| host.engine().set_loading(host.now(), true));
         for (key, payload) in snapshot.into_iter().enumerate() {
             self.restore(key, payload);
         }
-        self.callback(0, |host| host.engine().set_loading(host.unix(), false));
+        self.callback(0, |host| host.engine().set_loading(host.now(), false));
     }
 
     pub fn snapshot(&self) -> Vec<Option<Payload>> {
