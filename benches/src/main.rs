@@ -9,9 +9,11 @@ mod cluster;
 mod crowd;
 mod delays;
 mod filters;
+mod hashing;
 mod instructions;
 mod lua_lock;
 mod memory;
+mod pauses;
 mod scale;
 mod setup;
 mod stall;
@@ -31,8 +33,10 @@ type Section = fn(&Setup);
 const SECTIONS: &[(&str, Section)] = &[
     ("instructions", instructions::run),
     ("filters", filters::run),
+    ("hashing", hashing::run),
     ("crowd", crowd::run),
     ("stall", stall::run),
+    ("pauses", pauses::run),
     ("scale", scale::run),
     ("memory", memory::run),
     ("tag-memory", tag_memory::run),

@@ -1,21 +1,18 @@
-//! How long another client is held up: while many readers are woken with a large value, and by the work
-//! that grows with the number of flights.
+//! How long another client is held up: while many readers are woken with a large value.
 
 use std::time::Instant;
 
 use cacheguard_harness::{Client, Server, wait_until};
 
 use crate::delays::{self, Delays};
-use crate::setup::{Program, Setup};
+use crate::setup::Setup;
 use crate::table::Target::AtMost;
 use crate::table::{Table, whole};
-use crate::timing::{cpu_ns_each, medians, percentile};
+use crate::timing::percentile;
 use crate::workload::{self, is_hit, wait_command};
 
 const RUNS: usize = 3;
 const WAITERS: usize = 5000;
-/// The default of `cacheguard.max-flights`.
-const FLIGHTS: usize = 100_000;
 const VALUE_BYTES: usize = 100_000;
 
 /// In milliseconds.
@@ -25,50 +22,6 @@ struct Wake {
 }
 
 pub fn run(setup: &Setup) {
-    waking(setup);
-    full_table(setup);
-}
-
-fn full_table(setup: &Setup) {
-    let work = [
-        "the slowest 64 misses on the way there",
-        "`CG.POLICY SET`",
-        "`FLUSHALL ASYNC`",
-    ];
-    let times: Vec<[f64; 3]> = setup
-        .programs
-        .iter()
-        .map(|program| medians(RUNS, |_| with_flights(program)))
-        .collect();
-    let table = Table::new("100,000 open flights, server CPU ms", setup.names());
-    for (row, title) in work.into_iter().enumerate() {
-        table.row(
-            title,
-            times.iter().map(|ns| format!("{:.1}", ns[row] / 1e6)),
-        );
-    }
-}
-
-fn with_flights(program: &Program) -> [f64; 3] {
-    let server = program.builder().start();
-    let client = &mut server.client();
-    let opening = workload::batches(0..FLIGHTS).map(|ids| {
-        cpu_ns_each(client, |client| {
-            workload::open_flights(client, ids);
-            1
-        })
-    });
-    let slowest = percentile(100, opening);
-    let [policy, flush] = ["CG.POLICY SET product: TTL 1h", "FLUSHALL ASYNC"].map(|command| {
-        cpu_ns_each(client, |client| {
-            client.ok(command);
-            1
-        })
-    });
-    [slowest, policy, flush]
-}
-
-fn waking(setup: &Setup) {
     let runs: Vec<Vec<Wake>> = setup
         .programs
         .iter()
@@ -85,7 +38,7 @@ fn waking(setup: &Setup) {
             .map(move |runs| percentile(100, runs.iter().map(figure)))
     };
     let table = Table::new("waking 5,000 readers with 100 KB, ms", setup.names());
-    let check = |ms| AtMost(20.0).beside(ms, 1);
+    let check = |ms| AtMost(10.0).beside(ms, 1);
     table.row(
         delays::PING_TITLE,
         worst(|wake| wake.delays.longest_ping).map(check),

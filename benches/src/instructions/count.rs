@@ -177,6 +177,9 @@ fn untagged(counter: &mut Counter) {
     workload::open_flights(counter.client(), other..other + 1);
     counter.count_warm("set-in-flight", |client| write(client, "SET", KEYS, value));
     counter.count_large("hit", ("SET", "EX 3600"), large_hits);
+    counter.client().ok("CG.POLICY SET product: MARKERS no");
+    let fill = |client: &mut Client, ids| miss_and_fill(client, ids, value);
+    counter.count_fills("fill-no-markers", 4, fill);
 }
 
 fn tagged(counter: &mut Counter) {

@@ -23,6 +23,7 @@ const COUNTS: &[(&str, &str)] = &[
     ("`CG.READ` hit, ten tags", "read-tags"),
     ("`CG.READ` hit with `META`, ten tags", "read-meta-tags"),
     ("`CG.GET` miss and `CG.FILL`", "fill"),
+    ("miss and fill, `MARKERS no`", "fill-no-markers"),
     ("miss and fill, one tag", "fill-tag"),
     ("miss and fill, ten tags", "fill-tags"),
     ("Lua miss and fill", "lua-fill"),
@@ -43,7 +44,7 @@ type Targets = &'static [(&'static str, Target)];
 const HIT: Targets = &[("Redis 8", AtMost(1.4)), ("Redis 7.0", AtMost(1.6))];
 const READ: Targets = &[("Redis 8", AtMost(1.2))];
 const LUA_HIT: Targets = &[("Redis 8", AtLeast(5.0))];
-const LUA_FILL: Targets = &[("Redis 8", AtLeast(3.0))];
+const LUA_FILL: Targets = &[("Redis 8", AtLeast(4.0))];
 const SET: Targets = &[("Redis 8", AtMost(1.15))];
 const TAGS: Targets = &[("", AtMost(1.1))];
 /// A value that is copied costs about three times as much at four times the size.
@@ -64,6 +65,7 @@ const RATIOS: &[(&str, &str, &str, Targets)] = &[
     ("miss and fill with ten tags over none", "fill-tags", "fill", &[]),
     ("Lua hit over ours", "lua-hit", "hit", LUA_HIT),
     ("Lua miss and fill over ours", "lua-fill", "fill", LUA_FILL),
+    ("the same with `MARKERS no`", "lua-fill", "fill-no-markers", &[]),
     ("`SET` with the module over without", "set-module", "set", SET),
     ("the same with another key in flight", "set-in-flight", "set", SET),
     ("16 KB hit over `GET`", "hit-16kb", "get-16kb", &[]),
