@@ -50,8 +50,9 @@ impl LoadId {
     }
 }
 
-/// Ids that are made close together share a table, which then stays in the CPU's cache.
-const IDS_PER_SHARD: u64 = 1 << 12;
+/// Ids that are made close together share a table, which then stays in the CPU's cache. A miss takes
+/// two, for its flight and its load, and 1,792 entries just fill a table of 2,048 buckets.
+const IDS_PER_SHARD: u64 = 2 * 1792;
 
 impl ShardKey for FlightId {
     #[inline(always)]
