@@ -210,7 +210,9 @@ final class Read<T> {
             return;
           }
           Waits.Outcome outcome = wait.join();
-          if (outcome.reply() == null) {
+          if (outcome == Waits.Outcome.FILLED) {
+            next();
+          } else if (outcome.reply() == null) {
             pause(request.outer == null ? RETRY_PAUSE : busyPause);
           } else if (!result.isDone() || outcome.reply().hasToken()) {
             Round<T> round = newRound();

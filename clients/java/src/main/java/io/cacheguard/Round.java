@@ -57,6 +57,9 @@ final class Round<T> {
 
   /** Sends the next commands. Returns none once every key has been asked for. */
   Map<String, CompletableFuture<Reply>> askNext() {
+    if (toAsk.isEmpty()) {
+      return Map.of();
+    }
     Set<String> anchored =
         leases.anchors().stream().map(grant -> kind(grant.key())).collect(Collectors.toSet());
     Optional<String> next = toAsk.stream().filter(key -> !anchored.contains(kind(key))).findFirst();
@@ -120,7 +123,8 @@ final class Round<T> {
    * Whether the reader needs the loader's result. A nested refresh must end before its outer load.
    */
   boolean mustLoad() {
-    return leases.grants().stream().anyMatch(grant -> !grant.isRefresh() || awaitsRefresh());
+    return !leases.isEmpty()
+        && leases.grants().stream().anyMatch(grant -> !grant.isRefresh() || awaitsRefresh());
   }
 
   private boolean awaitsRefresh() {

@@ -29,11 +29,14 @@ final class Waits {
   /**
    * How a wait ended.
    *
-   * @param reply null if the reader must pause and ask again
+   * @param reply null if the reader must ask again, after a pause unless this is {@link #FILLED}
    * @param onTokenEnd to be run when the reply's token has ended
    */
   record Outcome(Reply reply, Runnable onTokenEnd) {
     static final Outcome ASK_AGAIN = of(null);
+
+    /** This process has just filled the key, so a pause would only delay a hit. */
+    static final Outcome FILLED = of(null);
 
     static Outcome of(Reply reply) {
       return new Outcome(reply, () -> {});
@@ -88,6 +91,7 @@ final class Waits {
           if (group != null) {
             group.share(value, loadBegan);
             if (!group.hasPermit) {
+              group.waiters.forEach(waiter -> waiter.outcome().complete(Outcome.FILLED));
               group.end();
             }
           }
