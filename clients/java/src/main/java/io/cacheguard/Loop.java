@@ -45,7 +45,16 @@ final class Loop implements Executor {
   }
 
   Future<?> every(Duration first, Duration period, Runnable task) {
-    return thread.scheduleWithFixedDelay(task, first.toNanos(), period.toNanos(), NANOSECONDS);
+    Runnable guarded =
+        () -> {
+          try {
+            task.run();
+          } catch (RuntimeException error) {
+            // The executor would end the heartbeats or the retries for good, and tell nobody.
+            Engine.LOG.log(System.Logger.Level.WARNING, "a periodic task failed", error);
+          }
+        };
+    return thread.scheduleWithFixedDelay(guarded, first.toNanos(), period.toNanos(), NANOSECONDS);
   }
 
   CompletableFuture<Void> sleep(Duration time) {

@@ -20,6 +20,7 @@ final class Tracker implements InvalidationListener {
   /** Counts from when a heartbeat was sent, so an answer that is read late extends nothing. */
   private static final long TRUST_NANOS = Duration.ofMillis(1_500).toNanos();
 
+  /** For connecting, and again for turning tracking on. */
   private static final long MAX_OPENING_NANOS = Duration.ofSeconds(10).toNanos();
 
   /** The pause before asking again a server that refused, or that is no primary. */
@@ -32,8 +33,10 @@ final class Tracker implements InvalidationListener {
 
   final Address address;
   private final LocalEntries entries;
-  private final long began = LocalEntries.now();
+  private volatile long openingSince = LocalEntries.now();
   private volatile Connection connection;
+  private volatile boolean beats;
+  private volatile boolean tracks;
 
   /** It is 0 until tracking is on, and after the close. */
   private volatile long trustedUntil;
@@ -55,11 +58,17 @@ final class Tracker implements InvalidationListener {
         .thenCompose(
             opened -> {
               adopt(opened);
-              return beat().thenCompose(primary -> send(TRACK)).thenCompose(on -> beat());
+              // In one round trip, since the time of trust runs meanwhile.
+              CompletableFuture<Long> sent = beat();
+              CompletableFuture<Object> tracking = send(TRACK);
+              openingSince = LocalEntries.now();
+              beats = true;
+              return sent.thenCombine(tracking, (time, on) -> time);
             })
         .handle(
             (sent, error) -> {
               if (error == null) {
+                tracks = true;
                 trust(sent);
               } else if (isRefusal(Failures.unwrap(error))) {
                 close(REST_NANOS);
@@ -73,10 +82,11 @@ final class Tracker implements InvalidationListener {
 
   /** Sends a heartbeat, or closes a connection that has been silent for too long. */
   void tick(long now) {
-    if (isUp(now)) {
-      beat().thenAccept(this::trust);
-    } else if (trustedUntil != 0 || now - began > MAX_OPENING_NANOS) {
+    long until = trustedUntil;
+    if (until == 0 ? now - openingSince > MAX_OPENING_NANOS : now >= until) {
       close(0);
+    } else if (beats) {
+      beat().thenAccept(this::trust);
     }
   }
 
@@ -147,7 +157,7 @@ final class Tracker implements InvalidationListener {
   }
 
   private synchronized void trust(long sent) {
-    if (!closed && (trustedUntil == 0 || isUp(LocalEntries.now()))) {
+    if (tracks && !closed && (trustedUntil == 0 || isUp(LocalEntries.now()))) {
       trustedUntil = Math.max(trustedUntil, sent + TRUST_NANOS);
     }
   }
@@ -159,6 +169,7 @@ final class Tracker implements InvalidationListener {
         return;
       }
       closed = true;
+      beats = false;
       restsUntil = LocalEntries.now() + rest;
       if (trustedUntil != 0) {
         trustedUntil = 0;
