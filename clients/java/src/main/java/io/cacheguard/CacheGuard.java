@@ -189,26 +189,6 @@ public final class CacheGuard implements AutoCloseable {
         new Request<T>(engine, keys, true, codec, options, loader::load), page -> page);
   }
 
-  /**
-   * Looks a key up on its primary, and neither loads it nor waits for a load. It has no fallback.
-   *
-   * @return the value, null if the row is known to be absent, or {@code ifMissing}
-   */
-  public <T> T getOrDefault(String key, Codec<T> codec, ReadOptions options, T ifMissing) {
-    engine.checkOpen();
-    Request<T> request = one(key, codec, options, unused -> completedFuture(null));
-    Reply reply = await(engine.loop.limit(request.ask(key, request.read(key)), options.timeout));
-    var answers = new Answers<>(request);
-    if (reply.status() == Reply.Status.ASK && reply.value() == null) {
-      return ifMissing;
-    }
-    answers.take(key, reply);
-    if (answers.error() != null) {
-      throw Failures.unchecked(answers.error());
-    }
-    return answers.inOrder().get(key);
-  }
-
   /** Starts to build a cached function, given what makes a key of its argument. */
   public <A, T> CachedFunctionBuilder<A, T> cached(Function<A, String> key, Codec<T> codec) {
     return new CachedFunctionBuilder<>(this, key, codec);
@@ -310,6 +290,13 @@ public final class CacheGuard implements AutoCloseable {
   /** Drops everything from this guard's local level. */
   public void clearLocal() {
     engine.local.clear();
+  }
+
+  /** Throws unless every primary answers in time and has the module. It is for a health check. */
+  public void ping(Duration timeout) {
+    engine.checkOpen();
+    Command read = new Command("CG.READ", engine.key("cacheguard:ping"));
+    await(engine.loop.limit(engine.router.pingAll(read), Arguments.positive(timeout, "timeout")));
   }
 
   /** Returns the counts so far. */

@@ -43,13 +43,12 @@ class InMemoryTest {
   }
 
   @Test
-  void aPrefixIsInvalidatedAndALookUpLoadsNothing() {
+  void aPrefixIsInvalidatedAndNoOtherKey() {
     guard.set("a:1", "one", TEXT);
-    guard.set("b:1", null, TEXT);
-    assertEquals("one", guard.getOrDefault("a:1", TEXT, PATIENT, "missing"));
+    guard.set("b:1", "two", TEXT);
     guard.invalidatePrefix("a:", Duration.ofSeconds(30));
-    assertEquals("missing", guard.getOrDefault("a:1", TEXT, PATIENT, "missing"));
-    assertEquals(null, guard.getOrDefault("b:1", TEXT, PATIENT, "missing"));
+    assertTrue(guard.getIfPresent("a:1", TEXT, PATIENT).isEmpty());
+    assertTrue(guard.getIfPresent("b:1", TEXT, PATIENT).isPresent());
   }
 
   @Test
