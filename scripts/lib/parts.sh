@@ -22,6 +22,7 @@ need_for() {
         module) needs+=(promtool) ;;
         tool) needs+=(openssl promtool mariadb postgresql) ;;
         java) needs+=(python java maven) ;;
+        spring) needs+=(java maven postgresql) ;;
         python) needs+=(python postgresql) ;;
         go | node) needs+=(python "$part") ;;
         *) needs+=(python) ;;

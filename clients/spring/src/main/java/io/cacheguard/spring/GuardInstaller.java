@@ -1,0 +1,73 @@
+package io.cacheguard.spring;
+
+import java.util.Map;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.function.Function;
+import org.aopalliance.intercept.MethodInterceptor;
+import org.springframework.aop.framework.ProxyFactory;
+import org.springframework.beans.factory.BeanFactory;
+import org.springframework.beans.factory.config.BeanPostProcessor;
+import org.springframework.cache.Cache;
+import org.springframework.cache.interceptor.CacheInterceptor;
+import org.springframework.core.Ordered;
+import org.springframework.core.PriorityOrdered;
+import org.springframework.data.redis.cache.RedisCacheManager;
+
+/**
+ * Puts the guard into the beans that Spring or the application has made. They keep their types and
+ * all their settings.
+ */
+final class GuardInstaller implements BeanPostProcessor, PriorityOrdered {
+  private final BeanFactory beans;
+
+  GuardInstaller(BeanFactory beans) {
+    this.beans = beans;
+  }
+
+  @Override
+  public int getOrder() {
+    // Being of the priority kind, it is in place before the first proxy asks for the interceptor.
+    return Ordered.LOWEST_PRECEDENCE;
+  }
+
+  @Override
+  public Object postProcessAfterInitialization(Object bean, String name) {
+    if (bean instanceof RedisCacheManager manager) {
+      return guard(manager);
+    }
+    if (bean.getClass() == CacheInterceptor.class) {
+      return new GuardedCacheInterceptor((CacheInterceptor) bean, beans);
+    }
+    if (bean instanceof CacheInterceptor) {
+      GuardedCaches.LOG.warn(
+          "Behind the custom cache interceptor '" + name + "', only sync=true methods are guarded");
+    }
+    return bean;
+  }
+
+  private Object guard(RedisCacheManager manager) {
+    Map<Cache, Cache> guarded = new ConcurrentHashMap<>();
+    Function<String, Cache> caches =
+        name -> {
+          Cache stock = manager.getCache(name);
+          Cache known = stock == null ? null : guarded.get(stock);
+          return stock == null || known != null
+              ? known
+              : guarded.computeIfAbsent(stock, beans.getBean(GuardedCaches.class)::guard);
+        };
+    MethodInterceptor advice =
+        call ->
+            switch (call.getMethod().getName()) {
+              case "getCache" -> caches.apply((String) call.getArguments()[0]);
+              case "resetCaches" -> {
+                manager.getCacheNames().forEach(name -> caches.apply(name).clear());
+                yield null;
+              }
+              default -> call.proceed();
+            };
+    var proxy = new ProxyFactory(manager);
+    proxy.setProxyTargetClass(true);
+    proxy.addAdvice(advice);
+    return proxy.getProxy(manager.getClass().getClassLoader());
+  }
+}

@@ -1,0 +1,194 @@
+package io.cacheguard.spring;
+
+import static java.util.concurrent.CompletableFuture.completedFuture;
+
+import io.cacheguard.Codec;
+import io.cacheguard.Found;
+import io.cacheguard.LoadContext;
+import java.time.Duration;
+import java.util.List;
+import java.util.Optional;
+import java.util.concurrent.Callable;
+import java.util.concurrent.CompletableFuture;
+import java.util.function.Function;
+import java.util.function.Supplier;
+import org.springframework.data.redis.cache.CacheStatistics;
+import org.springframework.data.redis.cache.CacheStatisticsCollector;
+import org.springframework.data.redis.cache.RedisCache;
+import org.springframework.util.Assert;
+
+/** A cache with the keys, bytes and lifetimes of Spring's own, whose calls go through the guard. */
+final class GuardedCache extends RedisCache {
+  /** A value and its bytes. The guard's null stands for a cached null. */
+  record Entry(Object value, byte[] bytes) {}
+
+  /** For Spring's "never expires": the guard leaves a write with no lifetime to the policy. */
+  private static final Duration TEN_YEARS = Duration.ofDays(3650);
+
+  /** The server's default for a null. A longer one is for the policy's {@code NULLTTL} to set. */
+  private static final Duration NULL_TTL = Duration.ofSeconds(30);
+
+  final GuardedCaches shared;
+  final Function<Object, List<String>> tags;
+  final Codec<Entry> codec =
+      Codec.of(
+          Entry::bytes, bytes -> new Entry(fromStoreValue(deserializeCacheValue(bytes)), bytes));
+
+  private final CacheStatisticsCollector statistics;
+
+  GuardedCache(
+      RedisCache stock,
+      GuardedCaches shared,
+      CacheStatisticsCollector statistics,
+      Function<Object, List<String>> tags) {
+    super(stock.getName(), stock.getNativeCache(), stock.getCacheConfiguration());
+    this.shared = shared;
+    this.statistics = statistics;
+    this.tags = tags;
+  }
+
+  /** Returns this cache for one call, whose function gives the tags of a value. */
+  GuardedCache withTags(Function<Object, List<String>> tags) {
+    return new GuardedCache(this, shared, statistics, tags);
+  }
+
+  @Override
+  @SuppressWarnings("unchecked")
+  public <T> T get(Object key, Callable<T> loader) {
+    return (T) new GuardedRead(this, key).get(loader);
+  }
+
+  @Override
+  @SuppressWarnings("unchecked")
+  public <T> CompletableFuture<T> retrieve(Object key, Supplier<CompletableFuture<T>> loader) {
+    return (CompletableFuture<T>) new GuardedRead(this, key).retrieve(loader);
+  }
+
+  @Override
+  public CompletableFuture<ValueWrapper> retrieve(Object key) {
+    if (TransactionWrites.hidesCache()) {
+      return completedFuture(get(key));
+    }
+    return shared
+        .guard
+        .getIfPresentAsync(redisKey(key), codec, shared.readOptions)
+        .thenApply(found -> toValueWrapper(storeValue(found)));
+  }
+
+  @Override
+  protected Object lookup(Object key) {
+    if (TransactionWrites.hidesCache()) {
+      LoadContext.current().ifPresent(LoadContext::skipStore);
+      return null;
+    }
+    return storeValue(shared.guard.getIfPresent(redisKey(key), codec, shared.readOptions));
+  }
+
+  @Override
+  public void put(Object key, Object value) {
+    Assert.isTrue(
+        value != null || isAllowNullValues(),
+        () -> "The cache '" + getName() + "' does not allow null values");
+    byte[] bytes = value == null ? null : entry(value).bytes();
+    shared.writes.set(redisKey(key), bytes, ttl(key, value), tags.apply(value));
+    statistics.incPuts(getName());
+  }
+
+  /** The key's lease decides between callers, so it throws when Redis is down. */
+  @Override
+  public ValueWrapper putIfAbsent(Object key, Object value) {
+    Object present =
+        storeValue(shared.guard.getIfPresent(redisKey(key), codec, shared.readOptions));
+    if (present != null) {
+      return toValueWrapper(present);
+    }
+    shared.guard.ping(shared.properties.writeTimeout());
+    var read = new GuardedRead(this, key);
+    if (TransactionWrites.isInTransaction()) {
+      TransactionWrites.current().add(timeout -> read.getOrLoad(() -> value), timeout -> {});
+      return null;
+    }
+    Object winner = read.getOrLoad(() -> value);
+    return read.hasLoaded() ? null : () -> winner;
+  }
+
+  @Override
+  public void evict(Object key) {
+    statistics.incDeletes(getName());
+    shared.writes.invalidate(redisKey(key));
+  }
+
+  @Override
+  public boolean evictIfPresent(Object key) {
+    statistics.incDeletes(getName());
+    return shared.writes.invalidateNow(redisKey(key));
+  }
+
+  @Override
+  public void clear() {
+    clear("*");
+  }
+
+  /** Clears every key that starts with the pattern's text before its first wildcard. */
+  @Override
+  public void clear(String pattern) {
+    shared.writes.invalidatePrefix(redisKey(pattern.split("[*?\\[\\\\]", 2)[0]), false);
+  }
+
+  @Override
+  public boolean invalidate() {
+    shared.writes.invalidatePrefix(redisKey(""), true);
+    return false;
+  }
+
+  @Override
+  public CacheStatistics getStatistics() {
+    return statistics.getCacheStatistics(getName());
+  }
+
+  @Override
+  public void clearStatistics() {
+    statistics.reset(getName());
+  }
+
+  String redisKey(Object key) {
+    return createCacheKey(key);
+  }
+
+  Entry entry(Object value) {
+    return new Entry(value, serializeCacheValue(value));
+  }
+
+  /** Returns a value's lifetime, or null for the policy's. */
+  Duration ttl(Object key, Object value) {
+    if (shared.properties.ttlFromPolicy()) {
+      return null;
+    }
+    Duration ttl = getCacheConfiguration().getTtlFunction().getTimeToLive(key, value);
+    if (ttl == null || ttl.isZero() || ttl.isNegative()) {
+      ttl = TEN_YEARS;
+    }
+    return value == null && ttl.compareTo(NULL_TTL) > 0 ? null : ttl;
+  }
+
+  void countRead(boolean hit) {
+    statistics.incGets(getName());
+    if (hit) {
+      statistics.incHits(getName());
+    } else {
+      statistics.incMisses(getName());
+    }
+  }
+
+  void countFill() {
+    statistics.incPuts(getName());
+  }
+
+  /** Returns null for a miss, and Spring's stand-in for a cached null. */
+  private Object storeValue(Optional<Found<Entry>> found) {
+    countRead(found.isPresent());
+    return found
+        .map(hit -> preProcessCacheValue(hit.value() == null ? null : hit.value().value()))
+        .orElse(null);
+  }
+}

@@ -1,0 +1,81 @@
+package io.cacheguard.spring;
+
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import io.cacheguard.CacheGuard;
+import io.cacheguard.ReadOptions;
+import java.util.Arrays;
+import java.util.List;
+import java.util.Optional;
+import org.apache.commons.logging.Log;
+import org.apache.commons.logging.LogFactory;
+import org.springframework.cache.Cache;
+import org.springframework.cache.transaction.TransactionAwareCacheDecorator;
+import org.springframework.data.redis.cache.CacheStatisticsCollector;
+import org.springframework.data.redis.cache.RedisCache;
+import org.springframework.data.redis.cache.RedisCacheConfiguration;
+import org.springframework.data.redis.connection.RedisConnectionFactory;
+import org.springframework.data.redis.util.ByteUtils;
+
+/** Makes guarded caches of Spring's own, and holds what they share. */
+final class GuardedCaches {
+  static final Log LOG = LogFactory.getLog("io.cacheguard.spring");
+
+  final CacheGuard guard;
+  final CacheWrites writes;
+  final CacheGuardProperties properties;
+  final ReadOptions readOptions;
+  final List<Class<?>> backoffTypes;
+  private final RedisConnectionFactory connections;
+
+  GuardedCaches(
+      RedisConnectionFactory connections,
+      CacheGuard guard,
+      CacheWrites writes,
+      CacheGuardProperties properties) {
+    this.connections = connections;
+    this.guard = guard;
+    this.writes = writes;
+    this.properties = properties;
+    backoffTypes = properties.backoffTypes();
+    readOptions =
+        ReadOptions.builder()
+            .timeout(properties.timeout())
+            .refreshInForeground(!properties.backgroundRefresh())
+            .build();
+  }
+
+  /** Returns the given cache, with a warning, if the guard could not do all that it does. */
+  Cache guard(Cache cache) {
+    Cache stock =
+        cache instanceof TransactionAwareCacheDecorator decorator
+            ? decorator.getTargetCache()
+            : cache;
+    Optional<String> obstacle = obstacle(stock);
+    if (obstacle.isPresent()) {
+      LOG.warn("The cache '" + cache.getName() + "' is not guarded, because " + obstacle.get());
+      return cache;
+    }
+    return new GuardedCache(
+        (RedisCache) stock, this, CacheStatisticsCollector.create(), value -> List.of());
+  }
+
+  private Optional<String> obstacle(Cache cache) {
+    if (cache.getClass() != RedisCache.class) {
+      return Optional.of("it is a " + cache.getClass().getName());
+    }
+    RedisCacheConfiguration settings = ((RedisCache) cache).getCacheConfiguration();
+    if (settings.isTimeToIdleEnabled()) {
+      return Optional.of("it has a time to idle");
+    }
+    String sample = "a::\u00e9";
+    byte[] key = ByteUtils.getBytes(settings.getKeySerializationPair().write(sample));
+    if (!Arrays.equals(key, sample.getBytes(UTF_8))) {
+      return Optional.of("its keys are not text in UTF-8");
+    }
+    if (Backends.field(cache.getNativeCache(), "connectionFactory").orElse(null) != connections) {
+      return Optional.of("it does not use the application's main RedisConnectionFactory");
+    }
+    return Optional.empty();
+  }
+}

@@ -1,0 +1,162 @@
+package io.cacheguard.spring;
+
+import static io.cacheguard.spring.Support.until;
+import static java.util.concurrent.CompletableFuture.completedFuture;
+import static java.util.concurrent.CompletableFuture.failedFuture;
+import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertFalse;
+import static org.junit.jupiter.api.Assertions.assertInstanceOf;
+import static org.junit.jupiter.api.Assertions.assertNull;
+import static org.junit.jupiter.api.Assertions.assertSame;
+import static org.junit.jupiter.api.Assertions.assertThrows;
+import static org.junit.jupiter.api.Assertions.assertTrue;
+
+import io.cacheguard.LoadFailedException;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Optional;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CompletionException;
+import java.util.stream.IntStream;
+import org.junit.jupiter.api.Tag;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.ValueSource;
+import org.springframework.dao.DataAccessResourceFailureException;
+
+@Tag("short")
+class CacheableTest extends Shared {
+  private static CompletableFuture<Object> findSeven(String style, CompletableFuture<Object> row) {
+    return find(CATALOGUE, style, "7", () -> row);
+  }
+
+  private static Throwable failure(CompletableFuture<?> read) {
+    return assertThrows(CompletionException.class, read::join).getCause();
+  }
+
+  @ParameterizedTest
+  @ValueSource(strings = {"plain", "sync", "future", "future sync"})
+  void anEvictionDuringALoadKeepsTheOldRowOut(String style) {
+    var row = new CompletableFuture<Object>();
+    var read = findSeven(style, row);
+    until(() -> REDIS.number("EXISTS shop:products::7") == 1);
+    CATALOGUE.delete("7");
+    row.complete("old");
+    assertEquals("old", read.join());
+    assertEquals("new", findSeven(style, completedFuture("new")).join());
+    assertEquals("new", findSeven(style, completedFuture("not asked")).join());
+  }
+
+  @ParameterizedTest
+  @ValueSource(strings = {"plain", "sync", "future", "future sync"})
+  void anExceptionThatIsAnAnswerReachesEveryReader(String style) {
+    REDIS.send("CG.POLICY SET shop: BACKOFF 1h");
+    var notFound = new Exception("no such product");
+    assertSame(notFound, failure(findSeven(style, failedFuture(notFound))));
+    assertSame(notFound, failure(findSeven(style, failedFuture(notFound))));
+    assertEquals(List.of(), HANDLED);
+  }
+
+  @ParameterizedTest
+  @ValueSource(strings = {"plain", "sync", "future", "future sync"})
+  void aFailingDatabaseIsSparedThoughTheErrorHandlerHidesErrors(String style) {
+    REDIS.send("CG.POLICY SET shop: BACKOFF 1h");
+    var down = new DataAccessResourceFailureException("no connection");
+    assertSame(down, failure(findSeven(style, failedFuture(down))));
+    assertInstanceOf(
+        LoadFailedException.class, failure(findSeven(style, completedFuture("teapot"))));
+    CATALOGUE.save("7", "a write ends the backoff");
+  }
+
+  @Test
+  void aVetoedResultIsReturnedAndTheValueAroundItIsStillCached() {
+    assertEquals("a draft", CATALOGUE.page("7", () -> "a " + read("7", "draft")));
+    drain();
+    assertEquals(0, REDIS.number("EXISTS shop:products::7"));
+    assertTrue(REDIS.number("TTL shop:pages::7") > 3000);
+    assertEquals("teapot", read("7", "teapot"));
+  }
+
+  @Test
+  void aFalseConditionLeavesTheCacheAlone() {
+    assertEquals("one", read("private", "one"));
+    assertEquals(0, REDIS.number("DBSIZE"));
+  }
+
+  @Test
+  void anEmptyOptionalIsRememberedForTheNullLifetime() {
+    assertEquals(Optional.empty(), CATALOGUE.findOptional("7", Optional::empty));
+    assertEquals(Optional.empty(), CATALOGUE.findOptional("7", () -> Optional.of("not asked")));
+    assertEquals("cg-marker", REDIS.send("TYPE shop:products::7"));
+    assertNull(PRODUCTS.get("7").get());
+    CATALOGUE.save("7", "teapot");
+    assertEquals(Optional.of("teapot"), CATALOGUE.findOptional("7", Optional::empty));
+  }
+
+  @Test
+  void theLoaderGetsItsOwnObjectEvenIfThatCannotBeStored() throws Exception {
+    var row = new ArrayList<String>();
+    assertSame(row, CATALOGUE.find("7", () -> row));
+    var unserializable = new Object();
+    assertSame(unserializable, CATALOGUE.find("8", () -> unserializable));
+    assertTrue(HANDLED.get(0).getMessage().startsWith("Cannot serialize"), HANDLED::toString);
+    assertEquals("teapot", read("8", "teapot"));
+  }
+
+  @Test
+  void aCachedMethodMayCallAnotherWithTheSameKey() {
+    assertEquals("teapot", CATALOGUE.findPublished("7", () -> read("7", "teapot")));
+    assertEquals("teapot", read("7", "not asked"));
+    assertEquals(List.of(), HANDLED);
+  }
+
+  @Test
+  void severalCachesAreFilledAndAnEvictionBesideThemRunsOnAHitToo() {
+    assertEquals("teapot", CATALOGUE.findTwice("7", () -> "teapot"));
+    assertEquals("teapot", CATALOGUE.page("7", () -> "not asked"));
+    REDIS.send("SET shop:searches::7 old");
+    assertEquals("teapot", CATALOGUE.findTwice("7", () -> "not asked"));
+    assertEquals(0, REDIS.number("EXISTS shop:searches::7"));
+  }
+
+  @Test
+  void allEntriesGoWithTheLoadsUnderWayAndNoOtherKeys() {
+    IntStream.range(0, 30).forEach(id -> CATALOGUE.save("p" + id, "teapot"));
+    CATALOGUE.page("7", () -> "page");
+    CATALOGUE.findPublished(
+        "7",
+        () -> {
+          Support.inThread(() -> PRODUCTS.invalidate()).join();
+          return "old";
+        });
+    drain();
+    assertEquals(1, REDIS.number("DBSIZE"));
+    CATALOGUE.save("7", "teapot");
+    CATALOGUE.deleteAll();
+    assertEquals("0 shop:pages::7", REDIS.send("SCAN 0 COUNT 10000"));
+  }
+
+  @Test
+  void aRefreshRunsInItsReadersThread() {
+    REDIS.send("CG.POLICY SET shop: STALE 1h");
+    CATALOGUE.save("7", "old");
+    REDIS.send("CG.DEL shop:products::7 SOFT");
+    assertEquals(
+        Thread.currentThread().getName(),
+        CATALOGUE.findPublished("7", () -> Thread.currentThread().getName()));
+  }
+
+  @Test
+  void callsOfTheCacheItselfNeverSeeAMarker() {
+    REDIS.send("CG.GET shop:products::7");
+    assertNull(PRODUCTS.get("7"));
+    assertNull(PRODUCTS.retrieve("7").join());
+    assertFalse(PRODUCTS.evictIfPresent("7"));
+    REDIS.send("CG.DROPLOADS shop:");
+    assertNull(PRODUCTS.putIfAbsent("7", "first"));
+    drain();
+    assertEquals("first", PRODUCTS.putIfAbsent("7", "second").get());
+    assertEquals("first", PRODUCTS.get("7", () -> "not asked"));
+    assertTrue(PRODUCTS.evictIfPresent("7"));
+  }
+}

@@ -1,0 +1,191 @@
+package io.cacheguard.spring;
+
+import static io.cacheguard.spring.Support.until;
+import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertInstanceOf;
+import static org.junit.jupiter.api.Assertions.assertNull;
+import static org.junit.jupiter.api.Assertions.assertThrows;
+import static org.junit.jupiter.api.Assertions.assertTrue;
+
+import io.cacheguard.CacheGuard;
+import io.micrometer.core.instrument.MeterRegistry;
+import java.io.IOException;
+import java.net.URI;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Locale;
+import java.util.Map;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.atomic.AtomicInteger;
+import java.util.function.Supplier;
+import java.util.stream.IntStream;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.ValueSource;
+import org.springframework.boot.SpringBootVersion;
+import org.springframework.boot.context.properties.bind.Binder;
+import org.springframework.boot.context.properties.source.MapConfigurationPropertySource;
+import org.springframework.cache.Cache;
+import org.springframework.cache.CacheManager;
+import org.springframework.cache.transaction.TransactionAwareCacheDecorator;
+import org.springframework.context.i18n.LocaleContextHolder;
+import org.springframework.core.NestedExceptionUtils;
+import org.springframework.data.redis.cache.RedisCacheConfiguration;
+import org.springframework.data.redis.cache.RedisCacheManager;
+import org.springframework.data.redis.connection.RedisConnectionFactory;
+
+/** Spring's settings and data are kept, and the starter's own are applied. */
+class SettingsTest extends Shared {
+  private static Cache otherCache(String name) {
+    return Other.APPLICATION.getBean(CacheManager.class).getCache(name);
+  }
+
+  @Test
+  void theTestsRunOnTheBootThatWasAskedFor() {
+    assertEquals(System.getProperty("expected.boot.version"), SpringBootVersion.getVersion());
+  }
+
+  @ParameterizedTest
+  @ValueSource(strings = {"plain", "sync", "future", "future sync"})
+  void readersInTwoApplicationsMakeOneQuery(String style) {
+    var queries = new AtomicInteger();
+    var row = new CompletableFuture<Object>();
+    Supplier<CompletableFuture<Object>> query =
+        () -> {
+          queries.incrementAndGet();
+          return row;
+        };
+    var reads =
+        IntStream.range(0, 20)
+            .mapToObj(n -> find(n % 2 == 0 ? CATALOGUE : Other.CATALOGUE, style, "crowd", query))
+            .toList();
+    until(() -> REDIS.send("INFO clients").matches("(?s).*\\sblocked_clients:2\\s.*"));
+    row.complete("teapot");
+    reads.forEach(read -> assertEquals("teapot", read.join()));
+    assertEquals(1, queries.get());
+  }
+
+  @Test
+  void springsOwnCacheWorksBesideTheGuardedOne() {
+    REDIS.send("CG.POLICY SET shop: MARKERS no");
+    Cache stock =
+        RedisCacheManager.builder(Other.APPLICATION.getBean(RedisConnectionFactory.class))
+            .cacheDefaults(
+                RedisCacheConfiguration.defaultCacheConfig().prefixCacheNameWith("shop:"))
+            .build()
+            .getCache("products");
+    stock.put("7", "teapot");
+    stock.put("404", null);
+    assertEquals("teapot", read("7", "not asked"));
+    assertNull(read("404", "not asked"));
+
+    assertEquals(
+        "cup", CATALOGUE.findPublished("8", () -> stock.get("8") == null ? "cup" : "marker"));
+    drain();
+    assertEquals("cup", stock.get("8").get());
+  }
+
+  @Test
+  void lifetimesAreSpringsWithJitter() {
+    List<Long> ttls = new ArrayList<>();
+    for (int id = 0; id < 20; id++) {
+      read("p" + id, "teapot");
+      drain();
+      ttls.add(REDIS.number("PEXPIRETIME shop:products::p" + id) - System.currentTimeMillis());
+    }
+    var range = ttls.stream().mapToLong(ttl -> ttl / 1000).summaryStatistics();
+    assertTrue(range.getMin() > 3400 && range.getMax() <= 3960, range.toString());
+    assertTrue(range.getMax() - range.getMin() > 100, range.toString());
+    Other.CATALOGUE.save("forever", "teapot");
+    assertTrue(REDIS.number("TTL shop:products::forever") > Duration.ofDays(3000).toSeconds());
+  }
+
+  @Test
+  void aCachesOwnSerializerLifetimeAndRuleForNullsAreKept() {
+    Cache text = otherCache("text");
+    assertEquals("cup", text.get("7", () -> "cup"));
+    assertNull(text.get("8", () -> null));
+    assertThrows(IllegalArgumentException.class, () -> text.put("9", null));
+    Other.APPLICATION.getBean(CacheGuard.class).drain();
+    assertEquals("cup", REDIS.send("GET shop:text::7"));
+    assertEquals(3, Math.round(REDIS.number("TTL shop:text::7") / 3600.0));
+    assertEquals(1, REDIS.number("DBSIZE"));
+  }
+
+  @Test
+  void aCacheWithATimeToIdleIsLeftAsItIs() {
+    assertInstanceOf(TransactionAwareCacheDecorator.class, otherCache("idle"));
+    assertInstanceOf(GuardedCache.class, otherCache("text"));
+  }
+
+  @Test
+  void aValueOfAnOlderFormatIsLoadedAgain() {
+    REDIS.send("SET shop:products::7 not-serialized");
+    assertEquals("teapot", read("7", "teapot"));
+  }
+
+  @Test
+  void aBackgroundRefreshHasItsReadersLocaleAndTenant() {
+    REDIS.send("CG.POLICY SET shop: STALE 1h");
+    CATALOGUE.save("nav", "old");
+    REDIS.send("CG.DEL shop:products::nav SOFT");
+    var answered = new CompletableFuture<Void>();
+    Supplier<String> query =
+        () -> {
+          answered.join();
+          return LocaleContextHolder.getLocale() + " " + OwnManager.TENANT.get();
+        };
+    Supplier<String> reader =
+        () -> {
+          LocaleContextHolder.setLocale(Locale.GERMAN);
+          OwnManager.TENANT.set("acme");
+          return Other.CATALOGUE.findPublished("nav", query);
+        };
+    assertEquals("old", Support.inThread(reader).join());
+    answered.complete(null);
+    until(() -> "de acme".equals(PRODUCTS.get("nav").get()));
+  }
+
+  @Test
+  void readsAreReportedToMicrometerAndTheHealthEndpoint() {
+    MeterRegistry meters = APPLICATION.getBean(MeterRegistry.class);
+    var loads = meters.get("cacheguard.reads").tag("outcome", "loads").functionCounter();
+    var hits =
+        meters.get("cache.gets").tags("cache", "products", "result", "hit").functionCounter();
+    List<Double> before = List.of(loads.count(), hits.count());
+    read("7", "teapot");
+    read("7", "not asked");
+    assertEquals(before, List.of(loads.count() - 1, hits.count() - 1));
+    assertEquals("UP", Support.health(APPLICATION));
+  }
+
+  @ParameterizedTest
+  @ValueSource(strings = {"write-timeout=0s", "hold=-1s", "backoff-on=java.lang.String"})
+  void aBadPropertyIsNamed(String property) {
+    String[] words = ("cacheguard." + property).split("=");
+    var binder = new Binder(new MapConfigurationPropertySource(Map.of(words[0], words[1])));
+    Exception error =
+        assertThrows(
+            RuntimeException.class,
+            () -> binder.bindOrCreate("cacheguard", CacheGuardProperties.class).backoffTypes());
+    assertTrue(NestedExceptionUtils.getMostSpecificCause(error).getMessage().startsWith(words[0]));
+  }
+
+  @Test
+  void everyPropertyIsDescribedForIdes() throws IOException {
+    Path classes =
+        Path.of(
+            URI.create(
+                CacheWrites.class.getProtectionDomain().getCodeSource().getLocation().toString()));
+    String metadata =
+        Files.readString(classes.resolve("META-INF/spring-configuration-metadata.json"));
+    assertTrue(metadata.contains("\"cacheguard.fallback-loads\""));
+    assertEquals(
+        metadata.split("\"sourceType\"").length
+            - metadata.split("\"properties\"")[0].split("\"sourceType\"").length,
+        metadata.split("\"description\"").length - 1);
+  }
+}

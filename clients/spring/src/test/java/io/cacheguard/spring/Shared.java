@@ -1,0 +1,173 @@
+package io.cacheguard.spring;
+
+import static io.cacheguard.spring.Support.until;
+
+import io.cacheguard.CacheGuard;
+import java.time.Duration;
+import java.util.List;
+import java.util.concurrent.Callable;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CompletionException;
+import java.util.concurrent.CopyOnWriteArrayList;
+import java.util.function.Supplier;
+import java.util.stream.Stream;
+import org.junit.jupiter.api.AfterEach;
+import org.junit.jupiter.api.BeforeEach;
+import org.springframework.cache.Cache;
+import org.springframework.cache.CacheManager;
+import org.springframework.cache.annotation.CachingConfigurer;
+import org.springframework.cache.interceptor.CacheErrorHandler;
+import org.springframework.cache.interceptor.SimpleCacheErrorHandler;
+import org.springframework.context.ConfigurableApplicationContext;
+import org.springframework.context.annotation.Bean;
+import org.springframework.context.annotation.Configuration;
+import org.springframework.core.task.TaskDecorator;
+import org.springframework.data.redis.cache.RedisCacheConfiguration;
+import org.springframework.data.redis.cache.RedisCacheManager;
+import org.springframework.data.redis.connection.RedisConnectionFactory;
+import org.springframework.data.redis.serializer.RedisSerializationContext.SerializationPair;
+import org.springframework.data.redis.serializer.RedisSerializer;
+
+/**
+ * One server and two applications for most of the tests, since they are slow to start. One has
+ * Lettuce and Boot's cache manager. The other has Jedis and a manager of its own.
+ */
+abstract class Shared {
+  static final Server REDIS =
+      new Server(Support.PASSWORD, 3, Server.module(), "rename-command KEYS \"\"");
+
+  /** What the error handler, which hides every error of a read, has been given. */
+  static final List<RuntimeException> HANDLED = new CopyOnWriteArrayList<>();
+
+  static {
+    Runtime.getRuntime().addShutdownHook(new Thread(REDIS::close));
+  }
+
+  static final ConfigurableApplicationContext APPLICATION =
+      start(
+          Lenient.class,
+          "spring.cache.cache-names=products,pages,searches",
+          "spring.cache.redis.time-to-live=1h",
+          "spring.cache.redis.key-prefix=shop:");
+
+  static final Catalogue CATALOGUE = APPLICATION.getBean(Catalogue.class);
+  static final Cache PRODUCTS = APPLICATION.getBean(CacheManager.class).getCache("products");
+
+  /** It starts when a test first asks for it. */
+  static final class Other {
+    static final ConfigurableApplicationContext APPLICATION =
+        start(
+            OwnManager.class,
+            "spring.data.redis.client-type=jedis",
+            "cacheguard.background-refresh=true",
+            "cacheguard.hold=1h");
+    static final Catalogue CATALOGUE = APPLICATION.getBean(Catalogue.class);
+
+    private Other() {}
+  }
+
+  @BeforeEach
+  void reset() {
+    REDIS.send("FLUSHALL");
+    REDIS.send("CG.POLICY DEL shop:");
+    REDIS.send("CG.POLICY SET shop: LEASE 60s AHEAD 0");
+    HANDLED.clear();
+  }
+
+  @AfterEach
+  void noTokenIsLeftOpen() {
+    until(() -> REDIS.send("CG.LOADS").isEmpty());
+  }
+
+  static String read(String id, String inDatabase) {
+    return CATALOGUE.findPublished(id, () -> inDatabase);
+  }
+
+  /** Reads in one of the four ways, as a future. */
+  static CompletableFuture<Object> find(
+      Catalogue catalogue, String style, String id, Supplier<CompletableFuture<Object>> query) {
+    if (style.startsWith("future")) {
+      return style.endsWith("sync")
+          ? catalogue.findLaterSync(id, query)
+          : catalogue.findLater(id, query);
+    }
+    Callable<?> blocking =
+        () -> {
+          try {
+            return query.get().join();
+          } catch (CompletionException error) {
+            throw (Exception) error.getCause();
+          }
+        };
+    return Support.inThread(
+        () -> {
+          try {
+            return style.equals("sync")
+                ? catalogue.findSync(id, blocking)
+                : catalogue.find(id, blocking);
+          } catch (Exception error) {
+            throw new CompletionException(error);
+          }
+        });
+  }
+
+  /** Waits for a fill, which a reader on a busy machine may not have. */
+  static void drain() {
+    APPLICATION.getBean(CacheGuard.class).drain();
+  }
+
+  static ConfigurableApplicationContext start(Class<?> extra, String... properties) {
+    var common = Stream.of("spring.data.redis.port=" + REDIS.port, "spring.data.redis.database=3");
+    return Support.start(
+        List.of(extra), Stream.concat(common, Stream.of(properties)).toArray(String[]::new));
+  }
+
+  @Configuration(proxyBeanMethods = false)
+  static class Lenient implements CachingConfigurer {
+    @Override
+    public CacheErrorHandler errorHandler() {
+      return new SimpleCacheErrorHandler() {
+        @Override
+        public void handleCacheGetError(RuntimeException error, Cache cache, Object key) {
+          HANDLED.add(error);
+        }
+      };
+    }
+  }
+
+  @Configuration(proxyBeanMethods = false)
+  static class OwnManager {
+    static final ThreadLocal<String> TENANT = new ThreadLocal<>();
+
+    @Bean
+    RedisCacheManager cacheManager(RedisConnectionFactory connections) {
+      var defaults = RedisCacheConfiguration.defaultCacheConfig().prefixCacheNameWith("shop:");
+      var text =
+          defaults
+              .serializeValuesWith(SerializationPair.fromSerializer(RedisSerializer.string()))
+              .entryTtl((key, value) -> Duration.ofHours(String.valueOf(value).length()))
+              .disableCachingNullValues();
+      return RedisCacheManager.builder(connections)
+          .cacheDefaults(defaults)
+          .withCacheConfiguration("text", text)
+          .withCacheConfiguration("idle", text.enableTimeToIdle())
+          .transactionAware()
+          .build();
+    }
+
+    @Bean
+    TaskDecorator tenant() {
+      return task -> {
+        String tenant = TENANT.get();
+        return () -> {
+          TENANT.set(tenant);
+          try {
+            task.run();
+          } finally {
+            TENANT.remove();
+          }
+        };
+      };
+    }
+  }
+}

@@ -1,0 +1,154 @@
+package io.cacheguard.spring;
+
+import static java.util.concurrent.CompletableFuture.completedFuture;
+import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertThrows;
+import static org.junit.jupiter.api.Assertions.assertTrue;
+
+import io.cacheguard.CacheGuard;
+import java.util.Map;
+import java.util.function.Supplier;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
+import org.springframework.transaction.PlatformTransactionManager;
+import org.springframework.transaction.TransactionDefinition;
+import org.springframework.transaction.support.TransactionSynchronization;
+import org.springframework.transaction.support.TransactionSynchronizationManager;
+import org.springframework.transaction.support.TransactionTemplate;
+
+class TransactionsTest extends Shared {
+  private static void transaction(int propagation, boolean commit, Runnable body) {
+    var template = new TransactionTemplate(APPLICATION.getBean(PlatformTransactionManager.class));
+    template.setPropagationBehavior(propagation);
+    template.executeWithoutResult(
+        status -> {
+          body.run();
+          if (!commit) {
+            status.setRollbackOnly();
+          }
+        });
+  }
+
+  private static void transaction(boolean commit, Runnable body) {
+    transaction(TransactionDefinition.PROPAGATION_REQUIRED, commit, body);
+  }
+
+  private static String othersRead(String id, String inDatabase) {
+    return Support.inThread(() -> read(id, inDatabase)).join();
+  }
+
+  @ParameterizedTest
+  @CsvSource({
+    "evict,true", "evict,false", "put,true", "put,false",
+    "all,true", "all,false", "tag,true", "tag,false"
+  })
+  void aWriteTakesEffectAtTheCommitAndARollbackLeavesNoTrace(String write, boolean commit) {
+    CATALOGUE.saveTagged("7", "old");
+    transaction(
+        commit,
+        () -> {
+          switch (write) {
+            case "evict" -> CATALOGUE.delete("7");
+            case "put" -> CATALOGUE.save("7", "new");
+            case "all" -> CATALOGUE.deleteAll();
+            default -> CATALOGUE.invalidate("product:7", () -> {});
+          }
+          assertEquals("old", othersRead("7", "not asked"));
+          assertEquals("new", read("7", "new"));
+          assertEquals("new", CATALOGUE.page("7", () -> "new"));
+          assertEquals("new", CATALOGUE.findLater("8", () -> completedFuture("new")).join());
+          assertEquals(1, REDIS.number("DBSIZE"));
+        });
+    assertEquals(commit ? "new" : "old", read("7", write.equals("put") ? "not asked" : "new"));
+  }
+
+  @Test
+  void aMethodThatWillEvictCachesNothingThatItReads() {
+    Runnable update =
+        () -> {
+          read("7", "uncommitted");
+          throw new IllegalStateException("roll back");
+        };
+    assertThrows(IllegalStateException.class, () -> CATALOGUE.update("7", update));
+    assertEquals(0, REDIS.number("DBSIZE"));
+  }
+
+  @Test
+  void aLoadDuringWhichTheTransactionWritesIsNotStored() {
+    Supplier<String> page =
+        () -> {
+          CATALOGUE.delete("7");
+          return "uncommitted";
+        };
+    transaction(false, () -> CATALOGUE.page("7", page));
+    drain();
+    assertEquals(0, REDIS.number("DBSIZE"));
+  }
+
+  @Test
+  void aTransactionThatOnlyReadsUsesTheCache() {
+    transaction(false, () -> read("7", "teapot"));
+    assertEquals("teapot", read("7", "not asked"));
+  }
+
+  @Test
+  void anInnerTransactionHasItsOwnWrites() {
+    transaction(
+        false,
+        () -> {
+          CATALOGUE.save("7", "outer");
+          transaction(
+              TransactionDefinition.PROPAGATION_REQUIRES_NEW,
+              true,
+              () -> CATALOGUE.save("8", "inner"));
+          assertEquals("inner", othersRead("8", "not asked"));
+          assertEquals("uncommitted", read("9", "uncommitted"));
+        });
+    assertEquals(1, REDIS.number("DBSIZE"));
+  }
+
+  @Test
+  void aPutThatASavepointUndoesIsNotStored() {
+    transaction(
+        true,
+        () ->
+            transaction(
+                TransactionDefinition.PROPAGATION_NESTED,
+                false,
+                () -> CATALOGUE.save("7", "undone")));
+    assertEquals(0, REDIS.number("DBSIZE"));
+  }
+
+  @Test
+  void anEvictionBeforeTheCallIsRepeatedAfterTheCommit() {
+    CATALOGUE.save("7", "older");
+    transaction(
+        true, () -> CATALOGUE.deleteFirst("7", () -> assertEquals("old", othersRead("7", "old"))));
+    assertEquals("new", read("7", "new"));
+  }
+
+  @Test
+  void anEvictionFromAnAfterCommitCallbackIsNotLost() {
+    CATALOGUE.save("7", "old");
+    var callback =
+        new TransactionSynchronization() {
+          @Override
+          public void afterCommit() {
+            CATALOGUE.delete("7");
+          }
+        };
+    transaction(true, () -> TransactionSynchronizationManager.registerSynchronization(callback));
+    assertEquals("new", read("7", "new"));
+    assertEquals(Map.of(), TransactionSynchronizationManager.getResourceMap());
+  }
+
+  @Test
+  void aHoldLimitsTheLifeOfWhatAnOldSnapshotReads() {
+    Other.CATALOGUE.delete("held");
+    Other.CATALOGUE.findPublished("held", () -> "from an old snapshot");
+    Other.APPLICATION.getBean(CacheGuard.class).drain();
+    long ttl = REDIS.number("TTL shop:products::held");
+    assertTrue(ttl > 0 && ttl <= 3600, "" + ttl);
+  }
+}
