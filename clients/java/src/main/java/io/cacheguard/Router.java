@@ -49,9 +49,7 @@ final class Router {
         .thenCompose(
             known ->
                 Loop.all(
-                    topology.primaries().stream()
-                        .map(primary -> ping(primary, command))
-                        .toList()))
+                    topology.primaries().stream().map(primary -> ping(primary, command)).toList()))
         .exceptionallyCompose(error -> failedFuture(Failures.ofRedis(error)));
   }
 
