@@ -12,7 +12,7 @@ use super::url::ServerUrl;
 pub struct Login {
     /// `AUTH` commands, of which one must succeed.
     attempts: Vec<Cmd>,
-    /// Replaces them on the URL's node.
+    /// Tried on the URL's node if they do not log in.
     for_sentinel: Option<Cmd>,
     database: u32,
 }
@@ -40,12 +40,15 @@ impl Login {
     /// `is_first` for the URL's node, which may be a Sentinel. The URL's login and database are
     /// then meant for the servers, and the Sentinel may refuse them.
     pub fn run(&self, node: &mut Node, is_first: bool) -> Result<()> {
-        let attempts = match &self.for_sentinel {
-            Some(auth) if is_first => std::slice::from_ref(auth),
-            _ => &self.attempts,
-        };
-        let outcome = authenticate(node, attempts).and_then(|()| self.select(node));
-        if outcome.is_err() && is_first && !node.broken && is_sentinel(node) {
+        let outcome = authenticate(node, &self.attempts).and_then(|()| self.select(node));
+        if !is_first || node.broken {
+            return outcome;
+        }
+        if outcome.is_err() || self.attempts.is_empty() {
+            // A refusal shows as `NOAUTH` later, unless the node needs no password.
+            let _ = authenticate(node, self.for_sentinel.as_slice());
+        }
+        if outcome.is_err() && !node.broken && is_sentinel(node) {
             return Ok(());
         }
         outcome

@@ -18,8 +18,8 @@ use super::excerpt;
 use crate::text::{has_login_after_host, printable};
 
 const FORM: &str = "--database must look like postgres://user:password@host/name, the same with \
-                    mysql:// or mariadb://, or sqlite:FILE; write / ? # in a password as \
-                    %2F %3F %23";
+                    mysql:// or mariadb://, or sqlite:FILE; write / ? # @ in a login as \
+                    %2F %3F %23 %40";
 /// Keeps a mistyped query from changing data.
 const READ_ONLY: &str = "START TRANSACTION READ ONLY";
 

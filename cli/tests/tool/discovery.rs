@@ -146,6 +146,14 @@ fn a_sentinel_leads_to_its_primary_and_to_replicas_that_are_down() {
     asked.ok("ACL SETUSER default resetpass >its-own");
     let metrics = || tool_at(&url, "metrics --primary-name shop");
     metrics().run().exits(5);
+    let direct = tool_at(
+        &format!("redis://:hunter2@{}", address(&primary)),
+        "metrics",
+    );
+    direct
+        .env("CACHEGUARD_SENTINEL_PASSWORD", "its-own")
+        .run()
+        .ok();
     replica.kill();
     let scrape = metrics()
         .env("CACHEGUARD_SENTINEL_PASSWORD", "its-own")
