@@ -15,7 +15,7 @@ FOLDER = tempfile.TemporaryDirectory()
 settings.configure(
     SECRET_KEY="for tests",
     ALLOWED_HOSTS=["testserver"],
-    INSTALLED_APPS=["store"],
+    INSTALLED_APPS=["store", "django.contrib.sessions"],
     DEFAULT_AUTO_FIELD="django.db.models.AutoField",
     DATABASES={
         "default": {

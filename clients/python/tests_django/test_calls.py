@@ -1,5 +1,6 @@
 """The calls that behave as before, beside markers, tagged values and the stock backend."""
 
+import contextlib
 import json
 import pickle
 
@@ -9,6 +10,7 @@ from asgiref.sync import async_to_sync
 from django.contrib.sessions.backends.cache import SessionStore
 from django.core.cache.backends.redis import RedisCache
 from django.core.exceptions import ImproperlyConfigured
+from django.db import transaction
 from django.http import HttpResponse
 from django.test import RequestFactory
 from django.views.decorators.cache import cache_page
@@ -96,6 +98,21 @@ def test_incr_leaves_a_tagged_value_that_is_no_number_as_it_was(cache, server):
     assert server.call("CG.READ", ":1:k", "META")[4] == [b"t"]
 
 
+@pytest.mark.parametrize("flavour", ["sync", "async"])
+@pytest.mark.parametrize("block", [contextlib.nullcontext, transaction.atomic])
+def test_a_new_version_keeps_the_tags(cache, server, flavour, block):
+    server.call("CG.SET", ":1:k", 7, "EX", 5000, "TAGS", "t")
+    move = cache.incr_version if flavour == "sync" else async_to_sync(cache.aincr_version)
+    with block():
+        cache.delete("other")
+        assert move("k") == 2
+        assert (cache.get("k"), cache.get("k", version=2)) == (None, 7)
+    assert (cache.get("k"), cache.get("k", version=2)) == (None, 7)
+    assert 0 < server.client.ttl(":2:k") <= 300
+    cache.invalidate(tags=["t"])
+    assert cache.get("k", version=2) is None
+
+
 def test_timeouts_are_exact_whatever_the_policy(cache, server):
     server.policy("JITTER 1000% STALE 1h IDRULE int")
     cache.set("set", 1, 1000)
@@ -160,7 +177,14 @@ def test_a_server_without_the_module_is_named_as_the_cause(configure):
 
 @pytest.mark.parametrize(
     "options",
-    [{"fallback_loads": -1}, {"wait_timeout": 0}, {"hold": -1}, {"on_error": 3}, {"hold": "1s"}],
+    [
+        {"fallback_loads": -1},
+        {"wait_timeout": 0},
+        {"hold": -1},
+        {"on_error": 3},
+        {"hold": "1s"},
+        {"fallback_prefixes": "product:"},
+    ],
 )
 def test_a_bad_option_is_named(server, options):
     with pytest.raises(ImproperlyConfigured, match=next(iter(options))):

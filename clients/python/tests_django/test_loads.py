@@ -8,10 +8,8 @@ import threading
 import pytest
 from asgiref.sync import ThreadSensitiveContext, async_to_sync, sync_to_async
 from django.core.cache import caches
-from django.core.exceptions import ImproperlyConfigured
 from django.db import connections
 from django.http import Http404
-from django.test import override_settings
 from django.utils import timezone, translation
 from processes import PATIENCE, wait_until
 from store.models import Product
@@ -261,6 +259,3 @@ def test_the_decorator_says_what_is_wrong():
         cached("price:{pk}")(lambda id: id)
     with pytest.raises(ValueError, match="whole seconds"):
         cached("price", ttl=0.5)
-    other = {"default": {"BACKEND": "django.core.cache.backends.locmem.LocMemCache"}}
-    with override_settings(CACHES=other), pytest.raises(ImproperlyConfigured, match="LocMemCache"):
-        cached("price")(lambda: 1)()

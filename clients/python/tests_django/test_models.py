@@ -2,6 +2,7 @@
 
 import pytest
 from django.db import connection, transaction
+from django.db.models import F
 from django.test.utils import CaptureQueriesContext
 from store.models import Note, Offer, Product
 
@@ -28,6 +29,14 @@ def test_a_save_invalidates_the_names_that_the_row_had_and_has(cache, model):
     product.save()
     assert list(cache.get_many(filled)) == ["product:8", "with:shelf:4"]
     assert not [name for name in vars(product) if "cacheguard" in name]
+
+
+def test_a_name_that_the_database_computes_is_invalidated(cache):
+    product = Product.objects.create(shelf=1)
+    filled = fill(cache, tags=["shelf:1", "shelf:2", "shelf:3"])
+    product.shelf = F("shelf") + 1
+    product.save()
+    assert list(cache.get_many(filled)) == ["with:shelf:3"]
 
 
 def test_a_delete_invalidates_the_row_and_those_that_go_with_it(cache):

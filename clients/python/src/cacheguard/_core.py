@@ -117,6 +117,10 @@ class Core:
         read = Read(no_load, BYTES, timeout, None, None, {}, {})
         return await self._reading.look_up(read, list(dict.fromkeys(keys)))
 
+    def is_down(self, key: str) -> bool:
+        """For a framework that sends plain commands, which would wait for a silent node."""
+        return self._sender.is_down(self.context.name(key))
+
     def drop_local(self, keys: Iterable[str]) -> None:
         """Call it after a write with a plain command, also if that failed."""
         if self.local:

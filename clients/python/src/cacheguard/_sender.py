@@ -176,6 +176,13 @@ class Sender:
                 self._nodes[name] = _Node(Slots(self.context.runtime, _CALLS_PER_NODE))
             return self._nodes[name]
 
+    def is_down(self, name: str) -> bool:
+        """Whether the breaker of the key's node is open. Asking keeps the probes going."""
+        node = self.node(self.context.adapter.node(name))
+        if down := node.down:
+            self._probe(node, name)
+        return down
+
     async def _admit(
         self, node: _Node, call: _Call, deadline: float, patience: float | None, first: bool
     ) -> Exception | None:

@@ -7,5 +7,6 @@ from ._backend import CacheGuardCache
 from ._decorator import cached
 from ._loaders import NoSuchRowError
 from ._models import invalidates
+from ._other_backends import LocMemCache
 
-__all__ = ["CacheGuardCache", "NoSuchRowError", "cached", "invalidates"]
+__all__ = ["CacheGuardCache", "LocMemCache", "NoSuchRowError", "cached", "invalidates"]

@@ -13,7 +13,8 @@ from .._errors import is_unavailable
 from .._state import add_tags
 from ._commands import Commands
 from ._loaders import GuardedRead, call_async
-from ._reading import read_values
+from ._outage import RENDERED
+from ._reading import read_or_fall_back, read_values
 from ._shared import OWN_OPTIONS, Shared, shared_for
 from ._transactions import Change, Pending, defer, in_transaction
 
@@ -55,19 +56,26 @@ class CacheGuardCache(RedisCache):
     def _values(self, names: Sequence[str]) -> dict[str, bytes]:
         return read_values(self._commands, names, Pending(self._shared))
 
+    def _look_up(self, keys: Mapping[str, Any]) -> dict[str, bytes]:
+        """`keys` are the application's, by their names on the server."""
+        if keys and self._shared.outage.covers(keys.values()):
+            pending = Pending(self._shared)
+            return read_or_fall_back(self._shared, self._commands, list(keys), pending)
+        return self._values(list(keys))
+
     def get(self, key: Any, default: Any = None, version: int | None = None) -> Any:
         name = self._name(key, version)
-        data = self._values([name]).get(name)
+        data = self._look_up({name: key}).get(name)
         return default if data is None else self._shared.encoding.loads(data)
 
     def get_many(self, keys: Iterable[Any], version: int | None = None) -> dict[Any, Any]:
         by_name = {self._name(key, version): key for key in keys}
-        found = self._values(list(by_name))
+        found = self._look_up(by_name)
         loads = self._shared.encoding.loads
         return {key: loads(found[name]) for name, key in by_name.items() if name in found}
 
     def has_key(self, key: Any, version: int | None = None) -> bool:
-        return bool(self._values([self._name(key, version)]))
+        return bool(self._look_up({self._name(key, version): key}))
 
     def get_or_set(
         self,
@@ -149,27 +157,38 @@ class CacheGuardCache(RedisCache):
     def set(
         self, key: Any, value: Any, timeout: Any = DEFAULT_TIMEOUT, version: int | None = None
     ) -> None:
-        self._set({self._name(key, version): value}, self._seconds(timeout))
+        self._set([(key, value)], self._seconds(timeout), version)
 
     def set_many(
         self, data: Mapping[Any, Any], timeout: Any = DEFAULT_TIMEOUT, version: int | None = None
     ) -> list[Any]:
         if data:
-            values = {self._name(key, version): value for key, value in data.items()}
-            self._set(values, self._seconds(timeout))
+            self._set(list(data.items()), self._seconds(timeout), version)
         return []
 
-    def _set(self, values: Mapping[str, object], seconds: int | None) -> None:
-        encoded = {name: self._shared.encoding.encode(value) for name, value in values.items()}
+    def _set(self, pairs: list[tuple[Any, Any]], seconds: int | None, version: int | None) -> None:
+        keys, encoded = {}, {}
+        for key, value in pairs:
+            name = self._name(key, version)
+            keys[name], encoded[name] = key, self._shared.encoding.encode(value)
+        filled = self._shared.outage.fill(keys)
         if seconds == 0:
             self._delete(list(encoded))
             return
         for name in encoded:
             self._added.pop(name, None)
+
+        def write() -> None:
+            if self._shared.outage.covers(keys.values()):
+                written = (name for name, key in keys.items() if not str(key).startswith(RENDERED))
+                self._commands.try_set(encoded, seconds, [n for n in written if n not in filled])
+            else:
+                self._commands.set(encoded, seconds)
+
         if pending := Pending(self._shared):
-            self._later(pending, encoded, lambda: self._commands.set(encoded, seconds))
+            self._later(pending, encoded, write)
         else:
-            self._commands.set(encoded, seconds)
+            write()
 
     def touch(self, key: Any, timeout: Any = DEFAULT_TIMEOUT, version: int | None = None) -> bool:
         name, seconds = self._name(key, version), self._seconds(timeout)
@@ -198,6 +217,24 @@ class CacheGuardCache(RedisCache):
     async def aincr(self, key: Any, delta: int = 1, version: int | None = None) -> int:
         # Django 5.2 would get and set, which loses counts, the expiry and the tags.
         return await sync_to_async(self.incr)(key, delta, version)
+
+    def incr_version(self, key: Any, delta: int = 1, version: int | None = None) -> int:
+        version = self.version if version is None else version
+        old, new = self._name(key, version), self._name(key, version + delta)
+        pending, seconds = Pending(self._shared), self._seconds(DEFAULT_TIMEOUT)
+        reply = None if pending.covers(old) else self._commands.read([old]).get(old)
+        if not (reply and reply.tags) or pending.has_invalidated(reply.tags):
+            return super().incr_version(key, delta, version)
+        # Django would get and set, which loses the tags.
+        if pending:
+            self._later(pending, {new: reply.value}, lambda: self._commands.copy(old, new, seconds))
+        else:
+            self._commands.copy(old, new, seconds)
+        self._delete([old])
+        return version + delta
+
+    async def aincr_version(self, key: Any, delta: int = 1, version: int | None = None) -> int:
+        return await sync_to_async(self.incr_version)(key, delta, version)
 
     def _later(
         self, pending: Pending, values: Mapping[str, bytes | None], write: Callable[[], object]

@@ -7,7 +7,7 @@ import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from .._errors import UnsupportedServerError, is_unknown_command, may_pass
+from .._errors import UnsupportedServerError, is_unavailable, is_unknown_command, may_pass
 from .._protocol import Reply, parse
 from .._runtime import run_blocking
 from ._shared import Shared
@@ -21,6 +21,13 @@ return 1
 """
 _TOUCH = """
 if not redis.call('CG.PEEK', KEYS[1]) then return 0 end
+if ARGV[1] == '' then return redis.call('PERSIST', KEYS[1]) end
+return redis.call('EXPIRE', KEYS[1], ARGV[1])
+"""
+_COPY = """
+redis.call('CG.DEL', KEYS[1])
+if not redis.call('CG.PEEK', KEYS[2]) then return 0 end
+redis.call('COPY', KEYS[2], KEYS[1])
 if ARGV[1] == '' then return redis.call('PERSIST', KEYS[1]) end
 return redis.call('EXPIRE', KEYS[1], ARGV[1])
 """
@@ -72,12 +79,14 @@ class Commands:
     def __init__(self, stock: Any, shared: Shared) -> None:
         self._stock, self._shared = stock, shared
 
-    def get(self, names: Sequence[str]) -> dict[str, bytes]:
-        """Through the local level, if there is one."""
-        if not self._shared.has_local_level:
+    def get(self, names: Sequence[str], *, breaker: bool) -> dict[str, bytes]:
+        """Through the local level, if there is one. With `breaker`, a silent server is an error."""
+        if not (breaker or self._shared.has_local_level):
             return self._peek(names)
         core, found, unanswered = self._shared.guard._core(), {}, []
         for name, reply in run_blocking(core.look_up(list(names), self._shared.timeout)).items():
+            if breaker and isinstance(reply, Exception) and is_unavailable(reply):
+                raise reply
             # An open breaker is no reason to fail: a session that cannot be read is logged out.
             if isinstance(reply, Exception) or reply.status == b"reject":
                 unanswered.append(name)
@@ -127,8 +136,26 @@ class Commands:
             if target is not client:
                 target.execute()
 
+    def try_set(
+        self, values: Mapping[str, bytes], seconds: int | None, replaced: Sequence[str]
+    ) -> None:
+        """Goes on if the server cannot take them. The old values of `replaced` then go later."""
+        if not replaced and self._shared.guard._core().is_down(next(iter(values))):
+            return
+        try:
+            self.set(values, seconds)
+        except Exception as error:
+            if not may_pass(error):
+                raise
+            self._shared.report(error)
+            self._shared.delete_later(replaced)
+
     def touch(self, name: str, seconds: int | None) -> bool:
         return bool(self._script(_TOUCH, [name], "" if seconds is None else seconds))
+
+    def copy(self, source: str, target: str, seconds: int | None) -> None:
+        """With its tags. On the server, so that no invalidation falls between read and write."""
+        self._script(_COPY, [target, source], "" if seconds is None else seconds)
 
     def incr(self, name: str, delta: int) -> int | None:
         total = self._script(_INCR, [name], delta)

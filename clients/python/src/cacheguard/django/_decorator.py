@@ -7,24 +7,19 @@ from typing import Any, ParamSpec, TypeVar, cast
 
 from django.core.cache import DEFAULT_CACHE_ALIAS, caches
 from django.core.cache.backends.base import DEFAULT_TIMEOUT
-from django.core.exceptions import ImproperlyConfigured
 
 from .._arguments import Templates, milliseconds
 from ._backend import CacheGuardCache
+from ._other_backends import Unguarded
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
-def backend(alias: str) -> CacheGuardCache:
+def backend(alias: str) -> CacheGuardCache | Unguarded:
     """Looked up at each call, since settings may not be ready when a module is imported."""
     cache = caches[alias]
-    if not isinstance(cache, CacheGuardCache):
-        raise ImproperlyConfigured(
-            f"the BACKEND of CACHES[{alias!r}] must be cacheguard.django.CacheGuardCache, "
-            f"not {type(cache).__name__}"
-        )
-    return cache
+    return cache if isinstance(cache, CacheGuardCache) else Unguarded(cache)
 
 
 def cached(

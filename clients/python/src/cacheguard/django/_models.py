@@ -83,7 +83,9 @@ class _Hook:
         vars(instance)[self._slot] = self._stored_names(instance, using)
 
     def _after_save(self, instance: Model, created: bool, using: str, **_: Any) -> None:
-        keys, tags = self._names(instance)
+        # After `row.shelf = F("shelf") + 1`, only the database knows the new names.
+        computed = any(hasattr(getattr(instance, a), "resolve_expression") for a in self.attributes)
+        keys, tags = (computed and self._stored_names(instance, using)) or self._names(instance)
         old_keys, old_tags = vars(instance).pop(self._slot, None) or (keys, tags)
         new_keys = keys if created else keys - old_keys
         backend(self._cache)._row_changed(keys | old_keys, new_keys, tags | old_tags, using)

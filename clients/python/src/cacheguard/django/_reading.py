@@ -2,17 +2,44 @@
 
 from collections.abc import Sequence
 
+from .._errors import is_unavailable
 from .._state import SHORT_MS, enclosing_loads, running_load
 from ._commands import Commands
+from ._shared import Shared
 from ._transactions import Pending
 
 
-def read_values(commands: Commands, names: Sequence[str], pending: Pending) -> dict[str, bytes]:
+def read_or_fall_back(
+    shared: Shared, commands: Commands, names: Sequence[str], pending: Pending
+) -> dict[str, bytes]:
+    """As `read_values`, but while Redis is down the keys are missing, once there is a place."""
+    in_loader = any(enclosing_loads(running_load.get()))
+    try:
+        # These two read with plain commands, which know no breaker.
+        if not ((in_loader or pending) and shared.guard._core().is_down(names[0])):
+            return read_values(commands, names, pending, breaker=True)
+    except Exception as error:
+        if not is_unavailable(error):
+            raise
+    found = _own_values(names, pending)
+    # What a loader builds counts with its load.
+    if not in_loader and (missed := [name for name in names if name not in found]):
+        shared.outage.miss(missed, shared.timeout)
+    return found
+
+
+def _own_values(names: Sequence[str], pending: Pending) -> dict[str, bytes]:
+    return {name: data for name in names if (data := pending.value(name)) is not None}
+
+
+def read_values(
+    commands: Commands, names: Sequence[str], pending: Pending, *, breaker: bool = False
+) -> dict[str, bytes]:
     """The keys that have values, as they will be once this thread's transaction has committed."""
     load = next(enclosing_loads(running_load.get()), None)
     if not load and not pending:
-        return commands.get(names)
-    found = {name: data for name in names if (data := pending.value(name)) is not None}
+        return commands.get(names, breaker=breaker)
+    found = _own_values(names, pending)
     for name, reply in commands.read([n for n in names if not pending.covers(n)]).items():
         if reply.value is None or pending.has_invalidated(reply.tags):
             continue

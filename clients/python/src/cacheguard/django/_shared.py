@@ -15,13 +15,14 @@ from django.utils.module_loading import import_string
 from .._arguments import TIMEOUT, log_error, milliseconds
 from .._blocking import CacheGuard
 from .._errors import DeadlineError, may_pass
+from ._outage import Outage
 
 _GUARD_OPTIONS = (
     *("on_error", "fallback_loads", "breaker_timeout", "max_load"),
     *("wait_connections", "max_refreshes", "local_bytes", "local_ttl"),
 )
 # The other OPTIONS are the stock backend's.
-OWN_OPTIONS = (*_GUARD_OPTIONS, "wait_timeout", "hold")
+OWN_OPTIONS = (*_GUARD_OPTIONS, "wait_timeout", "hold", "fallback_prefixes")
 _DURATIONS = "wait_timeout", "hold", "breaker_timeout", "max_load", "local_ttl"
 _FALLBACK_LOADS = 4
 # After an invalidation has failed, those of the next second go straight to the guard's retry queue.
@@ -69,6 +70,9 @@ class Shared:
         replica = stock.get_client() if len(servers) > 1 else None
         primary = stock.get_client(write=True)
         self.guard = CacheGuard(primary, replica=replica, on_error=on_error, **given)
+        settings = self.guard._core().context.settings
+        prefixes = options.get("fallback_prefixes", ())
+        self.outage = Outage(prefixes, settings.fallback_loads, settings.max_load)
         self.has_local_level = bool(given.get("local_bytes"))
         self._failed_at = -math.inf
 

@@ -5,17 +5,22 @@ exactly the changes that it should.
 """
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 from django.db import connections
 
-from ._shared import Shared
+
+class Cache(Protocol):
+    """What all the backend objects of one cache share."""
+
+    def reporting(self) -> AbstractContextManager[float]: ...
 
 
 @dataclass(eq=False)
 class Change:
-    shared: Shared
+    shared: Cache
     # Takes a timeout.
     make: Callable[[float], object]
     # What the keys will hold, and None for those that will be gone.
@@ -49,7 +54,7 @@ class _Transaction:
     def __init__(self, connection: Any) -> None:
         self._connection = connection
         self.hooks: list[Any] = connection.run_on_commit
-        self.effects: dict[Shared, _Effect] = {}
+        self.effects: dict[Cache, _Effect] = {}
         self._count = 0
         for _, hook, _ in self.hooks:
             if isinstance(hook, Change):
@@ -98,7 +103,7 @@ def defer(change: Change, using: str | None = None) -> bool:
 class Pending:
     """True if an open transaction of this thread has invalidated something, in any cache."""
 
-    def __init__(self, shared: Shared) -> None:
+    def __init__(self, shared: Cache) -> None:
         self._transactions = [each for each in _open_transactions() if each.effects]
         self._effects = [t.effects[shared] for t in self._transactions if shared in t.effects]
 
