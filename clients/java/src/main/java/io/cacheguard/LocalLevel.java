@@ -164,7 +164,9 @@ final class LocalLevel {
   private CompletableFuture<Void> open(Address primary) {
     var tracker = new Tracker(primary, entries);
     trackers.put(primary, tracker);
-    return closed ? completedFuture(null) : tracker.open(backend, this::refused);
+    return closed
+        ? completedFuture(null)
+        : tracker.open(listener -> backend.connectTracked(primary, listener), this::refused);
   }
 
   private void refused(Throwable error) {

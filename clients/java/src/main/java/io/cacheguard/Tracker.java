@@ -3,25 +3,27 @@ package io.cacheguard;
 import static java.util.concurrent.CompletableFuture.completedFuture;
 
 import io.cacheguard.spi.Address;
-import io.cacheguard.spi.Backend;
 import io.cacheguard.spi.Connection;
 import io.cacheguard.spi.InvalidationListener;
 import java.time.Duration;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.Consumer;
+import java.util.function.Function;
 
 /**
  * One connection on which a primary tracks the keys that are read. Replies and invalidations come
- * on it in order, so the answer to a heartbeat shows that no earlier invalidation is missing. Once
- * it is lost or silent it is closed for good, and nothing that it read is served again.
+ * on it in order, so the answer to a heartbeat shows that no earlier invalidation is missing. What
+ * it has read is served only while such an answer is recent, and never again once it is closed.
  */
 final class Tracker implements InvalidationListener {
   /** Counts from when a heartbeat was sent, so an answer that is read late extends nothing. */
   private static final long TRUST_NANOS = Duration.ofMillis(1_500).toNanos();
 
-  /** For connecting, and again for turning tracking on. */
-  private static final long MAX_OPENING_NANOS = Duration.ofSeconds(10).toNanos();
+  /** Ticks and not time, so that a pause of this process costs no connection and no entries. */
+  private static final int MAX_SILENT_TICKS = 4;
+
+  private static final long MAX_CONNECTING_NANOS = Duration.ofSeconds(15).toNanos();
 
   /** The pause before asking again a server that refused, or that is no primary. */
   private static final long REST_NANOS = Duration.ofSeconds(5).toNanos();
@@ -33,7 +35,7 @@ final class Tracker implements InvalidationListener {
 
   final Address address;
   private final LocalEntries entries;
-  private volatile long openingSince = LocalEntries.now();
+  private final long began = LocalEntries.now();
   private volatile Connection connection;
   private volatile boolean beats;
   private volatile boolean tracks;
@@ -46,22 +48,27 @@ final class Tracker implements InvalidationListener {
   private boolean closed;
   private long restsUntil;
 
+  // These two belong to the loop's thread.
+  private long repliedAtLastTick;
+  private int silentTicks;
+
   Tracker(Address address, LocalEntries entries) {
     this.address = address;
     this.entries = entries;
   }
 
   /** Completes when tracking is on or has failed. */
-  CompletableFuture<Void> open(Backend backend, Consumer<Throwable> onRefusal) {
-    return completedFuture(address)
-        .thenCompose(server -> backend.connectTracked(server, this))
+  CompletableFuture<Void> open(
+      Function<InvalidationListener, CompletableFuture<Connection>> connector,
+      Consumer<Throwable> onRefusal) {
+    return completedFuture(this)
+        .thenCompose(connector)
         .thenCompose(
             opened -> {
               adopt(opened);
               // In one round trip, since the time of trust runs meanwhile.
               CompletableFuture<Long> sent = beat();
               CompletableFuture<Object> tracking = send(TRACK);
-              openingSince = LocalEntries.now();
               beats = true;
               return sent.thenCombine(tracking, (time, on) -> time);
             })
@@ -82,11 +89,19 @@ final class Tracker implements InvalidationListener {
 
   /** Sends a heartbeat, or closes a connection that has been silent for too long. */
   void tick(long now) {
-    long until = trustedUntil;
-    if (until == 0 ? now - openingSince > MAX_OPENING_NANOS : now >= until) {
-      close(0);
-    } else if (beats) {
+    if (!beats) {
+      if (now - began > MAX_CONNECTING_NANOS) {
+        close(0);
+      }
+      return;
+    }
+    long replied = lastReply;
+    silentTicks = replied == repliedAtLastTick ? silentTicks + 1 : 0;
+    repliedAtLastTick = replied;
+    if (silentTicks < MAX_SILENT_TICKS) {
       beat().thenAccept(this::trust);
+    } else {
+      close(0);
     }
   }
 
@@ -157,7 +172,7 @@ final class Tracker implements InvalidationListener {
   }
 
   private synchronized void trust(long sent) {
-    if (tracks && !closed && (trustedUntil == 0 || isUp(LocalEntries.now()))) {
+    if (tracks && !closed) {
       trustedUntil = Math.max(trustedUntil, sent + TRUST_NANOS);
     }
   }
@@ -170,7 +185,7 @@ final class Tracker implements InvalidationListener {
       }
       closed = true;
       beats = false;
-      restsUntil = LocalEntries.now() + rest;
+      restsUntil = rest == 0 ? 0 : LocalEntries.now() + rest;
       if (trustedUntil != 0) {
         trustedUntil = 0;
         entries.needSweep();
