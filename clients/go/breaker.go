@@ -52,7 +52,7 @@ func (b *breaker) await(
 	for {
 		select {
 		case results := <-replies:
-			if b != nil && !isOver(ctx) {
+			if !isOver(ctx) {
 				b.note(results[0].err)
 			}
 			return results, nil
@@ -69,6 +69,9 @@ func (b *breaker) await(
 }
 
 func (b *breaker) note(err error) {
+	if b == nil {
+		return
+	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if isDown(err) {

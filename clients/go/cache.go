@@ -42,6 +42,21 @@ func Cached[A, T any](
 func (c *Cache[T]) GetOrLoad(
 	ctx context.Context, key string, load Loader[T], opts ...Option,
 ) (T, error) {
+	options, err := newCallOptions([]string{key}, opts)
+	if err != nil {
+		return *new(T), err
+	}
+	value, done, look, err := c.getHit(ctx, key, options)
+	if done {
+		return value, err
+	}
+	return c.getSlowly(ctx, key, load, options, look)
+}
+
+// getSlowly takes a copy of the cache, so that a hit need not put one on the heap.
+func (c Cache[T]) getSlowly(
+	ctx context.Context, key string, load Loader[T], options *callOptions, look *firstLook,
+) (T, error) {
 	loadOne := func(ctx context.Context, _ []string) (map[string]T, error) {
 		value, err := load(ctx, key)
 		switch {
@@ -55,7 +70,7 @@ func (c *Cache[T]) GetOrLoad(
 		}
 		return map[string]T{key: value}, nil
 	}
-	answers, err := c.guard.read(ctx, []string{key}, c.source(loadOne), opts)
+	answers, err := c.guard.read(ctx, []string{key}, c.source(loadOne), options, look)
 	var value T
 	switch f := answers[key]; {
 	case err != nil:
@@ -84,7 +99,11 @@ func (c *Cache[T]) GetOrLoadMany(
 			distinct = append(distinct, key)
 		}
 	}
-	answers, err := c.guard.read(ctx, distinct, c.source(load), opts)
+	options, err := newCallOptions(distinct, opts)
+	if err != nil {
+		return nil, err
+	}
+	answers, err := c.guard.read(ctx, distinct, c.source(load), options, nil)
 	if err != nil {
 		return nil, err
 	}

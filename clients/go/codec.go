@@ -1,12 +1,25 @@
 package cacheguard
 
-import "encoding/json"
+import (
+	"encoding/json"
+	"fmt"
+)
 
 // A Codec turns values into the bytes that are cached, and back. It never sees an absent row.
 type Codec[T any] interface {
 	Marshal(value T) ([]byte, error)
 	// Unmarshal may keep data. If it fails for a cached value, the value is loaded again.
 	Unmarshal(data []byte) (T, error)
+}
+
+// unmarshal gives each reader a value of its own. A codec that panics has failed.
+func unmarshal[T any](decode func([]byte) (T, error), data string) (value T, err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("cacheguard: the codec panicked: %v", cause)
+		}
+	}()
+	return decode([]byte(data))
 }
 
 // JSON is the codec of [encoding/json].

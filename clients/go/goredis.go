@@ -3,6 +3,7 @@ package cacheguard
 import (
 	"context"
 	"fmt"
+	"net"
 	"reflect"
 	"sync/atomic"
 	"time"
@@ -39,9 +40,31 @@ func (b singleBackend) do(ctx context.Context, cmds []command, _ bool) []result 
 
 func (singleBackend) primary(string) string { return "" }
 
+func (b singleBackend) overrun() (time.Duration, bool) {
+	return overrun(b.client.Options().ContextTimeoutEnabled, b.client.Options().ReadTimeout)
+}
+
+// go-redis always heeds the context while it waits for a connection or pauses before a retry.
+func overrun(heedsDeadline bool, readTimeout time.Duration) (time.Duration, bool) {
+	if heedsDeadline {
+		return 0, true
+	}
+	return readTimeout, readTimeout > 0
+}
+
 func (b singleBackend) connect(context.Context, string) (connection, error) {
 	return connectLike(b.client), nil
 }
+
+func (b singleBackend) dial(ctx context.Context, _ string) (net.Conn, error) {
+	return dialLike(ctx, b.client)
+}
+
+func (singleBackend) namesPrimaries() bool { return true }
+
+func (b singleBackend) hidesPrimary() bool { return isSentinel(b.client) }
+
+func isSentinel(client *redis.Client) bool { return client.Options().Addr == "FailoverClient" }
 
 type clusterBackend struct {
 	client *redis.ClusterClient
@@ -96,6 +119,11 @@ func (b *clusterBackend) primary(key string) string {
 	return node.Options().Addr
 }
 
+func (b *clusterBackend) overrun() (time.Duration, bool) {
+	limit, limited := overrun(b.client.Options().ContextTimeoutEnabled, b.client.Options().ReadTimeout)
+	return limit, limited && b.hasSlots.Load() // the search for the map tries one node after another
+}
+
 func (b *clusterBackend) connect(ctx context.Context, key string) (connection, error) {
 	node, err := b.client.MasterForKey(ctx, key)
 	if err != nil {
@@ -103,6 +131,18 @@ func (b *clusterBackend) connect(ctx context.Context, key string) (connection, e
 	}
 	return connectLike(node), nil
 }
+
+func (b *clusterBackend) dial(ctx context.Context, key string) (net.Conn, error) {
+	node, err := b.client.MasterForKey(ctx, key)
+	if err != nil {
+		return nil, err
+	}
+	return dialLike(ctx, node)
+}
+
+func (b *clusterBackend) namesPrimaries() bool { return b.hasSlots.Load() }
+
+func (*clusterBackend) hidesPrimary() bool { return false }
 
 func process(ctx context.Context, client redis.UniversalClient, cmds []command) []result {
 	sent := make([]*redis.Cmd, len(cmds))
@@ -145,9 +185,17 @@ type ownConnection struct {
 	expires time.Time
 }
 
-// connectLike takes from model only how to reach the server and log in. Its caches, hooks and
-// push handlers must not be shared.
 func connectLike(model *redis.Client) connection {
+	c := &ownConnection{client: redis.NewClient(optionsLike(model))}
+	if isSentinel(model) {
+		c.expires = time.Now().Add(sentinelConnectionAge)
+	}
+	return c
+}
+
+// optionsLike takes from model only how to reach the server and log in. Its caches, hooks and
+// push handlers must not be shared.
+func optionsLike(model *redis.Client) *redis.Options {
 	from := model.Options()
 	options := &redis.Options{
 		Network:                    from.Network,
@@ -175,11 +223,7 @@ func connectLike(model *redis.Client) connection {
 			reflect.ValueOf(options).Elem().FieldByName(name).Set(field)
 		}
 	}
-	c := &ownConnection{client: redis.NewClient(options)}
-	if from.Addr == "FailoverClient" {
-		c.expires = time.Now().Add(sentinelConnectionAge)
-	}
-	return c
+	return options
 }
 
 func (c *ownConnection) do(ctx context.Context, words []any) result {
@@ -190,3 +234,32 @@ func (c *ownConnection) do(ctx context.Context, words []any) result {
 func (c *ownConnection) reusable() bool { return c.expires.IsZero() || time.Now().Before(c.expires) }
 
 func (c *ownConnection) close() { _ = c.client.Close() } // nothing is left to flush
+
+// dialLike lets go-redis log in on a new connection, and then takes that connection from it.
+func dialLike(ctx context.Context, model *redis.Client) (net.Conn, error) {
+	options := optionsLike(model)
+	conn, err := options.Dialer(ctx, options.Network, options.Addr)
+	if err != nil {
+		return nil, err
+	}
+	stop := context.AfterFunc(ctx, func() { _ = conn.Close() }) // interrupts the login
+	options.Dialer = func(context.Context, string, string) (net.Conn, error) {
+		return keptOpen{conn}, nil
+	}
+	client := redis.NewClient(options)
+	// The login comes before any command, and every ACL allows this one.
+	err = client.Do(ctx, "HELLO", "2").Err()
+	_ = client.Close() // it has nothing to close
+	if !stop() {
+		return nil, ctx.Err()
+	}
+	if err != nil {
+		_ = conn.Close()
+		return nil, err
+	}
+	return conn, nil
+}
+
+type keptOpen struct{ net.Conn }
+
+func (keptOpen) Close() error { return nil }

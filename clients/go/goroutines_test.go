@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"cacheguard"
+
+	"github.com/redis/go-redis/v9"
 )
 
 func TestReadersOfOneKeyShareALoadButNoBytes(t *testing.T) {
@@ -190,4 +192,38 @@ func TestMixedCallsKeepToTheCeilingAndThenToTheFallbacksBound(t *testing.T) {
 	defer s.thaw()
 	mix(guard)
 	equal(t, guard.Stats().Fallbacks > 0 && queries.Load() > 0, true)
+}
+
+// These are the reads that stay in their caller's goroutine.
+func TestAFrozenServerHoldsNoReadPastItsTimeout(t *testing.T) {
+	s := startServer(t, "")
+	clients := []redis.Options{
+		{ContextTimeoutEnabled: true, ReadTimeout: time.Hour},
+		{ReadTimeout: 200 * time.Millisecond},
+	}
+	s.freeze()
+	defer s.thaw()
+	inParallel(2*len(clients), func(i int) {
+		options, fallbackLoads := clients[i/2], i%2
+		options.Network, options.Addr = "unix", s.Options().Addr
+		client := redis.NewClient(&options)
+		defer client.Close()
+		guard, err := cacheguard.New(client, cacheguard.Options{
+			Timeout:        []time.Duration{300 * time.Millisecond, patience}[fallbackLoads],
+			FallbackLoads:  fallbackLoads,
+			BreakerTimeout: 200 * time.Millisecond,
+		})
+		equal(t, err, nil)
+		_, err = guard.GetOrLoad(background, "k", returning("v"))
+		equal(t, err, []error{cacheguard.ErrDeadline, nil}[fallbackLoads])
+		equal(t, guard.Close(background), nil)
+	})()
+}
+
+func TestAnAbsentRowIsSetWhateverTheTTL(t *testing.T) {
+	guard := startServer(t, "").guard(cacheguard.Options{})
+	must(t, guard.Set(background, "k", []byte("old")))
+	must(t, guard.SetNotFound(background, "k", cacheguard.WithTTL(time.Hour)))
+	_, err := guard.GetOrLoad(background, "k", returning("v"))
+	equal(t, err, cacheguard.ErrNotFound)
 }

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/puzpuzpuz/xsync/v4"
 	"github.com/redis/go-redis/v9"
 )
 
@@ -17,9 +18,11 @@ type Guard struct {
 	waiting       *waiting
 	fallback      *fallback
 	invalidations *invalidations
+	local         *local   // nil without LocalBytes
 	breakers      sync.Map // *breaker by primary
 	refreshes     semaphore
 	background    tasks
+	workers       workers
 
 	closing     atomic.Bool
 	lifetime    context.Context
@@ -27,6 +30,8 @@ type Guard struct {
 
 	statsMu sync.Mutex
 	stats   Stats
+	// Local hits of single keys are counted apart, so that their readers share no lock.
+	localValues, localNulls *xsync.Counter
 }
 
 // New makes a guard on a [*redis.Client], which may be a Sentinel client, or on a
@@ -54,8 +59,13 @@ func newGuard(backend backend, options Options) (*Guard, error) {
 		backend:   backend,
 		fallback:  newFallback(options.FallbackLoads),
 		refreshes: make(semaphore, options.MaxRefreshes),
+
+		localValues: xsync.NewCounter(),
+		localNulls:  xsync.NewCounter(),
 	}
+	g.local = newLocal(g)
 	g.lifetime, g.endLifetime = context.WithCancel(context.Background())
+	g.workers = workers{g.lifetime, make(chan func())}
 	g.waiting = &waiting{
 		guard:       g,
 		connections: newConnections(backend, options.WaitConnections),
@@ -88,7 +98,8 @@ func (g *Guard) Set(ctx context.Context, key string, value []byte, opts ...Optio
 	return g.set(ctx, command{"CG.SET", key, []any{string(value)}}, opts)
 }
 
-// SetNotFound stores that the key's row is absent, and voids a load under way.
+// SetNotFound stores that the key's row is absent, for its policy's NULLTTL whatever [WithTTL] says,
+// and voids a load under way.
 func (g *Guard) SetNotFound(ctx context.Context, key string, opts ...Option) error {
 	return g.set(ctx, command{name: "CG.SETNULL", key: key}, opts)
 }
@@ -98,11 +109,12 @@ func (g *Guard) set(ctx context.Context, cmd command, opts []Option) error {
 	if err != nil {
 		return err
 	}
-	if options.hasTTL {
+	if options.hasTTL && cmd.name == "CG.SET" {
 		cmd.args = append(cmd.args, "PX", millis(options.ttl))
 	}
 	cmd.args = appendTags(cmd.args, options.tagsOf(cmd.key))
 	return g.write(ctx, func(ctx context.Context) error {
+		defer g.local.afterWrite(ctx, []string{cmd.key}, nil)
 		return g.sendOne(ctx, cmd, sending{silence: g.options.BreakerTimeout, leave: true}).err
 	})
 }
@@ -118,6 +130,7 @@ func (g *Guard) Close(ctx context.Context) error {
 	g.invalidations.close(ctx)
 	g.endLifetime()
 	g.waiting.connections.close()
+	g.local.close(ctx)
 	return err
 }
 

@@ -27,7 +27,7 @@ var background = context.Background()
 // A server is one test's own. When the test ends, no goroutine that it started may be left.
 type server struct {
 	*redis.Client
-	t       *testing.T
+	t       testing.TB
 	process *os.Process
 
 	mu     sync.Mutex
@@ -36,7 +36,7 @@ type server struct {
 
 // startServer listens on a Unix socket, and wants a password and database 3, which the guard's own
 // connections must therefore copy from the client.
-func startServer(t *testing.T, policies string) *server {
+func startServer(t testing.TB, policies string) *server {
 	t.Helper()
 	checkLeaks(t)
 	module := os.Getenv("CACHEGUARD_MODULE")
@@ -66,7 +66,7 @@ func startServer(t *testing.T, policies string) *server {
 	return s
 }
 
-func checkLeaks(t *testing.T) {
+func checkLeaks(t testing.TB) {
 	before := goleak.IgnoreCurrent()
 	t.Cleanup(func() {
 		deadline := time.Now().Add(patience)
@@ -113,7 +113,7 @@ func (s *server) awaitWaiters(count string) {
 func (s *server) freeze() { must(s.t, s.process.Signal(syscall.SIGSTOP)) }
 func (s *server) thaw()   { must(s.t, s.process.Signal(syscall.SIGCONT)) }
 
-func inMemory(t *testing.T) *cacheguard.Guard {
+func inMemory(t testing.TB) *cacheguard.Guard {
 	checkLeaks(t)
 	guard, err := cacheguard.InMemory(cacheguard.Options{Timeout: patience})
 	must(t, err)
@@ -125,7 +125,7 @@ func returning(value string) cacheguard.Loader[[]byte] {
 	return func(context.Context, string) ([]byte, error) { return []byte(value), nil }
 }
 
-func get(t *testing.T, guard *cacheguard.Guard, key string, load cacheguard.Loader[[]byte]) string {
+func get(t testing.TB, guard *cacheguard.Guard, key string, load cacheguard.Loader[[]byte]) string {
 	t.Helper()
 	value, err := guard.GetOrLoad(background, key, load)
 	if err != nil {
@@ -147,7 +147,7 @@ func inParallel(n int, work func(i int)) (wait func()) {
 	return wg.Wait
 }
 
-func waitUntil(t *testing.T, condition func() bool) {
+func waitUntil(t testing.TB, condition func() bool) {
 	t.Helper()
 	for deadline := time.Now().Add(patience); !condition(); time.Sleep(5 * time.Millisecond) {
 		if time.Now().After(deadline) {
@@ -156,14 +156,14 @@ func waitUntil(t *testing.T, condition func() bool) {
 	}
 }
 
-func must(t *testing.T, err error) {
+func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
 	}
 }
 
-func equal[T comparable](t *testing.T, got, want T) {
+func equal[T comparable](t testing.TB, got, want T) {
 	t.Helper()
 	if got != want {
 		t.Errorf("got %v, want %v", got, want)

@@ -32,7 +32,9 @@ func (r *request) loadNow(leases []lease, outer *load) {
 		}
 	}
 
-	filled := g.background.start(replyLimit, func() {
+	done := g.background.add(replyLimit)
+	filled := g.workers.start(func() {
+		defer done()
 		defer returnPlace()
 		l.awaitPlace()
 		short := l.isShort()

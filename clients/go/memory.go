@@ -53,6 +53,8 @@ func (m *memory) do(_ context.Context, cmds []command, _ bool) []result {
 
 func (*memory) primary(string) string { return "" }
 
+func (*memory) overrun() (time.Duration, bool) { return 0, true }
+
 func (m *memory) connect(context.Context, string) (connection, error) {
 	return &memoryConnection{m}, nil
 }

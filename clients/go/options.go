@@ -37,6 +37,11 @@ type Options struct {
 	WaitConnections int
 	// MaxRefreshes is how many background refreshes run at once. Default: 32.
 	MaxRefreshes int
+	// LocalBytes is how much memory the local level may take. It keeps values and absent rows in
+	// this process until the server says that they have changed. Default: 0, and there is none.
+	LocalBytes int64
+	// LocalTTL is the longest that the local level serves an entry. Default: 10 s.
+	LocalTTL time.Duration
 	// RunRefresh runs each background refresh, and is itself called in a new goroutine. It must
 	// call refresh once, with ctx or a context made from it. ctx has the reader's values.
 	RunRefresh func(ctx context.Context, refresh func(context.Context))
@@ -50,6 +55,8 @@ func (o Options) withDefaults() (Options, error) {
 		notNegative("MaxLoad", o.MaxLoad),
 		notNegative("WaitConnections", o.WaitConnections),
 		notNegative("MaxRefreshes", o.MaxRefreshes),
+		notNegative("LocalBytes", o.LocalBytes),
+		notNegative("LocalTTL", o.LocalTTL),
 	)
 	// Twice the default lease, so that a reader outlasts a loader that hangs.
 	o.Timeout = cmp.Or(o.Timeout, 10*time.Second)
@@ -57,6 +64,7 @@ func (o Options) withDefaults() (Options, error) {
 	o.MaxLoad = min(cmp.Or(o.MaxLoad, time.Minute), maxDuration)
 	o.WaitConnections = cmp.Or(o.WaitConnections, 16)
 	o.MaxRefreshes = cmp.Or(o.MaxRefreshes, 32)
+	o.LocalTTL = min(cmp.Or(o.LocalTTL, 10*time.Second), maxDuration)
 	if o.OnError == nil {
 		o.OnError = func(err error) { slog.Warn("cacheguard", "error", err) }
 	}
@@ -66,7 +74,7 @@ func (o Options) withDefaults() (Options, error) {
 	return o, err
 }
 
-func notNegative[T int | time.Duration](name string, value T) error {
+func notNegative[T int | int64 | time.Duration](name string, value T) error {
 	if value < 0 {
 		return fmt.Errorf("cacheguard: %s must not be negative, but is %v", name, value)
 	}
@@ -116,11 +124,17 @@ type callOptions struct {
 	tagsByKey  map[string][]string
 }
 
+// noOptions is shared, and never changed.
+var noOptions callOptions
+
 // newCallOptions copies what it needs of the caller's maps, since a load may outlast its call.
-func newCallOptions(keys []string, opts []Option) (callOptions, error) {
-	var o callOptions
+func newCallOptions(keys []string, opts []Option) (*callOptions, error) {
+	if len(opts) == 0 {
+		return &noOptions, nil
+	}
+	o := new(callOptions)
 	for _, opt := range opts {
-		opt(&o)
+		opt(o)
 	}
 	if o.hasTTL && (o.ttl <= 0 || o.ttl > maxDuration) {
 		return o, fmt.Errorf("cacheguard: a TTL must be positive, up to 36,500 days, not %v", o.ttl)
@@ -140,6 +154,22 @@ func newCallOptions(keys []string, opts []Option) (callOptions, error) {
 
 func (o *callOptions) tagsOf(key string) []string {
 	return slices.Concat(o.tags, o.tagsByKey[key])
+}
+
+func (o *callOptions) signatureOf(key string) string { return cmp.Or(o.signatures[key], o.signature) }
+
+// mayBeLocal is false for a read that the server must check.
+func (o *callOptions) mayBeLocal(key string) bool { return o.caller == "" && o.signatureOf(key) == "" }
+
+// gateArgs gives CALLER and SIG.
+func (o *callOptions) gateArgs(key string) (args []any) {
+	if o.caller != "" {
+		args = append(args, "CALLER", o.caller)
+	}
+	if signature := o.signatureOf(key); signature != "" {
+		args = append(args, "SIG", signature)
+	}
+	return args
 }
 
 func checkTags(tags []string) error {

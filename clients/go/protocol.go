@@ -18,6 +18,8 @@ type backend interface {
 	do(ctx context.Context, cmds []command, replicaWillDo bool) []result
 	// primary names the key's primary as the client last knew it, and does not block.
 	primary(key string) string
+	// overrun is how long do may go on after its context's deadline, if there is a limit to that.
+	overrun() (limit time.Duration, limited bool)
 	// connect makes a connection to that primary, which never resends or times out.
 	connect(ctx context.Context, key string) (connection, error)
 }
@@ -132,6 +134,9 @@ func explain(err error) error {
 
 // replied tells whether a server sent the error, and it starts with one of the prefixes.
 func replied(err error, prefixes ...string) bool {
+	if err == nil {
+		return false // before reply is allocated
+	}
 	var reply redis.Error
 	return errors.As(err, &reply) && slices.ContainsFunc(prefixes, func(prefix string) bool {
 		return strings.HasPrefix(reply.Error(), prefix)

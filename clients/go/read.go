@@ -67,13 +67,20 @@ func (r *readLoop) run() {
 
 // lookUp gives the keys that need more than CG.READ.
 func (r *readLoop) lookUp() (keys []string) {
-	cmds := make([]command, len(r.keys))
-	for i, key := range r.keys {
-		cmds[i] = command{"CG.READ", key, r.args(key)}
+	var cmds []command
+	for _, key := range r.keys {
+		if r.look != nil || !r.findLocally(key) {
+			cmds = append(cmds, command{"CG.READ", key, r.args(key)})
+		}
 	}
-	how := sending{replicaWillDo: r.parent == nil, silence: r.silence}
-	for i, result := range r.guard.send(r.ctx, cmds, how) {
-		key := r.keys[i]
+	var results []result
+	if r.look != nil {
+		results = []result{r.look.result}
+	} else {
+		results = r.guard.sendReads(r.ctx, cmds, sending{replicaWillDo: r.parent == nil, silence: r.silence})
+	}
+	for i, result := range results {
+		key := cmds[i].key
 		a, err := result.answer()
 		switch {
 		case err != nil:
@@ -88,6 +95,26 @@ func (r *readLoop) lookUp() (keys []string) {
 		}
 	}
 	return keys
+}
+
+func (r *readLoop) findLocally(key string) bool {
+	g := r.guard
+	if g.local == nil || r.parent != nil || !r.options.mayBeLocal(key) {
+		return false
+	}
+	e := g.local.entries.get(key)
+	if e == nil {
+		return false
+	}
+	f, err := r.decode(e.value, e.exists)
+	if err != nil {
+		return false // the server's copy fails too, and is then replaced
+	}
+	if f.local, f.outcome = true, &g.stats.Nulls; e.exists {
+		f.outcome = &g.stats.Hits
+	}
+	r.put(key, f)
+	return true
 }
 
 func (r *readLoop) round(keys []string) {

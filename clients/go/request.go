@@ -25,6 +25,7 @@ type found struct {
 	exists   bool
 	rejected *RejectedError
 	outcome  *uint64 // the field of Stats that it counts in
+	local    bool    // it came from the local level
 	tags     []string
 	short    bool // what is built from it must not be fresh for more than a second
 }
@@ -41,7 +42,8 @@ type request struct {
 	guard   *Guard
 	keys    []string
 	source  source
-	options callOptions
+	options *callOptions
+	look    *firstLook // if the one key's CG.READ was sent already
 	arrived uint64
 	parent  *load // the load whose loader makes this read, of any guard
 	silence time.Duration
@@ -59,12 +61,13 @@ type request struct {
 // read gives an answer for each key. The work is in a goroutine of its own, since go-redis and
 // loaders may not heed the deadline, and since a token that comes late must be handed back.
 func (g *Guard) read(
-	ctx context.Context, keys []string, src source, opts []Option,
+	ctx context.Context, keys []string, src source, options *callOptions, look *firstLook,
 ) (map[string]found, error) {
-	r := &request{guard: g, keys: keys, source: src, parent: currentLoad(ctx), arrived: nextEvent()}
-	var err error
-	r.options, err = newCallOptions(keys, opts)
-	if err = cmp.Or(err, g.checkOpen(ctx), r.parent.checkRecursion(g, keys)); err != nil {
+	r := &request{
+		guard: g, keys: keys, source: src, options: options, look: look,
+		parent: currentLoad(ctx), arrived: nextEvent(),
+	}
+	if err := cmp.Or(g.checkOpen(ctx), r.parent.checkRecursion(g, keys)); err != nil {
 		return nil, err
 	}
 	if r.parent != nil {
@@ -75,13 +78,16 @@ func (g *Guard) read(
 	}
 	r.found = make(map[string]found, len(keys))
 	var leave context.CancelFunc
-	r.ctx, leave = g.withDeadline(ctx)
+	if look != nil {
+		r.ctx, leave = context.WithDeadline(ctx, look.deadline)
+	} else {
+		r.ctx, leave = g.withDeadline(ctx)
+	}
 	defer leave()
 	r.loadCtx, r.cancelLoad = context.WithCancel(context.WithoutCancel(ctx))
-	// Half of the time is left for the fallback.
-	r.silence = max(1, min(g.options.BreakerTimeout, r.timeLeft()/2))
+	r.silence = g.silence(r.timeLeft())
 
-	done := start(newReadLoop(r).run)
+	done := g.workers.start(newReadLoop(r).run)
 	select {
 	case <-done:
 	case <-r.ctx.Done():
@@ -98,6 +104,9 @@ func (g *Guard) read(
 	}
 	for _, f := range answers {
 		g.count(f.outcome)
+		if f.local {
+			g.count(&g.stats.LocalHits)
+		}
 		if r.parent != nil {
 			r.parent.inherit(f.tags, f.short)
 		}
@@ -138,15 +147,9 @@ func (r *request) outer() *load { return r.parent.nearest(r.guard) }
 
 // args gives the options that CG.READ and CG.GET share.
 func (r *request) args(key string) []any {
-	var args []any
+	args := r.options.gateArgs(key)
 	if r.parent != nil {
 		args = append(args, "META")
-	}
-	if r.options.caller != "" {
-		args = append(args, "CALLER", r.options.caller)
-	}
-	if signature := cmp.Or(r.options.signatures[key], r.options.signature); signature != "" {
-		args = append(args, "SIG", signature)
 	}
 	return args
 }
@@ -198,15 +201,9 @@ func (r *request) mayLoad() bool {
 	return true
 }
 
-// decode gives each reader a value of its own. A codec that panics has failed.
 func (r *request) decode(data string, exists bool) (f found, err error) {
-	defer func() {
-		if value := recover(); value != nil {
-			err = fmt.Errorf("cacheguard: the codec panicked: %v", value)
-		}
-	}()
 	if f.exists = exists; exists {
-		f.value, err = r.source.unmarshal([]byte(data))
+		f.value, err = unmarshal(r.source.unmarshal, data)
 	}
 	return f, err
 }

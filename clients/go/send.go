@@ -79,7 +79,7 @@ func (g *Guard) sendToPrimary(ctx context.Context, cmds []command, how sending) 
 
 	replies := make(chan []result)
 	gaveUp := make(chan struct{})
-	go func() {
+	g.workers.run(func() {
 		results := do()
 		select {
 		case replies <- results:
@@ -88,7 +88,7 @@ func (g *Guard) sendToPrimary(ctx context.Context, cmds []command, how sending) 
 				how.late(cmds[i], results[i])
 			}
 		}
-	}()
+	})
 	results, err := b.await(ctx, replies, how.silence)
 	if err != nil {
 		close(gaveUp)

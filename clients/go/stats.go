@@ -7,7 +7,7 @@ type Stats struct {
 	Nulls     uint64 `json:"nulls"`      // as known to be absent
 	Loads     uint64 `json:"loads"`      // by this reader's loader, under a lease
 	Fallbacks uint64 `json:"fallbacks"`  // by a load with no lease: Redis was down or refused writes
-	LocalHits uint64 `json:"local_hits"` // from a cache in the process; this package has none
+	LocalHits uint64 `json:"local_hits"` // from the local level; each also counts in Hits or Nulls
 	Rejected  uint64 `json:"rejected"`   // with a RejectedError
 	Failed    uint64 `json:"failed"`     // with a LoadFailedError
 
@@ -17,13 +17,23 @@ type Stats struct {
 	LoadErrors   uint64 `json:"load_errors"`   // calls of a loader that failed
 	FillsRefused uint64 `json:"fills_refused"` // fills that stored nothing
 	DecodeErrors uint64 `json:"decode_errors"` // cached values deleted because the codec failed
+
+	LocalBytes uint64 `json:"local_bytes"` // what the local level holds now
 }
 
 // Stats gives the counts since the guard was made.
 func (g *Guard) Stats() Stats {
 	g.statsMu.Lock()
-	defer g.statsMu.Unlock()
-	return g.stats
+	stats := g.stats
+	g.statsMu.Unlock()
+	values, nulls := uint64(g.localValues.Value()), uint64(g.localNulls.Value())
+	stats.Hits += values
+	stats.Nulls += nulls
+	stats.LocalHits += values + nulls
+	if g.local != nil {
+		stats.LocalBytes = g.local.entries.bytes()
+	}
+	return stats
 }
 
 // count adds one to a field of g.stats.

@@ -16,31 +16,35 @@ import (
 	"time"
 
 	"cacheguard"
+	"cacheguard/internal/timed"
 
 	"github.com/redis/go-redis/v9"
 )
 
 type request struct {
-	Op, Guard, Key, Signature, Caller, Codec, Mode, Prefix string
+	timed.Request
+	Guard, Signature, Caller, Codec, Mode, Prefix, Username, Password string
 
 	ID, Call, Load, Port, Protocol int
-	Keys, Failed                   []string
+	Failed                         []string
 	Tags                           json.RawMessage
 	Signatures                     map[string]string
 	Rows                           map[string]*string
 	Value, Context                 *string
 	Soft                           bool
 
-	TimeoutMs        *int `json:"timeout_ms"`
-	TTLMs            *int `json:"ttl_ms"`
-	HoldMs           int  `json:"hold_ms"`
-	ReplicaReads     bool `json:"replica_reads"`
-	PoolSize         int  `json:"pool_size"`
-	FallbackLoads    int  `json:"fallback_loads"`
-	BreakerTimeoutMs int  `json:"breaker_timeout_ms"`
-	MaxLoadMs        int  `json:"max_load_ms"`
-	WaitConnections  int  `json:"wait_connections"`
-	MaxRefreshes     int  `json:"max_refreshes"`
+	TimeoutMs        *int  `json:"timeout_ms"`
+	TTLMs            *int  `json:"ttl_ms"`
+	HoldMs           int   `json:"hold_ms"`
+	ReplicaReads     bool  `json:"replica_reads"`
+	PoolSize         int   `json:"pool_size"`
+	FallbackLoads    int   `json:"fallback_loads"`
+	BreakerTimeoutMs int   `json:"breaker_timeout_ms"`
+	MaxLoadMs        int   `json:"max_load_ms"`
+	WaitConnections  int   `json:"wait_connections"`
+	MaxRefreshes     int   `json:"max_refreshes"`
+	LocalBytes       int64 `json:"local_bytes"`
+	LocalTTLMs       int   `json:"local_ttl_ms"`
 }
 
 type object = map[string]any
@@ -74,7 +78,7 @@ func (quiet) Printf(context.Context, string, ...any) {}
 
 func main() {
 	redis.SetLogger(quiet{}) // the suite kills servers on purpose
-	write(object{"event": "ready", "blocking": false})
+	write(object{"event": "ready", "blocking": false, "local": true})
 	for input := json.NewDecoder(os.Stdin); ; {
 		var r request
 		if err := input.Decode(&r); errors.Is(err, io.EOF) {
@@ -173,7 +177,7 @@ func call(ctx context.Context, r request) (any, error) {
 		}
 		return nil, err
 	}
-	return nil, fmt.Errorf("no op %q", r.Op)
+	return timed.Run(found.(opened).timed(), r.Request)
 }
 
 func open(ctx context.Context, r request) (err error) {
@@ -184,12 +188,15 @@ func open(ctx context.Context, r request) (err error) {
 		MaxLoad:         millis(r.MaxLoadMs),
 		WaitConnections: r.WaitConnections,
 		MaxRefreshes:    r.MaxRefreshes,
+		LocalBytes:      r.LocalBytes,
+		LocalTTL:        millis(r.LocalTTLMs),
 		OnError: func(err error) {
 			write(object{"event": "error", "guard": r.Guard, "message": err.Error()})
 		},
 	}
 	common := redis.UniversalOptions{
 		Addrs: []string{fmt.Sprintf("127.0.0.1:%d", r.Port)}, Protocol: r.Protocol, PoolSize: r.PoolSize,
+		Username: r.Username, Password: r.Password,
 	}
 	var o opened
 	switch r.Mode {
