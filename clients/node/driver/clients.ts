@@ -4,7 +4,7 @@ import { CacheGuard, type GuardOptions } from "cacheguard";
 import { CacheGuard as IoredisGuard } from "cacheguard/ioredis";
 import { CacheGuard as NodeRedisGuard } from "cacheguard/node-redis";
 import ioredis from "ioredis";
-import { createClient, createClientPool, createCluster, createSentinel } from "redis";
+import { createClient, createClientPool, createCluster, createSentinel, RESP_TYPES } from "redis";
 
 export interface Target {
   mode: "single" | "sentinel" | "cluster" | "memory";
@@ -13,10 +13,14 @@ export interface Target {
   prefix?: string;
   replica_reads?: boolean;
   pool_size?: number;
+  username?: string;
+  password?: string;
 }
 
 export interface Opened {
   guard: CacheGuard;
+  /** The client's own GET, for bytes. */
+  get?: (key: string) => Promise<unknown>;
   closeClient(): unknown;
 }
 
@@ -38,7 +42,7 @@ export async function open(
 
 async function openIoredis(target: Target, options: GuardOptions): Promise<Opened> {
   const { mode, port, protocol, prefix: keyPrefix = "" } = target;
-  const common = { keyPrefix, protocol };
+  const common = { keyPrefix, protocol, username: target.username, password: target.password };
   const scaleReads = target.replica_reads ? "slave" : "master";
   const client =
     mode === "cluster"
@@ -52,13 +56,22 @@ async function openIoredis(target: Target, options: GuardOptions): Promise<Opene
         : new ioredis.default({ ...common, host, port });
   client.on("error", ignore);
   await new Promise((resolve) => client.once("ready", resolve));
-  return { guard: new IoredisGuard(client, options), closeClient: () => client.disconnect() };
+  return {
+    guard: new IoredisGuard(client, options),
+    get: (key) => client.getBuffer(key),
+    closeClient: () => client.disconnect(),
+  };
 }
 
 async function openNodeRedis(target: Target, options: GuardOptions): Promise<Opened> {
   const { mode, port, prefix: keyPrefix, pool_size: maximum } = target;
   // The types do not take a protocol that is chosen at run time.
-  const common = { keyPrefix, RESP: target.protocol as 3 };
+  const common = {
+    keyPrefix,
+    RESP: target.protocol as 3,
+    username: target.username,
+    password: target.password,
+  };
   const socket = { host, port };
   const client =
     mode === "cluster"
@@ -72,5 +85,8 @@ async function openNodeRedis(target: Target, options: GuardOptions): Promise<Ope
   await client.connect();
   const ownPrefix = "_keyPrefix" in client ? {} : { keyPrefix };
   const guard = new NodeRedisGuard(client, { ...options, ...ownPrefix });
-  return { guard, closeClient: () => client.destroy() };
+  const bytes = (client as ReturnType<typeof createClient>).withTypeMapping({
+    [RESP_TYPES.BLOB_STRING]: Buffer,
+  });
+  return { guard, get: (key) => bytes.get(key), closeClient: () => client.destroy() };
 }

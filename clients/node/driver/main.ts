@@ -6,15 +6,13 @@ import * as cacheguard from "cacheguard";
 import { AsyncLocalStorage } from "node:async_hooks";
 import { createInterface } from "node:readline";
 import { open, type Opened, type Target } from "./clients.js";
+import { runTimed, type Timed, unixMicros } from "./timed.js";
 
-interface Request extends Target {
-  op: string;
+interface Request extends Target, Timed {
   id: number;
   guard: string;
   call: number;
   load?: number;
-  key: string;
-  keys: string[];
   value: string | null;
   tags?: string[] & Record<string, string[]>;
   signature?: string;
@@ -33,6 +31,8 @@ interface Request extends Target {
   max_load_ms?: number;
   wait_connections?: number;
   max_refreshes?: number;
+  local_bytes?: number;
+  local_ttl_ms?: number;
 }
 
 class LoaderError extends Error {}
@@ -58,7 +58,7 @@ function dispatch(request: Request): void {
     .then((ok) => ({ ok: ok ?? null }), describe)
     .then((reply) => {
       calls.delete(id);
-      write({ id, ...reply, at: Math.round((performance.timeOrigin + performance.now()) * 1000) });
+      write({ id, ...reply, at: unixMicros() });
     });
 }
 
@@ -71,6 +71,8 @@ async function call(request: Request, signal: AbortSignal): Promise<unknown> {
       maxLoadMs: request.max_load_ms,
       waitConnections: request.wait_connections,
       maxRefreshes: request.max_refreshes,
+      localBytes: request.local_bytes,
+      localTtlMs: request.local_ttl_ms,
       onError: (error) => write({ event: "error", guard: request.guard, message: String(error) }),
     });
     return void guards.set(request.guard, opened);
@@ -124,7 +126,7 @@ async function call(request: Request, signal: AbortSignal): Promise<unknown> {
       opened.closeClient = () => {};
       return;
     default:
-      throw new Error(`no op ${op}`);
+      return runTimed(opened, request);
   }
 }
 
@@ -176,7 +178,7 @@ function describe(error: unknown): object {
   return as(error instanceof DOMException && error.name === "AbortError" ? "cancelled" : "other");
 }
 
-write({ event: "ready", blocking: false });
+write({ event: "ready", blocking: false, local: true });
 createInterface({ input: process.stdin })
   .on("line", (line) => {
     const request = JSON.parse(line) as Request;

@@ -13,6 +13,11 @@ export interface Adapter {
   primary(key: Argument): string;
   /** Opens a connection to that primary. It never reconnects, resends or times out. */
   connect(key: Argument): Connection;
+  /**
+   * Opens such a connection in RESP2, for the local level. It does not keep the process alive, and
+   * `onEnd` hears when it has broken. Without this method there is no local level.
+   */
+  connectForTracking?(key: Argument, onEnd: (error?: unknown) => void): TrackingConnection;
   /** Whether a server sent this error. */
   isReply(error: unknown): boolean;
 }
@@ -22,4 +27,9 @@ export interface Connection {
   /** An idle connection does not keep the process alive. */
   setIdle(idle: boolean): void;
   close(): void;
+}
+
+export interface TrackingConnection extends Omit<Connection, "setIdle"> {
+  /** The message of an invalidation is its keys, or null for a flush. */
+  subscribe(channel: string, listener: (message: Buffer[] | null) => void): Promise<unknown>;
 }

@@ -1,6 +1,6 @@
 import { after, nextEvent, onAbort } from "./async.js";
 import { DeadlineError } from "./errors.js";
-import { type CallOptions, TIMEOUT_MS } from "./options.js";
+import { type CallOptions, checkTimeout, TIMEOUT_MS } from "./options.js";
 
 /** The deadline and the cancellation of one call of the guard. */
 export class Call {
@@ -8,12 +8,15 @@ export class Call {
   readonly timeoutMs: number;
   readonly deadline: number;
   readonly #signals: (AbortSignal | undefined)[];
-  readonly #gone = new AbortController();
-  readonly #cancelled = new AbortController();
+  // Each takes microseconds to make, and a hit needs neither.
+  #gone?: AbortController;
+  #cancelled?: AbortController;
   #isGone = false;
+  #hasRun = false;
 
   /** `outer` is the signal of the load that makes this call. */
   constructor({ timeoutMs = TIMEOUT_MS, signal }: CallOptions, outer?: AbortSignal) {
+    checkTimeout(timeoutMs);
     this.timeoutMs = timeoutMs;
     this.deadline = performance.now() + timeoutMs;
     this.#signals = [signal, outer];
@@ -21,12 +24,12 @@ export class Call {
 
   /** Aborts at the deadline, and when the caller cancels. */
   get gone(): AbortSignal {
-    return this.#gone.signal;
+    return (this.#gone ??= new AbortController()).signal;
   }
 
   /** Aborts only when the caller cancels. */
   get cancelled(): AbortSignal {
-    return this.#cancelled.signal;
+    return (this.#cancelled ??= new AbortController()).signal;
   }
 
   /** It reads the clock, since a reply can be handled ahead of a timer that is overdue. */
@@ -45,23 +48,40 @@ export class Call {
 
   /** Settles as `work` does, unless the caller goes first. The work runs either way. */
   run<T>(work: () => Promise<T>): Promise<T> {
-    const stops: (() => void)[] = [];
     return new Promise<T>((resolve, reject) => {
+      const stops: (() => void)[] = [];
+      const stop = () => {
+        clearTimeout(timer);
+        for (const each of stops) each();
+      };
       const leave = (reason: Error) => {
+        stop();
         this.#isGone = true;
-        this.#gone.abort(reason);
+        (this.#gone ??= new AbortController()).abort(reason);
         reject(reason);
       };
-      const timer = after(this.timeoutMs, () => leave(new DeadlineError()));
-      stops.push(() => clearTimeout(timer));
+      // Timers of the same length share a list, which is cheaper.
+      const leftMs = this.#hasRun ? Math.ceil(this.leftMs) : this.timeoutMs;
+      const timer = after(leftMs, () => leave(new DeadlineError()));
+      this.#hasRun = true;
       for (const signal of this.#signals) {
+        if (!signal || this.#isGone) continue;
         const cancel = () => {
-          leave(signal?.reason as Error);
-          this.#cancelled.abort(signal?.reason);
+          leave(signal.reason as Error);
+          (this.#cancelled ??= new AbortController()).abort(signal.reason);
         };
         stops.push(onAbort(signal, cancel));
       }
-      work().then(resolve, reject);
-    }).finally(() => stops.forEach((stop) => stop()));
+      work().then(
+        (value) => {
+          stop();
+          resolve(value);
+        },
+        (error: Error) => {
+          stop();
+          reject(error);
+        },
+      );
+    });
   }
 }

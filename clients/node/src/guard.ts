@@ -4,6 +4,7 @@ import { BYTES, type Codec, encode, json } from "./codec.js";
 import { Load } from "./context.js";
 import { Core } from "./core.js";
 import { closedError, DeadlineError, RejectedError } from "./errors.js";
+import { findLocally, gateArguments, sendRead, toHit, turnIfDue } from "./hit.js";
 import { type Invalidation, ofTags } from "./invalidations.js";
 import { MemoryAdapter } from "./memory.js";
 import {
@@ -12,6 +13,7 @@ import {
   type CallOptions,
   checkDuration,
   checkStrings,
+  checkTimeout,
   type GuardOptions,
   type InvalidateOptions,
   type KeyOptions,
@@ -19,6 +21,7 @@ import {
   type PageOptions,
   type Row,
   type SetOptions,
+  type Tag,
   toSettings,
   toTags,
 } from "./options.js";
@@ -60,11 +63,45 @@ export class CacheGuard {
   ): Promise<T | null>;
   getOrLoad(key: string, loader: Loader, options?: KeyOptions): Promise<Buffer | null>;
   async getOrLoad(key: string, loader: Loader<unknown>, options: KeyOptions & AnyCodec = {}) {
+    const core = this.#core;
+    const { codec = BYTES, caller, signature, timeoutMs } = options;
+    if (typeof key !== "string") throw new TypeError(`keys must be strings, not ${typeof key}`);
+    checkDuration("ttlMs", options.ttlMs);
+    checkTimeout(timeoutMs);
+    const tags = options.tags ? toTags(options.tags) : [];
+
+    // A hit is answered before the read is set up to load or wait.
+    let first: RequestOptions["first"];
+    if (!this.#closing && !Load.current() && !options.signal?.aborted && (timeoutMs ?? 1) > 0) {
+      const args = gateArguments(caller, signature);
+      const mayBeLocal = core.local && args.length === 0;
+      const turn = mayBeLocal && turnIfDue(core);
+      if (turn) await turn;
+      let hit = mayBeLocal && findLocally(core, key, codec);
+      if (!hit) {
+        const call = new Call(options);
+        const answer = sendRead(core, call, key, args);
+        try {
+          hit = toHit(await call.run(() => answer), codec);
+        } catch (error) {
+          if (error instanceof DeadlineError) core.stats.deadlines++;
+          // The read's loop deals with an error of the server.
+          if (call.gone.aborted) throw error;
+        }
+        first = { call, answer };
+      }
+      if (hit) {
+        core.stats[hit.outcome]++;
+        return hit.value;
+      }
+    }
+
     const found = await this.#read([key], async () => new Map([[key, await loader(key)]]), {
       ...options,
-      codec: options.codec ?? BYTES,
-      signatures: new Map([[key, options.signature]]),
-      tags: new Map([[key, toTags(options.tags)]]),
+      codec,
+      signatures: new Map([[key, signature]]),
+      tags: new Map([[key, tags]]),
+      first,
     });
     const value = found.get(key)?.value;
     if (value instanceof RejectedError) throw value;
@@ -130,12 +167,13 @@ export class CacheGuard {
     const bytes = encode(options.codec ?? BYTES, value);
     const args = [
       ...(bytes ? [bytes] : []),
-      ...(options.ttlMs ? ["PX", String(options.ttlMs)] : []),
+      // A null lives for its policy's NULLTTL.
+      ...(bytes && options.ttlMs ? ["PX", String(options.ttlMs)] : []),
       ...tagArguments(toTags(options.tags)),
     ];
     options.signal?.throwIfAborted();
     const send = () => this.#core.server.send(bytes ? "CG.SET" : "CG.SETNULL", key, args);
-    await this.#write(options, () => this.#core.unlessDown(key, send));
+    await this.#write(options, [key], [], () => this.#core.unlessDown(key, send));
   }
 
   /**
@@ -155,11 +193,14 @@ export class CacheGuard {
     checkStrings("keys", keys);
     if (holdMs !== 0) checkDuration("holdMs", holdMs);
     const args = [...(soft ? ["SOFT"] : []), ...(holdMs ? ["HOLD", String(holdMs)] : [])];
+    const allTags = toTags(tags);
     const all = [
       ...keys.map((key): Invalidation => ({ command: "CG.DEL", key, args })),
-      ...ofTags(toTags(tags), args),
+      ...ofTags(allTags, args),
     ];
-    await this.#write({ timeoutMs, signal }, (gone) => this.#core.invalidations.send(all, gone));
+    await this.#write({ timeoutMs, signal }, [...keys], allTags, (gone) =>
+      this.#core.invalidations.send(all, gone),
+    );
   }
 
   /**
@@ -169,11 +210,13 @@ export class CacheGuard {
   async admit(key: string, options: CallOptions = {}): Promise<void> {
     checkStrings("keys", [key]);
     const admission: Invalidation = { command: "CG.ADMIT", key, args: [] };
-    await this.#write(options, (signal) => this.#core.invalidations.send([admission], signal));
+    await this.#write(options, [key], [], (signal) =>
+      this.#core.invalidations.send([admission], signal),
+    );
   }
 
   stats(): Stats {
-    return { ...this.#core.stats };
+    return { ...this.#core.stats, localBytes: this.#core.local?.entries.bytes ?? 0 };
   }
 
   /** Waits for the loads that run in the background. */
@@ -186,12 +229,14 @@ export class CacheGuard {
     return (this.#closing ??= this.drain().then(async () => {
       this.#core.closed = true;
       this.#core.waiting.close();
+      this.#core.local?.close();
       await this.#core.invalidations.close();
     }));
   }
 
   async #read(keys: string[], loader: BatchLoader<unknown>, options: RequestOptions) {
-    this.#checkOpen();
+    // One that began before `close` may end.
+    if (!options.first || this.#core.closed) this.#checkOpen();
     checkStrings("keys", keys);
     checkDuration("ttlMs", options.ttlMs);
     const request = new Request(this.#core, keys, loader, options);
@@ -199,7 +244,13 @@ export class CacheGuard {
     return request.found;
   }
 
-  async #write(options: CallOptions, send: (signal: AbortSignal) => Promise<unknown>) {
+  /** However the write fares, it drops the local entries of its keys and tags. */
+  async #write(
+    options: CallOptions,
+    keys: string[],
+    tags: Tag[],
+    send: (signal: AbortSignal) => Promise<unknown>,
+  ) {
     this.#checkOpen();
     const call = new Call(options);
     try {
@@ -207,6 +258,10 @@ export class CacheGuard {
     } catch (error) {
       if (error instanceof DeadlineError) this.#core.stats.deadlines++;
       throw error;
+    } finally {
+      const entries = this.#core.local?.entries;
+      for (const key of keys) entries?.dropKey(key);
+      if (tags.length > 0) entries?.dropTags(tags);
     }
   }
 

@@ -1,4 +1,4 @@
-export type { Adapter, Argument, Connection, KeyedCommand } from "./adapter.js";
+export type { Adapter, Argument, Connection, KeyedCommand, TrackingConnection } from "./adapter.js";
 export { type Codec, json } from "./codec.js";
 export { addTags, loadSignal } from "./context.js";
 export {

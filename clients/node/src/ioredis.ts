@@ -1,7 +1,7 @@
 /** cacheguard on ioredis: `Redis` (Sentinel too) or `Cluster`. */
 
 import { type Cluster, Command } from "ioredis";
-import type { Adapter, Argument, Connection, KeyedCommand } from "./adapter.js";
+import type { Adapter, Argument, Connection, KeyedCommand, TrackingConnection } from "./adapter.js";
 import { ignore } from "./async.js";
 import { CacheGuard as BaseGuard } from "./guard.js";
 import type { GuardOptions } from "./options.js";
@@ -46,12 +46,38 @@ class IoredisAdapter implements Adapter {
     const client = this.#client;
     if ("slots" in client) return client.slots[slotOf(key)]?.[0] ?? "";
     if (client.options.sentinels && client.status === "ready" && client.stream.remotePort) {
-      this.#sentinelPrimary = `${client.stream.remoteAddress}:${client.stream.remotePort}`;
+      this.#sentinelPrimary = addressOf(client);
     }
     return this.#sentinelPrimary;
   }
 
   connect(key: Argument): Connection {
+    return toConnection(this.#duplicate(key));
+  }
+
+  connectForTracking(key: Argument, onEnd: (error?: unknown) => void): TrackingConnection {
+    const primary = this.primary(key);
+    const redis = this.#duplicate(key, { protocol: 2 });
+    redis.on("error", onEnd).on("close", onEnd);
+    redis.on("connect", () => {
+      redis.stream.unref();
+      // Sentinel may name a new primary while the application's client still uses the old one.
+      if (redis.options.sentinels && addressOf(redis) !== primary) onEnd();
+    });
+    return {
+      ...toConnection(redis),
+      subscribe(channel, listener) {
+        redis.on("messageBuffer", (_, message: unknown) => listener(message as Buffer[] | null));
+        return redis.subscribe(channel);
+      },
+    };
+  }
+
+  isReply(error: unknown): boolean {
+    return error instanceof Error && error.name === "ReplyError";
+  }
+
+  #duplicate(key: Argument, overrides = {}): Redis {
     const model = this.#node(key);
     const { condition } = model as unknown as { condition?: { select: number } };
     const redis = model.duplicate({
@@ -66,25 +92,9 @@ class IoredisAdapter implements Adapter {
       failoverDetector: false,
       commandTimeout: undefined,
       ...{ socketTimeout: undefined },
+      ...overrides,
     });
-    redis.on("error", ignore);
-    return {
-      send([name, ...args]) {
-        const command = new Command(name, args);
-        redis.sendCommand(command);
-        return command.promise;
-      },
-      // There is no stream until the first command.
-      setIdle: (idle) => void (idle ? redis.stream?.unref() : redis.stream?.ref()),
-      close() {
-        // On a connection that has ended, disconnect would keep the process alive for seconds.
-        if (redis.status !== "end") redis.disconnect();
-      },
-    };
-  }
-
-  isReply(error: unknown): boolean {
-    return error instanceof Error && error.name === "ReplyError";
+    return redis.on("error", ignore);
   }
 
   #node(key: Argument): Redis {
@@ -97,4 +107,25 @@ class IoredisAdapter implements Adapter {
     if (!node) throw new Error("the cluster client has no connection to the key's primary");
     return node;
   }
+}
+
+function addressOf({ stream }: Redis): string {
+  return `${stream.remoteAddress}:${stream.remotePort}`;
+}
+
+function toConnection(redis: Redis): Connection {
+  return {
+    send([name, ...args]) {
+      // ioredis knows the commands that a subscriber may send by their names in lower case.
+      const command = new Command(name === "PING" ? "ping" : name, args);
+      redis.sendCommand(command);
+      return command.promise;
+    },
+    // There is no stream until the first command.
+    setIdle: (idle) => void (idle ? redis.stream?.unref() : redis.stream?.ref()),
+    close() {
+      // On a connection that has ended, disconnect would keep the process alive for seconds.
+      if (redis.status !== "end") redis.disconnect();
+    },
+  };
 }

@@ -1,7 +1,7 @@
 /** cacheguard on node-redis: a client, a pool, a cluster or a Sentinel client. */
 
 import { ErrorReply, RESP_TYPES } from "redis";
-import type { Adapter, Argument, Connection, KeyedCommand } from "./adapter.js";
+import type { Adapter, Argument, Connection, KeyedCommand, TrackingConnection } from "./adapter.js";
 import { ignore } from "./async.js";
 import { CacheGuard as BaseGuard } from "./guard.js";
 import type { GuardOptions } from "./options.js";
@@ -28,7 +28,12 @@ interface Single {
   sendCommand(command: Command, options: object): Promise<unknown>;
   duplicate(overrides: object): Single;
   connect(): Promise<unknown>;
-  on(event: "error", listener: () => void): unknown;
+  on(event: "error", listener: (error: unknown) => void): unknown;
+  subscribe(
+    channel: string,
+    listener: (message: Buffer[] | null) => void,
+    asBytes: true,
+  ): Promise<void>;
   ref(): void;
   unref(): void;
   destroy(): void;
@@ -88,6 +93,28 @@ class NodeRedisAdapter implements Adapter {
   }
 
   connect(key: Argument): Connection {
+    return this.#open(key, {}, ignore).connection;
+  }
+
+  connectForTracking(key: Argument, onEnd: (error?: unknown) => void): TrackingConnection {
+    const { connection, ready } = this.#open(
+      key,
+      { RESP: 2, maintNotifications: "disabled" },
+      onEnd,
+    );
+    connection.setIdle(true);
+    return {
+      ...connection,
+      subscribe: async (channel, listener) => (await ready).subscribe(channel, listener, true),
+    };
+  }
+
+  isReply(error: unknown): boolean {
+    return error instanceof ErrorReply;
+  }
+
+  #open(key: Argument, overrides: object, onError: (error: unknown) => void) {
+    let isIdle = false;
     let own: Single | undefined;
     let closed = false;
     const close = () => {
@@ -100,22 +127,22 @@ class NodeRedisAdapter implements Adapter {
         socket: { ...model.options?.socket, reconnectStrategy: false, socketTimeout: undefined },
         commandOptions: { timeout: undefined },
         clientSideCache: undefined,
+        emitInvalidate: undefined,
         pingInterval: undefined,
+        ...overrides,
       });
-      own.on("error", ignore);
+      own.on("error", onError);
+      if (isIdle) own.unref();
       await own.connect();
       return own;
     });
     ready.catch(ignore);
-    return {
+    const connection: Connection = {
       send: async (command) => (await ready).sendCommand(command, AS_BYTES),
-      setIdle: (idle) => (idle ? own?.unref() : own?.ref()),
+      setIdle: (idle) => ((isIdle = idle) ? own?.unref() : own?.ref()),
       close,
     };
-  }
-
-  isReply(error: unknown): boolean {
-    return error instanceof ErrorReply;
+    return { connection, ready };
   }
 
   /** A pool lends a connection for each command, which would cost a page a round trip per key. */

@@ -24,6 +24,10 @@ export interface GuardOptions {
   waitConnections?: number;
   /** How many refreshes run at once. Default: 32. */
   maxRefreshes?: number;
+  /** Memory for the local level, which keeps values and nulls in this process. Default: 0, none. */
+  localBytes?: number;
+  /** The longest that the local level serves an entry. Default: 10,000. */
+  localTtlMs?: number;
   /** Runs each background refresh. It must call `refresh` once, at once or from its own queue. */
   runRefresh?: (refresh: () => Promise<void>) => unknown;
 }
@@ -93,6 +97,8 @@ export function toSettings(options: GuardOptions): Settings {
     maxLoadMs: count("maxLoadMs", options.maxLoadMs ?? 60_000, 1),
     waitConnections: count("waitConnections", options.waitConnections ?? 16, 1),
     maxRefreshes: count("maxRefreshes", options.maxRefreshes ?? 32, 1),
+    localBytes: count("localBytes", options.localBytes ?? 0, 0),
+    localTtlMs: count("localTtlMs", options.localTtlMs ?? 10_000, 1),
     runRefresh: options.runRefresh ?? ((refresh) => refresh()),
   };
 }
@@ -100,6 +106,12 @@ export function toSettings(options: GuardOptions): Settings {
 export function checkDuration(name: string, ms: number | undefined): void {
   if (ms === undefined || (Number.isInteger(ms) && ms > 0 && ms <= MAX_DURATION_MS)) return;
   throw new RangeError(`${name} must be a positive integer, up to 36,500 days, not ${ms}`);
+}
+
+/** One that is used up, or has no end, is fine. */
+export function checkTimeout(ms: number | undefined): void {
+  if (ms === undefined || (typeof ms === "number" && !Number.isNaN(ms))) return;
+  throw new TypeError(`timeoutMs must be a number, not the ${typeof ms} ${ms}`);
 }
 
 /** A string in a list's place would be taken letter by letter. */

@@ -3,6 +3,7 @@
 import { ignore, nextEvent, sleep } from "./async.js";
 import type { Core } from "./core.js";
 import { closedError, DeadlineError, LoadFailedError, RejectedError } from "./errors.js";
+import { findLocally, sendRead, turnIfDue } from "./hit.js";
 import { type Lease, release, REPLY_MS } from "./leases.js";
 import { loadNow, refreshLater } from "./loading.js";
 import { isShort, type Request } from "./request.js";
@@ -69,6 +70,8 @@ class ReadLoop {
 
   async run(): Promise<void> {
     const request = this.#request;
+    const turn = this.#core.local && turnIfDue(this.#core);
+    if (turn) await turn;
     request.call.throwIfGone();
     let keys = (await Promise.all(request.keys.map((key) => this.#lookUp(key)))).flat();
     if (keys.length > 0) {
@@ -89,9 +92,16 @@ class ReadLoop {
   /** Gives the key back if it needs more than CG.READ. */
   async #lookUp(key: string): Promise<string[]> {
     const request = this.#request;
+    const { first, codec } = request.options;
+    const args = request.args(key);
+    const hit = !first && args.length === 0 && findLocally(this.#core, key, codec);
+    if (hit) {
+      request.found.set(key, { ...hit, tags: [], short: false });
+      return [];
+    }
     try {
-      const send = () => this.#core.server.read(key, request.args(key), !request.parent);
-      const answer = await this.#unlessDown(key, send);
+      const answer = await (first?.answer ??
+        sendRead(this.#core, request.call, key, args, !!request.parent));
       if (answer.status !== "ask") await this.#take(key, { answer, asked: 0 });
       else if (answer.value) this.#spare.set(key, answer);
       return answer.status === "ask" || this.#undecodable.has(key) ? [key] : [];
@@ -275,9 +285,7 @@ class ReadLoop {
   }
 
   #unlessDown<T>(key: string, send: () => Promise<T>): Promise<T> {
-    const { breakers, settings } = this.#core;
-    // Half of the time is left for the fallback.
-    const silenceMs = Math.min(settings.breakerTimeoutMs, this.#request.call.timeoutMs / 2);
-    return breakers ? breakers.run(key, silenceMs, send) : send();
+    const core = this.#core;
+    return core.breakers?.run(key, core.silenceMs(this.#request.call), send) ?? send();
   }
 }

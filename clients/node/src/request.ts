@@ -6,6 +6,7 @@ import { type Codec, encode } from "./codec.js";
 import { Load } from "./context.js";
 import type { Core } from "./core.js";
 import { RecursiveLoadError } from "./errors.js";
+import { gateArguments } from "./hit.js";
 import { SHORT_MS } from "./leases.js";
 import type { BatchLoader, Options, Tag } from "./options.js";
 import type { Answer } from "./server.js";
@@ -14,6 +15,8 @@ export interface RequestOptions extends Options {
   codec: Codec<unknown>;
   signatures?: ReadonlyMap<string, string | undefined>;
   tags: ReadonlyMap<string, readonly Tag[]>;
+  /** If the one key's CG.READ was sent already, its call and its reply. */
+  first?: { call: Call; answer: Promise<Answer> };
 }
 
 export interface Found {
@@ -52,7 +55,7 @@ export class Request {
     this.core = core;
     this.keys = keys;
     this.options = options;
-    this.call = new Call(options, this.parent?.fields.signal);
+    this.call = options.first?.call ?? new Call(options, this.parent?.fields.signal);
     this.#loader = loader;
     for (const { fields } of this.parent?.enclosing(core) ?? []) {
       const own = keys.find((key) => fields.keys.includes(key));
@@ -67,10 +70,8 @@ export class Request {
 
   /** The options that CG.READ and CG.GET share. */
   args(key: string): Argument[] {
-    const args = this.parent ? ["META"] : [];
-    const signature = this.options.signatures?.get(key);
-    if (this.options.caller) args.push("CALLER", this.options.caller);
-    if (signature) args.push("SIG", signature);
+    const args = gateArguments(this.options.caller, this.options.signatures?.get(key));
+    if (this.parent) args.push("META");
     return args;
   }
 

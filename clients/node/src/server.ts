@@ -64,6 +64,10 @@ export class Server {
     return typeof prefix === "string" ? prefix + key : Buffer.concat([prefix, Buffer.from(key)]);
   }
 
+  withoutPrefix(fullKey: Buffer): string {
+    return fullKey.toString("utf8", Buffer.byteLength(this.#prefix));
+  }
+
   primary(key: string): string {
     return this.adapter.primary(this.fullKey(key));
   }
@@ -76,8 +80,15 @@ export class Server {
     }
   }
 
+  /** It does not use `send`, which would cost each hit another promise. */
   async read(key: string, args: Argument[], replicaWillDo: boolean): Promise<Answer> {
-    return toAnswer(await this.send("CG.READ", key, args, replicaWillDo));
+    try {
+      return toAnswer(
+        await this.adapter.send(["CG.READ", this.fullKey(key), ...args], replicaWillDo),
+      );
+    } catch (error) {
+      throw this.explain(error);
+    }
   }
 
   async get(key: string, args: Argument[]): Promise<Answer> {
@@ -98,6 +109,10 @@ export class Server {
     return (
       !this.adapter.isReply(error) || this.#replied(error, /^(LOADING|CLUSTERDOWN|MASTERDOWN)\b/)
     );
+  }
+
+  isMoved(error: unknown): boolean {
+    return this.#replied(error, /^MOVED\b/);
   }
 
   refusesWrites(error: unknown): boolean {

@@ -10,7 +10,7 @@ export interface Stats {
   loads: number;
   /** By a load with no lease, since Redis was down or refused writes. */
   fallbacks: number;
-  /** From a cache in the process. This library has none, so it is 0. */
+  /** From the local level. Each also counts in `hits` or `nulls`. */
   localHits: number;
   rejected: number;
   /** With `LoadFailedError`. */
@@ -28,6 +28,9 @@ export interface Stats {
   fillsRefused: number;
   /** Cached values that were deleted because the codec could not decode them. */
   decodeErrors: number;
+
+  /** What the local level holds now. */
+  localBytes: number;
 }
 
 export function emptyStats(): Stats {
@@ -46,5 +49,6 @@ export function emptyStats(): Stats {
     loadErrors: 0,
     fillsRefused: 0,
     decodeErrors: 0,
+    localBytes: 0,
   };
 }

@@ -106,6 +106,13 @@ it("waits for longer than the clients' command timeouts", async (t) => {
   assert.deepEqual((await Promise.all(readers)).map(String), ["v", "v"]);
 });
 
+it("sets an absent row whatever the ttlMs", async (t) => {
+  const { guard } = await open(t, "ioredis");
+  await guard.set("k", "old");
+  await guard.set("k", null, { ttlMs: 3_600_000 });
+  assert.equal(await guard.getOrLoad("k", unused), null);
+});
+
 it("waits in the database that ioredis has selected", async (t) => {
   const { guard, client } = await open(t, "ioredis");
   await client.select(2);

@@ -1,0 +1,67 @@
+/** The local level: the entries, and a tracker for each primary that was read from. */
+
+import { after } from "./async.js";
+import type { Core } from "./core.js";
+import { Entries } from "./entries.js";
+import { CacheGuardError } from "./errors.js";
+import type { Answer } from "./server.js";
+import { HEARTBEAT_MS, Tracker } from "./tracker.js";
+
+// A server that has refused tracking is asked again after this long, since an ACL can change.
+const REFUSAL_PAUSE_MS = 5000;
+// Half of a pair has no UTF-8, so the server's name for such a key is another string.
+const LONE_SURROGATE = /\p{Surrogate}/u;
+
+export class Local {
+  readonly entries: Entries;
+  readonly #core: Core;
+  /** By primary. A number is the time from which one that has ended may be replaced. */
+  readonly #trackers = new Map<string, Tracker | number>();
+  #toldOfRefusal = false;
+
+  constructor(core: Core) {
+    this.#core = core;
+    this.entries = new Entries(core.settings.localBytes);
+  }
+
+  /**
+   * Sends CG.READ on the tracked connection, if there is one. It gives nothing if no good reply
+   * comes in time: the application's client knows best how to redirect, retry and fail.
+   */
+  read(key: string, limitMs: number): Promise<Answer | undefined> | undefined {
+    const tracker = this.#tracker(key);
+    if (!tracker || LONE_SURROGATE.test(key)) return undefined;
+    return new Promise((resolve) => {
+      const timer = after(limitMs, () => resolve(undefined));
+      void tracker.read(key).then((answer) => {
+        clearTimeout(timer);
+        resolve(answer);
+      });
+    });
+  }
+
+  close(): void {
+    for (const tracker of this.#trackers.values()) if (tracker instanceof Tracker) tracker.end();
+  }
+
+  /** Gives only one that is up, and starts one if need be. */
+  #tracker(key: string): Tracker | undefined {
+    const { server, settings, closed } = this.#core;
+    const primary = server.primary(key);
+    const known = this.#trackers.get(primary) ?? 0;
+    if (known instanceof Tracker) return known.isUp ? known : undefined;
+    if (closed || performance.now() < known) return undefined;
+
+    const onEnd = (error: unknown) => {
+      const refused = server.adapter.isReply(error) && !server.isTemporary(error);
+      this.#trackers.set(primary, performance.now() + (refused ? REFUSAL_PAUSE_MS : HEARTBEAT_MS));
+      if (!refused || this.#toldOfRefusal) return;
+      this.#toldOfRefusal = true;
+      const message = `the local level is off: the server refused tracking: ${String(error)}`;
+      this.#core.report(new CacheGuardError(message, { cause: error }));
+    };
+    const fields = { server, entries: this.entries, ttlMs: settings.localTtlMs, someKey: key };
+    this.#trackers.set(primary, new Tracker({ ...fields, onEnd }));
+    return undefined;
+  }
+}
