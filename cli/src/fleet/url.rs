@@ -64,19 +64,29 @@ impl ServerUrl {
             password: url.password().and_then(decoded),
             database,
         };
+        let mut follows_password = false;
         for (name, value) in url.query_pairs() {
-            parsed.set_parameter(&name, &value)?;
+            parsed.set_parameter(&name, &value, follows_password)?;
+            follows_password |= matches!(&*name, "pass" | "password");
         }
         Ok(parsed)
     }
 
-    fn set_parameter(&mut self, name: &str, value: &str) -> Result<()> {
+    fn set_parameter(&mut self, name: &str, value: &str, follows_password: bool) -> Result<()> {
         match name {
             "db" | "database" => set_once(&mut self.database, parse_database(value)?, "databases"),
             "user" | "username" => set_once(&mut self.user, value.into(), "users"),
             "pass" | "password" => set_once(&mut self.password, value.into(), "passwords"),
             // The tool gives the same results with either version.
             "protocol" => Ok(()),
+            // It may be the rest of the password.
+            _ if follows_password => {
+                note(
+                    "cacheguard: note: a part of the URL after the password has no effect; \
+                     write & in a password as %26",
+                );
+                Ok(())
+            }
             _ => {
                 let name = printable(name);
                 note(format!(

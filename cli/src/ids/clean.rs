@@ -17,7 +17,7 @@ pub struct Origin {
     pub may_be_row: bool,
     /// The CSV parser has taken off its quotes, so any that are left belong to it.
     pub is_unquoted: bool,
-    pub is_escaped: bool,
+    pub is_backslash_unclear: bool,
 }
 
 pub fn id(cell: &[u8], origin: Origin) -> Result<Cow<'_, [u8]>> {
@@ -48,7 +48,7 @@ pub fn id(cell: &[u8], origin: Origin) -> Result<Cow<'_, [u8]>> {
             "may have lost characters in the export; use --database, or export as UTF-8 \
              (mysql --default-character-set=utf8mb4)"
         }
-        Ok((_, id)) if !origin.is_escaped && may_be_escaped(id.as_bytes()) => {
+        Ok((_, id)) if origin.is_backslash_unclear && may_be_escaped(id.as_bytes()) => {
             "has a backslash; add --escaped if it comes from COPY, mysql or INTO OUTFILE"
         }
         Ok((_, Cow::Borrowed(id))) => return Ok(id.as_bytes().into()),
@@ -85,10 +85,15 @@ fn undoubled(cell: &str) -> Cow<'_, str> {
     }
 }
 
-/// MySQL prints `?` for what the client's character set lacks. One `?` before a `=` is a URL's.
+/// MySQL prints `?` for what the client's character set lacks. A `?` is a URL's if a `=` follows
+/// it, or if it is the only one and ends a word of a path, as in `/app.js?v2`.
 fn has_lost_characters(id: &str) -> bool {
-    let is_query = |query: &str| query.contains('=') && !query.contains('?');
-    id.contains('\u{fffd}') || id.split_once('?').is_some_and(|(_, rest)| !is_query(rest))
+    let mut parts = id.split('?');
+    let path = parts.next().unwrap_or_default();
+    let is_url = (path.starts_with('/') || path.contains("://"))
+        && path.ends_with(|last: char| last.is_ascii_alphanumeric())
+        && parts.clone().count() == 1;
+    id.contains('\u{fffd}') || !(is_url || parts.all(|query| query.contains('=')))
 }
 
 pub fn excerpt(cell: &[u8]) -> String {

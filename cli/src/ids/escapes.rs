@@ -45,7 +45,28 @@ pub fn read(cell: &[u8]) -> Result<Vec<u8>> {
     bail!("{} {problem}", excerpt(cell))
 }
 
-/// Whether the cell has a backslash and could be escaped text. `CORP\alice` could not.
+/// Whether the cell has a backslash and could be escaped text. `CORP\alice` could not. Nor could
+/// `C:\temp` or `CORP\bob`, unless an id had a tab after a drive letter, or a backspace.
 pub fn may_be_escaped(cell: &[u8]) -> bool {
-    cell.contains(&b'\\') && (unescaped(cell).is_some() || is_cut_short(cell))
+    let is_windows_path = match cell {
+        [drive, b':', b'\\', rest @ ..] => drive.is_ascii_alphabetic() && !rest.starts_with(br"\"),
+        _ => false,
+    };
+    let could_be_id = |id: Vec<u8>| !id.iter().any(|byte| matches!(byte, 0x08 | 0x0b | 0x0c));
+    cell.contains(&b'\\')
+        && !is_windows_path
+        && (unescaped(cell).is_some_and(could_be_id) || is_cut_short(cell))
+}
+
+/// Whether the text has a backslash before a letter that no database escapes. Then none of its
+/// backslashes is an escape: a list with `CORP\alice` also means `CORP\tom` as it stands.
+pub fn has_plain_backslash(text: &[u8]) -> bool {
+    let mut bytes = text.iter();
+    while bytes.any(|&byte| byte == b'\\') {
+        let is_plain = |next: &u8| next.is_ascii_alphabetic() && !b"btnvfrN".contains(next);
+        if bytes.next().is_some_and(is_plain) {
+            return true;
+        }
+    }
+    false
 }

@@ -45,6 +45,8 @@ pub struct Layout {
     /// No header, option or table has shown what the separator is, so a cell could be a whole row.
     is_guess: bool,
     is_escaped: bool,
+    /// Neither an option nor the first rows have shown what a backslash means.
+    is_backslash_unclear: bool,
     /// Rows that are not blank, down to the header.
     pub skip: usize,
 }
@@ -56,6 +58,7 @@ impl Layout {
             column: 0,
             is_guess: format.delimiter.is_none(),
             is_escaped: format.escaped,
+            is_backslash_unclear: !format.escaped && !escapes::has_plain_backslash(head),
             skip: usize::from(format.header),
         };
         let delimiters = format.delimiter.map_or(DELIMITERS.into(), |one| vec![one]);
@@ -161,7 +164,7 @@ impl Layout {
         let origin = clean::Origin {
             may_be_row: self.is_guess,
             is_unquoted: self.has_quotes(),
-            is_escaped: self.is_escaped,
+            is_backslash_unclear: self.is_backslash_unclear,
         };
         let id = match verbatim {
             true => cell.into(),

@@ -11,6 +11,7 @@ mod rows;
 mod source;
 #[cfg(test)]
 mod tests;
+mod value;
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read};

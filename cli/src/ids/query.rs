@@ -6,15 +6,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use futures_util::TryStreamExt;
-use sqlx::mysql::{MySqlConnectOptions, MySqlRow};
-use sqlx::postgres::{PgConnectOptions, PgRow};
-use sqlx::sqlite::{SqliteConnectOptions, SqliteRow};
-use sqlx::{
-    Column, ConnectOptions, Connection, Database, Executor, MySql, Postgres, Row, Sqlite, TypeInfo,
-};
+use sqlx::mysql::MySqlConnectOptions;
+use sqlx::postgres::PgConnectOptions;
+use sqlx::sqlite::SqliteConnectOptions;
+use sqlx::{ConnectOptions, Connection, Database, Executor, MySql, Postgres, Row, Sqlite};
 use url::Url;
 
-use super::excerpt;
+use super::value::{self, Value};
 use crate::text::{has_login_after_host, printable};
 
 const FORM: &str = "--database must look like postgres://user:password@host/name, the same with \
@@ -22,6 +20,8 @@ const FORM: &str = "--database must look like postgres://user:password@host/name
                     %2F %3F %23 %40";
 /// Keeps a mistyped query from changing data.
 const READ_ONLY: &str = "START TRANSACTION READ ONLY";
+/// In MySQL, `TRUNCATE` and `DROP` end the transaction and then run as the session allows.
+const MYSQL_READ_ONLY: &str = "SET SESSION TRANSACTION READ ONLY; START TRANSACTION READ ONLY";
 
 enum Location {
     MySql(MySqlConnectOptions),
@@ -44,15 +44,23 @@ impl Query {
         let is_file = url.scheme() == "sqlite";
         ensure!(is_file || !has_login_after_host(&url), FORM);
         let location = match url.scheme() {
-            "mysql" | "mariadb" => mysql_options(&url).map(Location::MySql),
-            "postgres" | "postgresql" => PgConnectOptions::from_url(&url).map(Location::Postgres),
+            "mysql" | "mariadb" => mysql_options(&url, verbatim).map(Location::MySql),
+            "postgres" | "postgresql" => PgConnectOptions::from_url(&url)
+                .map(Location::Postgres)
+                .map_err(plainly),
             "sqlite" => text
                 .parse()
-                .map(|file: SqliteConnectOptions| Location::Sqlite(file.read_only(true))),
+                .map(|file: SqliteConnectOptions| Location::Sqlite(file.read_only(true)))
+                .map_err(plainly),
             _ => bail!(FORM),
         };
+        let first_word = sql.split([' ', '(', '\n']).find(|word| !word.is_empty());
+        ensure!(
+            !first_word.is_some_and(|word| word.eq_ignore_ascii_case("copy")),
+            "--query cannot read COPY; give the SELECT alone"
+        );
         Ok(Self {
-            location: location.map_err(plainly).context("cannot use --database")?,
+            location: location.context("cannot use --database")?,
             sql: sql.to_owned(),
             timeout,
             verbatim,
@@ -67,14 +75,14 @@ impl Query {
         runtime.block_on(async {
             match &self.location {
                 Location::MySql(at) => {
-                    self.read::<MySql>(at, Some(READ_ONLY), mysql_value, take)
+                    self.read::<MySql>(at, Some(MYSQL_READ_ONLY), value::of_mysql, take)
                         .await
                 }
                 Location::Postgres(at) => {
-                    self.read::<Postgres>(at, Some(READ_ONLY), postgres_value, take)
+                    self.read::<Postgres>(at, Some(READ_ONLY), value::of_postgres, take)
                         .await
                 }
-                Location::Sqlite(at) => self.read::<Sqlite>(at, None, sqlite_value, take).await,
+                Location::Sqlite(at) => self.read::<Sqlite>(at, None, value::of_sqlite, take).await,
             }
         })
     }
@@ -83,7 +91,7 @@ impl Query {
         &self,
         options: &impl ConnectOptions<Connection = D::Connection>,
         begin: Option<&str>,
-        value_of: fn(&D::Row) -> Result<Option<&[u8]>>,
+        value_of: fn(&D::Row) -> Result<Value<'_>>,
         mut take: impl FnMut(&[u8]) -> Result<()>,
     ) -> Result<()>
     where
@@ -106,9 +114,9 @@ impl Query {
                 columns == 1,
                 "the query must give one column, not {columns}"
             );
-            let mut step = || match value_of(&row)? {
-                None | Some([]) => Ok(()),
-                Some(value) => take(self.checked(value)?),
+            let mut step = || match value_of(&row)?.id(self.verbatim)? {
+                [] => Ok(()),
+                id => take(id),
             };
             step().with_context(|| format!("row {number}"))?;
         }
@@ -117,57 +125,31 @@ impl Query {
         let _ = connection.close().await;
         Ok(())
     }
-
-    /// A key seldom holds a binary id as it is stored, such as the 16 bytes of a UUID.
-    fn checked<'a>(&self, value: &'a [u8]) -> Result<&'a [u8]> {
-        ensure!(
-            self.verbatim || str::from_utf8(value).is_ok_and(|text| !text.contains('\0')),
-            "{} is binary; make the query give it as the cache keys have it, such as with \
-             HEX(), or add --verbatim if they have these bytes",
-            excerpt(value)
-        );
-        Ok(value)
-    }
 }
 
 /// The driver's own time zone and SQL mode would change what `NOW()` and `||` mean.
-fn mysql_options(url: &Url) -> sqlx::Result<MySqlConnectOptions> {
-    let options = MySqlConnectOptions::from_url(url)?
+fn mysql_options(url: &Url, verbatim: bool) -> Result<MySqlConnectOptions> {
+    let mut options = MySqlConnectOptions::from_url(url)
+        .map_err(plainly)?
         .pipes_as_concat(false)
         .no_engine_substitution(false);
+    // The server sends `?` for what the character set lacks, and MySQL's `utf8` lacks emoji.
+    match options.get_charset() {
+        "utf8mb4" => {}
+        "utf8" | "utf8mb3" => options = options.charset("utf8mb4").collation("utf8mb4_general_ci"),
+        other => ensure!(
+            verbatim,
+            "charset={} turns other characters into ?; remove it, or add --verbatim if the \
+             application reads its ids that way",
+            printable(other)
+        ),
+    }
     let has_zone = (url.query_pairs()).any(|(name, _)| name == "timezone" || name == "time-zone");
     Ok(if has_zone {
         options
     } else {
         options.timezone(None)
     })
-}
-
-fn mysql_value(row: &MySqlRow) -> Result<Option<&[u8]>> {
-    let mut value: Option<&[u8]> = row.try_get_unchecked(0)?;
-    // `ZEROFILL` pads a number in text, but an application's driver reads it as a number.
-    let kind = row.column(0).type_info().name();
-    while let Some([b'0', rest @ ..]) = value
-        && !rest.is_empty()
-        && kind.ends_with("INT UNSIGNED")
-    {
-        value = Some(rest);
-    }
-    Ok(value)
-}
-
-fn postgres_value(row: &PgRow) -> Result<Option<&[u8]>> {
-    ensure!(
-        row.column(0).type_info().name() != "BYTEA",
-        "the column is binary; make the query give it as the cache keys have it, such as with \
-         encode(id, 'hex')"
-    );
-    let text: Option<&str> = row.try_get_unchecked(0)?;
-    Ok(text.map(str::as_bytes))
-}
-
-fn sqlite_value(row: &SqliteRow) -> Result<Option<&[u8]>> {
-    Ok(row.try_get_unchecked(0)?)
 }
 
 /// The text of these errors already holds their cause, which would be printed twice.

@@ -76,6 +76,8 @@ fn ordinary_ids_pass_as_lines_and_as_cells() {
         "#1",
         "0b9e6a1c-5f0e-4c57-9d0e-3a1f6c2b7d88",
         "/search?q=1",
+        "/app.js?v2",
+        "https://example.org/login?next=/cart?step=2",
         r"CORP\alice",
         "New York",
         "nail 5\"",
@@ -98,6 +100,19 @@ fn ordinary_ids_pass_as_lines_and_as_cells() {
         ids("1\n2\n3\n4\n5\nA6\n", &Format::default()).unwrap(),
         "1 2 3 4 5 A6"
     );
+}
+
+#[test]
+fn a_backslash_is_kept_where_it_cannot_be_an_escape() {
+    for lines in [
+        &[r"C:\temp\new", r"D:\", r"\\nas\files", r"CORP\bob"][..],
+        &[r"CORP\tom", r"CORP\alice", r"\\nas\temp"],
+    ] {
+        let expected: Vec<String> = lines.iter().map(crate::text::printable).collect();
+        for format in [Format::default(), column("1")] {
+            assert_eq!(ids(lines.join("\n"), &format), Ok(expected.join(" ")));
+        }
+    }
 }
 
 #[test]
@@ -126,6 +141,11 @@ fn a_line_that_could_be_misread_is_refused_with_its_number() {
         ("\"", "has a stray quote"),
         (r#""""a""""#, "has a stray quote"),
         ("??7", "may have lost characters"),
+        ("A?", "may have lost characters"),
+        ("/wiki/?", "may have lost characters"),
+        ("/wiki/Wa??sa", "may have lost characters"),
+        (r"C:\\temp", "add --escaped"),
+        (r"CORP\tom", "add --escaped"),
         ("/search?q=?", "may have lost characters"),
         ("caf\u{fffd}", "may have lost characters"),
         (r"CORP\\alice", "add --escaped"),

@@ -189,6 +189,8 @@ fn the_database_is_read_from_the_path_or_the_query_over_tcp_or_a_socket() {
     warm("?index=2")
         .ok()
         .says("?index in the URL has no effect");
+    let cut = warm("?password=top&secret").exits(5);
+    cut.says("%26").never_says("secret");
 }
 
 #[test]

@@ -103,13 +103,28 @@ fn mariadb_is_read_by_a_query_and_by_its_exports() {
     let shop = Shop::new(&database.url);
     warms_and_invalidates(&shop, "(SELECT seq AS n FROM seq_1_to_3000) AS numbers");
     database.sql(
-        "CREATE TABLE kinds (padded INT(5) ZEROFILL, big BIGINT UNSIGNED, raw BINARY(2));
-         INSERT INTO kinds VALUES (42, 18446744073709551615, 0xff00)",
+        "CREATE TABLE kinds (padded INT(5) ZEROFILL, big BIGINT UNSIGNED, raw BINARY(2),
+                             wide DECIMAL(8) ZEROFILL, bits BIT(8));
+         INSERT INTO kinds VALUES (42, 18446744073709551615, 0xff00, 42, 7)",
     );
     shop.assert_reads("SELECT padded FROM kinds", &["42"]);
     shop.assert_reads("SELECT big FROM kinds", &["18446744073709551615"]);
     shop.assert_reads("SELECT @@time_zone", &["SYSTEM"]);
     shop.assert_refuses("SELECT raw FROM kinds", "is binary");
+    shop.assert_refuses("SELECT bits FROM kinds", "is binary");
+    shop.assert_reads("SELECT wide FROM kinds", &["42"]);
+    shop.assert_reads("SELECT 0.5", &["0.5"]);
+    shop.assert_refuses("SELECT 1e15", "several spellings");
+    shop.assert_refuses("SELECT 1001.00", "several spellings");
+    shop.assert_refuses("TRUNCATE item", "READ ONLY");
+
+    let with_charset = |name| {
+        let url = format!("{}?charset={name}", database.url);
+        let query = ["--database", &url, "--query", "SELECT id FROM item"];
+        tool(&shop.server, WARM).args(query).run()
+    };
+    shop.assert_built(with_charset("utf8"), &IDS);
+    with_charset("latin1").exits(1).says("charset=latin1");
 
     let select = "SELECT id FROM item WHERE id IS NOT NULL";
     shop.export("", database.client(select))
@@ -140,6 +155,14 @@ fn postgresql_is_read_by_a_query_and_by_its_exports() {
     shop.assert_reads(&format!("SELECT '{uuid}'::uuid"), &[uuid]);
     shop.assert_reads("SELECT 1e20::numeric", &["100000000000000000000"]);
     shop.assert_refuses("SELECT 'a'::bytea", "encode(");
+    shop.assert_refuses("SELECT 1e15::float8", "several spellings");
+    shop.assert_refuses("SELECT 1001::numeric(10, 2)", "several spellings");
+    let padded = "SELECT 'abc'::char(5)";
+    shop.assert_refuses(padded, "RTRIM()");
+    let verbatim = shop.query(WARM, padded).arg("--verbatim").run();
+    shop.assert_built(verbatim, &["abc  "]);
+    let copy = shop.query(WARM, "COPY item TO STDOUT").run();
+    copy.exits(1).says("the SELECT alone");
     shop.assert_refuses(
         "SELECT n + 0 / (50000 - n) FROM generate_series(1, 50000) n",
         "by zero",
@@ -207,4 +230,5 @@ fn sqlite_is_read_by_a_query() {
         file.execute(fill.as_str()).await.unwrap();
     });
     warms_and_invalidates(&shop, "numbers");
+    shop.assert_refuses("SELECT 1001.0", "several spellings");
 }
