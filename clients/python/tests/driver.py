@@ -252,7 +252,7 @@ async def main():
     os._exit(0)
 
 
-write(event="ready", blocking=BLOCKING, local=True)
+write(event="ready", blocking=BLOCKING)
 if BLOCKING:
     for line in sys.stdin:
         dispatch(line)

@@ -213,8 +213,7 @@ class Driver:
         )
         line = await soon("the driver", asyncio.ensure_future(self._process.stdout.readline()))
         assert line, "the driver ended before it was ready"
-        ready = json.loads(line)
-        self.blocking, self.local = ready["blocking"], ready.get("local", False)
+        self.blocking = json.loads(line)["blocking"]
         self._listener = asyncio.create_task(self._listen())
         return self
 

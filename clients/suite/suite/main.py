@@ -51,10 +51,6 @@ def describe(error):
 
 async def run_scenarios(shared, chosen, arguments):
     jobs, began = asyncio.Semaphore(arguments.jobs), monotonic()
-    if not (await shared.driver(0)).local:
-        left_out = sum(each.local for each in chosen)
-        print(f"NOT RUN: {left_out} scenarios of the local level, which this driver lacks")
-        chosen = [each for each in chosen if not each.local]
 
     async def run(each):
         async with jobs:

@@ -22,17 +22,15 @@ class Scenario:
     short: bool
     # How to start servers that no other scenario uses, if it needs them.
     own: dict | None
-    local: bool
 
     @property
     def name(self):
         return f"{self.function.__name__}[{self.mode}]"
 
 
-def scenario(*modes, short=False, own=None, local=False):
+def scenario(*modes, short=False, own=None):
     def register(function):
-        for mode in modes or ["single"]:
-            SCENARIOS.append(Scenario(function, mode, short, own, local))
+        SCENARIOS.extend(Scenario(function, mode, short, own) for mode in modes or ["single"])
         return function
 
     return register

@@ -19,7 +19,7 @@ from ..waiting import same, until
 from ..world import EVERYWHERE, scenario
 
 
-@scenario(*EVERYWHERE, short=True, local=True)
+@scenario(*EVERYWHERE, short=True)
 async def local_hits_send_nothing_and_count_as_hits_or_nulls(t):
     guard, key, empty, absent = await t.guard(**LOCAL), t.key("é 鍵"), *t.keys(2)
     values = {key: "".join(map(chr, range(256))), empty: "", absent: None}
@@ -41,7 +41,7 @@ async def local_hits_send_nothing_and_count_as_hits_or_nulls(t):
     await until_reads(guard, key, "new")
 
 
-@scenario(*EVERYWHERE, short=True, local=True)
+@scenario(*EVERYWHERE, short=True)
 async def local_entries_end_with_any_write_from_another_process(t):
     guard, other, tag = await t.guard(**LOCAL), await t.guard(1), t.key("tag")
     writes = [
@@ -57,7 +57,7 @@ async def local_entries_end_with_any_write_from_another_process(t):
         await until_reads(guard, key, wanted(key))
 
 
-@scenario("single", "cluster", local=True)
+@scenario("single", "cluster")
 async def a_local_null_ends_when_its_row_is_admitted(t):
     guard, key = await t.guard(**LOCAL), t.key()
     await t.redis("CG.SETNULL", key, "EX", 290, "JITTER", 0)
@@ -66,7 +66,7 @@ async def a_local_null_ends_when_its_row_is_admitted(t):
     await until_reads(guard, key, row(key))
 
 
-@scenario(local=True)
+@scenario()
 async def a_local_entry_ends_with_local_ttl(t):
     guard, key = await t.guard(**LOCAL | {"local_ttl_ms": 1500}), t.key()
     await keep(t, guard, key)
@@ -74,7 +74,7 @@ async def a_local_entry_ends_with_local_ttl(t):
     assert not await is_local(guard, key, unused)
 
 
-@scenario(local=True)
+@scenario()
 async def a_local_entry_ends_when_its_value_turns_stale_which_sends_no_invalidation(t):
     guard, key = await t.guard(**LOCAL), t.key()
     await t.policy("TTL 1h STALE 1h")
@@ -91,7 +91,7 @@ async def a_local_entry_ends_when_its_value_turns_stale_which_sends_no_invalidat
     await t.until_holds(key, row(key))
 
 
-@scenario("single", "cluster", local=True)
+@scenario("single", "cluster")
 async def a_soft_invalidation_ends_a_local_entry_and_stale_values_are_not_kept(t):
     guard, by_key, by_tag, tag = await t.guard(**LOCAL), *t.keys(3)
     await t.policy("TTL 1h STALE 30m")
@@ -110,7 +110,7 @@ async def a_soft_invalidation_ends_a_local_entry_and_stale_values_are_not_kept(t
     await t.redis("CG.RELEASE", stale, token)
 
 
-@scenario("single", "cluster", local=True)
+@scenario("single", "cluster")
 async def what_was_loaded_or_waited_for_is_not_local_since_its_marker_used_tracking_up(t):
     guard, loaded, awaited = await t.guard(**LOCAL), *t.keys(2)
     for key in t.key("warm"), loaded, awaited:
@@ -128,7 +128,7 @@ async def what_was_loaded_or_waited_for_is_not_local_since_its_marker_used_track
         await until_reads(guard, key, "new")
 
 
-@scenario("single", "cluster", local=True)
+@scenario("single", "cluster")
 async def reads_with_a_caller_or_a_signature_are_never_local(t):
     guard, key, signed = await t.guard(**LOCAL), t.key(), t.key("signed:1")
     await t.policy("SIGNED yes", "signed:")
@@ -147,7 +147,7 @@ async def reads_with_a_caller_or_a_signature_are_never_local(t):
         await guard.get(signed, unused).fails("rejected")
 
 
-@scenario("single", "cluster", local=True)
+@scenario("single", "cluster")
 async def nested_reads_are_never_local(t):
     guard, part, whole, tag = await t.guard(**LOCAL), *t.keys(3)
     await keep(t, guard, part, "old", "TAGS", tag)
@@ -162,7 +162,7 @@ async def nested_reads_are_never_local(t):
     same(await t.tags(whole), [tag])
 
 
-@scenario(*EVERYWHERE, local=True)
+@scenario(*EVERYWHERE)
 async def a_page_mixes_local_hits_with_reads_and_one_load(t):
     guard, keys, cold = await t.guard(**LOCAL), t.keys(8), t.keys(2, "cold")
     page = dict.fromkeys(keys, "old")
@@ -185,7 +185,7 @@ async def a_page_mixes_local_hits_with_reads_and_one_load(t):
     await until("the page has the new value", follows)
 
 
-@scenario(local=True)
+@scenario()
 async def a_local_entry_that_does_not_decode_is_reloaded(t):
     guard, key = await t.guard(**LOCAL), t.key()
     await keep(t, guard, key, "bad bytes")
@@ -194,7 +194,7 @@ async def a_local_entry_that_does_not_decode_is_reloaded(t):
     await until_reads(guard, key, row(key))
 
 
-@scenario("cluster", local=True)
+@scenario("cluster")
 async def local_entries_come_from_the_primary_though_the_client_reads_from_replicas(t):
     guard, key = await t.guard(replica_reads=True, **LOCAL), t.key_on(1)
     await t.redis("SET", key, "first")
@@ -203,7 +203,7 @@ async def local_entries_come_from_the_primary_though_the_client_reads_from_repli
     assert any("META" in words for words in await t.sent("CG.READ"))
 
 
-@scenario(local=True)
+@scenario()
 async def the_local_level_leaves_the_applications_connections_untracked(t):
     guard, key = await t.guard(**LOCAL), t.key()
     await keep(t, guard, key)
@@ -213,7 +213,7 @@ async def the_local_level_leaves_the_applications_connections_untracked(t):
     assert "t" not in used["flags"], used
 
 
-@scenario(*EVERYWHERE, local=True)
+@scenario(*EVERYWHERE)
 async def under_random_writes_no_local_entry_survives_its_own_write_or_stays_old(t):
     guards = [await t.guard(process, **LOCAL) for process in range(3)]
     keys = t.keys(len(guards))
@@ -243,7 +243,7 @@ async def under_random_writes_no_local_entry_survives_its_own_write_or_stays_old
             await until_reads(guard, key, t.db.rows[key])
 
 
-@scenario(own={}, local=True)
+@scenario(own={})
 async def the_local_level_stays_within_its_bytes_under_ten_times_as_many_keys(t):
     limit, value = 64_000, "v" * 2000
     guard, keys = await t.guard(**LOCAL | {"local_bytes": limit}), t.keys(10 * limit // len(value))

@@ -24,7 +24,7 @@ async def held_read(t, proxy, guard, key):
     return reader
 
 
-@scenario(own={}, short=True, local=True)
+@scenario(own={}, short=True)
 async def an_invalidation_that_overtakes_its_reply_leaves_no_local_entry(t):
     async with Proxy(t.primary()) as proxy:
         guard = await t.guard(port=proxy.port, **LOCAL)
@@ -56,7 +56,7 @@ async def reads_its_row_before_the_release(proxy, guard, key):
     same(await reader, row(key))
 
 
-@scenario(own={}, short=True, local=True)
+@scenario(own={}, short=True)
 async def own_writes_end_local_entries_before_any_invalidation_arrives(t):
     async with Proxy(t.primary()) as proxy:
         guard = await t.guard(port=proxy.port, **LOCAL)
@@ -68,7 +68,7 @@ async def own_writes_end_local_entries_before_any_invalidation_arrives(t):
         await guard.close()
 
 
-@scenario(own={}, local=True)
+@scenario(own={})
 async def an_own_write_that_overtakes_a_reply_leaves_no_local_entry(t):
     async with Proxy(t.primary()) as proxy:
         guard = await t.guard(port=proxy.port, **LOCAL)
@@ -86,7 +86,7 @@ async def an_own_write_that_overtakes_a_reply_leaves_no_local_entry(t):
         await guard.close()
 
 
-@scenario(own={}, local=True)
+@scenario(own={})
 async def own_writes_that_fail_still_end_local_entries(t):
     guard, keys = await t.guard(**LOCAL), t.keys(4)
     for key in keys:
@@ -98,7 +98,7 @@ async def own_writes_that_fail_still_end_local_entries(t):
     await t.primary().call("CONFIG", "SET", "min-replicas-to-write", 0)
 
 
-@scenario(own={}, local=True)
+@scenario(own={})
 async def local_entries_end_when_their_invalidation_connection_is_silent(t):
     async with Proxy(t.primary()) as proxy:
         guard, key = await t.guard(port=proxy.port, **LOCAL), t.key()
@@ -149,7 +149,7 @@ async def after_a_freeze(t, guard, key):
     same(await local_hits(guard), before)
 
 
-@scenario("single", "sentinel", "cluster", own={}, local=True)
+@scenario("single", "sentinel", "cluster", own={})
 async def local_entries_end_with_a_flush_a_lost_connection_or_a_frozen_server(t):
     guard, key = await t.guard(**LOCAL), t.key()
     for trouble in after_a_flush, after_lost_connections, after_a_freeze:
@@ -158,7 +158,7 @@ async def local_entries_end_with_a_flush_a_lost_connection_or_a_frozen_server(t)
     await follows_writes(t, guard, key)
 
 
-@scenario(own={}, local=True)
+@scenario(own={})
 async def local_entries_end_when_their_primary_is_demoted(t):
     guard, key = await t.guard(**LOCAL), t.key()
     await keep(t, guard, key)
@@ -180,7 +180,7 @@ async def follows_the_new_primary(t, guard, key):
     await follows_writes(t, guard, key)
 
 
-@scenario("sentinel", own={}, local=True)
+@scenario("sentinel", own={})
 async def the_local_level_follows_a_sentinels_failover(t):
     guard, key = await t.guard(**LOCAL), t.key()
     await keep(t, guard, key)
@@ -188,7 +188,7 @@ async def the_local_level_follows_a_sentinels_failover(t):
     await follows_the_new_primary(t, guard, key)
 
 
-@scenario("cluster", own={"replicas": True}, local=True)
+@scenario("cluster", own={"replicas": True})
 async def the_local_level_follows_a_reshard_and_a_failover(t):
     guard, servers = await t.guard(**LOCAL), t.servers
     for name, with_its_keys in ("migrated", True), ("taken", False):
@@ -200,7 +200,7 @@ async def the_local_level_follows_a_reshard_and_a_failover(t):
     await follows_the_new_primary(t, guard, key)
 
 
-@scenario(own={}, local=True)
+@scenario(own={})
 async def reads_go_on_without_a_local_level_if_the_server_refuses_tracking(t):
     rules = "on >hush-hush ~* &* +@all -client|tracking"
     await t.primary().call("ACL", "SETUSER", "shop", *rules.split())
@@ -219,7 +219,7 @@ async def reads_go_on_without_a_local_level_if_the_server_refuses_tracking(t):
     assert "hush-hush" not in message, message
 
 
-@scenario(own={}, local=True)
+@scenario(own={})
 async def close_ends_the_connections_of_the_local_level(t):
     guard = await t.guard(**LOCAL)
     await keep(t, guard, t.key())
