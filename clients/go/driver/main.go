@@ -78,7 +78,7 @@ func (quiet) Printf(context.Context, string, ...any) {}
 
 func main() {
 	redis.SetLogger(quiet{}) // the suite kills servers on purpose
-	write(object{"event": "ready", "blocking": false, "local": true})
+	write(object{"event": "ready", "blocking": false})
 	for input := json.NewDecoder(os.Stdin); ; {
 		var r request
 		if err := input.Decode(&r); errors.Is(err, io.EOF) {

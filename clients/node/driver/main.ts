@@ -178,7 +178,7 @@ function describe(error: unknown): object {
   return as(error instanceof DOMException && error.name === "AbortError" ? "cancelled" : "other");
 }
 
-write({ event: "ready", blocking: false, local: true });
+write({ event: "ready", blocking: false });
 createInterface({ input: process.stdin })
   .on("line", (line) => {
     const request = JSON.parse(line) as Request;

@@ -69,7 +69,7 @@ struct Request {
 fn main() -> io::Result<()> {
     let runtime = tokio::runtime::Runtime::new()?;
     let entered = runtime.enter();
-    emit(&json!({"event": "ready", "blocking": false, "local": true}));
+    emit(&json!({"event": "ready", "blocking": false}));
     for line in io::stdin().lines() {
         let request: Request = serde_json::from_str(&line?)?;
         match (request.op.as_str(), request.load) {

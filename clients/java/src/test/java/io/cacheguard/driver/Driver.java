@@ -90,7 +90,7 @@ public final class Driver {
     if (driver.lettuce) {
       Clients.startLettuce();
     }
-    write("event", "ready", "blocking", driver.blocking, "local", true);
+    write("event", "ready", "blocking", driver.blocking);
     Message.readAll(driver::dispatch);
     System.exit(0);
   }
