@@ -64,7 +64,14 @@ impl Server {
         match &self.0 {
             Address::Fixed(client) => Ok(Client::clone(client)),
             #[cfg(feature = "sentinel")]
-            Address::Sentinel(sentinel) => sentinel.lock().await.async_get_client().await,
+            // redis-rs gives Sentinel and the primary half a second each, with no setting for it.
+            // The caller's own limit ends this loop.
+            Address::Sentinel(sentinel) => loop {
+                let found = sentinel.lock().await.async_get_client().await;
+                if !found.as_ref().is_err_and(redis::RedisError::is_timeout) {
+                    return found;
+                }
+            },
         }
     }
 

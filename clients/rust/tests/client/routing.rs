@@ -1,9 +1,11 @@
-//! The guard's own routing in a cluster.
+//! The guard's own routing, in a cluster and by Sentinel.
 
 use cacheguard_client::{CacheGuard, Cluster};
 use cacheguard_harness as harness;
+use redis::ConnectionAddr;
+use redis::sentinel::{SentinelClientBuilder, SentinelServerType};
 
-use crate::support::{Database, builder, patient, some};
+use crate::support::{Database, broken, builder, patient, some};
 
 #[test]
 fn a_cluster_needs_a_node_with_a_good_address() {
@@ -61,4 +63,24 @@ async fn every_node_gets_the_credentials_and_a_key_is_followed_as_its_slot_moves
     );
     assert_eq!(read("{k}:asked").await, some("v"));
     assert_eq!(db.queries().len(), 3);
+}
+
+#[tokio::test]
+async fn a_primary_that_is_slow_while_sentinel_is_asked_fails_no_read() {
+    let primary = builder().start();
+    let sentinel = harness::Server::builder()
+        .sentinel()
+        .config(format!("sentinel monitor c 127.0.0.1 {} 1", primary.port()))
+        .config("sentinel down-after-milliseconds c 600000")
+        .start();
+    harness::wait_until("Sentinel has reached the primary", || {
+        sentinel.client().call("SENTINEL MASTER c").field("flags") == "master"
+    });
+    let address = ConnectionAddr::Tcp("127.0.0.1".into(), sentinel.port());
+    let client = SentinelClientBuilder::new([address], "c", SentinelServerType::Master);
+    let guard = CacheGuard::builder(client.unwrap().build().unwrap()).build();
+    primary.client().ok("SET k v");
+    primary.client().ok("CLIENT PAUSE 2500 ALL");
+    let read = guard.get_or_load("k", broken, patient()).await;
+    assert_eq!(read.unwrap(), some("v"));
 }
