@@ -10,7 +10,7 @@ use super::dump::LoadError;
 use super::generation::{Generation, Health, Set};
 use super::kernel::hash_one;
 use super::layer::Layer;
-use super::list::Filter;
+use super::list::{Filter, FilterId};
 use super::sizing::{MAX_SECTIONS, Shape};
 
 const MAGIC: [u8; 4] = *b"CGBF";
@@ -202,6 +202,7 @@ impl Header {
         }
         let mut generations = generations.into_iter();
         Some(Filter {
+            id: FilterId::next(),
             current: generations.next()?,
             next: generations.next().map(Box::new),
             token: self.token,

@@ -9,6 +9,7 @@
 
 use std::fmt;
 use std::num::NonZeroU64;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use bitvec::vec::BitVec;
 
@@ -76,7 +77,19 @@ impl OldGeneration {
     }
 }
 
+/// Tells a filter from every other that this process has had. It is not stored.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct FilterId(u64);
+
+impl FilterId {
+    pub(super) fn next() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Self(NEXT.fetch_add(1, Ordering::Relaxed))
+    }
+}
+
 pub struct Filter {
+    pub id: FilterId,
     /// Answers look-ups.
     pub(super) current: Generation,
     /// The generation that is to replace `current`.
@@ -110,6 +123,7 @@ impl Filter {
     ) -> Result<Self, Refusal> {
         let current = Generation::new(kind, budget)?;
         Ok(Self {
+            id: FilterId::next(),
             current,
             next: None,
             token,
@@ -328,6 +342,7 @@ impl Filter {
             None => None,
         };
         Some(Self {
+            id: FilterId::next(),
             current: self.current.try_clone()?,
             next,
             missing: self.missing.clone(),

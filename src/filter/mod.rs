@@ -30,5 +30,5 @@ pub use budget::{Limits, MemoryBudget, Refusal};
 pub use dump::LoadError;
 pub use generation::{Kind, Part, Summary};
 pub use header::with_checksum;
-pub use list::{Added, CommitError, Filter, Membership, NotAnOffset, OldGeneration};
+pub use list::{Added, CommitError, Filter, FilterId, Membership, NotAnOffset, OldGeneration};
 pub use snapshot::SnapshotMarks;

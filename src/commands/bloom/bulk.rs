@@ -5,7 +5,7 @@ use super::add::{Items, add_or_create, add_to};
 use super::args::{self, BloomOptions};
 use super::bulk_jobs;
 use super::read::look_up;
-use crate::filter::{self, Added, Blob, is_offset};
+use crate::filter::{self, Added, Blob, FilterId, is_offset};
 use crate::host::{Context, OwnedStr, Refusal, Str};
 
 /// A blob up to this size is one step. It takes a few milliseconds even on a filter of many layers.
@@ -60,7 +60,8 @@ fn is_sliced(ctx: &Context, blob: &Blob) -> bool {
 pub fn add(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
     let (name, blob) = (args[1], args::blob(args[2])?);
     let (options, mut tally) = (Some(BloomOptions::DEFAULT), Tally::NONE_ADDED);
-    if !is_sliced(ctx, &blob) {
+    // A job ends if its server is a replica, and a writable replica is one from the start.
+    if !(is_sliced(ctx, &blob) && ctx.is_primary()) {
         let items = Items::Joined(args[2], blob);
         tally.note_added(&add_or_create(ctx, name, options, &items)?);
         tally.reply(ctx);
@@ -77,9 +78,7 @@ pub fn add(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
 pub fn exists(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
     let (name, blob) = (args[1], args::blob(args[2])?);
     if is_sliced(ctx, &blob) {
-        let mut job = Job::new(ctx, args, Tally::Found(Vec::new()));
-        job.has_filter = matches!(ctx.read_key(name).filter(), Ok(Some(_)));
-        return bulk_jobs::start(ctx, job);
+        return bulk_jobs::start(ctx, Job::new(ctx, args, Tally::Found(Vec::new())));
     }
     ctx.reply_bulk(digits(look_up(ctx, name, blob)));
     Ok(())
@@ -93,7 +92,8 @@ pub(super) struct Job {
     checked: Option<usize>,
     /// How many bytes have been added or looked up.
     done: usize,
-    has_filter: bool,
+    /// What the key held when the command came.
+    filter: Option<FilterId>,
     pub tally: Tally,
 }
 
@@ -105,13 +105,19 @@ impl Job {
             blob: args[2].hold(),
             checked: None,
             done: 0,
-            has_filter: true,
+            filter: filter_id(ctx, args[1]),
             tally,
         }
     }
 
     pub fn writes(&self) -> bool {
         matches!(self.tally, Tally::Added { .. })
+    }
+
+    /// Other commands have run since the last part.
+    pub fn check_filter(&self, ctx: &Context) -> Result<(), Refusal> {
+        let is_same = self.filter.is_none() || self.filter == filter_id(ctx, &self.name);
+        is_same.then_some(()).ok_or_else(filter_is_gone)
     }
 
     /// Deals with the next part. True if it was the last.
@@ -135,7 +141,7 @@ impl Job {
         }
         if let Tally::Found(found) = &mut self.tally {
             found.extend(digits(match ctx.read_key(&self.name).filter() {
-                _ if !self.has_filter => vec![false; part.count()],
+                _ if self.filter.is_none() => vec![false; part.count()],
                 Ok(Some(filter)) => filter.contains_each(part),
                 _ => return Err(filter_is_gone()),
             }));
@@ -147,6 +153,10 @@ impl Job {
         self.done = end;
         Ok(end == bytes.len())
     }
+}
+
+fn filter_id(ctx: &Context, name: &Str) -> Option<FilterId> {
+    Some(ctx.read_key(name).filter().ok()??.id)
 }
 
 fn filter_is_gone() -> Refusal {

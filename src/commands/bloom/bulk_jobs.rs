@@ -85,7 +85,7 @@ pub fn run_bulk_slice(ctx: &Context) {
         ctx.select_db(job.db);
         let result = match job.writes() && !ctx.is_primary() {
             true => Err(unfinished("this server became a replica")),
-            false => run(ctx, &mut job),
+            false => (job.check_filter(ctx)).and_then(|()| run(ctx, &mut job)),
         };
         match (result, client) {
             (Ok(false), client) => state(ctx).bulk_jobs.0.push_back((job, client)),

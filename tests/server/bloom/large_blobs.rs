@@ -72,10 +72,11 @@ fn an_add_waits_out_a_pause_while_reads_go_on_and_ends_without_its_client() {
 fn an_add_that_cannot_be_finished_says_so() {
     let (server, mut client) = start();
     let mut adder = held_add(&server);
-    client.pipeline(["CLIENT UNPAUSE", "RENAME ids moved"].map(String::from));
+    let replace = ["CLIENT UNPAUSE", "RENAME ids moved", "CG.BF.ADD ids new"];
+    client.pipeline(replace.map(String::from));
     let error = adder.read();
     assert!(error.error().starts_with("TRYAGAIN the filter was deleted"));
-    assert_eq!(client.call("EXISTS ids"), 0);
+    assert_eq!(client.call("CG.BF.CARD ids"), 1);
 
     let mut adder = held_add(&server);
     let clients = client.call("CLIENT LIST").text();
@@ -89,6 +90,16 @@ fn an_add_that_cannot_be_finished_says_so() {
             .starts_with("TRYAGAIN the client was unblocked")
     );
     assert_eq!(adder.call("PING"), "PONG");
+}
+
+#[test]
+fn a_writable_replica_takes_a_large_blob() {
+    let server = Server::start();
+    let replica = server.replica(Server::builder().config("replica-read-only no"));
+    let mut client = replica.client();
+    client.ok(SLOW_FILTER);
+    add(&mut client, "ids", IDS).int();
+    assert!(has_all(&mut client, "ids", IDS));
 }
 
 #[test]
