@@ -18,7 +18,7 @@ const WITH_FLIGHTS: [&str; 5] = [
     "opening them",
     "`CG.POLICY SET` with a new ceiling",
     "closing their `BOUND` connection",
-    "`FLUSHALL ASYNC`",
+    "`FLUSHALL`, under `MARKERS no`",
     "`CG.DROPLOADS`",
 ];
 const WITH_BLOB: [&str; 4] = [
@@ -94,18 +94,25 @@ fn with_flights(program: &Program, flights: usize) -> [f64; 5] {
         drop(holder);
         wait_for_loads(client, 0);
     });
-    let flush = longest_pass(server, || {
-        client.ok("FLUSHALL ASYNC");
+    let flush = |client: &mut Client| {
+        client.ok("FLUSHALL");
         wait_until("the flights end", || {
             client.info_int("cacheguard_flights") == 0
         });
-    });
+    };
+    flush(client);
+    // With no markers, the server has no keys of its own to free.
+    client.ok("CG.POLICY SET product: MARKERS no");
+    open(&mut server.client(), "BOUND");
+    wait_for_loads(client, 0);
+    let flushing = longest_pass(server, || flush(client));
+    client.ok("CG.POLICY SET product: MARKERS yes");
     open(client, "");
     let dropping = longest_pass(server, || {
         assert_eq!(client.call("CG.DROPLOADS product:"), flights as i64);
         wait_until("the markers go", || client.call("DBSIZE") == 0);
     });
-    [opening, policy, closing, flush, dropping]
+    [opening, policy, closing, flushing, dropping]
 }
 
 fn with_blob(program: &Program) -> [f64; 4] {

@@ -26,7 +26,7 @@ impl From<Answer> for Woken {
 pub enum Task {
     /// A deadline was met, and there is nothing for the caller to do.
     Done,
-    /// A batch of flights or of tagged values was dealt with, and there is nothing for the caller to do.
+    /// A batch of flights was brought up to date, and there is nothing for the caller to do.
     Batch,
     Answer(WaiterId, Woken),
     /// Look at the key, and call [`Engine::resume`].
@@ -34,6 +34,8 @@ pub enum Task {
     /// Look at the key, and call [`Engine::remove_marker`] with this id.
     RemoveMarker(Key, u64),
 
+    /// Some invalidated values were marked, and there is nothing for the caller to do.
+    Marked,
     /// Look at the key, and call [`Engine::sweep`] with this number.
     Sweep(Key, u64),
     /// Go on scanning the keyspace for tagged values. At its end, call [`Engine::scan_ended`].

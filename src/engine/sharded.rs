@@ -9,6 +9,8 @@ use hashbrown::{DefaultHashBuilder, Equivalent, HashTable};
 pub(super) const SHARDS: usize = 128;
 /// How many tables one round of housekeeping looks at.
 const SHRUNK_AT_ONCE: usize = 32;
+/// The round ends early once the tables that it has shrunk had this many bytes.
+const SHRUNK_BYTES: usize = 512 << 10;
 
 /// A key, or a borrowed form of one. Both must pick the same table.
 pub(super) trait ShardKey: Hash {
@@ -126,13 +128,19 @@ impl<K: ShardKey + Eq, V> ShardedMap<K, V> {
 
     /// Housekeeping: gives back the memory of some tables that a burst has left nearly empty.
     pub fn shrink(&mut self) {
-        for table in &mut self.shards[self.next_to_shrink..][..SHRUNK_AT_ONCE] {
+        let mut bytes = 0;
+        for _ in 0..SHRUNK_AT_ONCE {
+            let table = &mut self.shards[self.next_to_shrink];
+            self.next_to_shrink = (self.next_to_shrink + 1) % SHARDS;
             // Removals use up `capacity`, so it says little about the allocation.
             if table.allocation_size() / size_of::<(K, V)>() > 8 * table.len() {
+                bytes += table.allocation_size();
                 table.shrink_to(2 * table.len(), |(key, _)| self.hasher.hash_one(key));
             }
+            if bytes >= SHRUNK_BYTES {
+                break;
+            }
         }
-        self.next_to_shrink = (self.next_to_shrink + SHRUNK_AT_ONCE) % SHARDS;
     }
 
     #[cfg(test)]

@@ -131,7 +131,8 @@ pub fn run(host: &impl Host, limit: usize) {
             Task::Answer(waiter, woken) => answer(host, waiter, woken),
             Task::Resume(waiter, key) => resume(host, waiter, &key),
             Task::RemoveMarker(key, marker) => remove_marker(host, &key, marker),
-            Task::Batch => BATCH_COST,
+            Task::Batch => 4 * BATCH_COST,
+            Task::Marked => BATCH_COST / 2,
             Task::Sweep(key, number) => {
                 WRITE_COST + key.name.len() + TAG_COST * tags::sweep(host, &key, number)
             }

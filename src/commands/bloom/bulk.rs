@@ -110,6 +110,10 @@ impl Job {
         }
     }
 
+    pub fn was_counted(&self) -> bool {
+        self.blob.bytes().len() > Blob::MAX_ITEMS
+    }
+
     pub fn writes(&self) -> bool {
         matches!(self.tally, Tally::Added { .. })
     }

@@ -39,9 +39,10 @@ pub(super) fn may_start(ctx: &Context) -> bool {
     may_block && jobs.iter().filter(|(_, client)| client.is_none()).count() < MAX_ABANDONED
 }
 
-/// Runs the first slice in the command, and blocks the client if more are needed.
+/// Runs the first slice in the command, and blocks the client if more are needed. Counting the items
+/// of a very large blob has taken the place of that slice.
 pub(super) fn start(ctx: &Context, mut job: Job) -> Result<(), Refusal> {
-    if run(ctx, &mut job)? {
+    if !job.was_counted() && run(ctx, &mut job)? {
         job.tally.reply(ctx);
     } else {
         let client = ctx.park();

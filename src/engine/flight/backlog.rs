@@ -13,7 +13,7 @@ use crate::engine::sharded::SHARDS;
 use crate::engine::time::Ms;
 use crate::engine::{Key, KeyRef};
 
-/// How many flights or loads make a batch. It takes about a tenth of a millisecond.
+/// How many flights or loads make a batch. It takes about a fifth of a millisecond.
 pub const BATCH: usize = 128;
 const BATCHES_AT_ONCE: usize = 8;
 /// Every load is compared with every dropped prefix, so past this many the pass is not sliced.

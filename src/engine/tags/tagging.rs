@@ -220,7 +220,7 @@ impl Tags {
             Some(Task::DropFreed)
         } else {
             self.index.sweep_step(now, writable).map(|step| match step {
-                SweepStep::Marked => Task::Batch,
+                SweepStep::Marked => Task::Marked,
                 SweepStep::Remove(key, number) => Task::Sweep(key, number),
                 SweepStep::Scan => Task::Scan,
             })
