@@ -139,7 +139,11 @@ class NodeRedisAdapter implements Adapter {
     ready.catch(ignore);
     const connection: Connection = {
       send: async (command) => (await ready).sendCommand(command, AS_BYTES),
-      setIdle: (idle) => ((isIdle = idle) ? own?.unref() : own?.ref()),
+      setIdle(idle) {
+        isIdle = idle;
+        if (idle) own?.unref();
+        else own?.ref();
+      },
       close,
     };
     return { connection, ready };
