@@ -147,8 +147,9 @@ final class LocalLevel {
     }
     entries.tick(now);
     if (sweep.isDone()) {
-      // A sweep of a large level would hold up the loop's timers.
-      sweep = CompletableFuture.runAsync(entries::sweep, engine.ownWorkers);
+      // A sweep of a large level would hold up the loop's timers. A pool that has just been
+      // shut down fails this future, where runAsync would throw.
+      sweep = completedFuture(null).thenRunAsync(entries::sweep, engine.ownWorkers);
     }
     return Loop.all(opening);
   }
