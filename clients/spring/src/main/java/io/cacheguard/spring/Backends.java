@@ -65,7 +65,10 @@ final class Backends {
   /** A class of its own, so that the other client need not be on the classpath. */
   private static final class WithLettuce {
     static Backend of(LettuceConnectionFactory factory) {
-      Object client = factory.getRequiredNativeClient();
+      return new RestartableBackend(factory, client -> of(factory, client));
+    }
+
+    private static Backend of(LettuceConnectionFactory factory, Object client) {
       if (client instanceof RedisClusterClient cluster) {
         List<RedisURI> seeds = new ArrayList<>();
         ((Iterable<?>) field(client, "initialUris").orElseThrow(() -> unreadable(client)))

@@ -17,6 +17,7 @@ import org.springframework.context.annotation.Bean;
 import org.springframework.context.annotation.Import;
 import org.springframework.context.annotation.Role;
 import org.springframework.core.task.TaskDecorator;
+import org.springframework.core.task.support.CompositeTaskDecorator;
 import org.springframework.data.redis.connection.RedisConnectionFactory;
 
 /** Guards the application's Redis cache managers, with the settings of its Redis connection. */
@@ -60,7 +61,9 @@ public class CacheGuardAutoConfiguration {
       Threads threads,
       ObjectProvider<TaskDecorator> decorators,
       ObjectProvider<CacheGuardCustomizer> customizers) {
-    TaskDecorator decorator = decorators.getIfUnique(() -> task -> task);
+    TaskDecorator decorator =
+        decorators.getIfUnique(
+            () -> new CompositeTaskDecorator(decorators.orderedStream().toList()));
     CacheGuard.Builder builder =
         CacheGuard.builder(Backends.of(redisConnectionFactory))
             .fallbackLoads(properties.fallbackLoads())

@@ -49,6 +49,7 @@ public final class CacheWrites {
   /** Invalidates keys. */
   public void invalidate(String... keys) {
     afterCommit(sending(invalidation().keys(keys)));
+    note(pending -> List.of(keys).forEach(pending::evict));
   }
 
   /** Invalidates every value that has one of these tags. */
@@ -63,6 +64,33 @@ public final class CacheWrites {
 
   void invalidateTags(Collection<String> tags, boolean soft) {
     afterCommit(sending(invalidation().tags(tags).soft(soft)));
+    // Only the server knows which keys have them.
+    note(pending -> pending.evictPrefix(""));
+  }
+
+  /** For a key that was stored at once, though a transaction may be open. */
+  void invalidateUnlessCommitted(String key) {
+    if (TransactionWrites.isInTransaction()) {
+      TransactionWrites.current().addUndo(sending(invalidation().keys(key)));
+    }
+  }
+
+  void noteFill(String key) {
+    TransactionWrites.undoFillIfChangesFollow(
+        limit -> sending(invalidation().keys(key)).accept(limit));
+  }
+
+  /** Runs plain commands that delete some of the keys with a prefix. They are not retried. */
+  void deleteAmong(String prefix, Runnable deletion) {
+    afterCommit(
+        limit -> {
+          try {
+            deletion.run();
+          } finally {
+            guard.clearLocal();
+          }
+        });
+    note(pending -> pending.evictPrefix(prefix));
   }
 
   /** Returns whether the key is known to have been cached. */
@@ -75,6 +103,7 @@ public final class CacheWrites {
       present = false;
     }
     nowAndAfterCommit(sending(invalidation().keys(key)));
+    note(pending -> pending.evict(key));
     return present;
   }
 
@@ -85,6 +114,7 @@ public final class CacheWrites {
     } else {
       afterCommit(write);
     }
+    note(pending -> pending.evictPrefix(prefix));
   }
 
   /** Stores bytes, or a null. If that fails, the old value must still go. */
@@ -104,6 +134,7 @@ public final class CacheWrites {
           }
         };
     afterCommit(set, sending(invalidation().keys(key)));
+    note(pending -> pending.put(key, bytes));
   }
 
   static boolean isOutage(RuntimeException error) {
@@ -125,6 +156,12 @@ public final class CacheWrites {
 
   private Duration timeout(Duration limit) {
     return limit == null ? properties.writeTimeout() : limit;
+  }
+
+  private static void note(Consumer<PendingKeys> change) {
+    if (TransactionWrites.isInTransaction()) {
+      change.accept(TransactionWrites.current().keys);
+    }
   }
 
   private void afterCommit(Consumer<Duration> write) {

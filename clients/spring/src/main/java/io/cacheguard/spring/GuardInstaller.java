@@ -1,5 +1,6 @@
 package io.cacheguard.spring;
 
+import java.lang.reflect.Modifier;
 import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.function.Function;
@@ -33,6 +34,11 @@ final class GuardInstaller implements BeanPostProcessor, PriorityOrdered {
   @Override
   public Object postProcessAfterInitialization(Object bean, String name) {
     if (bean instanceof RedisCacheManager manager) {
+      if (Modifier.isFinal(manager.getClass().getModifiers())) {
+        GuardedCaches.LOG.warn(
+            "The cache manager '" + name + "' is not guarded, because its class is final");
+        return bean;
+      }
       return guard(manager);
     }
     if (bean.getClass() == CacheInterceptor.class) {

@@ -30,10 +30,8 @@ final class GuardedCache extends RedisCache {
 
   final GuardedCaches shared;
   final Function<Object, List<String>> tags;
-  final Codec<Entry> codec =
-      Codec.of(
-          Entry::bytes, bytes -> new Entry(fromStoreValue(deserializeCacheValue(bytes)), bytes));
 
+  private final Codec<Entry> codec = Codec.of(Entry::bytes, this::decode);
   private final CacheStatisticsCollector statistics;
 
   GuardedCache(
@@ -75,13 +73,18 @@ final class GuardedCache extends RedisCache {
         .thenApply(found -> toValueWrapper(storeValue(found)));
   }
 
+  /** A transaction sees its own puts and evictions. No load follows, so other keys stay in view. */
   @Override
   protected Object lookup(Object key) {
+    String redisKey = redisKey(key);
     if (TransactionWrites.hidesCache()) {
       LoadContext.current().ifPresent(LoadContext::skipStore);
-      return null;
+      PendingKeys pending = TransactionWrites.current().keys;
+      if (pending.covers(redisKey)) {
+        return storeValue(pending.find(redisKey, this::decode));
+      }
     }
-    return storeValue(shared.guard.getIfPresent(redisKey(key), codec, shared.readOptions));
+    return storeValue(shared.guard.getIfPresent(redisKey, codec, shared.readOptions));
   }
 
   @Override
@@ -94,7 +97,9 @@ final class GuardedCache extends RedisCache {
     statistics.incPuts(getName());
   }
 
-  /** The key's lease decides between callers, so it throws when Redis is down. */
+  /**
+   * The key's lease decides between callers: at once in a transaction too, and never without Redis.
+   */
   @Override
   public ValueWrapper putIfAbsent(Object key, Object value) {
     Object present =
@@ -104,12 +109,12 @@ final class GuardedCache extends RedisCache {
     }
     shared.guard.ping(shared.properties.writeTimeout());
     var read = new GuardedRead(this, key);
-    if (TransactionWrites.isInTransaction()) {
-      TransactionWrites.current().add(timeout -> read.getOrLoad(() -> value), timeout -> {});
-      return null;
-    }
     Object winner = read.getOrLoad(() -> value);
-    return read.hasLoaded() ? null : () -> winner;
+    if (!read.hasLoaded()) {
+      return () -> winner;
+    }
+    shared.writes.invalidateUnlessCommitted(redisKey(key));
+    return null;
   }
 
   @Override
@@ -129,10 +134,17 @@ final class GuardedCache extends RedisCache {
     clear("*");
   }
 
-  /** Clears every key that starts with the pattern's text before its first wildcard. */
   @Override
   public void clear(String pattern) {
-    shared.writes.invalidatePrefix(redisKey(pattern.split("[*?\\[\\\\]", 2)[0]), false);
+    String start = pattern.split("[*?\\[\\\\]", 2)[0];
+    if (pattern.equals(start)) {
+      evict(pattern);
+    } else if (pattern.equals(start + "*")) {
+      shared.writes.invalidatePrefix(redisKey(start), false);
+    } else {
+      // The guard matches only prefixes. Spring's plain DEL also voids a load under way.
+      shared.writes.deleteAmong(redisKey(start), () -> super.clear(pattern));
+    }
   }
 
   @Override
@@ -153,6 +165,10 @@ final class GuardedCache extends RedisCache {
 
   String redisKey(Object key) {
     return createCacheKey(key);
+  }
+
+  Entry decode(byte[] bytes) {
+    return new Entry(fromStoreValue(deserializeCacheValue(bytes)), bytes);
   }
 
   Entry entry(Object value) {

@@ -43,7 +43,11 @@ final class GuardedCacheInterceptor extends CacheInterceptor {
 
   GuardedCacheInterceptor(CacheInterceptor stock, BeanFactory beans) {
     tagExpressions = new TagExpressions<>(CacheTags.class, CacheTags::value, beans);
-    configure(stock::getErrorHandler, stock::getKeyGenerator, stock::getCacheResolver, null);
+    configure(
+        () -> new ProtectiveErrorHandler(stock.getErrorHandler()),
+        stock::getKeyGenerator,
+        stock::getCacheResolver,
+        null);
     setCacheOperationSource(stock.getCacheOperationSource());
     setBeanFactory(beans);
   }
@@ -105,7 +109,9 @@ final class GuardedCacheInterceptor extends CacheInterceptor {
       return retrieve(reads, 0, method);
     }
     Object value = get(reads, 0, method);
-    return returnType == Optional.class ? Optional.ofNullable(value) : value;
+    return returnType == Optional.class && !(value instanceof Optional)
+        ? Optional.ofNullable(value)
+        : value;
   }
 
   private static Object get(List<GuardedRead> reads, int index, CacheOperationInvoker method) {
@@ -191,7 +197,17 @@ final class GuardedCacheInterceptor extends CacheInterceptor {
                 cache,
                 key,
                 this::canPutToCache,
-                error -> getErrorHandler().handleCacheGetError(error, cache, key)));
+                (error, loaded) -> handle(error, cache, key, loaded)));
+      }
+    }
+
+    /** For Spring, only a read with sync includes the storing of its result. */
+    private void handle(
+        RuntimeException error, Cache cache, Object key, GuardedCache.Entry loaded) {
+      if (loaded == null || ((CacheableOperation) getOperation()).isSync()) {
+        getErrorHandler().handleCacheGetError(error, cache, key);
+      } else {
+        getErrorHandler().handleCachePutError(error, cache, key, loaded.value());
       }
     }
 

@@ -20,6 +20,8 @@ import org.springframework.data.redis.util.ByteUtils;
 /** Makes guarded caches of Spring's own, and holds what they share. */
 final class GuardedCaches {
   static final Log LOG = LogFactory.getLog("io.cacheguard.spring");
+  private static final String SPRINGS_WRITER =
+      "org.springframework.data.redis.cache.DefaultRedisCacheWriter";
 
   final CacheGuard guard;
   final CacheWrites writes;
@@ -72,6 +74,11 @@ final class GuardedCaches {
     byte[] key = ByteUtils.getBytes(settings.getKeySerializationPair().write(sample));
     if (!Arrays.equals(key, sample.getBytes(UTF_8))) {
       return Optional.of("its keys are not text in UTF-8");
+    }
+    // The guard would leave out what it adds, such as encryption.
+    Class<?> writer = cache.getNativeCache().getClass();
+    if (!writer.getName().equals(SPRINGS_WRITER)) {
+      return Optional.of("its RedisCacheWriter is a " + writer.getName());
     }
     if (Backends.field(cache.getNativeCache(), "connectionFactory").orElse(null) != connections) {
       return Optional.of("it does not use the application's main RedisConnectionFactory");

@@ -3,14 +3,12 @@ package io.cacheguard.spring;
 import static java.util.concurrent.CompletableFuture.completedFuture;
 import static java.util.concurrent.CompletableFuture.failedFuture;
 
-import io.cacheguard.CallInterruptedException;
-import io.cacheguard.DeadlineException;
+import io.cacheguard.Codec;
 import io.cacheguard.LoadContext;
-import io.cacheguard.LoadFailedException;
 import io.cacheguard.RecursiveLoadException;
-import io.cacheguard.RejectedException;
 import io.cacheguard.spring.GuardedCache.Entry;
 import java.time.Duration;
+import java.util.Arrays;
 import java.util.List;
 import java.util.Objects;
 import java.util.Optional;
@@ -18,7 +16,7 @@ import java.util.concurrent.Callable;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionException;
 import java.util.concurrent.CompletionStage;
-import java.util.function.Consumer;
+import java.util.function.BiConsumer;
 import java.util.function.Predicate;
 import java.util.function.Supplier;
 import java.util.stream.Stream;
@@ -34,7 +32,8 @@ final class GuardedRead {
   private final Object key;
   private final String redisKey;
   private final Predicate<Object> storable;
-  private final Consumer<RuntimeException> errorHandler;
+  private final BiConsumer<RuntimeException, Entry> errorHandler;
+  private final Codec<Entry> codec = Codec.of(Entry::bytes, this::decode);
 
   /** What the method returned. Its caller gets this object and not a copy, as with any cache. */
   private volatile Entry loaded;
@@ -44,17 +43,20 @@ final class GuardedRead {
         cache,
         key,
         value -> true,
-        error -> {
+        (error, loaded) -> {
           throw error;
         });
   }
 
-  /** If the handler returns from an error of the cache, the read goes on without the cache. */
+  /**
+   * The handler gets an error of the cache, and the method's result if it has run. If the handler
+   * returns, the read goes on without the cache.
+   */
   GuardedRead(
       GuardedCache cache,
       Object key,
       Predicate<Object> storable,
-      Consumer<RuntimeException> errorHandler) {
+      BiConsumer<RuntimeException, Entry> errorHandler) {
     this.cache = cache;
     this.key = key;
     this.storable = storable;
@@ -70,7 +72,11 @@ final class GuardedRead {
       return call(method);
     }
     try {
-      return getOrLoad(method);
+      Object value = getOrLoad(method);
+      if (hasLoaded()) {
+        shared.writes.noteFill(redisKey);
+      }
+      return value;
     } catch (ValueRetrievalException failure) {
       // The outer method may make a value of "no such product".
       passTags(LoadContext.current(), null);
@@ -86,7 +92,7 @@ final class GuardedRead {
     return valueOf(
         shared.guard.getOrLoad(
             redisKey,
-            cache.codec,
+            codec,
             shared.readOptions,
             unused -> {
               LoadContext load = LoadContext.current().orElseThrow();
@@ -113,7 +119,7 @@ final class GuardedRead {
     }
     return shared
         .guard
-        .getOrLoadAsync(redisKey, cache.codec, shared.readOptions, unused -> load(method))
+        .getOrLoadAsync(redisKey, codec, shared.readOptions, unused -> load(method))
         .thenApply(this::valueOf)
         .exceptionallyCompose(
             wrapped -> {
@@ -162,6 +168,7 @@ final class GuardedRead {
 
   /** Returns what the guard is to fill the key with. */
   private Entry store(LoadContext load, Object value) {
+    Entry entry = null;
     try {
       load.addTags(cache.tags.apply(value));
       if (!storable.test(value) || (value == null && !cache.isAllowNullValues())) {
@@ -173,15 +180,21 @@ final class GuardedRead {
       if (ttl != null) {
         load.setTtl(ttl);
       }
-      Entry entry = value == null ? null : cache.entry(value);
+      entry = value == null ? null : cache.entry(value);
       cache.countFill();
       return entry;
     } catch (RuntimeException notOfTheDatabase) {
       load.skipStore();
       throw notOfTheDatabase;
     } finally {
-      loaded = new Entry(value, null);
+      loaded = entry == null ? new Entry(value, null) : entry;
     }
+  }
+
+  /** The method's own result is not read back: if that failed, the key would back off. */
+  private Entry decode(byte[] bytes) {
+    Entry own = loaded;
+    return own != null && Arrays.equals(own.bytes(), bytes) ? own : cache.decode(bytes);
   }
 
   /**
@@ -206,16 +219,9 @@ final class GuardedRead {
 
   /** Returns if the method may run without the guard. */
   private void handle(RuntimeException error) {
-    // These protect the database. A handler that hid them would let every reader load.
-    if (error instanceof LoadFailedException
-        || error instanceof DeadlineException
-        || error instanceof RejectedException
-        || error instanceof CallInterruptedException) {
-      throw error;
-    }
     // Spring lets a cached method call another that has the same key.
     if (!(error instanceof RecursiveLoadException)) {
-      errorHandler.accept(error);
+      errorHandler.accept(error, loaded);
     }
   }
 

@@ -1,5 +1,6 @@
 package io.cacheguard.spring;
 
+import io.cacheguard.LoadContext;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
@@ -15,6 +16,8 @@ final class TransactionWrites implements TransactionSynchronization {
   /** For the rest of a commit's writes once Redis has failed one: they go to the retry queue. */
   private static final Duration NO_WAIT = Duration.ofMillis(1);
 
+  private static final Consumer<Duration> NOTHING = limit -> {};
+
   /** Set while a method that puts or evicts runs. Its transaction may begin inside it. */
   private static final ThreadLocal<Boolean> IN_WRITER = new ThreadLocal<>();
 
@@ -23,9 +26,14 @@ final class TransactionWrites implements TransactionSynchronization {
    *
    * @param ifUnsure what to do if the change may or may not be in the database
    */
-  private record Write(Consumer<Duration> ifCommitted, Consumer<Duration> ifUnsure) {}
+  private record Write(
+      Consumer<Duration> ifCommitted,
+      Consumer<Duration> ifUnsure,
+      Consumer<Duration> ifRolledBack) {}
 
+  final PendingKeys keys = new PendingKeys();
   private final List<Write> writes = new ArrayList<>();
+  private volatile boolean hasChanged;
   private volatile boolean completed;
 
   private TransactionWrites() {}
@@ -40,7 +48,11 @@ final class TransactionWrites implements TransactionSynchronization {
    * and must not be given them.
    */
   static boolean hidesCache() {
-    return isInTransaction() && (IN_WRITER.get() != null || bound() != null);
+    if (!isInTransaction()) {
+      return false;
+    }
+    TransactionWrites writes = bound();
+    return IN_WRITER.get() != null || (writes != null && writes.hasChanged);
   }
 
   /** Runs a method that changes cached data. Its eviction comes only when it has ended. */
@@ -61,6 +73,20 @@ final class TransactionWrites implements TransactionSynchronization {
 
   /** Returns those of this thread's transaction, which from now on hides the cache. */
   static TransactionWrites current() {
+    TransactionWrites writes = register();
+    writes.hasChanged = true;
+    return writes;
+  }
+
+  /** A fill may hold a row that the transaction has changed, and evicts only later. */
+  static void undoFillIfChangesFollow(Consumer<Duration> eviction) {
+    if (isInTransaction() && !TransactionSynchronizationManager.isCurrentTransactionReadOnly()) {
+      TransactionWrites writes = register();
+      writes.addUndo(limit -> (writes.hasChanged ? eviction : NOTHING).accept(limit));
+    }
+  }
+
+  private static TransactionWrites register() {
     TransactionWrites writes = bound();
     if (writes == null) {
       writes = new TransactionWrites();
@@ -78,7 +104,11 @@ final class TransactionWrites implements TransactionSynchronization {
   }
 
   void add(Consumer<Duration> ifCommitted, Consumer<Duration> ifUnsure) {
-    writes.add(new Write(ifCommitted, ifUnsure));
+    writes.add(new Write(ifCommitted, ifUnsure, NOTHING));
+  }
+
+  void addUndo(Consumer<Duration> unlessCommitted) {
+    writes.add(new Write(NOTHING, unlessCommitted, unlessCommitted));
   }
 
   /** First, so that a listener that announces the change finds the cache up to date. */
@@ -100,7 +130,8 @@ final class TransactionWrites implements TransactionSynchronization {
 
   @Override
   public void savepointRollback(Object savepoint) {
-    writes.replaceAll(write -> new Write(write.ifUnsure(), write.ifUnsure()));
+    writes.replaceAll(write -> new Write(write.ifUnsure(), write.ifUnsure(), write.ifRolledBack()));
+    keys.turnPutsIntoEvictions();
   }
 
   @Override
@@ -115,9 +146,15 @@ final class TransactionWrites implements TransactionSynchronization {
       suspend();
     }
     completed = true;
-    if (status != STATUS_ROLLED_BACK) {
-      send(status == STATUS_COMMITTED ? Write::ifCommitted : Write::ifUnsure);
+    if (status == STATUS_COMMITTED) {
+      send(Write::ifCommitted);
+      return;
     }
+    if (hasChanged) {
+      // A cached method around the transaction may return rows that are now undone.
+      LoadContext.current().ifPresent(LoadContext::skipStore);
+    }
+    send(status == STATUS_ROLLED_BACK ? Write::ifRolledBack : Write::ifUnsure);
   }
 
   /** It throws nothing: the caller would think that its transaction had failed. */

@@ -12,6 +12,7 @@ import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import io.cacheguard.LoadFailedException;
+import java.io.Serializable;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Optional;
@@ -23,6 +24,7 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
 import org.springframework.dao.DataAccessResourceFailureException;
+import reactor.core.publisher.Mono;
 
 @Tag("short")
 class CacheableTest extends Shared {
@@ -69,6 +71,29 @@ class CacheableTest extends Shared {
   }
 
   @Test
+  void aMonoSparesAFailingDatabaseToo() {
+    REDIS.send("CG.POLICY SET shop: BACKOFF 1h");
+    var down = new DataAccessResourceFailureException("no connection");
+    assertSame(down, failure(findSeven("plain", failedFuture(down))));
+    assertInstanceOf(
+        LoadFailedException.class, failure(CATALOGUE.findMono("7", Mono.just("asked")).toFuture()));
+    CATALOGUE.save("7", "a write ends the backoff");
+  }
+
+  private record Unreadable() implements Serializable {
+    private Object readResolve() {
+      throw new IllegalStateException("it can only be written");
+    }
+  }
+
+  @Test
+  void aResultThatCannotBeReadBackStartsNoBackoff() throws Exception {
+    REDIS.send("CG.POLICY SET shop: BACKOFF 1h");
+    assertInstanceOf(Unreadable.class, CATALOGUE.find("7", Unreadable::new));
+    assertEquals("teapot", read("7", "teapot"));
+  }
+
+  @Test
   void aVetoedResultIsReturnedAndTheValueAroundItIsStillCached() {
     assertEquals("a draft", CATALOGUE.page("7", () -> "a " + read("7", "draft")));
     drain();
@@ -99,7 +124,7 @@ class CacheableTest extends Shared {
     assertSame(row, CATALOGUE.find("7", () -> row));
     var unserializable = new Object();
     assertSame(unserializable, CATALOGUE.find("8", () -> unserializable));
-    assertTrue(HANDLED.get(0).getMessage().startsWith("Cannot serialize"), HANDLED::toString);
+    assertTrue(HANDLED_PUTS.get(0).getMessage().startsWith("Cannot serialize"));
     assertEquals("teapot", read("8", "teapot"));
   }
 

@@ -4,10 +4,12 @@ import static io.cacheguard.spring.Support.until;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertInstanceOf;
 import static org.junit.jupiter.api.Assertions.assertNull;
+import static org.junit.jupiter.api.Assertions.assertSame;
 import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import io.cacheguard.CacheGuard;
+import io.cacheguard.CacheGuardException;
 import io.micrometer.core.instrument.MeterRegistry;
 import java.io.IOException;
 import java.net.URI;
@@ -18,12 +20,14 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.Locale;
 import java.util.Map;
+import java.util.concurrent.Callable;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.function.Supplier;
 import java.util.stream.IntStream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.ValueSource;
 import org.springframework.boot.SpringBootVersion;
 import org.springframework.boot.context.properties.bind.Binder;
@@ -31,11 +35,17 @@ import org.springframework.boot.context.properties.source.MapConfigurationProper
 import org.springframework.cache.Cache;
 import org.springframework.cache.CacheManager;
 import org.springframework.cache.transaction.TransactionAwareCacheDecorator;
+import org.springframework.cglib.proxy.Enhancer;
+import org.springframework.cglib.proxy.NoOp;
 import org.springframework.context.i18n.LocaleContextHolder;
 import org.springframework.core.NestedExceptionUtils;
+import org.springframework.data.redis.cache.RedisCache;
 import org.springframework.data.redis.cache.RedisCacheConfiguration;
 import org.springframework.data.redis.cache.RedisCacheManager;
+import org.springframework.data.redis.cache.RedisCacheWriter;
 import org.springframework.data.redis.connection.RedisConnectionFactory;
+import org.springframework.data.redis.connection.RedisStandaloneConfiguration;
+import org.springframework.data.redis.connection.lettuce.LettuceConnectionFactory;
 
 /** Spring's settings and data are kept, and the starter's own are applied. */
 class SettingsTest extends Shared {
@@ -119,6 +129,64 @@ class SettingsTest extends Shared {
   void aCacheWithATimeToIdleIsLeftAsItIs() {
     assertInstanceOf(TransactionAwareCacheDecorator.class, otherCache("idle"));
     assertInstanceOf(GuardedCache.class, otherCache("text"));
+  }
+
+  private static final class FinalManager extends RedisCacheManager {
+    FinalManager(RedisCacheWriter writer) {
+      super(writer, RedisCacheConfiguration.defaultCacheConfig());
+    }
+  }
+
+  /** Applications copy Spring's writer, with its fields, to change it. */
+  abstract static class OwnWriter implements RedisCacheWriter {
+    final RedisConnectionFactory connectionFactory =
+        APPLICATION.getBean(RedisConnectionFactory.class);
+  }
+
+  @Test
+  void aFinalManagerAndAWriterOfTheApplicationsOwnAreLeftAsTheyAre() {
+    var manager = new FinalManager((OwnWriter) Enhancer.create(OwnWriter.class, NoOp.INSTANCE));
+    assertSame(
+        manager, new GuardInstaller(APPLICATION).postProcessAfterInitialization(manager, "own"));
+    Cache cache = manager.getCache("products");
+    assertSame(cache, APPLICATION.getBean(GuardedCaches.class).guard(cache));
+  }
+
+  @ParameterizedTest
+  @CsvSource({"a,2", "a*,1", "*:de,2"})
+  void aPatternClearsOnlyTheKeysThatMatch(String pattern, int left) {
+    var text = (RedisCache) otherCache("text");
+    List.of("a", "ab", "nav:de").forEach(key -> text.put(key, "cup"));
+    text.clear(pattern);
+    until(() -> REDIS.number("DBSIZE") < 3);
+    assertEquals(left, REDIS.number("DBSIZE"));
+  }
+
+  @Test
+  void theGuardFollowsAConnectionFactoryThatIsRestarted() {
+    var server = new RedisStandaloneConfiguration(Server.HOST, REDIS.port);
+    server.setPassword(Support.PASSWORD);
+    var factory = new LettuceConnectionFactory(server);
+    factory.start();
+    try (var guard = CacheGuard.builder(Backends.of(factory)).build()) {
+      Callable<Boolean> answers =
+          () -> {
+            try {
+              guard.ping(Duration.ofSeconds(10));
+              return true;
+            } catch (CacheGuardException notYet) {
+              return false;
+            }
+          };
+      until(answers);
+      var eventLoops = factory.getRequiredNativeClient().getResources().eventExecutorGroup();
+      factory.stop();
+      until(eventLoops::isTerminated);
+      factory.start();
+      until(answers);
+    } finally {
+      factory.destroy();
+    }
   }
 
   @Test

@@ -22,8 +22,10 @@ import org.springframework.context.ConfigurableApplicationContext;
 import org.springframework.context.annotation.Bean;
 import org.springframework.context.annotation.Configuration;
 import org.springframework.core.task.TaskDecorator;
+import org.springframework.data.redis.cache.BatchStrategies;
 import org.springframework.data.redis.cache.RedisCacheConfiguration;
 import org.springframework.data.redis.cache.RedisCacheManager;
+import org.springframework.data.redis.cache.RedisCacheWriter;
 import org.springframework.data.redis.connection.RedisConnectionFactory;
 import org.springframework.data.redis.serializer.RedisSerializationContext.SerializationPair;
 import org.springframework.data.redis.serializer.RedisSerializer;
@@ -38,6 +40,9 @@ abstract class Shared {
 
   /** What the error handler, which hides every error of a read, has been given. */
   static final List<RuntimeException> HANDLED = new CopyOnWriteArrayList<>();
+
+  /** The same for a put. */
+  static final List<RuntimeException> HANDLED_PUTS = new CopyOnWriteArrayList<>();
 
   static {
     Runtime.getRuntime().addShutdownHook(new Thread(REDIS::close));
@@ -72,6 +77,7 @@ abstract class Shared {
     REDIS.send("CG.POLICY DEL shop:");
     REDIS.send("CG.POLICY SET shop: LEASE 60s AHEAD 0");
     HANDLED.clear();
+    HANDLED_PUTS.clear();
   }
 
   @AfterEach
@@ -131,6 +137,12 @@ abstract class Shared {
         public void handleCacheGetError(RuntimeException error, Cache cache, Object key) {
           HANDLED.add(error);
         }
+
+        @Override
+        public void handleCachePutError(
+            RuntimeException error, Cache cache, Object key, Object value) {
+          HANDLED_PUTS.add(error);
+        }
       };
     }
   }
@@ -147,12 +159,18 @@ abstract class Shared {
               .serializeValuesWith(SerializationPair.fromSerializer(RedisSerializer.string()))
               .entryTtl((key, value) -> Duration.ofHours(String.valueOf(value).length()))
               .disableCachingNullValues();
-      return RedisCacheManager.builder(connections)
+      return RedisCacheManager.builder(
+              RedisCacheWriter.nonLockingRedisCacheWriter(connections, BatchStrategies.scan(100)))
           .cacheDefaults(defaults)
           .withCacheConfiguration("text", text)
           .withCacheConfiguration("idle", text.enableTimeToIdle())
           .transactionAware()
           .build();
+    }
+
+    @Bean
+    TaskDecorator another() {
+      return task -> task;
     }
 
     @Bean

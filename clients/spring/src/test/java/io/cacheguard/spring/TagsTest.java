@@ -76,7 +76,7 @@ class TagsTest extends Shared {
   @Test
   void anUnknownVariableIsNamedAndNothingIsStored() {
     CATALOGUE.findMisspelt("7");
-    assertTrue(HANDLED.get(0).getMessage().contains("#misspelt"));
+    assertTrue(HANDLED_PUTS.get(0).getMessage().contains("#misspelt"));
     assertNull(PRODUCTS.get("7"));
   }
 }

@@ -2,6 +2,7 @@ package io.cacheguard.spring;
 
 import static java.util.concurrent.CompletableFuture.completedFuture;
 import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertNull;
 import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
@@ -11,6 +12,7 @@ import java.util.function.Supplier;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
+import org.junit.jupiter.params.provider.ValueSource;
 import org.springframework.transaction.PlatformTransactionManager;
 import org.springframework.transaction.TransactionDefinition;
 import org.springframework.transaction.support.TransactionSynchronization;
@@ -84,6 +86,63 @@ class TransactionsTest extends Shared {
     transaction(false, () -> CATALOGUE.page("7", page));
     drain();
     assertEquals(0, REDIS.number("DBSIZE"));
+  }
+
+  @Test
+  void aLoadAroundATransactionThatIsRolledBackIsNotStored() {
+    CATALOGUE.page(
+        "7",
+        () -> {
+          transaction(false, () -> CATALOGUE.delete("7"));
+          return "undone";
+        });
+    assertEquals("committed", CATALOGUE.page("7", () -> "committed"));
+  }
+
+  @Test
+  void callsOfTheCacheItselfSeeTheTransactionsWritesAndAllOtherKeys() {
+    PRODUCTS.put("code", "1234");
+    PRODUCTS.put("7", "old");
+    transaction(
+        false,
+        () -> {
+          PRODUCTS.evict("7");
+          assertNull(PRODUCTS.get("7"));
+          PRODUCTS.put("7", "new");
+          PRODUCTS.put("404", null);
+          assertEquals("new", PRODUCTS.get("7", String.class));
+          assertNull(PRODUCTS.get("404").get());
+          assertEquals("1234", PRODUCTS.get("code", String.class));
+          PRODUCTS.clear();
+          assertNull(PRODUCTS.get("7"));
+          assertNull(PRODUCTS.get("code"));
+        });
+    assertEquals("old", PRODUCTS.get("7", String.class));
+  }
+
+  @ParameterizedTest
+  @ValueSource(booleans = {true, false})
+  void putIfAbsentHasOneWinnerBeforeTheCommit(boolean commit) {
+    transaction(
+        commit,
+        () -> {
+          assertNull(PRODUCTS.putIfAbsent("lock", "first"));
+          assertEquals(
+              "first", Support.inThread(() -> PRODUCTS.putIfAbsent("lock", "second")).join().get());
+        });
+    assertEquals(commit ? "first" : null, PRODUCTS.get("lock", String.class));
+  }
+
+  @Test
+  void aRollbackEvictsWhatWasLoadedBeforeTheFirstEviction() {
+    transaction(
+        false,
+        () -> {
+          read("7", "uncommitted");
+          assertEquals("uncommitted", read("7", "not asked"));
+          CATALOGUE.delete("7");
+        });
+    assertEquals("committed", read("7", "committed"));
   }
 
   @Test
