@@ -5,7 +5,7 @@ import type { Core } from "./core.js";
 import { Entries } from "./entries.js";
 import { CacheGuardError } from "./errors.js";
 import type { Answer } from "./server.js";
-import { HEARTBEAT_MS, Tracker } from "./tracker.js";
+import { HEARTBEAT_MS, SILENCE_MS, Tracker } from "./tracker.js";
 
 // A server that has refused tracking is asked again after this long, since an ACL can change.
 const REFUSAL_PAUSE_MS = 5000;
@@ -32,7 +32,7 @@ export class Local {
     const tracker = this.#tracker(key);
     if (!tracker || LONE_SURROGATE.test(key)) return undefined;
     return new Promise((resolve) => {
-      const timer = after(limitMs, () => resolve(undefined));
+      const timer = after(Math.min(limitMs, SILENCE_MS), () => resolve(undefined));
       void tracker.read(key).then((answer) => {
         clearTimeout(timer);
         resolve(answer);

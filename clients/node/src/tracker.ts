@@ -11,7 +11,9 @@ import { type Answer, type Server, toAnswer } from "./server.js";
 
 export const HEARTBEAT_MS = 500;
 // It counts from when a heartbeat was sent, since its reply may have lain unread.
-const SILENCE_MS = 1500;
+export const SILENCE_MS = 1500;
+// Longer, since new connections would only add to the load of a process that is late.
+const REPLACE_MS = 5000;
 const CONNECT_MS = 10_000;
 
 export interface TrackerFields {
@@ -109,7 +111,7 @@ export class Tracker {
   async #beat(reads: TrackingConnection, pushes: TrackingConnection): Promise<void> {
     const { server, someKey } = this.#fields;
     const sent = performance.now();
-    this.#endIn(SILENCE_MS);
+    this.#endIn(REPLACE_MS);
     const [hello, ranges] = await Promise.all([
       reads.send(["HELLO", "2"]),
       this.#nodeId ? reads.send(["CLUSTER", "SLOTS"]) : [],
