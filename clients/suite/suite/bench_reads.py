@@ -18,8 +18,16 @@ from .timed import (
 
 async def server_hit(t):
     """a hit with no local level, beside the client's own GET"""
-    guard, key = await t.guard(), t.key()
-    await t.redis("SET", key, ROW)
+    return await _hit_beside_get(t, await t.guard())
+
+
+async def server_hit_with_fallback(t):
+    """the same hit with fallback_loads, where a silent server must be timed out"""
+    return await _hit_beside_get(t, await t.guard(fallback_loads=4))
+
+
+async def _hit_beside_get(t, guard):
+    await t.redis("SET", key := t.key(), ROW)
     plain, hit = Repeater(guard, key, plain=True), Repeater(guard, key)
     await alternate([plain, hit], 140)
     ratio = hit.times(plain)
@@ -106,4 +114,4 @@ async def staleness(t):
     return figures, "under local_ttl, 10 s", max(old_for) < 10_000
 
 
-ROWS = crowd, server_hit, local_hit, skewed, staleness
+ROWS = crowd, server_hit, server_hit_with_fallback, local_hit, skewed, staleness

@@ -127,9 +127,9 @@ class ClientAdapter:
 
         return encode
 
-    def endpoint(self, key: str) -> Endpoint | None:
+    def endpoint(self, key: str, silence: float) -> Endpoint | None:
         try:
-            return Endpoint(*self._settings_of(key), blocking=self._blocking)
+            return Endpoint(*self._settings_of(key), silence, blocking=self._blocking)
         except Exception:
             # The map of slots has just been emptied, as in `node`.
             return None

@@ -111,9 +111,9 @@ class CacheGuard(BaseGuard):
             if core.local:
                 if (value := core.local.take(key, codec)) is not MISSING:
                     return value
-            elif core.direct and timeout > 0:
+            elif (direct := core.direct) and timeout > 0:
                 sent = monotonic()
-                reply = core.direct(core.context.name(key), timeout)
+                reply = direct(core.context.name(key), timeout)
                 if (value := core.take_hit(reply, codec)) is not MISSING:
                     return value
                 first = None if reply is MISSING else (reply, sent)

@@ -8,7 +8,8 @@ from ._arguments import Tags, check_timeout, milliseconds, tag_list
 from ._codecs import BYTES, MISSING, Codec, encode
 from ._direct import DirectReader
 from ._errors import CacheGuardError, RejectedError
-from ._protocol import Command, Reply
+from ._hit_connections import HitConnections
+from ._protocol import Command, Reply, parse
 from ._reading import Reading
 from ._sender import Sender
 from ._state import Read, enclosing_loads, running_load
@@ -115,7 +116,12 @@ class Core:
 
         self._check(timeout)
         read = Read(no_load, BYTES, timeout, None, None, {}, {})
-        return await self._reading.look_up(read, list(dict.fromkeys(keys)))
+        direct, sent = self.direct, None
+        alone = len(keys) == 1 and timeout > 0 and not running_load.get()
+        if direct and alone and self.context.runtime.blocking:
+            reply = direct(self.context.name(keys[0]), timeout)
+            sent = None if reply is MISSING else {keys[0]: parse(reply)}
+        return await self._reading.look_up(read, list(dict.fromkeys(keys)), sent)
 
     def is_down(self, key: str) -> bool:
         """For a framework that sends plain commands, which would wait for a silent node."""
@@ -200,7 +206,9 @@ class Core:
 
     async def close(self) -> None:
         self.context.closed.set()
-        self.direct = None
+        direct, self.direct = self.direct, None
+        if isinstance(direct, HitConnections):
+            direct.close()
         if self._tracking:
             self._tracking.close()
         await self.context.drain()

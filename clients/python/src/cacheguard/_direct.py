@@ -1,5 +1,6 @@
-"""The short way for one key's CG.READ: straight to the application's client, in the reader's own
-thread or task. Whatever is unusual is left to the `Sender`.
+"""The short way for one key's CG.READ, in the reader's own thread or task.
+
+Whatever is unusual is left to the `Sender`.
 """
 
 import asyncio
@@ -11,6 +12,7 @@ from typing import Any
 from ._adapters import ClientAdapter
 from ._codecs import MISSING
 from ._errors import DeadlineError, is_pool_full, is_unavailable
+from ._hit_connections import HitConnections
 from ._sender import Sender
 
 # From a name and a timeout to a reply, an error, or MISSING if the Sender must do it.
@@ -24,8 +26,9 @@ def direct_reader(sender: Sender, adapter: ClientAdapter) -> DirectReader | None
         return None
     if not sender.context.runtime.blocking:
         return _in_task(sender, adapter, execute)
-    # A breaker must be able to leave a call, and a thread cannot leave its own.
-    return None if sender.context.settings.fallback_loads else _in_thread(sender, adapter, execute)
+    if sender.context.settings.fallback_loads:
+        return HitConnections(sender, adapter)
+    return _in_thread(sender, adapter, execute)
 
 
 def _in_thread(sender: Sender, adapter: ClientAdapter, execute: Callable[..., Any]) -> DirectReader:

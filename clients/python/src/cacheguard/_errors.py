@@ -70,6 +70,10 @@ def is_error_reply(error: BaseException) -> bool:
     return _is_a(error, "ResponseError")
 
 
+def is_timeout(error: BaseException) -> bool:
+    return _is_a(error, "TimeoutError")
+
+
 def is_moved(reply: object) -> bool:
     return isinstance(reply, Exception) and (
         _is_a(reply, "MovedError") or str(reply).startswith("MOVED")

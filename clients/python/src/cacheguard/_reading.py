@@ -71,9 +71,11 @@ class Reading:
             self._context.count("deadlines")
             raise
 
-    async def look_up(self, read: Read, keys: list[str]) -> dict[str, Reply | Exception]:
+    async def look_up(
+        self, read: Read, keys: list[str], sent: dict[str, Reply | Exception] | None
+    ) -> dict[str, Reply | Exception]:
         read.parent = next(enclosing_loads(running_load.get()), None)
-        replies = await self._read_only(read, keys)
+        replies = sent or await self._read_only(read, keys)
         for key, value in read.found.items():
             replies[key] = Reply(b"null" if value is None else b"hit", value)
         for key, reply in replies.items():

@@ -1,4 +1,4 @@
-"""The connections of the local level, made from the settings of the application's client.
+"""Connections for the local level and for hits, with the settings of the application's client.
 
 They always speak RESP2, where an invalidation is an ordinary message of a subscription. In RESP3
 each version of each client treats pushes in a way of its own.
@@ -87,9 +87,14 @@ class _Async:
 
 
 class Endpoint:
-    """Opens connections to one primary. `source` is a client's pool, or a cluster's node."""
+    """Opens connections to one primary. `source` is a client's pool, or a cluster's node.
 
-    def __init__(self, source: Any, options: dict[str, Any], *, blocking: bool) -> None:
+    A blocking connection times out after `silence` seconds.
+    """
+
+    def __init__(
+        self, source: Any, options: dict[str, Any], silence: float, *, blocking: bool
+    ) -> None:
         self._source, self._blocking = source, blocking
         self._options = {
             name: value
@@ -98,23 +103,29 @@ class Endpoint:
         }
         self._options |= {"protocol": 2, "decode_responses": False, "health_check_interval": 0}
         if blocking:
-            self._options["socket_timeout"] = self._options["socket_connect_timeout"] = SILENCE
+            self._options["socket_timeout"] = self._options["socket_connect_timeout"] = silence
         self._address: object = None
 
     async def connect(self) -> TrackedConnection:
+        return self._wrap(await self.open())
+
+    def _wrap(self, connection: Any) -> TrackedConnection:
+        return _Blocking(connection) if self._blocking else _Async(connection)
+
+    async def open(self) -> Any:
+        """Gives the client's own kind of connection."""
         connection = self._source.connection_class(**self._options)
-        wrapped = _Blocking(connection) if self._blocking else _Async(connection)
         try:
             if self._blocking:
                 connection.connect()
             else:
                 await asyncio.wait_for(connection.connect(), 2 * SILENCE)
         except BaseException:
-            await wrapped.close()
+            await self._wrap(connection).close()
             raise
         if self._address is None and hasattr(self._source, "master_address"):
             self._address = connection.host, connection.port
-        return wrapped
+        return connection
 
     def is_replaced(self) -> bool:
         """Whether a Sentinel has given the client another primary since the first connection."""

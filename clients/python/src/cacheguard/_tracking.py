@@ -89,9 +89,10 @@ class _Link:
         """Finds what the server sends no message about: a lost connection, role or slot."""
         try:
             while True:
-                began = monotonic()
+                # Counted first, or a reader that takes a checked one would leave another out.
+                began, idle = monotonic(), len(self._idle)
                 await self._check_duties()
-                for _ in range(len(self._idle) - 1):
+                for _ in range(idle - 1):
                     await self._exchange([("PING",)], check=True)
                 self._checked = began
                 self._extend_trust()
@@ -260,7 +261,7 @@ class Tracking:
             return link
         if node == UNKNOWN_NODE or (link and not (link.ended.is_set() and now >= link.retry_at)):
             return None
-        endpoint = self.adapter.endpoint(self.context.name(key))
+        endpoint = self.adapter.endpoint(self.context.name(key), SILENCE)
         with self._lock:
             if not endpoint or self.stopped or self._links.get(node) is not link:
                 return None

@@ -78,6 +78,8 @@ class Commands:
 
     def __init__(self, stock: Any, shared: Shared) -> None:
         self._stock, self._shared = stock, shared
+        # The stock backend makes a client for each call, which costs more than the round trip.
+        self._only_client = stock.get_client(write=True) if len(stock._servers) == 1 else None
 
     def get(self, names: Sequence[str], *, breaker: bool) -> dict[str, bytes]:
         """Through the local level, if there is one. With `breaker`, a silent server is an error."""
@@ -116,7 +118,7 @@ class Commands:
     def _each(self, commands: list[tuple[str, ...]], *, primary: bool) -> list[Any]:
         if not commands:
             return []
-        client = self._stock.get_client(commands[0][1], write=primary)
+        client = self._only_client or self._stock.get_client(commands[0][1], write=primary)
         with _needing_module():
             if len(commands) == 1:
                 return [client.execute_command(*commands[0], NEVER_DECODE=True)]
