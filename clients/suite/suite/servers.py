@@ -2,6 +2,7 @@
 
 import asyncio
 import binascii
+import contextlib
 import itertools
 import os
 import random
@@ -12,7 +13,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from .resp import HOST, Connection, pairs
+from .resp import HOST, Connection, ReplyError, pairs
 from .waiting import until
 
 SLOTS = 16384
@@ -293,20 +294,26 @@ class Deployment:
                 return known and pairs(known[0]).get("master-link-status") == "ok"
 
             await until("the Sentinel knows the replica", knows_the_replica)
-            old.kill()
-            await self.sentinel.call("SENTINEL", "FAILOVER", "cache")
-        else:
-            old.kill()
+        old.kill()
 
         async def promoted():
             if self.sentinel:
-                address = await self.sentinel.call("SENTINEL", "MASTER", "cache")
-                return pairs(address)["port"] == str(new.port)
+                return await self._sentinel_promotes(new)
             maps = [await node.call("CLUSTER", "SLOTS") for node in self.nodes]
             return all(new.port in [each[2][1] for each in slots] for slots in maps)
 
         await until("the replica is promoted", promoted)
         self.primaries[shard], self.replicas[shard] = new, old
+
+    async def _sentinel_promotes(self, new):
+        """A Sentinel that has stalled refuses or aborts a failover, so it may be ordered again."""
+        state = pairs(await self.sentinel.call("SENTINEL", "MASTER", "cache"))
+        if state["port"] == str(new.port):
+            return True
+        if "failover_in_progress" not in state["flags"]:
+            with contextlib.suppress(ReplyError):
+                await self.sentinel.call("SENTINEL", "FAILOVER", "cache")
+        return False
 
     def remove(self):
         for server in self._servers:
