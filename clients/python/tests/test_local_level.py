@@ -12,6 +12,7 @@ import weakref
 import pytest
 import redis
 import redis.asyncio
+from lossy import lossy_proxy
 from servers import HOST, PATIENCE, PRIMARY, wait_until
 
 import cacheguard.asyncio
@@ -76,6 +77,23 @@ def test_invalidations_find_keys_in_the_clients_encoding_and_database(primary, k
         until_kept(guard, key, b"new")
         guard.invalidate(key)
         assert guard.get_or_load(key, lambda _: "loaded") == b"loaded"
+
+
+def test_a_silent_tracked_read_opens_the_breaker_and_is_not_waited_for_twice(primary):
+    primary.client.mset({"p:1": "v", "p:muted": "cached"})
+    with (
+        lossy_proxy(PRIMARY, "p:muted", mute=True) as port,
+        redis.Redis(HOST, port) as client,
+        CacheGuard(client, fallback_loads=1, breaker_timeout=1, **LOCAL) as guard,
+    ):
+
+        def read(key):
+            return guard.get_or_load(key, lambda _: "queried", timeout=PATIENCE)
+
+        wait_until(lambda: read("p:1") and guard.stats()["local_hits"])
+        # Only its first reply is lost, so a second try would give the cached value.
+        assert read("p:muted") == b"queried"
+        wait_until(lambda: read("p:muted") == b"cached")
 
 
 def test_a_look_up_is_kept_and_takes_no_lease(primary, guard):

@@ -91,3 +91,19 @@ def test_a_transaction_goes_on_while_redis_is_down(configure, fragile, errors):
     assert isinstance(errors[0], redis.ConnectionError)
     cache._shared.guard.close()
     errors.clear()
+
+
+@pytest.mark.parametrize("call", ["get", "get_or_set"])
+def test_hits_that_can_fall_back_stay_in_their_thread(configure, monkeypatch, call):
+    cache = configure(fallback_prefixes=["hot"])
+    cache.set("hot", "row")
+    runtime, handovers = cache._shared.guard._core().context.runtime, []
+    spawn = runtime.spawn
+    monkeypatch.setattr(runtime, "spawn", lambda *args: handovers.append(args) or spawn(*args))
+
+    def stays():
+        handovers.clear()
+        assert getattr(cache, call)("hot", pytest.fail) == "row"
+        return not handovers
+
+    wait_until(stays)

@@ -47,7 +47,7 @@ class BaseGuard:
         # Only a guard with a local level loads its cache library.
         from ._tracking import Tracking
 
-        tracking = Tracking(sender.context, adapter)
+        tracking = Tracking(sender, adapter)
         core = Core(sender, None, tracking, cancels_loads=self._cancels_loads)
         # Its threads would outlive a guard that is dropped without `close`.
         weakref.finalize(core, tracking.stop)

@@ -12,11 +12,11 @@ from time import monotonic
 from typing import Any
 
 from ._adapters import ClientAdapter
-from ._context import GuardContext
 from ._errors import CacheGuardError, is_moved, is_unavailable
 from ._local import LocalLevel, Source
 from ._protocol import UNKNOWN_NODE, Command, Reply, parse
 from ._runtime import Signal, Slots
+from ._sender import Sender
 from ._tracked_connections import SILENCE, Endpoint, TrackedConnection
 
 _HEARTBEAT = 0.5
@@ -222,9 +222,9 @@ def _duties_in_cluster(nodes: bytes) -> list[bytes]:
 
 
 class Tracking:
-    def __init__(self, context: GuardContext, adapter: ClientAdapter) -> None:
-        self.context, self.adapter = context, adapter
-        settings = context.settings
+    def __init__(self, sender: Sender, adapter: ClientAdapter) -> None:
+        self._sender, self.context, self.adapter = sender, sender.context, adapter
+        settings = self.context.settings
         encode_key = adapter.key_encoder(settings.key_prefix)
         self.level = LocalLevel(settings.local_bytes, settings.local_ttl, encode_key)
         self.stopped = self._reported = False
@@ -243,16 +243,20 @@ class Tracking:
             patience = min(patience, settings.breaker_timeout)
         give_up, started = monotonic() + patience, []
         for node, some in by_node.items():
-            if patience <= 0 or not (link := self._trusted_link(node, some[0])):
+            skip = patience <= 0 or self._sender.node(node).down
+            if skip or not (link := self._trusted_link(node, some[0])):
                 continue
             if runtime.blocking and patience == SILENCE and len(by_node) == 1:
                 # The connection's own timeout is as short, and this saves a handover.
                 return await link.read(some)
-            started.append((some, link.start_read(some)))
+            started.append((node, some, link.start_read(some)))
         found: dict[str, Reply] = {}
-        for some, batch in started:
+        for node, some, batch in started:
             if await batch.done.wait(give_up - monotonic()):
                 found.update((key, batch.replies[key]) for key in some if key in batch.replies)
+            elif settings.fallback_loads and patience == settings.breaker_timeout:
+                # Or the reader would wait as long again on the application's client.
+                self._sender.node(node).open_breaker()
         return found
 
     def _trusted_link(self, node: str, key: str) -> _Link | None:
