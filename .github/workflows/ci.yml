@@ -33,7 +33,7 @@ jobs:
             ~/.npm
             ~/go/pkg/mod
             target
-          key: ${{ runner.os }}-${{ hashFiles('Cargo.lock', 'scripts/lib/conda.sh', 'clients/*/go.sum', 'clients/*/package-lock.json', 'clients/*/pom.xml', 'clients/*/requirements.txt') }}
+          key: ${{ runner.os }}-${{ hashFiles('Cargo.lock', 'scripts/lib/conda.sh', 'packaging/requirements.txt', 'clients/*/go.sum', 'clients/*/package-lock.json', 'clients/*/pom.xml', 'clients/*/requirements.txt') }}
       - name: Make way for MariaDB, which conflicts with the image's MySQL
         run: |
           sudo apt-get purge -y 'mysql-server*' 'mysql-client*'
