@@ -108,16 +108,29 @@ final class Writes {
   private CompletableFuture<Void> deliver(List<Command> commands, Duration timeout) {
     engine.checkOpen();
     var dropped = new AtomicInteger();
+    List<CompletableFuture<?>> keyed = new ArrayList<>();
     List<CompletableFuture<?>> replies = new ArrayList<>();
+    long began = System.nanoTime();
     for (Command command : commands) {
+      CompletableFuture<Object> sent;
+      if (command.key != null) {
+        sent = send(command, timeout);
+        keyed.add(sent);
+      } else {
+        engine.local.dropWritten(command);
+        // Keys first, or a value that a tag has dropped could be rebuilt from one of them.
+        sent =
+            Loop.all(keyed)
+                .exceptionally(toldElsewhere -> null)
+                .thenCompose(over -> send(command, timeout.minusNanos(System.nanoTime() - began)));
+      }
       replies.add(
-          send(command, timeout)
-              .whenComplete(
-                  (reply, error) -> {
-                    if (Failures.isTemporary(error) && !enqueue(command)) {
-                      dropped.incrementAndGet();
-                    }
-                  }));
+          sent.whenComplete(
+              (reply, error) -> {
+                if (Failures.isTemporary(error) && !enqueue(command)) {
+                  dropped.incrementAndGet();
+                }
+              }));
     }
     return engine
         .trackUnlimited(Loop.all(replies))
