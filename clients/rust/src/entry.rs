@@ -134,6 +134,7 @@ impl<'a, K> Entry<'a, K> {
     }
 
     /// Stores a value, or with `None` that the row is absent. A load under way is not stored.
+    /// An absent row lives for its policy's `NULLTTL`, whatever the `ttl`.
     pub async fn set<T>(self, value: Option<T>) -> Result<(), Error>
     where
         K: Codec<T>,
@@ -148,10 +149,10 @@ impl<'a, K> Entry<'a, K> {
             Some(Ok(bytes)) => {
                 command = core.command("CG.SET", &key);
                 command.arg(bytes);
+                command.arg(self.options.ttl.map(|ttl| ("PX", ttl.as_millis())));
             }
             None => command = core.command("CG.SETNULL", &key),
         }
-        command.arg(self.options.ttl.map(|ttl| ("PX", ttl.as_millis())));
         protocol::add_tags(&mut command, &self.tags);
         let _writing = core.writing_key(&key);
         match core.send(&key, &command, self.options.timeout).await {

@@ -118,6 +118,14 @@ async def set_stores_a_value_or_a_null_and_invalidate_drops_them(t):
 
 
 @scenario("single", "memory")
+async def a_null_replaces_a_value_though_its_ttl_is_too_long_for_a_null(t):
+    guard, key = await t.guard(), t.key()
+    for value in ("given", None):
+        await guard.set(key, value, ttl_ms=7_200_000)
+        same(await guard.get(key, unused), value)
+
+
+@scenario("single", "memory")
 async def a_value_ends_with_its_ttl(t):
     guard, key = await t.guard(), t.key()
     await guard.set(key, "brief", ttl_ms=50)
