@@ -30,7 +30,7 @@ type Guard struct {
 
 	statsMu sync.Mutex
 	stats   Stats
-	// Local hits of single keys are counted apart, so that their readers share no lock.
+	// Local hits are counted apart, so that their readers share no lock.
 	localValues, localNulls *xsync.Counter
 }
 

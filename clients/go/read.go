@@ -110,9 +110,7 @@ func (r *readLoop) findLocally(key string) bool {
 	if err != nil {
 		return false // the server's copy fails too, and is then replaced
 	}
-	if f.local, f.outcome = true, &g.stats.Nulls; e.exists {
-		f.outcome = &g.stats.Hits
-	}
+	f.local = true
 	r.put(key, f)
 	return true
 }

@@ -103,9 +103,13 @@ func (g *Guard) read(
 		r.detach(done, err)
 	}
 	for _, f := range answers {
-		g.count(f.outcome)
-		if f.local {
-			g.count(&g.stats.LocalHits)
+		switch {
+		case !f.local:
+			g.count(f.outcome)
+		case f.exists:
+			g.localValues.Inc()
+		default:
+			g.localNulls.Inc()
 		}
 		if r.parent != nil {
 			r.parent.inherit(f.tags, f.short)
