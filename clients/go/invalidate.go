@@ -114,20 +114,24 @@ func (v *invalidations) attempt(ctx context.Context, cmds []command, silence tim
 	errs := make([]error, len(cmds))
 	var keyed []command
 	var indexes []int
-	var wg sync.WaitGroup
 	for i, cmd := range cmds {
 		if cmd.name != "CG.INVALIDATE" {
 			keyed, indexes = append(keyed, cmd), append(indexes, i)
-			continue
 		}
-		wg.Add(1)
-		go func() {
-			defer wg.Done()
-			errs[i] = v.sendTags(ctx, cmd)
-		}()
 	}
+	// Keys first, or a value that a tag has dropped could be rebuilt from one of them.
 	for n, r := range v.guard.send(ctx, keyed, sending{silence: silence, leave: true}) {
 		errs[indexes[n]] = r.err
+	}
+	var wg sync.WaitGroup
+	for i, cmd := range cmds {
+		if cmd.name == "CG.INVALIDATE" {
+			wg.Add(1)
+			go func() {
+				defer wg.Done()
+				errs[i] = v.sendTags(ctx, cmd)
+			}()
+		}
 	}
 	wg.Wait()
 	return errs

@@ -45,14 +45,14 @@ export class Invalidations {
   async send(invalidations: Invalidation[], signal: AbortSignal): Promise<void> {
     const errors: unknown[] = [];
     let dropped = 0;
-    await Promise.all(
-      invalidations.map((invalidation) =>
-        this.#sendOne(invalidation, signal).catch((error: unknown) => {
-          errors.push(error);
-          if (this.#core.server.isTemporary(error) && !this.#enqueue(invalidation)) dropped++;
-        }),
-      ),
-    );
+    const attempt = (invalidation: Invalidation) =>
+      this.#sendOne(invalidation, signal).catch((error: unknown) => {
+        errors.push(error);
+        if (this.#core.server.isTemporary(error) && !this.#enqueue(invalidation)) dropped++;
+      });
+    // Keys first, or a value that a tag has dropped could be rebuilt from one of them.
+    await Promise.all(invalidations.filter((each) => "key" in each).map(attempt));
+    await Promise.all(invalidations.filter((each) => "tags" in each).map(attempt));
     if (dropped > 0) this.#reportLost(dropped, "the queue of retries is full or closed");
     if (errors.length > 0) throw errors[0];
   }

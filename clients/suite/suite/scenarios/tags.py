@@ -4,6 +4,7 @@ import asyncio
 
 from ..database import row, rows
 from ..driver import BY_HAND, unused
+from ..proxy import Proxy
 from ..waiting import same, until
 from ..world import EVERYWHERE, scenario
 
@@ -24,6 +25,24 @@ async def invalidating_a_tag_drops_every_value_that_has_it(t):
     t.db.rows, t.db.queries = {}, []
     same(await guard.get_many(keys), rows(keys))
     same(t.db.queries, [keys[:7]])
+
+
+@scenario(own={})
+async def keys_are_invalidated_before_tags_so_that_nothing_is_rebuilt_from_them(t):
+    async with Proxy(t.primary()) as proxy:
+        writer, reader = await t.guard(port=proxy.port), await t.guard()
+        part, whole, tag = t.keys(3)
+        await writer.invalidate(part, tags=[tag])
+        await reader.set(whole, "old", tags=[tag])
+        proxy.hold_reply_to(part)
+        call = writer.invalidate(part, tags=[tag])
+        await until("the server has deleted the key", lambda: proxy.holding)
+        await asyncio.sleep(0.1)
+        same(await reader.get(whole), "old")
+        proxy.release()
+        await call
+        same(await reader.get(whole), row(whole))
+        await writer.close()
 
 
 @scenario("single", "cluster", "memory", short=True)
