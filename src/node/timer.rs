@@ -16,6 +16,8 @@ pub const SLICE_COST: usize = 1 << 20;
 /// What each kind of work costs, as so many bytes.
 const WAKE_COST: usize = 8 << 10;
 const WRITE_COST: usize = 3 << 10;
+/// Deleting a tagged value also takes it out of the index.
+const SWEEP_COST: usize = 2 * WRITE_COST;
 const TAG_COST: usize = 1 << 9;
 /// For a task that does a batch of small steps.
 const BATCH_COST: usize = 32 << 10;
@@ -134,7 +136,7 @@ pub fn run(host: &impl Host, limit: usize) {
             Task::Batch => 4 * BATCH_COST,
             Task::Marked => BATCH_COST / 2,
             Task::Sweep(key, number) => {
-                WRITE_COST + key.name.len() + TAG_COST * tags::sweep(host, &key, number)
+                SWEEP_COST + key.name.len() + TAG_COST * tags::sweep(host, &key, number)
             }
             Task::Scan => {
                 if host.scan_tagged_values() {
