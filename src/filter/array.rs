@@ -1,4 +1,6 @@
 //! The zeroed memory that holds a layer's or a bitmap segment's bits.
+//!
+//! It asks for no huge pages. They would speed up look-ups, but mapping one can stall a command.
 
 use std::hint::black_box;
 use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering};
