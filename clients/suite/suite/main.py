@@ -9,6 +9,7 @@ import traceback
 from time import monotonic
 
 from . import bench, peers, scenarios  # noqa: F401 (importing the scenarios registers them)
+from .warm_up import warm_compilers
 from .with_servers import run_with_servers
 from .world import SCENARIOS, Shared, World
 
@@ -31,6 +32,7 @@ def parse_arguments():
     add("--verbose", action="store_true", help="also name those that pass, with their times")
     add("--bench", action="store_true", help="run the benchmark instead")
     add("--peer", action="append", type=named_command, help="NAME=COMMAND: compare with it instead")
+    add("--warm-up", type=int, default=0, metavar="SECONDS", help="work before the benchmark")
     add("--with-servers", action="store_true", help="run any program beside fresh servers")
     add("driver", nargs="*", help="after --, the driver and its arguments")
     arguments = parser.parse_args()
@@ -38,6 +40,8 @@ def parse_arguments():
         parser.error("name the driver, after --")
     if arguments.jobs < 1:
         parser.error("--jobs must be 1 or more")
+    if arguments.warm_up < 0 or (arguments.warm_up and not arguments.bench):
+        parser.error("--warm-up needs --bench, and takes 0 or more seconds")
     if arguments.peer and (not arguments.bench or arguments.k or arguments.list):
         parser.error("--peer needs --bench, and takes no -k or --list")
     return arguments
@@ -84,7 +88,7 @@ async def run(arguments):
         return await run_with_servers(arguments.driver)
     if arguments.peer:
         commands = {"cacheguard": arguments.driver, **dict(arguments.peer)}
-        return await peers.compare(commands, arguments.protocol)
+        return await peers.compare(commands, arguments.protocol, arguments.warm_up)
     if arguments.bench:
         chosen = [each for each in bench.ROWS if wanted(each.__name__)]
     else:
@@ -100,6 +104,7 @@ async def run(arguments):
     try:
         await shared.driver(0)
         if arguments.bench:
+            await warm_compilers(shared, arguments.warm_up)
             passed = await bench.run(shared, chosen)
         else:
             passed = await run_scenarios(shared, chosen, arguments)

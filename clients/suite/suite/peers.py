@@ -1,6 +1,7 @@
 """Runs the same work through a library and its peers, each with and without a local level."""
 
 from .timed import LOCAL_BYTES, PROCESSES, Repeater, Traces, alternate, crowds, percentile
+from .warm_up import warm_compilers
 from .world import Shared, World
 
 _WARM_UP = 1.5
@@ -46,7 +47,7 @@ class _Comparison:
         return f"{total['rate']:,.0f}", f"{total['loads']:,}{cut}"
 
 
-async def compare(commands, protocol):
+async def compare(commands, protocol, warm_up_seconds):
     """`commands` maps each library's name to its driver. Tells whether all ended well."""
     print(_HEAD)
     ended_well = True
@@ -55,6 +56,7 @@ async def compare(commands, protocol):
         for name, command in commands.items():
             shared = Shared(command, protocol)
             try:
+                await warm_compilers(shared, warm_up_seconds)
                 for size in 0, LOCAL_BYTES:
                     world = World(shared, "single", {})
                     cells = await world.run(lambda t, size=size: comparison.measure(t, size))
