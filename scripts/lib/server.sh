@@ -31,13 +31,13 @@ remove_scratch() {
     rm -rf "$SCRATCH"
 }
 
-# start_server ARGUMENT...: after make_scratch, in the current directory. Tries ports below the
-# ephemeral range until one is free, and sets PORT. The log, unlike the port, cannot belong to
-# somebody else's server.
+# start_server ARGUMENT...: after make_scratch, in the current directory. Tries ports between the
+# tests' blocks and the ephemeral range until one is free, and sets PORT. The log, unlike the port,
+# cannot belong to somebody else's server.
 start_server() {
     local deadline=$((SECONDS + 60)) log=$SCRATCH/server.log
     while true; do
-        PORT=$((10000 + RANDOM % 20000))
+        PORT=$((30000 + RANDOM % 2768))
         : >"$log"
         "${CACHEGUARD_SERVER:-redis-server}" "$@" --bind 127.0.0.1 --port "$PORT" --save '' \
             >>"$log" 2>&1 &

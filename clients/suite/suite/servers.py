@@ -5,35 +5,22 @@ import binascii
 import contextlib
 import itertools
 import os
-import random
 import re
 import signal
-import socket
 import subprocess
 import tempfile
 from pathlib import Path
 
+from .ports import free_port
 from .resp import HOST, Connection, ReplyError, pairs
 from .waiting import until
 
 SLOTS = 16384
-# Below the ephemeral range, so that no outgoing connection takes a port while its server restarts.
-_ports = (10_000 + n % 20_000 for n in itertools.count(random.randrange(20_000)))
 _marks = itertools.count()
 
 
 def module_path():
     return Path(os.environ["CACHEGUARD_MODULE"]).resolve()
-
-
-def free_port():
-    for port in _ports:
-        with socket.socket() as probe:
-            try:
-                probe.bind((HOST, port))
-            except OSError:
-                continue
-        return port
 
 
 class Server:

@@ -1,30 +1,17 @@
 //! How a server is configured before it starts.
 
-use std::net::{Ipv4Addr, SocketAddrV4, TcpListener};
+use std::net::{Ipv4Addr, SocketAddrV4};
 use std::path::PathBuf;
-use std::sync::LazyLock;
-use std::sync::atomic::{AtomicU32, Ordering};
 use std::{env, fs};
 
 use tempfile::TempDir;
 
 use crate::Server;
 use crate::module::{module_path, test_hooks_module_path};
+use crate::ports::free_port;
 
 pub fn server_program() -> PathBuf {
     env::var_os("CACHEGUARD_SERVER").map_or_else(|| "redis-server".into(), PathBuf::from)
-}
-
-/// A port that nothing listens on. It lies below the ephemeral range, so that no outgoing
-/// connection takes it while a server restarts.
-pub fn free_port() -> u16 {
-    static NEXT: LazyLock<AtomicU32> = LazyLock::new(|| fastrand::u32(..20_000).into());
-    loop {
-        let port = 10_000 + (NEXT.fetch_add(1, Ordering::Relaxed) % 20_000) as u16;
-        if TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok() {
-            return port;
-        }
-    }
 }
 
 #[derive(Clone)]

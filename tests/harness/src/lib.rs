@@ -9,17 +9,19 @@ mod client;
 mod cluster;
 mod database;
 mod module;
+mod ports;
 mod reply;
 mod reshard;
 mod server;
 
 use std::time::{Duration, Instant};
 
-pub use builder::{Builder, free_port, server_program};
+pub use builder::{Builder, server_program};
 pub use client::Client;
 pub use cluster::Cluster;
 pub use database::Database;
 pub use module::module_path;
+pub use ports::free_port;
 pub use reply::Reply;
 pub use server::Server;
 

@@ -87,9 +87,9 @@ class DeploymentsTest {
 
   @Test
   void aClusterWithAUserName() {
-    int bus = Server.freePort();
+    int bus = Ports.free();
     try (var first = clusterNode(bus, "0 8191");
-        var second = clusterNode(Server.freePort(), "8192 16383")) {
+        var second = clusterNode(Ports.free(), "8192 16383")) {
       second.send("CLUSTER MEET " + Server.HOST + " " + first.port + " " + bus);
       until(
           () ->
@@ -171,7 +171,7 @@ class DeploymentsTest {
         Support.start(
             List.of(InMemory.class),
             "spring.main.lazy-initialization=true",
-            "spring.data.redis.port=" + Server.freePort())) {
+            "spring.data.redis.port=" + Ports.free())) {
       Catalogue catalogue = application.getBean(Catalogue.class);
       catalogue.save("7", "teapot");
       assertEquals("teapot", catalogue.findPublished("7", () -> "not asked"));

@@ -7,8 +7,6 @@ import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import java.io.IOException;
 import java.io.UncheckedIOException;
-import java.net.InetAddress;
-import java.net.ServerSocket;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
@@ -22,7 +20,7 @@ import redis.clients.jedis.Jedis;
 final class Server implements AutoCloseable {
   static final String HOST = "127.0.0.1";
 
-  final int port = freePort();
+  final int port = Ports.free();
   private final String password;
   private final int database;
   private final Path directory;
@@ -49,14 +47,6 @@ final class Server implements AutoCloseable {
     String path =
         requireNonNull(System.getenv("CACHEGUARD_MODULE"), "set CACHEGUARD_MODULE to the module");
     return "save \"\"\nloadmodule \"" + path + "\"";
-  }
-
-  static int freePort() {
-    try (var socket = new ServerSocket(0, 1, InetAddress.getByName(HOST))) {
-      return socket.getLocalPort();
-    } catch (IOException error) {
-      throw new UncheckedIOException(error);
-    }
   }
 
   void start() {
