@@ -26,6 +26,7 @@ mod pause;
 mod persistence;
 mod plain_commands;
 mod policies;
+mod ports;
 mod read_only;
 mod reading;
 mod replication;

@@ -41,15 +41,3 @@ pub fn free_port() -> u16 {
         }
     }
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn every_port_is_in_a_block_that_nobody_else_can_claim() {
-        for port in (0..=BLOCK).map(|_| free_port()) {
-            assert!(UdpSocket::bind((Ipv4Addr::LOCALHOST, port - port % BLOCK)).is_err());
-        }
-    }
-}
