@@ -6,7 +6,7 @@
 
   <groupId>io.cacheguard</groupId>
   <artifactId>cacheguard</artifactId>
-  <version>0.1.0</version>
+  <version>0.2.0</version>
 
   <name>cacheguard</name>
   <description>Read through the cacheguard Redis module with Lettuce or Jedis.</description>

@@ -6,7 +6,7 @@
 
   <groupId>io.cacheguard</groupId>
   <artifactId>cacheguard-spring-boot-starter</artifactId>
-  <version>0.1.0</version>
+  <version>0.2.0</version>
 
   <name>cacheguard-spring-boot-starter</name>
   <description>Guards a Spring Boot application's Redis cache with the cacheguard module.</description>

@@ -20,7 +20,7 @@
     <dependency>
       <groupId>io.cacheguard</groupId>
       <artifactId>cacheguard-spring-boot-starter</artifactId>
-      <version>0.1.0</version>
+      <version>0.2.0</version>
     </dependency>
 
     <dependency>

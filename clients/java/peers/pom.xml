@@ -6,7 +6,7 @@
 
   <groupId>io.cacheguard</groupId>
   <artifactId>cacheguard-peers</artifactId>
-  <version>0.1.0</version>
+  <version>0.2.0</version>
   <description>Drives other cache libraries for scripts/bench. It is not published.</description>
 
   <properties>
