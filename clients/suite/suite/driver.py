@@ -107,6 +107,9 @@ class Load(Reader):
     def add_tags(self, *tags):
         self._step("add_tags", tags=tags)
 
+    def dont_cache(self):
+        self._step("dont_cache")
+
     def finish(self, rows, failed=()):
         """Returns a map of rows, or one row for every key."""
         rows = rows if isinstance(rows, dict) else dict.fromkeys(self.keys, rows)

@@ -1,6 +1,7 @@
 """Importing these registers their scenarios."""
 
 from . import (  # noqa: F401
+    ages,
     calls,
     cancelling,
     loading,
@@ -9,6 +10,8 @@ from . import (  # noqa: F401
     nesting,
     outages,
     pages,
+    passing,
+    refreshing,
     tags,
     waiting,
 )

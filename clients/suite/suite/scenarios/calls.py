@@ -154,7 +154,8 @@ async def invalidate_can_be_soft_or_hold(t):
     await t.policy("TTL 1h STALE 1m")
     await guard.set(soft, "old")
     await guard.invalidate(soft, soft=True)
-    same(await guard.get(soft), "old")
+    same(await t.redis("CG.PEEK", soft), "old")
+    same(await guard.get(soft), row(soft))
     await t.until_holds(soft, row(soft))
     await guard.invalidate(held, hold_ms=120_000)
     await guard.get(held)
@@ -191,6 +192,10 @@ async def stats_count_each_outcome(t):
     await t.policy("IDRULE int", "id:")
     await t.stale(stale)
     t.db.rows[absent] = None
+    _, _, token = await t.redis("CG.GET", stale)
+    await guard.get(stale, unused)
+    await t.redis("CG.RELEASE", stale, token)
+    # A refresh that gives its reader the new value counts as a load.
     for each in key, key, key, absent, absent, stale:
         await guard.get(each)
         await guard.drain()
@@ -199,14 +204,14 @@ async def stats_count_each_outcome(t):
     await guard.drain()
     await guard.get(bad).fails("load_failed")
     await guard.drain()
-    await guard.has_stats(hits=2, stale=1, nulls=1, loads=2, rejected=1, failed=1, refreshes=1)
+    await guard.has_stats(hits=2, stale=1, nulls=1, loads=3, rejected=1, failed=1, refreshes=1)
     await guard.has_stats(load_errors=1, fallbacks=0, local_hits=0, deadlines=0, waits=0)
     await guard.has_stats(fills_refused=0, decode_errors=0)
 
 
 @scenario(own={})
-async def close_waits_for_a_refresh_and_leaves_no_connection(t):
-    guard, key, busy = await t.guard(), t.key(), t.key("busy")
+async def close_waits_for_a_background_refresh_and_leaves_no_connection(t):
+    guard, key, busy = await t.guard(background_refresh=True), t.key(), t.key("busy")
     token = await t.lease(busy)
     waiter = guard.get(busy, unused)
     await t.until_waiters(busy, 1)

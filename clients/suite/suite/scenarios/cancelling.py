@@ -56,16 +56,23 @@ async def no_load_starts_for_readers_that_left_the_queue(t):
 
 
 @scenario()
-async def a_load_that_outlasts_the_deadline_still_fills_the_key(t):
-    guard, key = await t.guard(), t.key()
+async def a_load_or_a_refresh_that_outlasts_the_timeout_is_returned_and_stored(t):
+    guard, cold, stale, *page = await t.guard(), *t.keys(4)
     await guard.get(t.key("connect"))
-    reader = guard.get(key, BY_HAND, timeout_ms=3000)
-    load = await reader.load()
-    await (asyncio.sleep(3.1) if t.blocking else reader.fails("deadline"))
-    load.finish("slow")
-    await t.until_holds(key, "slow")
-    if t.blocking:
-        same(await reader, "slow")
+    await t.stale(stale)
+    readers = [guard.get(key, BY_HAND, timeout_ms=3000) for key in (cold, stale)]
+    readers.append(guard.get_many(page, BY_HAND, timeout_ms=3000))
+    loads = [await reader.load() for reader in readers]
+    await asyncio.sleep(3.1)
+    assert not any(reader.done for reader in readers), "a call ended before its loader"
+    for load in loads:
+        # The outer timeout does not reach a nested read either.
+        same(await load.get(part := f"{load.keys[0]}:part"), row(part))
+        load.finish("slow")
+    same(await asyncio.gather(*readers), ["slow", "slow", dict.fromkeys(page, "slow")])
+    for key in cold, stale, *page:
+        await t.until_holds(key, "slow")
+    await guard.has_stats(deadlines=0)
 
 
 @scenario(own={})

@@ -1,9 +1,9 @@
-"""Loaders that fail or are slow, refreshes, and values that do not decode."""
+"""Loaders that fail or are slow, and values that do not decode."""
 
 import asyncio
 
 from ..database import row
-from ..driver import BY_HAND, broken, unused
+from ..driver import BY_HAND, unused
 from ..waiting import same
 from ..world import scenario
 
@@ -20,71 +20,6 @@ async def a_loader_that_throws_fails_its_waiters_and_starts_a_backoff(t):
     await first.fails("loader")
     await waiter.fails("load_failed")
     assert 0 < (await guard.get(key, unused).fails("load_failed"))["retry_after_ms"] <= 60_000
-
-
-@scenario("single", "cluster", short=True)
-async def a_stale_value_is_served_while_it_is_refreshed(t):
-    guard, key = await t.guard(), t.key()
-    await t.stale(key)
-    t.db.hold()
-    same(await guard.get(key), "old")
-    same(await guard.get(key, unused), "old")
-    t.db.release()
-    await guard.drain()
-    same(await t.redis("GET", key), row(key))
-
-
-@scenario()
-async def a_failed_refresh_is_reported_to_on_error_and_the_server(t):
-    guard, key = await t.guard(), t.key()
-    await t.stale(key)
-    same(await guard.get(key, broken), "old")
-    same(len(await guard.reported()), 1)
-    same(len(await t.sent("CG.FAIL")), 1)
-
-
-@scenario(short=True)
-async def a_load_and_a_refresh_see_their_readers_context(t):
-    """dotnet/extensions 5568"""
-    guard, key, stale = await t.guard(), *t.keys(2)
-    await t.stale(stale)
-
-    async def tenant(load):
-        return load.context
-
-    same(await guard.get(key, tenant, context="tenant-a"), "tenant-a")
-    same(await guard.get(stale, tenant, context="tenant-b"), "old")
-    await guard.drain()
-    same(await t.redis("GET", stale), "tenant-b")
-
-
-@scenario()
-async def a_refresh_outlives_its_readers_deadline_and_cancellation(t):
-    guard, key, inner = await t.guard(), *t.keys(2)
-    await guard.get(inner)
-    await t.stale(key)
-    reader = guard.get(key, BY_HAND, timeout_ms=3000)
-    same(await reader, "old")
-    load = await reader.load()
-    if not t.blocking:
-        reader.cancel()
-    await asyncio.sleep(3.1)
-    load.finish(await load.get(t.key("part")))
-    await t.until_holds(key, row(t.key("part")))
-
-
-@scenario()
-async def refreshes_are_bounded_and_the_rest_hand_their_tokens_back(t):
-    guard, keys = await t.guard(max_refreshes=2), t.keys(6)
-    t.db.hold()
-    for key in keys:
-        await t.stale(key)
-        same(await guard.get(key), "old")
-    await t.until_sent("CG.RELEASE", 4)
-    await t.db.until_running(2)
-    t.db.release()
-    await guard.drain()
-    same(len(t.db.queries), 2)
 
 
 @scenario("single", "cluster")
@@ -152,9 +87,12 @@ async def a_page_reloads_only_the_values_that_do_not_decode(t):
 
 
 @scenario()
-async def a_loaded_value_that_does_not_decode_is_not_stored(t):
+async def a_loaded_value_that_does_not_decode_is_not_stored_and_starts_no_backoff(t):
     guard, key = await t.guard(), t.key()
+    await t.policy("BACKOFF 1m")
     t.db.rows[key] = "bad from the start"
     await guard.get(key, codec="picky").fails("other", "loader")
     same(await t.redis("CG.PEEK", key), None)
     same(len(t.db.queries), 1)
+    await t.until_sent("CG.PASS", 1)
+    same(await guard.get(key), "bad from the start")

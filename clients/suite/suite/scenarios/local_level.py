@@ -78,17 +78,19 @@ async def a_local_entry_ends_with_local_ttl(t):
 async def a_local_entry_ends_when_its_value_turns_stale_which_sends_no_invalidation(t):
     guard, key = await t.guard(**LOCAL), t.key()
     await t.policy("TTL 1h STALE 1h")
+    # On a busy machine the value turns stale too soon, and is refreshed.
+    t.db.rows[key] = "old"
 
     async def kept_for_its_last_moments():
         await guard.drain()
         await t.redis("SET", key, "old", "PX", 3_601_500)
         await until_reads(guard, key, "old")
-        return await is_local(guard, key) and await t.redis("GET", key) == "old"
+        return await is_local(guard, key) and await t.redis("PTTL", key) <= 3_601_500
 
     await until("the value is kept", kept_for_its_last_moments)
     await asyncio.sleep(1.55)
-    assert not await is_local(guard, key)
-    await t.until_holds(key, row(key))
+    t.db.rows.clear()
+    same(await guard.get(key), row(key))
 
 
 @scenario("single", "cluster")

@@ -103,8 +103,8 @@ async def a_nested_read_passes_the_readers_that_wait_for_its_place(t):
 
 
 @scenario("single", "cluster")
-async def a_nested_refresh_does_not_run_on_under_the_outer_place(t):
-    guard, part = await t.guard(), t.key("part")
+async def a_nested_refresh_never_runs_in_the_background(t):
+    guard, part = await t.guard(background_refresh=True), t.key("part")
     await t.ceiling(6)
     await t.stale(part)
     t.db.seconds = 0.2
@@ -192,6 +192,18 @@ async def what_is_built_from_a_refused_fill_is_fresh_for_a_second(t):
         return "old"
 
     assert await life_of_what_is_built(t, guard, lambda load: load.get(part, overtaken)) <= 1000
+
+
+@scenario()
+async def what_is_built_from_a_part_that_is_not_cached_is_fresh_for_a_second(t):
+    guard, part = await t.guard(), t.key("part")
+
+    async def vetoed(load):
+        load.dont_cache()
+        return "mine"
+
+    assert await life_of_what_is_built(t, guard, lambda load: load.get(part, vetoed)) <= 1000
+    same(len(await t.sent("CG.PASS")), 1)
 
 
 @scenario("single", "cluster")

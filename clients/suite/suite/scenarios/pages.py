@@ -87,20 +87,6 @@ async def one_failing_row_of_a_page_leaves_the_others_cached(t):
 
 
 @scenario()
-async def a_page_refreshes_its_stale_keys_with_one_query(t):
-    guard, keys = await t.guard(), t.keys(5)
-    await t.ceiling(1)
-    for key in keys:
-        await t.stale(key)
-    t.db.hold()
-    same(await guard.get_many(keys), dict.fromkeys(keys, "old"))
-    t.db.release()
-    await guard.drain()
-    same(await guard.get_many(keys, unused), rows(keys))
-    same(t.db.queries, [keys])
-
-
-@scenario()
 async def a_rejected_id_is_absent_but_a_bad_signature_fails_the_page(t):
     guard, good, junk = await t.guard(), t.key(1), t.key("x")
     await t.policy("IDRULE int SIGNED yes")

@@ -105,10 +105,10 @@ async def a_refresh_whose_tag_is_invalidated_meanwhile_is_not_stored(t):
     await guard.set(key, "old", tags=[tag])
     await guard.invalidate(tags=[tag], soft=True)
     reader = guard.get(key, BY_HAND, tags=[tag])
-    same(await reader, "old")
     load = await reader.load()
     await other.invalidate(tags=[tag])
     load.finish("read before the write")
+    same(await reader, "read before the write")
     await guard.drain()
     same(await guard.get(key, tags=[tag]), row(key))
 
