@@ -35,6 +35,7 @@ struct Request {
     signatures: HashMap<String, String>,
     timeout_ms: Option<u64>,
     ttl_ms: Option<u64>,
+    age_ms: Option<u64>,
     caller: Option<String>,
     codec: Option<String>,
     context: Option<String>,
@@ -59,6 +60,7 @@ struct Request {
     breaker_timeout_ms: Option<u64>,
     max_load_ms: Option<u64>,
     wait_connections: Option<usize>,
+    background_refresh: bool,
     max_refreshes: Option<usize>,
     local_bytes: Option<usize>,
     local_ttl_ms: Option<u64>,
@@ -96,7 +98,10 @@ async fn run(request: Request) -> Result<Value, Error> {
     let (guard, options) = (request.guard(), request.options());
     match request.op.as_str() {
         "set" => {
-            let entry = guard.entry(request.key).options(options);
+            let mut entry = guard.entry(request.key).options(options);
+            if let Some(ms) = request.age_ms {
+                entry = entry.age(Duration::from_millis(ms));
+            }
             let value = request.value.as_deref().map(unhex);
             entry.tags(strings(&request.tags)).set(value).await?;
         }
@@ -135,6 +140,7 @@ fn open(request: &Request) -> RedisResult<CacheGuard> {
         .key_prefix(request.prefix.clone().unwrap_or_default())
         .fallback_loads(request.fallback_loads.unwrap_or(0))
         .local_bytes(request.local_bytes.unwrap_or(0))
+        .background_refresh(request.background_refresh)
         .propagate(&reads::CONTEXT)
         .on_error(report);
     if let Some(ms) = request.breaker_timeout_ms {

@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{LazyLock, Mutex};
+use std::time::Duration;
 
-use cacheguard_client::{BoxError, Codec, Error, add_tags, in_current_load};
+use cacheguard_client::{BoxError, Codec, Error, add_tags, dont_cache, in_current_load};
 use futures_util::FutureExt;
 use futures_util::future::{AbortHandle, BoxFuture, abortable};
 use serde_json::{Value, json};
@@ -81,8 +82,12 @@ async fn get(request: Request) -> Result<Value, Error> {
     let codec = Bytes {
         picky: request.codec.is_some(),
     };
+    let age = request.age_ms.map(Duration::from_millis);
     if request.op == "get_many" {
-        let page = guard.page(&request.keys).options(request.options());
+        let mut page = guard.page(&request.keys).options(request.options());
+        if let Some(age) = age {
+            page = page.age(age);
+        }
         let page = page.tags(|key| strings(&request.tags[key])).codec(codec);
         let mut page = page.get_or_load_each(move |keys| load(id, keys)).await?;
         let answers = request.keys.iter().filter_map(|key| page.remove_entry(key));
@@ -91,6 +96,9 @@ async fn get(request: Request) -> Result<Value, Error> {
             .collect();
     }
     let mut entry = guard.entry(&request.key).options(request.options());
+    if let Some(age) = age {
+        entry = entry.age(age);
+    }
     if let Some(signature) = request.signature {
         entry = entry.signature(signature);
     }
@@ -113,6 +121,7 @@ async fn load(call: u64, keys: Vec<String>) -> Result<Rows, BoxError> {
         match request.op.as_str() {
             "get" | "get_many" => drop(tokio::spawn(in_current_load(read(request)))),
             "add_tags" => add_tags(strings(&request.tags)),
+            "dont_cache" => dont_cache(),
             _ => break request,
         }
     };

@@ -12,7 +12,7 @@ use crate::state::OnError;
 use crate::transport::Transport;
 use crate::{CacheGuard, Error, Topology};
 
-/// A load that runs in the background: a refresh, or one that outlasted its reader's deadline.
+/// A refresh that runs in the background. See [`Builder::background_refresh`].
 pub type Task = Pin<Box<dyn Future<Output = ()> + Send>>;
 
 pub(crate) struct Settings {
@@ -21,6 +21,7 @@ pub(crate) struct Settings {
     pub breaker_timeout: Duration,
     pub max_load: Duration,
     pub wait_connections: usize,
+    pub background_refresh: bool,
     pub max_refreshes: usize,
     pub local_bytes: usize,
     pub local_ttl: Duration,
@@ -37,6 +38,7 @@ impl Default for Settings {
             breaker_timeout: Duration::from_secs(1),
             max_load: Duration::from_secs(60),
             wait_connections: 16,
+            background_refresh: false,
             max_refreshes: 32,
             local_bytes: 0,
             local_ttl: Duration::from_secs(10),
@@ -94,8 +96,16 @@ impl Builder {
         self
     }
 
-    /// How many refreshes run at a time. Past that the old value is served, and a later read
-    /// refreshes it. The default is 32.
+    /// With `true`, a reader that wins a refresh gets the old value at once, and its loader runs in
+    /// another task, which has no task-locals but those of [`propagate`](Self::propagate). By
+    /// default that reader runs its loader itself, and gets the new value.
+    pub fn background_refresh(mut self, in_background: bool) -> Self {
+        self.settings.background_refresh = in_background;
+        self
+    }
+
+    /// How many background refreshes run at a time. Past that the old value is served, and a later
+    /// read refreshes it. The default is 32.
     pub fn max_refreshes(mut self, refreshes: usize) -> Self {
         self.settings.max_refreshes = refreshes.min(Semaphore::MAX_PERMITS);
         self
@@ -122,12 +132,13 @@ impl Builder {
         self
     }
 
-    /// Gives each background load a copy of its reader's value of this task-local.
+    /// Gives each background refresh a copy of its reader's value of this task-local.
     ///
     /// ```
     /// # fn example(client: redis::Client) {
     /// tokio::task_local!(static TENANT: String);
-    /// let guard = cacheguard_client::CacheGuard::builder(client).propagate(&TENANT).build();
+    /// let builder = cacheguard_client::CacheGuard::builder(client).background_refresh(true);
+    /// let guard = builder.propagate(&TENANT).build();
     /// # }
     /// ```
     pub fn propagate<T: Clone + Send + 'static>(self, local: &'static LocalKey<T>) -> Self {
@@ -137,14 +148,14 @@ impl Builder {
         })
     }
 
-    /// Wraps each background load. `wrap` is called in the reader's task, so it can take any
+    /// Wraps each background refresh. `wrap` is called in the reader's task, so it can take any
     /// context from there. A later wrapper goes around the earlier ones.
     pub fn wrap_background(mut self, wrap: impl Fn(Task) -> Task + Send + Sync + 'static) -> Self {
         self.settings.wrappers.push(Box::new(wrap));
         self
     }
 
-    /// Starts each background load, in place of [`tokio::spawn`]. The task needs a Tokio runtime.
+    /// Starts each background refresh, in place of [`tokio::spawn`]. The task needs a Tokio runtime.
     /// Dropping it hands its tokens back.
     pub fn executor(mut self, spawn: impl Fn(Task) + Send + Sync + 'static) -> Self {
         self.settings.executor = Box::new(spawn);

@@ -2,9 +2,12 @@
 
 use std::collections::HashMap;
 use std::fmt;
+use std::time::Duration;
 
 use futures_util::FutureExt;
+use tokio::time::Instant;
 
+use crate::age::Age;
 use crate::options::{check_duration, check_tags, option_setters, owned_tags};
 use crate::read::{Errors, FirstLook, Request, decode};
 use crate::scope::Scope;
@@ -19,6 +22,7 @@ pub struct Entry<'a, K = Raw> {
     core: &'a Core,
     key: String,
     options: Options,
+    age: Option<Duration>,
     tags: Vec<Vec<u8>>,
     codec: K,
 }
@@ -29,6 +33,7 @@ impl<'a> Entry<'a> {
             core,
             key,
             options: Options::default(),
+            age: None,
             tags: Vec::new(),
             codec: Raw,
         }
@@ -57,6 +62,7 @@ impl<'a, K> Entry<'a, K> {
             core: self.core,
             key: self.key,
             options: self.options,
+            age: self.age,
             tags: self.tags,
             codec,
         }
@@ -70,8 +76,8 @@ impl<'a, K> Entry<'a, K> {
 
     /// Gives the key's value, or `None` if its row is absent, as `loader(key)` does.
     ///
-    /// The loader runs in the caller's task. It is `'static` because a refresh runs it after this
-    /// call has returned.
+    /// The loader runs in the caller's task. It is `'static` because a guard with
+    /// [`background_refresh`](crate::Builder::background_refresh) runs it after this call.
     ///
     /// # Cancelling
     ///
@@ -122,6 +128,7 @@ impl<'a, K> Entry<'a, K> {
             keys: vec![self.key.clone()],
             tags: HashMap::from([(self.key, self.tags)]),
             options: self.options,
+            age: self.age,
             errors: Errors::EndTheRead,
         };
         let loader = move |mut keys: Vec<String>| {
@@ -135,11 +142,15 @@ impl<'a, K> Entry<'a, K> {
 
     /// Stores a value, or with `None` that the row is absent. A load under way is not stored.
     /// An absent row lives for its policy's `NULLTTL`, whatever the `ttl`.
+    ///
+    /// With an [`age`](Self::age), a key that was changed in that time is deleted instead.
     pub async fn set<T>(self, value: Option<T>) -> Result<(), Error>
     where
         K: Codec<T>,
     {
         let Self { core, key, .. } = self;
+        let outer = Scope::current().and_then(|outer| outer.age);
+        let age = Age::of_call(self.age, outer, Instant::now());
         core.check_open()?;
         check_duration("ttl", self.options.ttl)?;
         check_tags(&self.tags)?;
@@ -153,6 +164,7 @@ impl<'a, K> Entry<'a, K> {
             }
             None => command = core.command("CG.SETNULL", &key),
         }
+        command.arg(age.map(|age| age.argument(Instant::now())));
         protocol::add_tags(&mut command, &self.tags);
         let _writing = core.writing_key(&key);
         match core.send(&key, &command, self.options.timeout).await {

@@ -55,9 +55,11 @@ pub enum Error {
         key: String,
     },
     /// The server does not know this library's commands.
-    #[error("the server has no cacheguard module, or one too old for CG.READ")]
+    #[error(
+        "the server has no cacheguard module, or one that is too old: CG.READ, CG.PASS and AGE need 0.2.0"
+    )]
     UnsupportedServer,
-    /// The codec could not decode a cached value, or encode one to be set.
+    /// The codec could not decode a cached value, or encode one that was loaded or is to be set.
     #[error("the codec failed on the value of {key:?}: {source}")]
     Codec {
         /// Without the key prefix.
@@ -73,7 +75,9 @@ pub enum Error {
 
 impl Error {
     pub(crate) fn from_redis(error: RedisError) -> Self {
-        let unknown = |detail: &str| detail.starts_with("unknown command");
+        let unknown = |detail: &str| {
+            detail.starts_with("unknown command") || detail.starts_with("unknown option 'AGE'")
+        };
         if error.detail().is_some_and(unknown) {
             Self::UnsupportedServer
         } else {

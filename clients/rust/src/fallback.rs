@@ -26,12 +26,18 @@ pub(crate) struct LocalKey {
 
 #[derive(Default)]
 struct Progress {
-    loading: bool,
+    loads: usize,
+    /// The latest load would not be cached, so there is nothing to wait for.
+    is_passed: bool,
     /// The latest value, and when its load began.
     loaded: Option<(Instant, Value, Inherited)>,
 }
 
 impl Progress {
+    fn is_busy(&self) -> bool {
+        self.loads > 0 && !self.is_passed
+    }
+
     /// A load that began before a reader came may lack a write that the reader has seen.
     fn answer(&self, arrived: Instant) -> Option<&(Instant, Value, Inherited)> {
         self.loaded.as_ref().filter(|(began, ..)| *began > arrived)
@@ -75,8 +81,8 @@ impl Fallback {
 }
 
 impl LocalKey {
-    pub fn is_loading(&self) -> bool {
-        self.progress.borrow().loading
+    pub fn is_busy(&self) -> bool {
+        self.progress.borrow().is_busy()
     }
 
     pub fn answer(&self, arrived: Instant) -> Option<(Value, Inherited)> {
@@ -89,7 +95,7 @@ impl LocalKey {
     }
 
     pub async fn wait_until_answered_or_free(&self, arrived: Instant) {
-        self.wait(|now| !now.loading || now.answer(arrived).is_some())
+        self.wait(|now| !now.is_busy() || now.answer(arrived).is_some())
             .await;
     }
 
@@ -99,7 +105,11 @@ impl LocalKey {
     }
 
     pub fn claim(self: &Arc<Self>) -> Option<Claim> {
-        let claim = |now: &mut Progress| !std::mem::replace(&mut now.loading, true);
+        let claim = |now: &mut Progress| {
+            let is_free = !now.is_busy();
+            now.loads += usize::from(is_free);
+            is_free
+        };
         self.progress.send_if_modified(claim).then(|| Claim {
             key: self.clone(),
             began: Instant::now(),
@@ -124,12 +134,19 @@ impl Claim {
 
     pub fn share(self, value: &Value, meta: &Inherited) {
         let loaded = Some((self.began, value.clone(), meta.clone()));
-        self.key.progress.send_modify(|now| now.loaded = loaded);
+        self.key
+            .progress
+            .send_modify(|now| (now.loaded, now.is_passed) = (loaded, false));
+    }
+
+    /// Lets the key's other readers load side by side.
+    pub fn pass(self) {
+        self.key.progress.send_modify(|now| now.is_passed = true);
     }
 }
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        self.key.progress.send_modify(|now| now.loading = false);
+        self.key.progress.send_modify(|now| now.loads -= 1);
     }
 }

@@ -139,7 +139,7 @@ impl<C> CacheGuard<C> {
         stats
     }
 
-    /// Waits for the loads and fills that run in the background. Call it, or
+    /// Waits for the refreshes and fills that run in the background. Call it, or
     /// [`close`](Self::close), before the runtime stops.
     pub async fn drain(&self) {
         self.core.background.close();

@@ -22,6 +22,8 @@ pub(crate) struct Lease {
     pub token: String,
     /// When the `CG.GET` that won it was sent.
     pub asked: Instant,
+    /// When the token arrived.
+    pub granted: Instant,
     core: Core,
     /// The lease is `BOUND` to this connection. It is `None` once the token has been ended.
     origin: Option<Origin>,
@@ -37,6 +39,7 @@ impl Lease {
             key: key.to_owned(),
             token,
             asked,
+            granted: Instant::now(),
             core: core.clone(),
             origin: Some(origin),
             renewals: renewals.abort_handle(),

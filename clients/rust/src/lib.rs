@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 #![warn(missing_docs, missing_debug_implementations)]
 
+mod age;
 mod breaker;
 mod builder;
 mod codec;
@@ -36,7 +37,7 @@ pub use guard::CacheGuard;
 pub use invalidate::{Admit, Invalidate};
 pub use options::Options;
 pub use page::Page;
-pub use scope::{add_tags, in_current_load};
+pub use scope::{add_tags, dont_cache, in_current_load};
 pub use stats::Stats;
 pub use transport::{Cluster, Server, Topology};
 

@@ -1,9 +1,10 @@
 //! One call of a loader, and the commands that end its tokens.
 
+use std::any::Any;
 use std::collections::{HashMap, HashSet};
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -12,44 +13,99 @@ use redis::Cmd;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, timeout};
 
+use crate::age::Age;
 use crate::fallback::Claim;
 use crate::lease::Lease;
 use crate::options::check_tags;
 use crate::protocol::{self, Inherited, Reply, SHORT_LIFE, Status};
 use crate::scope::Scope;
 use crate::state::Core;
-use crate::{BoxError, Error, Options, Value};
+use crate::{BoxError, Error, Options, Value, lock};
 
 /// A reader that has its row waits no longer for Redis to store it.
 const FILL_PATIENCE: Duration = Duration::from_secs(1);
 
 /// Absent rows are left out.
-pub(crate) type Rows = HashMap<String, Result<Vec<u8>, BoxError>>;
+pub(crate) type Rows = HashMap<String, Row>;
 pub(crate) type Loader =
     Box<dyn Fn(Vec<String>) -> BoxFuture<'static, Result<Rows, BoxError>> + Send + Sync>;
 
-/// What one read shares with its loads, which may outlive it.
+/// What one read shares with its loads, of which only a background refresh outlives it.
 pub(crate) struct Call {
     pub core: Core,
     pub loader: Loader,
     pub options: Options,
     pub tags: HashMap<String, Vec<Vec<u8>>>,
     pub arrived: Instant,
+    pub age: Option<Age>,
+    /// The timeout does not count this.
+    pub time_in_loader: Mutex<Duration>,
     /// The load that this read is nested in.
     pub outer: Option<Arc<Scope>>,
 }
 
+/// What a loader gave for one key.
+pub(crate) enum Row {
+    Bytes(Value),
+    /// The loader's own value, which needs no encoding since it is not cached.
+    Uncached(Box<dyn Any + Send>),
+    Failed(BoxError),
+    Unencodable(BoxError),
+}
+
 pub(crate) struct Loaded {
-    pub row: Result<Value, BoxError>,
+    pub row: Row,
     pub meta: Inherited,
 }
 
-/// A row for each key, in order, or the failure of the whole loader.
-pub(crate) type Outcome = Result<Vec<Loaded>, BoxError>;
+pub(crate) struct Outcome {
+    /// A row for each key, in order, or the failure of the whole loader.
+    pub rows: Result<Vec<Loaded>, BoxError>,
+    /// The loader called `dont_cache`.
+    pub is_uncached: bool,
+}
+
+/// How the load of one key ends.
+enum Ending<'a> {
+    Fill(&'a Value, &'a Inherited),
+    Pass,
+    Fail,
+}
+
+impl Outcome {
+    fn ending(&self, index: usize) -> Ending<'_> {
+        let loaded = self.rows.as_ref().ok().map(|rows| &rows[index]);
+        match loaded.map(|loaded| (&loaded.row, &loaded.meta)) {
+            _ if self.is_uncached => Ending::Pass,
+            Some((Row::Bytes(value), meta)) => Ending::Fill(value, meta),
+            Some((Row::Uncached(_) | Row::Unencodable(_), _)) => Ending::Pass,
+            Some((Row::Failed(_), _)) | None => Ending::Fail,
+        }
+    }
+}
 
 impl Call {
     pub fn time_left(&self) -> Duration {
-        self.options.timeout.saturating_sub(self.arrived.elapsed())
+        let waited = self
+            .arrived
+            .elapsed()
+            .saturating_sub(*lock(&self.time_in_loader));
+        self.options.timeout.saturating_sub(waited)
+    }
+
+    /// Bounds a wait for Redis or for another reader.
+    pub async fn in_time<F: Future>(&self, wait: F) -> Result<F::Output, Error> {
+        self.check_deadline()?;
+        timeout(self.time_left(), wait)
+            .await
+            .map_err(|_| Error::Deadline)
+    }
+
+    pub fn check_deadline(&self) -> Result<(), Error> {
+        if self.time_left().is_zero() {
+            return Err(Error::Deadline);
+        }
+        Ok(())
     }
 
     /// The nearest load around this read that belongs to the same guard.
@@ -72,21 +128,24 @@ impl Call {
         let keys: Vec<String> = leases.iter().map(|lease| lease.key.clone()).collect();
         let tokens = leases.iter().rev().map(|lease| lease.token.as_str());
         let token = tokens.max_by_key(|token| protocol::ceilings(token));
-        let scope = Scope::new(&self.core, &keys, self.outer.clone(), token, false);
+        let scope = Scope::new(&self, &keys, token, false);
         let mut outcome = self.run_loader(keys, scope).await;
 
         let oldest = (0..leases.len()).min_by_key(|&index| leases[index].asked);
         let (oldest, mut endings) = (oldest.unwrap_or(0), Vec::new());
         for (index, lease) in leases.into_iter().enumerate() {
-            let loaded = outcome.as_ref().ok().map(|rows| &rows[index]);
-            endings.push(match loaded.map(|loaded| (&loaded.row, &loaded.meta)) {
-                Some((Ok(value), meta)) => {
-                    let reply = || Reply::fresh(value.clone());
-                    self.core.waiters.publish(&lease.key, lease.asked, reply);
+            endings.push(match outcome.ending(index) {
+                Ending::Fill(value, meta) => {
+                    // Only the server can tell whether an older view has missed a change.
+                    if self.age.is_none() {
+                        let reply = || Reply::fresh(value.clone());
+                        self.core.waiters.publish(&lease.key, lease.asked, reply);
+                    }
                     let command = self.fill_command(&lease, value, meta);
                     self.clone().fill(lease, command).boxed()
                 }
-                _ => self.clone().fail(lease).boxed(),
+                Ending::Pass => self.clone().end_unfilled(lease, "CG.PASS").boxed(),
+                Ending::Fail => self.clone().end_unfilled(lease, "CG.FAIL").boxed(),
             });
         }
         // In a task of its own, so that the fills are sent whatever becomes of the reader.
@@ -98,7 +157,7 @@ impl Call {
         });
         let ended = timeout(FILL_PATIENCE.min(self.time_left() / 2), ended).await;
         let lasting = ended.ok().and_then(Result::ok).unwrap_or_default();
-        for (index, loaded) in outcome.iter_mut().flatten().enumerate() {
+        for (index, loaded) in outcome.rows.iter_mut().flatten().enumerate() {
             loaded.meta.short_lived |= lasting.get(index) != Some(&true);
         }
         outcome
@@ -111,14 +170,17 @@ impl Call {
         slot: Option<OwnedSemaphorePermit>,
     ) -> Outcome {
         let keys: Vec<String> = claims.iter().map(|claim| claim.key().to_owned()).collect();
-        let scope = Scope::new(&self.core, &keys, self.outer.clone(), None, slot.is_some());
+        let scope = Scope::new(&self, &keys, None, slot.is_some());
         let loading = self.run_loader(keys, scope);
         let (mut outcome, held) = self.hold_until_max_load((claims, slot), loading).await;
-        let mut claims = held.into_iter().flat_map(|(claims, _)| claims);
-        for loaded in outcome.iter_mut().flatten() {
+        for loaded in outcome.rows.iter_mut().flatten() {
             loaded.meta.short_lived = true;
-            if let (Some(claim), Ok(value)) = (claims.next(), &loaded.row) {
-                claim.share(value, &loaded.meta);
+        }
+        for (index, claim) in held.into_iter().flat_map(|(claims, _)| claims).enumerate() {
+            match outcome.ending(index) {
+                Ending::Fill(value, meta) if self.age.is_none() => claim.share(value, meta),
+                Ending::Fill(..) | Ending::Pass => claim.pass(),
+                Ending::Fail => {}
             }
         }
         outcome
@@ -139,19 +201,25 @@ impl Call {
     }
 
     /// Tells `on_error` of the failures of a load that has no reader.
-    pub fn report(&self, outcome: Outcome) {
-        let errors = match outcome {
-            Ok(rows) => rows.into_iter().filter_map(|l| l.row.err()).collect(),
-            Err(error) => vec![error],
+    pub fn report(&self, keys: Vec<String>, outcome: Outcome) {
+        let rows = match outcome.rows {
+            Ok(rows) => rows,
+            Err(error) => return self.core.report(Error::Loader(error)),
         };
-        for error in errors {
-            self.core.report(Error::Loader(error));
+        for (key, loaded) in keys.into_iter().zip(rows) {
+            match loaded.row {
+                Row::Failed(error) => self.core.report(Error::Loader(error)),
+                Row::Unencodable(source) => self.core.report(Error::Codec { key, source }),
+                Row::Bytes(_) | Row::Uncached(_) => {}
+            }
         }
     }
 
     async fn run_loader(&self, keys: Vec<String>, scope: Arc<Scope>) -> Outcome {
+        let began = Instant::now();
         let loading = AssertUnwindSafe(async { (self.loader)(keys.clone()).await });
         let (rows, inherited) = scope.enter(loading.catch_unwind()).await;
+        *lock(&self.time_in_loader) += began.elapsed();
         let rows = rows.unwrap_or_else(|_| Err("it panicked".into()));
         let checked = rows.and_then(|rows| {
             check_tags(&inherited.tags)?;
@@ -164,17 +232,21 @@ impl Call {
                 None => Ok(rows),
             }
         });
-        let mut rows = checked.inspect_err(|_| self.core.count(|stats| &mut stats.load_errors))?;
-        let loaded = keys.into_iter().map(|key| {
-            let declared = self.tags.get(&key).into_iter().flatten();
+        let loaded = |rows: &mut Rows, key: &String| {
+            let declared = self.tags.get(key).into_iter().flatten();
             let meta = Inherited {
                 tags: declared.chain(&inherited.tags).cloned().collect(),
                 short_lived: inherited.short_lived,
             };
-            let row = rows.remove(&key).transpose();
+            let row = rows.remove(key).unwrap_or(Row::Bytes(None));
             Loaded { row, meta }
-        });
-        Ok(loaded.collect())
+        };
+        Outcome {
+            rows: checked
+                .map(|mut rows| keys.iter().map(|key| loaded(&mut rows, key)).collect())
+                .inspect_err(|_| self.core.count(|stats| &mut stats.load_errors)),
+            is_uncached: scope.is_uncached(),
+        }
     }
 
     fn fill_command(&self, lease: &Lease, value: &Value, meta: &Inherited) -> Cmd {
@@ -187,6 +259,7 @@ impl Call {
         } else if let (Some(ttl), Some(_)) = (ttl, value) {
             command.arg(("PX", ttl.as_millis()));
         }
+        command.arg(self.age.map(|age| age.argument(lease.granted)));
         protocol::add_tags(&mut command, &meta.tags);
         command
     }
@@ -213,8 +286,8 @@ impl Call {
         })
     }
 
-    async fn fail(self: Arc<Self>, lease: Lease) -> bool {
-        let command = lease.command("CG.FAIL");
+    async fn end_unfilled(self: Arc<Self>, lease: Lease, name: &str) -> bool {
+        let command = lease.command(name);
         if let Err(error) = lease.end(&command).await {
             self.core.report(error);
         }

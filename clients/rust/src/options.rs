@@ -10,14 +10,16 @@ pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The module's limits.
 const MAX_TAG_BYTES: usize = 512;
-const MAX_DURATION: Duration = Duration::from_secs(36_500 * 24 * 3600);
+pub(crate) const MAX_DURATION: Duration = Duration::from_secs(36_500 * 24 * 3600);
 
-/// The options of one call. [`Entry`](crate::Entry) and [`Page`](crate::Page) add tags and a codec.
+/// The options of one call. [`Entry`](crate::Entry) and [`Page`](crate::Page) add tags, an age
+/// and a codec.
 #[derive(Clone, Debug)]
 pub struct Options {
-    /// How long the call may take, Redis included. The default is 10 s.
+    /// How long the call may wait for Redis and for other readers. The default is 10 s.
     ///
-    /// A load that is still running then goes on in the background, and fills the key.
+    /// The time in its own loader does not count. To limit that too, put the call in a
+    /// [`tokio::time::timeout`].
     pub timeout: Duration,
     /// How long a loaded value is fresh, if not for its policy's `TTL`.
     pub ttl: Option<Duration>,
@@ -88,6 +90,14 @@ macro_rules! option_setters {
         /// Sets [`Options::ttl`].
         pub fn ttl(mut self, ttl: std::time::Duration) -> Self {
             self.options.ttl = Some(ttl);
+            self
+        }
+
+        /// How long before this call the caller's view of the database began, such as the start of
+        /// its transaction. If the key or one of its tags was changed since then, nothing is
+        /// stored. Calls inside the loader inherit it.
+        pub fn age(mut self, age: std::time::Duration) -> Self {
+            self.age = Some(age);
             self
         }
 

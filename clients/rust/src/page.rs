@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fmt;
+use std::time::Duration;
 
 use crate::options::{option_setters, owned_tags};
 use crate::read::{Errors, Request};
@@ -19,6 +20,7 @@ pub struct Page<'a, K = Raw> {
     core: &'a Core,
     keys: Vec<String>,
     options: Options,
+    age: Option<Duration>,
     tags: HashMap<String, Vec<Vec<u8>>>,
     codec: K,
 }
@@ -31,6 +33,7 @@ impl<'a> Page<'a> {
             core,
             keys: keys.filter(|key| seen.insert(key.clone())).collect(),
             options: Options::default(),
+            age: None,
             tags: HashMap::new(),
             codec: Raw,
         }
@@ -58,6 +61,7 @@ impl<'a, K> Page<'a, K> {
             core: self.core,
             keys: self.keys,
             options: self.options,
+            age: self.age,
             tags: self.tags,
             codec,
         }
@@ -121,6 +125,7 @@ impl<'a, K> Page<'a, K> {
             keys: self.keys,
             tags: self.tags,
             options: self.options,
+            age: self.age,
             errors,
         };
         let answers = request.read(self.core, self.codec, loader).await?;

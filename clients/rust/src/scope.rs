@@ -1,11 +1,14 @@
 //! How a read finds the load that it is part of: a task-local, set while a loader is polled.
 
 use std::collections::HashSet;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
+use crate::age::Age;
+use crate::load::Call;
 use crate::lock;
 use crate::options::owned_tags;
 use crate::protocol::{Inherited, ceilings};
@@ -24,6 +27,17 @@ pub fn add_tags(tags: impl IntoIterator<Item = impl AsRef<[u8]>>) {
             tags: owned_tags(tags).collect(),
             short_lived: false,
         });
+    }
+}
+
+/// Keeps the result of this load, or of its whole page, out of the cache.
+///
+/// Only the loader's own caller gets the value or the error. No backoff starts, and the key's other
+/// readers run their own loaders, side by side. Call it before you return what is no failure of the
+/// database and holds only for this caller, such as a refusal. Outside a loader it does nothing.
+pub fn dont_cache() {
+    if let Some(scope) = Scope::current() {
+        scope.is_uncached.store(true, Ordering::Relaxed);
     }
 }
 
@@ -52,31 +66,34 @@ pub(crate) struct Scope {
     pub has_fallback_slot: bool,
     /// A place or a slot runs one query at a time, so the nested reads that share it take turns.
     pub turns: Option<Arc<Semaphore>>,
-    pub ended: CancellationToken,
+    pub age: Option<Age>,
+    is_uncached: AtomicBool,
+    ended: CancellationToken,
     inherited: Mutex<Inherited>,
 }
 
 impl Scope {
     pub fn new(
-        core: &Core,
+        call: &Call,
         keys: &[String],
-        parent: Option<Arc<Self>>,
         token: Option<&str>,
         has_fallback_slot: bool,
     ) -> Arc<Self> {
-        let outer = parent.as_ref().and_then(|parent| parent.nearest_of(core));
+        let outer = call.enclosing();
         let token = token.or(outer.and_then(|outer| outer.token.as_deref()));
         let has_fallback_slot = has_fallback_slot || outer.is_some_and(|o| o.has_fallback_slot);
         let is_limited = has_fallback_slot || token.is_some_and(|token| ceilings(token) > 0);
         Arc::new(Self {
-            guard: core.state.clone(),
+            guard: call.core.state.clone(),
             keys: keys.iter().cloned().collect(),
             token: token.map(str::to_owned),
             has_fallback_slot,
             turns: is_limited.then(|| Arc::new(Semaphore::new(1))),
+            age: call.age,
+            is_uncached: AtomicBool::new(false),
             ended: CancellationToken::new(),
             inherited: Mutex::default(),
-            parent,
+            parent: call.outer.clone(),
         })
     }
 
@@ -86,10 +103,15 @@ impl Scope {
     }
 
     /// Runs the loader, and gives what it has inherited.
-    pub async fn enter<F: Future>(self: Arc<Self>, loader: F) -> (F::Output, Inherited) {
+    pub async fn enter<F: Future>(self: &Arc<Self>, loader: F) -> (F::Output, Inherited) {
         let _ends = self.ended.clone().drop_guard();
         let output = CURRENT.scope(Some(self.clone()), loader).await;
         (output, std::mem::take(&mut lock(&self.inherited)))
+    }
+
+    /// Whether the loader has called [`dont_cache`].
+    pub fn is_uncached(&self) -> bool {
+        self.is_uncached.load(Ordering::Relaxed)
     }
 
     pub fn inherit(&self, from: Inherited) {

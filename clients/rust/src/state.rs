@@ -114,8 +114,8 @@ impl Core {
         }
     }
 
-    /// Runs a load on the application's executor, with the context of the task that calls this.
-    pub fn spawn_load(&self, load: impl Future<Output = ()> + Send + 'static) {
+    /// Runs a refresh on the application's executor, with the context of the task that calls this.
+    pub fn spawn_refresh(&self, load: impl Future<Output = ()> + Send + 'static) {
         #[cfg(feature = "tracing")]
         let load = tracing::Instrument::in_current_span(load);
         let wrappers = self.settings.wrappers.iter();

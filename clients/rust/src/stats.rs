@@ -25,7 +25,7 @@ pub struct Stats {
     pub deadlines: u64,
     /// Commands sent with `WAIT`.
     pub waits: u64,
-    /// Refreshes started.
+    /// Refreshes started. One that gives its reader the new value also counts in `loads`.
     pub refreshes: u64,
     /// Calls of a loader that failed.
     pub load_errors: u64,

@@ -72,7 +72,7 @@ impl Read<'_> {
         let is_plain = |key: &str| call.outer.is_none() && call.options.is_plain(key);
         call.core.share_the_thread().await;
         for (index, key) in self.keys.iter_mut().enumerate() {
-            let keep = |value: Value| (self.keep)(index, value.as_deref());
+            let keep = |value: Value| self.values.keep_decoded(index, value.as_deref());
             if is_plain(&key.name) && call.core.local_hit(&key.name, keep).is_some() {
                 key.step = Step::Done(Ok(()));
             }

@@ -1,15 +1,14 @@
-//! Where a read's load runs: in the reader's task, or in the background.
+//! Where a read's load runs: in the reader's task, or for a refresh that the application wants
+//! so, in the background.
 
 use std::sync::Arc;
-
-use futures_util::FutureExt;
 
 use super::{Read, Step};
 use crate::fallback::LocalKey;
 use crate::lease::Lease;
-use crate::load::Outcome;
+use crate::load::{Outcome, Row};
 use crate::protocol::Inherited;
-use crate::{Error, Stats, Value};
+use crate::{BoxError, Error, Stats, Value};
 
 type Counter = fn(&mut Stats) -> &mut u64;
 
@@ -20,13 +19,13 @@ impl Read<'_> {
         if indexes.is_empty() {
             return Ok(false);
         }
-        self.check_deadline()?;
+        self.call.check_deadline()?;
         let leases: Vec<_> = indexes.iter().filter_map(|&i| self.take_lease(i)).collect();
 
         let is_refresh = indexes.iter().all(|&i| self.keys[i].stale.is_some());
         // A nested refresh has the outer load's place, which it must not outlast.
-        if is_refresh && self.call.outer.is_none() {
-            self.refresh(leases);
+        if is_refresh && self.call.core.settings.background_refresh && self.call.outer.is_none() {
+            self.refresh_in_background(leases);
             for index in indexes {
                 self.serve_stale(index);
             }
@@ -35,9 +34,8 @@ impl Read<'_> {
         if is_refresh {
             self.call.core.count(|stats| &mut stats.refreshes);
         }
-        let load = self.call.clone().load(leases);
-        self.run_load(&indexes, load, |stats| &mut stats.loads)
-            .await?;
+        let outcome = self.call.clone().load(leases).await;
+        self.take_outcome(&indexes, outcome, |stats| &mut stats.loads)?;
         Ok(true)
     }
 
@@ -54,84 +52,79 @@ impl Read<'_> {
             let Some((_, first)) = open.first().cloned() else {
                 return Ok(());
             };
-            if open.iter().all(|(_, key)| key.is_loading()) {
-                first.wait_until_answered_or_free(call.arrived).await;
+            if open.iter().all(|(_, key)| key.is_busy()) {
+                call.in_time(first.wait_until_answered_or_free(call.arrived))
+                    .await?;
                 continue;
             }
             // A key is claimed only with a slot, so nested reads never wait behind this queue.
             let slot = tokio::select! {
-                slot = fallback.slot(), if !has_slot => slot,
+                slot = call.in_time(fallback.slot()), if !has_slot => slot?,
                 () = first.wait_until_answered(call.arrived), if !has_slot => continue,
                 else => None,
             };
             self.take_shared_answers(&mut open);
-            self.check_deadline()?;
+            self.call.check_deadline()?;
             let claims = open.iter().filter_map(|(i, key)| Some((*i, key.claim()?)));
             let (indexes, claims): (Vec<_>, Vec<_>) = claims.unzip();
             if !claims.is_empty() {
-                let load = call.clone().load_without_redis(claims, slot);
-                self.run_load(&indexes, load, |stats| &mut stats.fallbacks)
-                    .await?;
+                let outcome = call.clone().load_without_redis(claims, slot).await;
+                self.take_outcome(&indexes, outcome, |stats| &mut stats.fallbacks)?;
             }
         }
     }
 
-    /// After the deadline a load goes on without its reader, and still fills its keys.
-    pub(super) fn leave_load_running(&mut self) {
-        let Some(load) = self.running.take() else {
-            return;
-        };
-        let (call, turn) = (self.call.clone(), self.turn.take());
-        let lender = turn.as_ref().and(call.enclosing());
-        let place_ended = lender.map(|outer| outer.ended.clone()).unwrap_or_default();
-        self.call.core.spawn_load(async move {
-            // On the outer load's place it may run only for as long as that does.
-            if let Some(outcome) = place_ended.run_until_cancelled(load).await {
-                call.report(outcome);
-            }
-            drop(turn);
-        });
-    }
-
     /// With `max_refreshes` running, the leases are handed back.
-    fn refresh(&self, leases: Vec<Lease>) {
+    fn refresh_in_background(&self, leases: Vec<Lease>) {
         let (call, core) = (self.call.clone(), &self.call.core);
         let Ok(permit) = core.refreshes.clone().try_acquire_owned() else {
             return;
         };
         core.count(|stats| &mut stats.refreshes);
-        core.spawn_load(async move {
+        core.spawn_refresh(async move {
+            let keys = leases.iter().map(|lease| lease.key.clone()).collect();
             let load = call.clone().load(leases);
             let (outcome, _) = call.hold_until_max_load(permit, load).await;
-            call.report(outcome);
+            call.report(keys, outcome);
         });
     }
 
-    async fn run_load(
+    /// An old value hides a failure of the database, but no error that is meant for this caller.
+    fn take_outcome(
         &mut self,
         indexes: &[usize],
-        load: impl Future<Output = Outcome> + Send + 'static,
+        Outcome { rows, is_uncached }: Outcome,
         counter: Counter,
     ) -> Result<(), Error> {
-        for &index in indexes {
-            self.keys[index].step = Step::Loading;
+        // Also after an error, which the outer loader may turn into a value.
+        if is_uncached && let Some(outer) = &self.call.outer {
+            outer.inherit(Inherited {
+                short_lived: true,
+                ..Inherited::default()
+            });
         }
-        let outcome = self.running.insert(load.boxed()).await;
-        self.running = None;
-        match outcome {
-            Ok(rows) => {
-                for (&index, loaded) in indexes.iter().zip(rows) {
-                    match loaded.row.map_err(Error::Loader) {
-                        Ok(value) => self.answer_with(index, &value, loaded.meta, counter),
-                        Err(error) if self.serve_stale(index) => self.call.core.report(error),
-                        Err(error) => self.fail(index, error),
-                    }
-                }
-            }
-            Err(error) if indexes.iter().all(|&index| self.serve_stale(index)) => {
+        let serves_stale = |read: &mut Self, index| !is_uncached && read.serve_stale(index);
+        let rows = match rows {
+            Ok(rows) => rows,
+            Err(error) if indexes.iter().all(|&index| serves_stale(self, index)) => {
                 self.call.core.report(Error::Loader(error));
+                return Ok(());
             }
             Err(error) => return Err(Error::Loader(error)),
+        };
+        for (&index, loaded) in indexes.iter().zip(rows) {
+            match loaded.row {
+                Row::Bytes(value) => self.answer_with(index, &value, loaded.meta, counter),
+                Row::Uncached(value) => {
+                    self.values.keep(index, value);
+                    self.answer(index, loaded.meta, counter);
+                }
+                Row::Failed(error) if serves_stale(self, index) => {
+                    self.call.core.report(Error::Loader(error));
+                }
+                Row::Failed(error) => self.fail(index, Error::Loader(error)),
+                Row::Unencodable(source) => self.fail_in_codec(index, source),
+            }
         }
         Ok(())
     }
@@ -149,12 +142,14 @@ impl Read<'_> {
     }
 
     fn answer_with(&mut self, index: usize, value: &Value, meta: Inherited, counter: Counter) {
-        match (self.keep)(index, value.as_deref()) {
+        match self.values.keep_decoded(index, value.as_deref()) {
             Ok(()) => self.answer(index, meta, counter),
-            Err(source) => {
-                let key = self.keys[index].name.clone();
-                self.fail(index, Error::Codec { key, source });
-            }
+            Err(source) => self.fail_in_codec(index, source),
         }
+    }
+
+    fn fail_in_codec(&mut self, index: usize, source: BoxError) {
+        let key = self.keys[index].name.clone();
+        self.fail(index, Error::Codec { key, source });
     }
 }

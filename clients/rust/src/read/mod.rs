@@ -5,19 +5,18 @@
 mod ask;
 mod hit;
 mod loading;
+mod values;
 mod wait;
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
-use tokio::sync::OwnedSemaphorePermit;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
+use crate::age::Age;
 use crate::lease::Lease;
-use crate::load::{Call, Loader, Outcome};
+use crate::load::{Call, Loader};
 use crate::options::{check_duration, check_tags};
 use crate::protocol::{Inherited, Reply, Status};
 use crate::scope::Scope;
@@ -25,6 +24,7 @@ use crate::state::Core;
 use crate::{BoxError, Codec, Error, Options, Stats, add_tags};
 use hit::Head;
 pub(crate) use hit::{FirstLook, decode};
+use values::{Typed, Values};
 
 /// While another reader replaces a value that cannot be decoded, this one pauses so often.
 const UNDECODABLE_PAUSE: Duration = Duration::from_millis(20);
@@ -35,6 +35,7 @@ pub(crate) struct Request {
     pub keys: Vec<String>,
     pub tags: HashMap<String, Vec<Vec<u8>>>,
     pub options: Options,
+    pub age: Option<Duration>,
     pub errors: Errors,
     pub head: Option<Box<Head>>,
 }
@@ -58,15 +59,13 @@ impl Request {
     where
         F: Future<Output = Result<HashMap<String, Result<T, BoxError>>, BoxError>> + Send + 'static,
     {
-        let codec = Arc::new(codec);
-        let loader = encoding(loader, codec.clone());
-        let mut values: Vec<Option<T>> = self.keys.iter().map(|_| None).collect();
-        let mut keep = |index: usize, bytes: Option<&[u8]>| {
-            values[index] = bytes.map(|bytes| codec.decode(bytes)).transpose()?;
-            Ok(())
+        let mut typed = Typed {
+            codec: Arc::new(codec),
+            values: self.keys.iter().map(|_| None).collect(),
         };
-        let keys = Read::new(self, core, loader, &mut keep)?.finish().await?;
-        let answers = keys.into_iter().zip(values);
+        let loader = typed.encoding(loader);
+        let keys = Read::new(self, core, loader, &mut typed)?.finish().await?;
+        let answers = keys.into_iter().zip(typed.values);
         let answers = answers.filter_map(|(key, value)| match key.step {
             Step::Done(result) => Some((key.name, result.map(|()| value))),
             _ => None,
@@ -74,31 +73,6 @@ impl Request {
         Ok(answers.collect())
     }
 }
-
-/// A row that would not decode fails its load, so that it is never stored.
-fn encoding<T: Send + 'static, F>(
-    loader: impl Fn(Vec<String>) -> F + Send + Sync + 'static,
-    codec: Arc<impl Codec<T>>,
-) -> Loader
-where
-    F: Future<Output = Result<HashMap<String, Result<T, BoxError>>, BoxError>> + Send + 'static,
-{
-    Box::new(move |keys| {
-        let (rows, codec) = (loader(keys), codec.clone());
-        let encode = move |row: Result<T, BoxError>| {
-            let bytes = codec.encode(row?)?;
-            codec.decode(&bytes).map(|_| bytes)
-        };
-        async move {
-            let rows = rows.await?.into_iter();
-            Ok(rows.map(|(key, row)| (key, encode(row))).collect())
-        }
-        .boxed()
-    })
-}
-
-/// Decodes the value of the key at an index, and keeps it for the caller.
-type Keep<'a> = &'a mut (dyn FnMut(usize, Option<&[u8]>) -> Result<(), BoxError> + Send);
 
 /// A reply and the lease that came with it, or `None` if the key's primary is down.
 type Response = Option<Result<(Reply, Option<Lease>), Error>>;
@@ -117,7 +91,6 @@ enum Step {
     Ask,
     Wait(Duration),
     Load(Lease),
-    Loading,
     LoadWithoutRedis,
     /// Its value cannot be decoded. The reader that wins a refresh deletes it for all.
     AskToReplace,
@@ -128,19 +101,20 @@ enum Step {
 struct Read<'a> {
     call: Arc<Call>,
     keys: Vec<Key>,
-    keep: Keep<'a>,
+    values: &'a mut dyn Values,
     errors: Errors,
-    /// The load in progress. It is dropped with the read, but outlives the deadline.
-    running: Option<BoxFuture<'static, Outcome>>,
-    /// This read's turn on the outer load's place.
-    turn: Option<OwnedSemaphorePermit>,
     undecodable_pauses: u32,
     /// The response to the only key's look-up, if that came before this read was set up.
     first_response: Option<Response>,
 }
 
 impl<'a> Read<'a> {
-    fn new(request: Request, core: &Core, loader: Loader, keep: Keep<'a>) -> Result<Self, Error> {
+    fn new(
+        request: Request,
+        core: &Core,
+        loader: Loader,
+        values: &'a mut dyn Values,
+    ) -> Result<Self, Error> {
         core.check_open()?;
         check_duration("ttl", request.options.ttl)?;
         check_tags(request.tags.values().flatten())?;
@@ -170,22 +144,21 @@ impl<'a> Read<'a> {
                 options: request.options,
                 tags: request.tags,
                 arrived,
+                age: Age::of_call(request.age, outer.as_ref().and_then(|o| o.age), arrived),
+                time_in_loader: Mutex::default(),
                 outer,
             }),
-            keep,
+            values,
             errors: request.errors,
-            running: None,
-            turn: None,
             undecodable_pauses: 0,
         })
     }
 
     async fn finish(mut self) -> Result<Vec<Key>, Error> {
-        match timeout(self.call.time_left(), self.run()).await {
-            Ok(Err(Error::Deadline)) | Err(_) => {}
-            Ok(result) => return result.map(|()| self.keys),
+        match self.run().await {
+            Err(Error::Deadline) => {}
+            result => return result.map(|()| self.keys),
         }
-        self.leave_load_running();
         for index in 0..self.keys.len() {
             if !self.is_done(index) && !self.serve_stale(index) {
                 self.call.core.count(|stats| &mut stats.deadlines);
@@ -199,8 +172,7 @@ impl<'a> Read<'a> {
         if let Some(response) = self.first_response.take() {
             self.apply(0, response);
         } else {
-            self.check_deadline()?;
-            self.look_up().await;
+            self.call.clone().in_time(self.look_up()).await?;
         }
         if (0..self.keys.len()).all(|index| self.is_done(index)) {
             return Ok(());
@@ -210,15 +182,16 @@ impl<'a> Read<'a> {
     }
 
     async fn get_the_rest(&mut self) -> Result<(), Error> {
+        let call = self.call.clone();
         // Before any token: a read that held one while it waited for its turn could be the very
         // one that the turn's holder waits for.
-        if let Some(turns) = self.call.enclosing().and_then(|outer| outer.turns.clone()) {
-            self.turn = turns.acquire_owned().await.ok();
-        }
+        let _turn = match call.enclosing().and_then(|outer| outer.turns.as_ref()) {
+            Some(turns) => call.in_time(turns.acquire()).await?.ok(),
+            None => None,
+        };
         loop {
-            self.check_deadline()?;
-            self.ask().await;
-            if self.delete_undecodable().await {
+            call.in_time(self.ask()).await?;
+            if call.in_time(self.delete_undecodable()).await? {
                 continue;
             }
             let loaded = self.load().await?;
@@ -229,10 +202,10 @@ impl<'a> Read<'a> {
             };
             match self.keys[first].step {
                 _ if loaded => {}
-                Step::Wait(pause) => self.wait(first, pause).await?,
+                Step::Wait(pause) => call.in_time(self.wait(first, pause)).await??,
                 _ => {
                     self.undecodable_pauses += 1;
-                    sleep(UNDECODABLE_PAUSE).await;
+                    call.in_time(sleep(UNDECODABLE_PAUSE)).await?;
                 }
             }
         }
@@ -250,7 +223,7 @@ impl<'a> Read<'a> {
                 return;
             }
         };
-        let decoded = (self.keep)(index, reply.value.as_deref());
+        let decoded = self.values.keep_decoded(index, reply.value.as_deref());
         let key = &mut self.keys[index];
         key.stale = (reply.value.is_some() && decoded.is_ok()).then(|| reply.meta.clone());
         let name = || key.name.clone();
@@ -324,12 +297,5 @@ impl<'a> Read<'a> {
     fn indexes(&self, wanted: impl Fn(&Step) -> bool) -> Vec<usize> {
         let indexes = 0..self.keys.len();
         indexes.filter(|&i| wanted(&self.keys[i].step)).collect()
-    }
-
-    fn check_deadline(&self) -> Result<(), Error> {
-        if self.call.time_left().is_zero() {
-            return Err(Error::Deadline);
-        }
-        Ok(())
     }
 }

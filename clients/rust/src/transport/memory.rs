@@ -21,7 +21,11 @@ type Bytes = Vec<u8>;
 #[derive(Default)]
 pub(super) struct Memory {
     values: HashMap<Bytes, Stored>,
-    flights: HashMap<Bytes, Flight>,
+    /// A key has several only after `CG.PASS`.
+    flights: HashMap<Bytes, Vec<Flight>>,
+    passed_until: HashMap<Bytes, Instant>,
+    keys_changed: HashMap<Bytes, Instant>,
+    tags_changed: HashMap<Bytes, Instant>,
     tokens_granted: u64,
 }
 
@@ -29,10 +33,13 @@ struct Stored {
     value: Option<Bytes>,
     tags: Vec<Bytes>,
     expires: Instant,
+    /// That of the write.
+    age: Option<Duration>,
 }
 
 struct Flight {
     token: Bytes,
+    granted: Instant,
     lease_ends: Instant,
     /// The tags that have been invalidated since the token was granted.
     invalidated: HashSet<Bytes>,
@@ -57,12 +64,13 @@ impl Memory {
             [b"CG.FAIL" | b"CG.RELEASE", key, token] => {
                 Value::Int(self.end_flight(key, token).is_some().into())
             }
+            [b"CG.PASS", key, token] => self.pass(key, token),
             [b"CG.RENEW", key, token, ms] => self.renew(key, token, millis(ms)),
             [b"CG.SET", key, value, ref rest @ ..] => {
-                self.write(key, Some(Stored::new(Some(value), rest)))
+                self.change(key, Some(Stored::new(Some(value), rest)))
             }
-            [b"CG.SETNULL", key, ref rest @ ..] => self.write(key, Some(Stored::new(None, rest))),
-            [b"CG.DEL" | b"CG.ADMIT", key, ..] => self.write(key, None),
+            [b"CG.SETNULL", key, ref rest @ ..] => self.change(key, Some(Stored::new(None, rest))),
+            [b"CG.DEL" | b"CG.ADMIT", key, ..] => self.change(key, None),
             [b"CG.INVALIDATE", ref rest @ ..] => self.invalidate(&tags_of(rest)),
             _ => return Err(server_error("ERR", "unknown command")),
         })
@@ -106,22 +114,27 @@ impl Memory {
 
     fn grant(&mut self, key: &[u8]) -> Option<String> {
         let now = Instant::now();
-        if self.flights.get(key).is_some_and(|f| f.lease_ends > now) {
+        let is_passed = self.passed_until.get(key).is_some_and(|end| *end > now);
+        let flights = self.flights.entry(key.to_vec()).or_default();
+        flights.retain(|flight| flight.lease_ends > now);
+        if !flights.is_empty() && !is_passed {
             return None;
         }
         self.tokens_granted += 1;
         let token = format!("{:032x}", self.tokens_granted);
         let flight = Flight {
             token: token.clone().into(),
+            granted: now,
             lease_ends: now + LEASE,
             invalidated: HashSet::new(),
         };
-        self.flights.insert(key.to_vec(), flight);
+        flights.push(flight);
         Some(token)
     }
 
     fn renew(&mut self, key: &[u8], token: &[u8], time: Duration) -> Value {
-        let Some(flight) = self.flights.get_mut(key).filter(|f| f.token == token) else {
+        let mut flights = self.flights.get_mut(key).into_iter().flatten();
+        let Some(flight) = flights.find(|flight| flight.token == token) else {
             return Value::Int(0);
         };
         flight.lease_ends = flight.lease_ends.max(Instant::now() + time);
@@ -129,13 +142,41 @@ impl Memory {
     }
 
     fn end_flight(&mut self, key: &[u8], token: &[u8]) -> Option<Flight> {
-        self.flights.get(key).filter(|f| f.token == token)?;
-        self.flights.remove(key)
+        let flights = self.flights.get_mut(key)?;
+        let index = flights.iter().position(|flight| flight.token == token)?;
+        Some(flights.swap_remove(index))
+    }
+
+    fn pass(&mut self, key: &[u8], token: &[u8]) -> Value {
+        if self.end_flight(key, token).is_none() {
+            return Value::Int(0);
+        }
+        self.passed_until
+            .insert(key.to_vec(), Instant::now() + NULL_TTL);
+        Value::Int(1)
+    }
+
+    /// Whether the key or a tag was changed within the write's `AGE` before `time`.
+    fn is_too_old(&self, key: &[u8], stored: &Stored, time: Instant) -> bool {
+        let tags = stored
+            .tags
+            .iter()
+            .filter_map(|tag| self.tags_changed.get(tag));
+        let latest = tags.chain(self.keys_changed.get(key)).max();
+        (latest.zip(stored.age)).is_some_and(|(changed, age)| time - *changed < age)
+    }
+
+    fn change(&mut self, key: &[u8], stored: Option<Stored>) -> Value {
+        let now = Instant::now();
+        let stored = stored.filter(|stored| !self.is_too_old(key, stored, now));
+        self.keys_changed.insert(key.to_vec(), now);
+        self.write(key, stored)
     }
 
     fn fill(&mut self, key: &[u8], token: &[u8], stored: Stored) -> Value {
-        let is_current = |flight: Flight| !stored.has_any(&flight.invalidated);
-        if self.end_flight(key, token).is_some_and(is_current) {
+        if self.end_flight(key, token).is_some_and(|flight| {
+            !stored.has_any(&flight.invalidated) && !self.is_too_old(key, &stored, flight.granted)
+        }) {
             self.write(key, Some(stored));
         } else {
             return Value::Int(0);
@@ -145,6 +186,7 @@ impl Memory {
 
     fn write(&mut self, key: &[u8], stored: Option<Stored>) -> Value {
         self.flights.remove(key);
+        self.passed_until.remove(key);
         match stored.filter(|stored| stored.tags.len() <= MAX_TAGS) {
             Some(stored) => self.values.insert(key.to_vec(), stored),
             None => self.values.remove(key),
@@ -155,9 +197,12 @@ impl Memory {
     fn invalidate(&mut self, tags: &[Bytes]) -> Value {
         let tags: HashSet<Bytes> = tags.iter().cloned().collect();
         self.values.retain(|_, stored| !stored.has_any(&tags));
-        for flight in self.flights.values_mut() {
+        for flight in self.flights.values_mut().flatten() {
             flight.invalidated.extend(tags.iter().cloned());
         }
+        let now = Instant::now();
+        self.tags_changed
+            .extend(tags.into_iter().map(|tag| (tag, now)));
         Value::Okay
     }
 }
@@ -168,7 +213,10 @@ impl Stored {
             [b"PX", ms, ..] => millis(ms),
             _ => value.map_or(NULL_TTL, |_| TTL),
         };
+        let before_tags = options.iter().take_while(|word| **word != b"TAGS");
+        let age = before_tags.skip_while(|word| **word != b"AGE").nth(1);
         Self {
+            age: age.map(|ms| millis(ms)),
             value: value.map(<[u8]>::to_vec),
             tags: tags_of(options),
             expires: Instant::now() + ttl,

@@ -3,6 +3,7 @@
 
 mod context;
 mod futures;
+mod json;
 mod local;
 mod proxy;
 mod routing;
@@ -33,9 +34,9 @@ on_a_server_and_a_cluster! {
     a_ttl_overrides_the_policy_and_a_bad_one_takes_no_lease,
     twenty_readers_on_one_connection_share_one_load_and_one_polls,
     a_reader_outlasts_the_deadline_of_the_one_that_polled_for_it,
-    a_load_outlives_its_deadline_but_not_a_dropped_reader,
+    a_dropped_reader_ends_its_load,
     a_loader_that_fails_or_panics_or_misnames_its_rows_fails_the_flight,
-    a_stale_value_is_served_while_it_is_refreshed_in_the_background,
+    one_reader_refreshes_while_the_others_get_the_old_value,
     a_reader_never_gets_a_load_that_began_before_a_delete,
     each_reader_is_judged_by_its_own_id_signature_and_caller,
     a_page_of_fifty_makes_one_query_and_goes_straight_to_each_node,

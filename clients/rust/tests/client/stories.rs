@@ -90,20 +90,13 @@ pub async fn a_reader_outlasts_the_deadline_of_the_one_that_polled_for_it(
     assert_eq!(second.await.unwrap().unwrap(), some("mine"));
 }
 
-pub async fn a_load_outlives_its_deadline_but_not_a_dropped_reader(w: World<impl Connection>) {
-    let db = Database::new([("k", "v"), ("other", "v")]).held();
+pub async fn a_dropped_reader_ends_its_load(w: World<impl Connection>) {
+    let db = Database::new([("k", "v")]).held();
     let reader = w.read("k", &db, patient());
     wait_until("the load begins", || db.queries().len() == 1);
     reader.abort();
     assert!(reader.await.unwrap_err().is_cancelled());
-    // On a slow machine the deadline may come before the load.
-    while db.queries().len() == 1 {
-        let timed_out = w.guard.get_or_load("other", db.one(), hasty()).await;
-        assert!(matches!(timed_out, Err(Error::Deadline)));
-    }
-    db.release();
     w.guard.drain().await;
-    assert_eq!(w.cache.call("GET other"), "v");
     assert_eq!(w.cache.call("CG.GET k").items()[0], "load");
 }
 
@@ -132,18 +125,17 @@ pub async fn a_loader_that_fails_or_panics_or_misnames_its_rows_fails_the_flight
     assert!(matches!(next, Err(Error::LoadFailed { .. })), "{next:?}");
 }
 
-pub async fn a_stale_value_is_served_while_it_is_refreshed_in_the_background(
-    w: World<impl Connection>,
-) {
+pub async fn one_reader_refreshes_while_the_others_get_the_old_value(w: World<impl Connection>) {
     let db = Database::new([("k", "new")]).held();
     w.cache.call("SET k old EX 600");
     w.cache.call("SET unlucky old EX 600");
-    for _ in 0..2 {
-        assert_eq!(w.get("k", &db).await.unwrap(), some("old"));
-    }
+    let refresher = w.read("k", &db, patient());
+    wait_until("the refresh begins", || db.queries().len() == 1);
+    assert_eq!(w.get("k", &db).await.unwrap(), some("old"));
     let unlucky = w.guard.get_or_load("unlucky", broken, patient()).await;
     assert_eq!(unlucky.unwrap(), some("old"));
     db.release();
+    assert_eq!(refresher.await.unwrap().unwrap(), some("new"));
     w.guard.drain().await;
     assert_eq!(w.cache.call("GET k"), "new");
     assert_eq!(db.queries().len(), 1);

@@ -24,7 +24,6 @@ async fn each_key_of_a_typed_page_has_a_result_of_its_own() {
         let rows: [(&str, Result<_, BoxError>); 3] = [
             ("loaded", Ok(Price(2.5))),
             ("failed", Err("a bad row".into())),
-            // JSON writes it as null, which is no Price.
             ("unreadable", Ok(Price(f64::NAN))),
         ];
         Ok(HashMap::from(rows.map(|(key, row)| (key.into(), row))))
@@ -35,7 +34,7 @@ async fn each_key_of_a_typed_page_has_a_result_of_its_own() {
     assert!(matches!(page["loaded"], Ok(Some(Price(2.5)))));
     assert!(matches!(page["absent"], Ok(None)));
     assert!(matches!(page["failed"], Err(Error::Loader(_))));
-    assert!(matches!(page["unreadable"], Err(Error::Loader(_))));
+    assert!(matches!(page["unreadable"], Err(Error::Codec { .. })));
     let cached = guard.get_or_load("loaded", broken, patient()).await;
     assert_eq!(cached.unwrap(), some("2.5"));
 }

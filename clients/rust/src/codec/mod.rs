@@ -1,13 +1,21 @@
 //! How typed values become the bytes that Redis holds.
 
+#[cfg(feature = "json")]
+mod json;
+#[cfg(feature = "json")]
+mod parts;
+
 use crate::BoxError;
+#[cfg(feature = "json")]
+pub use json::Json;
 
 /// Turns values of type `T` into bytes and back.
 ///
 /// A cached value that [`decode`](Self::decode) refuses is reported to `on_error`, and is loaded
 /// again, once for all its readers.
 pub trait Codec<T>: Send + Sync + 'static {
-    /// Gives the bytes to store.
+    /// Gives the bytes to store. After an error the caller gets [`Error::Codec`](crate::Error::Codec),
+    /// nothing is cached, and no backoff starts.
     fn encode(&self, value: T) -> Result<Vec<u8>, BoxError>;
 
     /// Reads what [`encode`](Self::encode) gave, perhaps in an older version of the application.
@@ -34,21 +42,5 @@ impl Codec<Vec<u8>> for Raw {
 
     fn decode_owned(&self, bytes: Vec<u8>) -> Result<Vec<u8>, BoxError> {
         Ok(bytes)
-    }
-}
-
-/// Stores any of serde's types as JSON.
-#[cfg(feature = "json")]
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Json;
-
-#[cfg(feature = "json")]
-impl<T: serde::Serialize + serde::de::DeserializeOwned> Codec<T> for Json {
-    fn encode(&self, value: T) -> Result<Vec<u8>, BoxError> {
-        Ok(serde_json::to_vec(&value)?)
-    }
-
-    fn decode(&self, bytes: &[u8]) -> Result<T, BoxError> {
-        Ok(serde_json::from_slice(bytes)?)
     }
 }
