@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::text::escape_all_but_text;
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Error(pub String);
 
@@ -23,12 +25,16 @@ impl fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
-/// A user's bytes as short, printable ASCII in quotes.
+/// A user's bytes as short, printable text in quotes.
 pub fn quote(bytes: &[u8]) -> String {
-    // The server cuts a configuration error at 256 characters, and the cause comes last.
+    // The server cuts a configuration error at 256 bytes, and the cause comes last.
     const SHOWN: usize = 48;
+    let is_inside_character = |end: usize| bytes.get(end).is_some_and(|byte| byte >> 6 == 0b10);
+    let end = (SHOWN - 3..=SHOWN).rfind(|end| !is_inside_character(*end));
+    let shown = &bytes[..bytes.len().min(end.unwrap_or(SHOWN))];
     let more = if bytes.len() > SHOWN { "..." } else { "" };
-    format!("'{}{more}'", bytes[..bytes.len().min(SHOWN)].escape_ascii())
+    let text = escape_all_but_text(shown, |byte| byte.escape_ascii().to_string());
+    format!("'{text}{more}'")
 }
 
 #[cfg(test)]
@@ -39,5 +45,16 @@ mod tests {
     fn quoted_text_is_short_and_printable() {
         assert_eq!(quote(b"a\r\n\0\xff'"), r"'a\r\n\x00\xff\''");
         assert_eq!(quote(&[b'x'; 1000]), format!("'{}...'", "x".repeat(48)));
+    }
+
+    #[test]
+    fn text_in_any_script_stays_text_and_is_cut_between_characters() {
+        assert_eq!(quote("Zoë हिन्दी 商品".as_bytes()), "'Zoë हिन्दी 商品'");
+        assert_eq!(
+            quote("\u{202e}\u{85}".as_bytes()),
+            r"'\xe2\x80\xae\xc2\x85'"
+        );
+        let long = format!("a{}", "商".repeat(20));
+        assert_eq!(quote(long.as_bytes()), format!("'a{}...'", "商".repeat(15)));
     }
 }

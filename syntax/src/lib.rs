@@ -8,6 +8,7 @@ mod list_name;
 pub mod number;
 pub mod prefix;
 pub mod slot;
+pub mod text;
 pub mod words;
 
 pub use error::{Error, quote};

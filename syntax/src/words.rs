@@ -4,6 +4,7 @@
 //! either, and any byte as `\xHH`; `\\` and `\"` stand for themselves.
 
 use crate::prefix::MAX_PREFIX_BYTES;
+use crate::text::escape_all_but_text;
 use crate::{Error, quote};
 
 /// A prefix and every field twice over. Stops a hostile text from being split to its end.
@@ -99,13 +100,28 @@ fn ends_word(byte: u8) -> bool {
 
 /// The bytes as one word of printable ASCII, in quotes if it needs them.
 pub fn word(bytes: &[u8]) -> String {
-    let plain = |byte: &u8| byte.is_ascii_graphic() && !br#";"\"#.contains(byte);
-    if !bytes.is_empty() && bytes.iter().all(plain) {
+    quoted_if_needed(bytes, || bytes.iter().copied().map(escape).collect())
+}
+
+/// As [`word`], for people: text beyond ASCII stays text.
+pub fn readable_word(bytes: &[u8]) -> String {
+    quoted_if_needed(bytes, || escape_all_but_text(bytes, escape))
+}
+
+fn quoted_if_needed(bytes: &[u8], escaped: impl FnOnce() -> String) -> String {
+    if !bytes.is_empty() && bytes.iter().copied().all(is_plain) {
         return bytes.iter().copied().map(char::from).collect();
     }
-    let escape = |byte: &u8| match byte {
-        _ if plain(byte) || *byte == b' ' => char::from(*byte).to_string(),
+    format!("\"{}\"", escaped())
+}
+
+fn is_plain(byte: u8) -> bool {
+    byte.is_ascii_graphic() && !br#";"\"#.contains(&byte)
+}
+
+fn escape(byte: u8) -> String {
+    match byte {
+        _ if is_plain(byte) || byte == b' ' => char::from(byte).to_string(),
         _ => format!(r"\x{byte:02x}"),
-    };
-    format!("\"{}\"", bytes.iter().map(escape).collect::<String>())
+    }
 }
