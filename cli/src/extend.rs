@@ -9,7 +9,7 @@ use cacheguard_syntax::number::parse_percent;
 use clap::ArgGroup;
 use serde::Serialize;
 
-use crate::fleet::{self, Feature, Fleet, KeyState, Request};
+use crate::fleet::{self, Fleet, KeyState, Request};
 use crate::ids;
 use crate::policy::Policies;
 use crate::text::{self, Output, Report, count, parse_duration, parse_positive_duration, span};
@@ -192,7 +192,6 @@ pub fn run(args: Args) -> Result<ExitCode> {
         .map(|path| read_keys(path, &args.format));
     let listed = listed.transpose().context("nothing was changed")?;
     let mut fleet = Fleet::open(&args.connection)?;
-    fleet.require(&Feature::EXPIRE_FRESH)?;
     let policies = fleet.ask_primaries(Policies::read)?;
     let mut report = ExtendReport {
         dry_run: args.dry_run,

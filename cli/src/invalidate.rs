@@ -12,7 +12,7 @@ use redis::{Cmd, cmd};
 use serde::Serialize;
 
 use crate::exit::Interrupt;
-use crate::fleet::{self, Feature, Fleet, ReplicationIds, Request};
+use crate::fleet::{self, Fleet, ReplicationIds, Request};
 use crate::ids::{self, Source};
 use crate::text::{self, Output, Report, count, parse_duration};
 
@@ -200,10 +200,7 @@ impl<'a> Run<'a> {
 
 fn open(args: &Args) -> Result<Fleet> {
     let mut fleet = Fleet::open(&args.connection)?;
-    match args.tags {
-        true => fleet.require(&Feature::TAGS)?,
-        false => drop(fleet.ask_primaries(|_| Ok(()))?),
-    }
+    fleet.ask_primaries(|_| Ok(()))?;
     Ok(fleet)
 }
 

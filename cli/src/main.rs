@@ -1,6 +1,7 @@
 //! The `cacheguard` tool.
 
 mod ban;
+mod database;
 mod drill;
 mod exit;
 mod extend;
@@ -13,6 +14,7 @@ mod policy;
 mod purge;
 mod stats;
 mod text;
+mod tls;
 mod top;
 mod warm;
 
@@ -30,7 +32,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run nine cache disasters with and without cacheguard, on a throwaway server
+    /// Run ten cache disasters with and without cacheguard, on a throwaway server
     Drill(drill::Args),
     /// Build or rebuild an allow-list from a database, a file, a pipe or an export command
     Warm(warm::Args),

@@ -7,7 +7,7 @@ use redis::{Cmd, cmd};
 use serde::Serialize;
 
 use crate::exit;
-use crate::fleet::{self, Feature, Fleet, Node, Scan};
+use crate::fleet::{self, Fleet, Node, Scan};
 use crate::text::{Output, Report, count};
 
 const EXAMPLES: &str = "\
@@ -26,7 +26,7 @@ return redis.call('UNLINK', KEYS[1])";
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// Also remove every Bloom filter and allow-list
+    /// Also remove every Bloom filter and allow-list, and take all unconfirmed values to be right
     #[arg(long)]
     filters: bool,
     /// Count, and remove nothing
@@ -73,6 +73,8 @@ impl Report for PurgeReport {
                 "Kept {}. To start without the module, add --filters.",
                 count(filters.left, "filter")
             ));
+        } else if !self.with_filters {
+            lines.push("To start without the module, run this again with --filters.".to_owned());
         } else if !self.dry_run {
             lines.push(
                 "To start without the module, rewrite the AOF and save the RDB on every node, and \
@@ -131,16 +133,16 @@ pub fn run(args: Args) -> Result<ExitCode> {
         filters: purge(Scan::FILTER, args.filters)?,
         with_filters: args.filters,
     };
+    if args.filters && !args.dry_run {
+        // While values are unconfirmed, a rewritten AOF holds commands of the module.
+        fleet.ask_primaries(|node| node.query::<()>(&cmd("CG.TRUST")))?;
+    }
     args.output.show(&report)?;
     Ok(exit::conclude(&[], report.came_back()))
 }
 
 /// Counts or deletes the keys of one type in every database of a node.
 fn count_or_delete(node: &mut Node, kind: &str, delete: bool) -> Result<u64> {
-    // Some servers refuse to scan for a type that no module has.
-    if kind == Scan::TAGGED && !Feature::TAGS.is_on(node)? {
-        return Ok(0);
-    }
     let keyspace = node.info(&["keyspace"])?;
     let mut total = 0;
     for database in keyspace.keys().filter_map(|name| name.strip_prefix("db")) {

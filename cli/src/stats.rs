@@ -1,6 +1,4 @@
 //! One node's statistics: its totals, its policies and its ceilings.
-//!
-//! A figure that an older module lacks is left out, so that a fleet can be watched during an upgrade.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -19,7 +17,7 @@ pub const STATUSES: [&str; 8] = [
 ];
 
 /// The fields of `INFO cacheguard` that no policy has a share of.
-const NODE_FIGURES: [&str; 7] = [
+const NODE_FIGURES: [&str; 8] = [
     "flights",
     "null_markers",
     "panics",
@@ -27,6 +25,7 @@ const NODE_FIGURES: [&str; 7] = [
     "max_tracking_bytes",
     "tagged_values",
     "invalidations",
+    "unconfirmed",
 ];
 
 #[derive(Serialize)]
@@ -83,12 +82,20 @@ impl Stats {
         })?;
         policies.sort_by(|a, b| a.prefix.cmp(&b.prefix));
         let mut info = node.info(&["cacheguard"])?;
-        let mut field = |name: &str| info.remove(&format!("cacheguard_{name}"));
-        let digest = field("policies_digest");
-        let figure = |name| Some((name, field(name)?.parse().ok()?));
+        let mut field = |name: &str| {
+            let value = info.remove(&format!("cacheguard_{name}"));
+            value.with_context(|| {
+                format!("the module on {} is too old to give {name}", node.address)
+            })
+        };
+        let policies_digest = field("policies_digest")?;
+        let figure = |name| Ok((name, field(name)?.parse()?));
         Ok(Self {
-            policies_digest: digest.context("INFO cacheguard gives no policies_digest")?,
-            totals: NODE_FIGURES.into_iter().filter_map(figure).collect(),
+            policies_digest,
+            totals: NODE_FIGURES
+                .into_iter()
+                .map(figure)
+                .collect::<Result<_>>()?,
             policies,
         })
     }
@@ -146,11 +153,11 @@ impl PolicyStats {
         self.figures.get(name)?.as_u64()
     }
 
-    /// Of the policy's ceiling. An older module tells only of the policy's own loads.
+    /// Of the policy's ceiling.
     pub fn places(&self) -> Places {
         Places {
-            places: self.count("places").or(self.count("loads")).unwrap_or(0),
-            max_places: self.count("max_places").unwrap_or(self.max_loads),
+            places: self.count("places").unwrap_or(0),
+            max_places: self.count("max_places").unwrap_or(0),
         }
     }
 }

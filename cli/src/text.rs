@@ -4,6 +4,7 @@ use std::io::{self, ErrorKind, Write};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use cacheguard_syntax::text::is_printable;
 use cacheguard_syntax::{duration, prefix};
 use console::{Alignment, measure_text_width, pad_str};
 use indicatif::{HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
@@ -16,7 +17,7 @@ pub fn printable(bytes: impl AsRef<[u8]>) -> String {
     for chunk in bytes.as_ref().utf8_chunks() {
         for character in chunk.valid().chars() {
             match character {
-                '"' | '\'' => text.push(character),
+                _ if character != '\\' && is_printable(character) => text.push(character),
                 _ => text.extend(character.escape_debug()),
             }
         }

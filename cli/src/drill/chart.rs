@@ -111,7 +111,7 @@ fn main_figure(disaster: Disaster, outcome: &Outcome) -> String {
     let (figure, words) = match disaster {
         Disaster::Breakdown | Disaster::Penetration => (outcome.queries, "in all"),
         Disaster::Avalanche => (outcome.peak_queries_per_second, "a second"),
-        Disaster::Race => (outcome.wrong_answers, "left stale"),
+        Disaster::Race | Disaster::Restart => (outcome.wrong_answers, "left stale"),
         Disaster::PriceChange => (outcome.wrong_answers, "old prices"),
         Disaster::ColdStart | Disaster::ComposedPages => {
             (outcome.peak_concurrent_queries, "at once")

@@ -9,14 +9,15 @@ use std::path::Path;
 use std::sync::RwLock;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow};
 use sqlx::any::{AnyConnectOptions, AnyRow};
 use sqlx::sqlite::SqliteConnectOptions;
-use sqlx::{AnyConnection, ConnectOptions, Connection, Executor, Row};
+use sqlx::{AnyConnection, ConnectOptions, Executor, Row};
 use tokio::sync::{Mutex, Semaphore};
 use tokio::time::{sleep, timeout};
 
 use super::product::Product;
+use crate::database::{Server, plainly};
 
 /// How long the database may take to connect, or to create or drop the table.
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -24,42 +25,33 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 /// Rows in one `INSERT`: about 30 KB, far below any server's packet limit.
 const BATCH: u64 = 1_000;
 
-const SQLITE: &str = "SQLite";
-
-pub struct Location {
-    kind: &'static str,
-    options: AnyConnectOptions,
+pub enum Location {
+    Sqlite(AnyConnectOptions),
+    Server(Box<Server>),
 }
 
 impl Location {
-    /// The user's URL, or else a new SQLite file in `dir`. No error repeats the URL, since it may
-    /// hold a password.
+    /// The user's URL, or else a new SQLite file in `dir`.
     pub fn new(url: Option<&str>, dir: &Path) -> Result<Self> {
         sqlx::any::install_default_drivers();
-        let Some(url) = url else {
-            let file = SqliteConnectOptions::new()
-                .filename(dir.join("shop.sqlite"))
-                .create_if_missing(true);
-            return Ok(Self {
-                kind: SQLITE,
-                options: AnyConnectOptions::from_url(&file.to_url_lossy())?,
-            });
-        };
-        let options: AnyConnectOptions = url
-            .parse()
-            .map_err(|error| anyhow!("--database is not a URL: {error}"))?;
-        let kind = match options.database_url.scheme() {
-            "mysql" | "mariadb" => "MySQL",
-            "postgres" | "postgresql" => "PostgreSQL",
-            _ => bail!("--database takes a mysql://, mariadb:// or postgres:// URL"),
-        };
-        Ok(Self { kind, options })
+        if let Some(url) = url {
+            return Ok(Self::Server(Box::new(Server::new(url)?)));
+        }
+        let file = SqliteConnectOptions::new()
+            .filename(dir.join("shop.sqlite"))
+            .create_if_missing(true);
+        Ok(Self::Sqlite(AnyConnectOptions::from_url(
+            &file.to_url_lossy(),
+        )?))
     }
 
     async fn connect(&self) -> Result<AnyConnection> {
-        with_timeout(AnyConnection::connect_with(&self.options))
-            .await
-            .with_context(|| format!("cannot connect to {}", self.kind))
+        match self {
+            Self::Sqlite(file) => with_timeout(file.connect())
+                .await
+                .context("cannot open SQLite"),
+            Self::Server(server) => server.connect::<AnyConnectOptions>(TIMEOUT, |o| o).await,
+        }
     }
 }
 
@@ -82,7 +74,7 @@ impl Database {
     /// Opens the whole pool now, so that neither side pays for connecting.
     pub async fn connect(location: Location, pool: u32, delay: Duration) -> Result<Self> {
         let mut writer = location.connect().await?;
-        if location.kind == SQLITE {
+        if let Location::Sqlite(_) = location {
             // Readers go on while a row is updated, and a throwaway file needs no syncing.
             writer
                 .execute("PRAGMA journal_mode = WAL; PRAGMA synchronous = OFF")
@@ -108,7 +100,10 @@ impl Database {
     }
 
     pub fn kind(&self) -> &'static str {
-        self.location.kind
+        match &self.location {
+            Location::Sqlite(_) => "SQLite",
+            Location::Server(server) => server.kind.name(),
+        }
     }
 
     pub async fn create_table(&self) -> Result<()> {
@@ -234,6 +229,5 @@ async fn with_timeout<T>(work: impl Future<Output = sqlx::Result<T>>) -> Result<
     timeout(TIMEOUT, work)
         .await
         .map_err(|_| anyhow!("no answer within {TIMEOUT:?}"))?
-        // The text of these errors already holds their cause, which would be printed twice.
-        .map_err(|error| anyhow!("{error}"))
+        .map_err(plainly)
 }

@@ -1,4 +1,4 @@
-//! The drill: nine cache disasters, each run with plain `GET`/`SETEX` and with cacheguard.
+//! The drill: ten cache disasters, each run with plain `GET`/`SETEX` and with cacheguard.
 //!
 //! It flushes its Redis and rewrites its table, so it only ever uses ones that it made itself
 //! (`server`, `database`). `disasters` has the steps of each, and `targets` checks the results.

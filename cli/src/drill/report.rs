@@ -54,6 +54,17 @@ pub struct Outcome {
     pub queries_per_100ms: Vec<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub slow_database: Option<SlowDatabase>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restart: Option<Restart>,
+}
+
+/// The figures that only the restart has. Its wrong answers are the old values left at the end.
+#[derive(Clone, Copy, Default, Serialize)]
+pub struct Restart {
+    /// Between the restart and the end.
+    pub old_answers_meanwhile: u64,
+    /// They are among the errors too.
+    pub failed_while_down: u64,
 }
 
 /// The figures that only the slow database has.

@@ -26,8 +26,16 @@ const SPARE_CLIENTS: u64 = 32;
 /// Dropping it kills the process.
 pub struct Server {
     process: RefCell<Child>,
-    log: PathBuf,
+    launch: Launch,
     client: Client,
+}
+
+/// All that it takes to start the server, the first time or again.
+struct Launch {
+    program: Option<PathBuf>,
+    module: PathBuf,
+    dir: PathBuf,
+    config: String,
 }
 
 impl Server {
@@ -42,28 +50,40 @@ impl Server {
             .local_addr()?
             .port();
         let password = format!("{:032x}", fastrand::u128(..));
-        let log = dir.join("server.log");
+        let launch = Launch {
+            program: program.map(Path::to_owned),
+            module,
+            dir: dir.to_owned(),
+            config: format!(
+                "bind 127.0.0.1\nport {port}\nrequirepass {password}\nsave \"\"\nmaxclients {}\n",
+                readers + SPARE_CLIENTS
+            ),
+        };
         let server = Self {
             client: Client::open(format!("redis://:{password}@127.0.0.1:{port}"))?,
-            process: spawn(program, &module, dir, &log)?.into(),
-            log,
+            process: launch.spawn(&[])?.into(),
+            launch,
         };
-        // On standard input the password stays out of the list of processes.
-        let config = format!(
-            "bind 127.0.0.1\nport {port}\nrequirepass {password}\nsave \"\"\nmaxclients {}\n",
-            readers + SPARE_CLIENTS
-        );
-        let mut input = server
-            .process
-            .borrow_mut()
-            .stdin
-            .take()
-            .context("no standard input")?;
-        // A server that has already exited is reported below, with its log.
-        let _ = input.write_all(config.as_bytes());
-        drop(input);
         server.wait_until_ready().await?;
         Ok(server)
+    }
+
+    /// Starts it again from its last snapshot, with the policies that it has now.
+    pub async fn kill_and_restart(&self) -> Result<()> {
+        let get = redis::cmd("CONFIG")
+            .arg(("GET", "cacheguard.policies"))
+            .take();
+        let settings: Vec<(String, String)> = get.query_async(&mut self.connect().await?).await?;
+        self.kill();
+        self.process.replace(self.launch.spawn(&settings)?);
+        self.wait_until_ready().await
+    }
+
+    fn kill(&self) {
+        let mut process = self.process.borrow_mut();
+        // Ctrl-C may have stopped it already.
+        let _ = process.kill();
+        let _ = process.wait();
     }
 
     /// Watches the log, which unlike the port cannot belong to another server.
@@ -98,7 +118,7 @@ impl Server {
     }
 
     fn log(&self) -> String {
-        String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned()
+        String::from_utf8_lossy(&fs::read(self.launch.log()).unwrap_or_default()).into_owned()
     }
 
     fn log_tail(&self) -> String {
@@ -140,36 +160,53 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        // Ctrl-C may have stopped it already.
-        let _ = self.process.get_mut().kill();
-        let _ = self.process.get_mut().wait();
+        self.kill();
     }
 }
 
-fn spawn(program: Option<&Path>, module: &Path, dir: &Path, log: &Path) -> Result<Child> {
-    let usual = [Path::new("redis-server"), Path::new("valkey-server")];
-    let programs = program.as_ref().map_or(&usual[..], std::slice::from_ref);
-    let log = File::create(log)?;
-    for program in programs {
-        let spawned = Command::new(program)
-            .arg("-")
-            .arg("--dir")
-            .arg(dir)
-            .arg("--loadmodule")
-            .arg(module)
-            .stdin(Stdio::piped())
-            .stdout(log.try_clone()?)
-            .stderr(log.try_clone()?)
-            .spawn();
-        match spawned {
-            Err(error) if error.kind() == ErrorKind::NotFound => {}
-            other => return other.with_context(|| format!("cannot run {program:?}")),
-        }
+impl Launch {
+    fn log(&self) -> PathBuf {
+        self.dir.join("server.log")
     }
-    bail!(
-        "cannot find {:?}: install Redis 7.0 or later or Valkey, or name the program with --server",
-        programs[0]
-    )
+
+    fn spawn(&self, settings: &[(String, String)]) -> Result<Child> {
+        let usual = [
+            PathBuf::from("redis-server"),
+            PathBuf::from("valkey-server"),
+        ];
+        let programs = self
+            .program
+            .as_ref()
+            .map_or(&usual[..], std::slice::from_ref);
+        let log = File::create(self.log())?;
+        for program in programs {
+            let mut command = Command::new(program);
+            command.arg("-").arg("--dir").arg(&self.dir);
+            command.arg("--loadmodule").arg(&self.module);
+            for (name, value) in settings.iter().filter(|(_, value)| !value.is_empty()) {
+                command.arg(format!("--{name}")).arg(value);
+            }
+            let spawned = command
+                .stdin(Stdio::piped())
+                .stdout(log.try_clone()?)
+                .stderr(log.try_clone()?)
+                .spawn();
+            let mut process = match spawned {
+                Err(error) if error.kind() == ErrorKind::NotFound => continue,
+                other => other.with_context(|| format!("cannot run {program:?}"))?,
+            };
+            // On standard input the password stays out of the list of processes.
+            if let Some(mut input) = process.stdin.take() {
+                // A server that has already exited is reported later, with its log.
+                let _ = input.write_all(self.config.as_bytes());
+            }
+            return Ok(process);
+        }
+        bail!(
+            "cannot find {:?}: install Redis 7.0 or later or Valkey, or name the program with --server",
+            programs[0]
+        )
+    }
 }
 
 /// The path is absolute, because the server changes its directory before it loads modules.

@@ -66,6 +66,13 @@ impl Shop {
         })
     }
 
+    /// What a writer does: it updates a product, and then deletes its key.
+    pub async fn change_price(&self, id: u64) -> Result<()> {
+        self.database.raise_price(id).await?;
+        let mut connection = self.connection.clone();
+        Ok(cmd("DEL").arg(key(id)).exec_async(&mut connection).await?)
+    }
+
     /// What a writer does: it updates a product that the search shows, and then invalidates the
     /// product's tag.
     pub async fn change_price_in(&self, search: Item) -> Result<()> {
@@ -77,9 +84,7 @@ impl Shop {
     async fn load_product(&self, id: u64) -> Result<Answer> {
         let rows = self.load_products(&[id]).await?;
         if self.update_during_load.load(Relaxed) {
-            self.database.raise_price(id).await?;
-            let mut connection = self.connection.clone();
-            cmd("DEL").arg(key(id)).exec_async(&mut connection).await?;
+            self.change_price(id).await?;
         }
         Ok(rows.map_or(Answer::Failed, |rows| rows.into_values().next().into()))
     }

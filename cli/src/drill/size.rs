@@ -33,6 +33,7 @@ pub struct Size {
     pub usual_seconds: u64,
     pub slow_seconds: u64,
     pub searches: u64,
+    pub restart_keys: u64,
 }
 
 impl Size {
@@ -54,6 +55,7 @@ impl Size {
             // As long as a slow query, which is enough to occupy every worker.
             slow_seconds: scaled(5).max(2),
             searches: scaled(1_000),
+            restart_keys: scaled(5_000),
         }
     }
 

@@ -3,7 +3,7 @@
 use indicatif::HumanCount;
 use serde::Serialize;
 
-use super::disasters::{Disaster, MAX_LOADS, PAGE_MAX_LOADS};
+use super::disasters::{Disaster, MAX_LOADS, PAGE_MAX_LOADS, RECONFIRMING_LOADS, SECONDS_AFTER};
 use super::report::Outcome;
 use super::size::Size;
 
@@ -17,11 +17,13 @@ pub struct Promise {
     pub kept: bool,
 }
 
-/// Besides its own target, every promise needs every reader to get a right answer. The one
-/// exception is a cold page that is turned away while the database is slow.
+/// Besides its own target, every promise needs every reader to get a right answer. The
+/// exceptions are a cold page that is turned away while the database is slow, and a read that finds
+/// the server down.
 pub fn check(disaster: Disaster, size: &Size, plain: &Outcome, guarded: &Outcome) -> Promise {
     let ratio = |part: u64, whole: u64| part as f64 / whole.max(1) as f64;
     let slow = guarded.slow_database.unwrap_or_default();
+    let restart = guarded.restart.unwrap_or_default();
     let (target, mut measured, met) = match disaster {
         Disaster::Breakdown => (
             "exactly 1 query".to_owned(),
@@ -87,8 +89,21 @@ pub fn check(disaster: Disaster, size: &Size, plain: &Outcome, guarded: &Outcome
             ),
             guarded.queries <= 2 * size.searches,
         ),
+        Disaster::Restart => (
+            format!(
+                "0 old values after {SECONDS_AFTER} s, at most {RECONFIRMING_LOADS} queries at once"
+            ),
+            format!(
+                "{} old, {} at once; {} old answers until then",
+                HumanCount(guarded.wrong_answers),
+                HumanCount(guarded.peak_concurrent_queries),
+                HumanCount(restart.old_answers_meanwhile)
+            ),
+            guarded.peak_concurrent_queries <= RECONFIRMING_LOADS,
+        ),
     };
-    let faults = guarded.wrong_answers + guarded.errors - slow.turned_away;
+    let faults =
+        guarded.wrong_answers + guarded.errors - slow.turned_away - restart.failed_while_down;
     if faults > 0 {
         measured += &format!("; {} reads wrong or failed", HumanCount(faults));
     }
@@ -142,6 +157,7 @@ mod tests {
         assert!(!kept(Disaster::Penetration, |o| o.reads = 100));
         assert!(!kept(Disaster::Avalanche, |o| o.peak_queries_per_second = 101));
         assert!(!kept(Disaster::ColdStart, |o| o.peak_concurrent_queries = 17));
+        assert!(!kept(Disaster::Restart, |o| o.peak_concurrent_queries = 17));
         assert!(!kept(Disaster::Outage, |o| o.failed_queries = 1_001));
         assert!(!kept(Disaster::Outage, |o| o.stale_answers = 0));
         assert!(kept(Disaster::PriceChange, |o| o.queries = 2_000));

@@ -11,7 +11,7 @@ use rustls::StreamOwned;
 
 use super::Address;
 use super::login::Login;
-use super::tls::{self, Tls, TlsOptions};
+use super::tls::{REMEDIES, Tls, TlsOptions};
 use super::url::ServerUrl;
 use crate::text::parse_positive_duration;
 
@@ -141,7 +141,7 @@ impl Connector {
             match session.complete_io(&mut socket) {
                 Ok(_) => {}
                 Err(error) if error.kind() == ErrorKind::InvalidData => bail!(explain(&error)),
-                Err(error) => bail!("{}; {}", explain(&error), tls::PLAIN_PORT_HINT),
+                Err(error) => bail!("{}; {}", explain(&error), REMEDIES.skip_tls),
             }
         }
         Ok(Box::new(StreamOwned::new(session, socket)))
@@ -167,7 +167,7 @@ pub fn is_closed(error: &io::Error) -> bool {
 
 pub fn explain(error: &io::Error) -> String {
     match error.get_ref().and_then(|inner| inner.downcast_ref()) {
-        Some(error) => tls::explain(error),
+        Some(error) => REMEDIES.explain(error),
         None if is_closed(error) => "it closed the connection".to_owned(),
         None if matches!(error.kind(), ErrorKind::TimedOut | ErrorKind::WouldBlock) => {
             "no answer within --timeout".to_owned()

@@ -4,6 +4,7 @@
 //! whatever can be read in two ways is an error that names the line and the option to use.
 
 mod clean;
+mod complete;
 mod escapes;
 mod layout;
 mod query;

@@ -4,28 +4,25 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use futures_util::TryStreamExt;
 use sqlx::mysql::MySqlConnectOptions;
 use sqlx::postgres::PgConnectOptions;
 use sqlx::sqlite::SqliteConnectOptions;
 use sqlx::{ConnectOptions, Connection, Database, Executor, MySql, Postgres, Row, Sqlite};
-use url::Url;
 
+use super::complete;
 use super::value::{self, Value};
-use crate::text::{has_login_after_host, printable};
+use crate::database::{Kind, Server, plainly};
+use crate::text::printable;
 
-const FORM: &str = "--database must look like postgres://user:password@host/name, the same with \
-                    mysql:// or mariadb://, or sqlite:FILE; write / ? # @ in a login as \
-                    %2F %3F %23 %40";
 /// Keeps a mistyped query from changing data.
 const READ_ONLY: &str = "START TRANSACTION READ ONLY";
 /// In MySQL, `TRUNCATE` and `DROP` end the transaction and then run as the session allows.
 const MYSQL_READ_ONLY: &str = "SET SESSION TRANSACTION READ ONLY; START TRANSACTION READ ONLY";
 
 enum Location {
-    MySql(MySqlConnectOptions),
-    Postgres(PgConnectOptions),
+    Server(Server),
     Sqlite(SqliteConnectOptions),
 }
 
@@ -40,19 +37,20 @@ pub struct Query {
 impl Query {
     /// No error repeats the URL, since it may hold a password.
     pub fn new(text: &str, sql: &str, timeout: Duration, verbatim: bool) -> Result<Self> {
-        let url = Url::parse(text).ok().context(FORM)?;
-        let is_file = url.scheme() == "sqlite";
-        ensure!(is_file || !has_login_after_host(&url), FORM);
-        let location = match url.scheme() {
-            "mysql" | "mariadb" => mysql_options(&url, verbatim).map(Location::MySql),
-            "postgres" | "postgresql" => PgConnectOptions::from_url(&url)
-                .map(Location::Postgres)
-                .map_err(plainly),
-            "sqlite" => text
-                .parse()
-                .map(|file: SqliteConnectOptions| Location::Sqlite(file.read_only(true)))
-                .map_err(plainly),
-            _ => bail!(FORM),
+        let location = if text.starts_with("sqlite:") {
+            let file: SqliteConnectOptions =
+                (text.parse().map_err(plainly)).context("cannot use --database")?;
+            Location::Sqlite(file.read_only(true))
+        } else {
+            let server = Server::new(text)?;
+            let charset = server.parameter("charset").unwrap_or("utf8mb4");
+            ensure!(
+                verbatim || charset == "utf8mb4",
+                "charset={} turns other characters into ?; remove it, or add --verbatim if the \
+                 application reads its ids that way",
+                printable(charset)
+            );
+            Location::Server(server)
         };
         let first_word = sql.split([' ', '(', '\n']).find(|word| !word.is_empty());
         ensure!(
@@ -60,7 +58,7 @@ impl Query {
             "--query cannot read COPY; give the SELECT alone"
         );
         Ok(Self {
-            location: location.context("cannot use --database")?,
+            location,
             sql: sql.to_owned(),
             timeout,
             verbatim,
@@ -74,38 +72,65 @@ impl Query {
             .build()?;
         runtime.block_on(async {
             match &self.location {
-                Location::MySql(at) => {
-                    self.read::<MySql>(at, Some(MYSQL_READ_ONLY), value::of_mysql, take)
-                        .await
+                Location::Server(server) => match server.kind {
+                    Kind::MySql => self.run_on_mysql(server, take).await,
+                    Kind::Postgres => self.run_on_postgres(server, take).await,
+                },
+                Location::Sqlite(file) => {
+                    let opened = file.connect().await.map_err(plainly);
+                    let mut connection = opened.context("cannot connect to SQLite")?;
+                    self.read::<Sqlite>(&mut connection, value::of_sqlite, take)
+                        .await?;
+                    close(connection).await
                 }
-                Location::Postgres(at) => {
-                    self.read::<Postgres>(at, Some(READ_ONLY), value::of_postgres, take)
-                        .await
-                }
-                Location::Sqlite(at) => self.read::<Sqlite>(at, None, value::of_sqlite, take).await,
             }
         })
     }
 
+    async fn run_on_mysql(
+        &self,
+        server: &Server,
+        take: impl FnMut(&[u8]) -> Result<()>,
+    ) -> Result<()> {
+        // The driver's own time zone and SQL mode would change what `NOW()` and `||` mean.
+        let as_the_server_has_it = |options: MySqlConnectOptions| {
+            let options = options.pipes_as_concat(false).no_engine_substitution(false);
+            options.timezone(server.parameter("timezone").map(str::to_owned))
+        };
+        let mut connection = server.connect(self.timeout, as_the_server_has_it).await?;
+        // If this is refused, a query with many warnings fails sooner.
+        let _ = connection.execute(complete::MYSQL_LIST_ALL_WARNINGS).await;
+        connection.execute(MYSQL_READ_ONLY).await.map_err(failed)?;
+        self.read::<MySql>(&mut connection, value::of_mysql, take)
+            .await?;
+        complete::check_mysql_warnings(&mut connection).await?;
+        close(connection).await
+    }
+
+    async fn run_on_postgres(
+        &self,
+        server: &Server,
+        take: impl FnMut(&[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let connecting = server.connect(self.timeout, |options: PgConnectOptions| options);
+        let mut connection = connecting.await?;
+        for statement in [READ_ONLY, complete::POSTGRES_ALL_ROWS] {
+            connection.execute(statement).await.map_err(failed)?;
+        }
+        self.read::<Postgres>(&mut connection, value::of_postgres, take)
+            .await?;
+        close(connection).await
+    }
+
     async fn read<D: Database>(
         &self,
-        options: &impl ConnectOptions<Connection = D::Connection>,
-        begin: Option<&str>,
+        connection: &mut D::Connection,
         value_of: fn(&D::Row) -> Result<Value<'_>>,
         mut take: impl FnMut(&[u8]) -> Result<()>,
     ) -> Result<()>
     where
         for<'c> &'c mut D::Connection: Executor<'c, Database = D>,
     {
-        let mut connection = tokio::time::timeout(self.timeout, options.connect())
-            .await
-            .map_err(|_| anyhow!("no answer within --timeout"))
-            .and_then(|connected| connected.map_err(plainly))
-            .with_context(|| format!("cannot connect to {}", D::NAME))?;
-        let failed = |error| plainly(error).context("the query failed");
-        if let Some(begin) = begin {
-            connection.execute(begin).await.map_err(failed)?;
-        }
         let (mut rows, mut number) = (connection.fetch(self.sql.as_str()), 0u64);
         while let Some(row) = rows.try_next().await.map_err(failed)? {
             number += 1;
@@ -120,42 +145,21 @@ impl Query {
             };
             step().with_context(|| format!("row {number}"))?;
         }
-        drop(rows);
-        // Every row is read, so a failure to say goodbye loses nothing.
-        let _ = connection.close().await;
         Ok(())
     }
 }
 
-/// The driver's own time zone and SQL mode would change what `NOW()` and `||` mean.
-fn mysql_options(url: &Url, verbatim: bool) -> Result<MySqlConnectOptions> {
-    let mut options = MySqlConnectOptions::from_url(url)
-        .map_err(plainly)?
-        .pipes_as_concat(false)
-        .no_engine_substitution(false);
-    // The server sends `?` for what the character set lacks, and MySQL's `utf8` lacks emoji.
-    match options.get_charset() {
-        "utf8mb4" => {}
-        "utf8" | "utf8mb3" => options = options.charset("utf8mb4").collation("utf8mb4_general_ci"),
-        other => ensure!(
-            verbatim,
-            "charset={} turns other characters into ?; remove it, or add --verbatim if the \
-             application reads its ids that way",
-            printable(other)
-        ),
-    }
-    let has_zone = (url.query_pairs()).any(|(name, _)| name == "timezone" || name == "time-zone");
-    Ok(if has_zone {
-        options
-    } else {
-        options.timezone(None)
-    })
+async fn close(connection: impl Connection) -> Result<()> {
+    // Every row is read, so a failure to say goodbye loses nothing.
+    let _ = connection.close().await;
+    Ok(())
 }
 
-/// The text of these errors already holds their cause, which would be printed twice.
-fn plainly(error: sqlx::Error) -> anyhow::Error {
-    let text = error
-        .as_database_error()
-        .map(|error| error.message().to_owned());
-    anyhow!(printable(text.unwrap_or_else(|| error.to_string())))
+fn failed(error: sqlx::Error) -> anyhow::Error {
+    match plainly(error) {
+        error if error.to_string().contains("row-level security") => {
+            anyhow::anyhow!("{error}: {}", complete::ROW_SECURITY_HINT)
+        }
+        error => error.context("the query failed"),
+    }
 }

@@ -8,10 +8,11 @@ use crate::stats::{Places, PolicyStats, STATUSES, Stats};
 
 /// Figures of `CG.STATS` that need no more than a name: the field, the metric and its help.
 #[rustfmt::skip]
-const PER_POLICY: [(&str, &str, &str); 15] = [
+const PER_POLICY: [(&str, &str, &str); 16] = [
     ("fills", "fills_total", "Loaded values and nulls that were stored."),
     ("fills_refused", "fills_refused_total", "Fills that were not stored."),
     ("loads_failed", "loads_failed_total", "Loads that ended in CG.FAIL."),
+    ("passes", "passes_total", "Loads whose result the application chose not to cache."),
     ("shed", "shed_total", "Cold readers that got failed because they could get no place in time."),
     ("overflows", "overflows_total", "Times that one of the module's tables had no room for the policy."),
     ("leases_lapsed", "leases_lapsed_total", "Leases that ran out before their fill."),
@@ -28,13 +29,14 @@ const PER_POLICY: [(&str, &str, &str); 15] = [
 
 /// The same for a node's totals.
 #[rustfmt::skip]
-const PER_NODE: [(&str, &str, &str); 8] = [
+const PER_NODE: [(&str, &str, &str); 9] = [
     ("flights", "flights", "Flights held in memory."),
     ("null_markers", "null_markers", "Null markers in the keyspace."),
     ("tracking_bytes", "tracking_bytes", "Memory used for flights, backoffs, holds and markers."),
     ("max_tracking_bytes", "max_tracking_bytes", "The budget for that memory."),
     ("tagged_values", "tagged_values", "Values and nulls that have tags."),
     ("invalidations", "invalidations_total", "Calls of CG.INVALIDATE that the node took."),
+    ("unconfirmed", "unconfirmed", "Keys known to be unconfirmed: at least 1 while any value may have missed an invalidation."),
     ("bans", "bans", "Callers that are banned."),
     ("panics", "panics_total", "Faults in the module that it caught."),
 ];

@@ -1,52 +1,113 @@
 //! A policy file: the text of `cacheguard.policies`, where a line end acts as `;` and `#` starts a
-//! comment. The server checks the words; this only finds where each policy begins and ends.
+//! comment. This finds the prefixes and the fields, and the server checks their values.
 
 use anyhow::{Context, Result, bail, ensure};
-use cacheguard_syntax::words::{take_entry, take_quoted, word};
+use cacheguard_syntax::words::{readable_word, take_entry, take_quoted};
 
 use crate::text::{is_invisible, printable};
 
+/// What one line says of one policy.
 #[derive(Debug)]
-pub struct Entry {
+pub struct Entry<'a> {
     pub line: usize,
-    /// The prefix, fields and values, with one space between them.
-    pub text: String,
+    /// `None` if it continues the policy above it.
+    prefix: Option<&'a str>,
+    /// Each field, and then its value.
+    fields: Vec<&'a str>,
+}
+
+/// The entries as the server reads them.
+pub fn join(entries: &[Entry]) -> String {
+    let mut words = Vec::new();
+    for entry in entries {
+        words.extend(entry.prefix.into_iter().flat_map(|prefix| [";", prefix]));
+        words.extend(&entry.fields);
+    }
+    words.get(1..).unwrap_or_default().join(" ")
 }
 
 /// A line that starts with one of `fields` continues the policy above it.
-pub fn parse(text: &str, fields: &[String]) -> Result<Vec<Entry>> {
+pub fn parse<'a>(text: &'a str, fields: &[String]) -> Result<Vec<Entry<'a>>> {
+    let is_field = |word: &str| fields.iter().any(|field| field.eq_ignore_ascii_case(word));
     let mut entries: Vec<Entry> = Vec::new();
-    for (line, content) in (1..).zip(text.replace("\r\n", "\n").split(['\r', '\n'])) {
-        let is_field = |word: &str| fields.iter().any(|field| field.eq_ignore_ascii_case(word));
-        let words = words(content).with_context(|| format!("line {line}"))?;
-        for words in words.split(|word| *word == ";") {
-            match (words.first(), entries.last_mut()) {
-                (None, _) => {}
-                (Some(first), Some(above)) if is_field(first) && words.len() % 2 == 0 => {
-                    above.text = format!("{} {}", above.text, words.join(" "));
-                }
-                (Some(first), _) if is_field(first) => bail!(
-                    "line {line}: {first} needs a prefix before it and a value after it; \
-                     if it is a prefix itself, put it in double quotes"
-                ),
-                (Some(&"cacheguard.policies"), _) => {
-                    bail!("line {line}: leave out cacheguard.policies and the quotes after it")
-                }
-                _ => entries.push(Entry {
-                    line,
-                    text: words.join(" "),
-                }),
+    for (line, content) in (1..).zip(text.lines().flat_map(|line| line.split('\r'))) {
+        let mut read = || {
+            for words in words(content)?.split(|word| *word == ";") {
+                entries.extend(entry(line, words, entries.is_empty(), is_field)?);
             }
+            anyhow::Ok(())
+        };
+        read().with_context(|| format!("line {line}"))?;
+    }
+    for pair in entries.windows(2) {
+        if let (Some(prefix), [], Some(next)) = (pair[0].prefix, &*pair[0].fields, pair[1].prefix) {
+            bail!(
+                "line {}: '{}' sets no field, since '{}' on line {} begins another policy",
+                pair[0].line,
+                printable(prefix),
+                printable(next),
+                pair[1].line
+            );
         }
     }
     Ok(entries)
+}
+
+fn entry<'a>(
+    line: usize,
+    words: &[&'a str],
+    is_first: bool,
+    is_field: impl Fn(&str) -> bool,
+) -> Result<Option<Entry<'a>>> {
+    // Only at the start of a line do quotes make a field's name a prefix.
+    let names_a_field = |word: &str| is_field(word.trim_matches('"'));
+    let (prefix, fields) = match words {
+        [] => return Ok(None),
+        ["cacheguard.policies", ..] => {
+            bail!("leave out cacheguard.policies and the quotes after it")
+        }
+        [first, rest @ ..] if is_field(first) => {
+            let looks_like_prefix =
+                rest.len() % 2 == 0 && rest.first().is_some_and(|w| is_field(w));
+            ensure!(
+                !is_first && !looks_like_prefix,
+                "{first} needs a prefix before it and a value after it; \
+                 if it is a prefix itself, put it in double quotes"
+            );
+            (None, words)
+        }
+        // Either may be a stray word, or a field that is misspelt.
+        [first, second, ..] if words.len().is_multiple_of(2) && !names_a_field(second) => bail!(
+            "neither '{}' nor '{}' is a policy field, and only one can be the prefix",
+            printable(first),
+            printable(second)
+        ),
+        [prefix, fields @ ..] => (Some(*prefix), fields),
+    };
+    for start in (words.len() - fields.len()..words.len()).step_by(2) {
+        ensure!(
+            names_a_field(words[start]),
+            "'{}', after {}, is no policy field",
+            printable(words[start]),
+            printable(words[start.saturating_sub(2)..start].join(" "))
+        );
+        ensure!(start + 1 < words.len(), "{} needs a value", words[start]);
+    }
+    Ok(Some(Entry {
+        line,
+        prefix,
+        fields: fields.to_vec(),
+    }))
 }
 
 /// The policies of a text that the server wrote.
 pub fn split(canonical: &str) -> Result<Vec<String>> {
     let (mut rest, mut entries) = (canonical.as_bytes(), Vec::new());
     while !rest.is_empty() {
-        let words: Vec<String> = take_entry(&mut rest)?.iter().map(|w| word(w)).collect();
+        let words: Vec<String> = take_entry(&mut rest)?
+            .iter()
+            .map(|w| readable_word(w))
+            .collect();
         entries.push(words.join(" "));
     }
     Ok(entries)
@@ -103,9 +164,7 @@ mod tests {
     use super::*;
 
     fn read(text: &str) -> Result<String> {
-        let entries = parse(text, &["ttl".into(), "stale".into()])?;
-        let texts: Vec<String> = entries.into_iter().map(|entry| entry.text).collect();
-        Ok(texts.join(" | "))
+        Ok(join(&parse(text, &["ttl".into(), "stale".into()])?))
     }
 
     #[test]
@@ -116,7 +175,7 @@ mod tests {
             "a: TTL 1m # hot\rSTALE 5s\r\nb: TTL 2m\r",
             "a:\n  TTL 1m\n  STALE 5s\nb:\n  TTL 2m\n",
         ] {
-            assert_eq!(read(text).unwrap(), "a: TTL 1m STALE 5s | b: TTL 2m");
+            assert_eq!(read(text).unwrap(), "a: TTL 1m STALE 5s ; b: TTL 2m");
         }
     }
 
@@ -128,9 +187,37 @@ mod tests {
 
     #[test]
     fn a_servers_text_has_no_comments_and_only_double_quotes() {
-        let policies = [r#""a\x3b b" TTL 1m"#, "#b TTL 2m", "'c TTL 3m"];
+        let policies = [
+            r#""a\x3b b" TTL 1m"#,
+            "#b TTL 2m",
+            "'c TTL 3m",
+            r#""ë" TTL 4m"#,
+        ];
         assert_eq!(split(&policies.join("; ")).unwrap(), policies);
         assert_eq!(split("").unwrap(), [""; 0]);
+    }
+
+    #[test]
+    fn a_stray_word_is_named_with_its_line() {
+        for (text, cause) in [
+            (
+                "a:\n TTL 1m\n STALE 5s Zoë",
+                "line 3: 'Zoë', after STALE 5s,",
+            ),
+            ("a: TTL 1m oops\n STALE 5s", "line 1: 'oops', after TTL 1m,"),
+            ("a: TTL 1m\r\nb: TLL 1m", "line 2: 'TLL', after b:,"),
+            ("a:\r\r TLL 1m", "line 3: neither 'TLL' nor '1m'"),
+            (
+                "a: TTL 1m\noops b: TTL 1m",
+                "line 2: neither 'oops' nor 'b:'",
+            ),
+            ("a:\n oops\n TTL 1m", "'oops' on line 2 begins another"),
+            ("a: TTL 1m\n STALE", "line 2: STALE needs a value"),
+            ("a: TTL 1m\nstale TTL 1m", "line 2: stale needs a prefix"),
+        ] {
+            let error = format!("{:#}", read(text).unwrap_err());
+            assert!(error.contains(cause), "{error}");
+        }
     }
 
     #[test]

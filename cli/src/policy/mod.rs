@@ -172,8 +172,7 @@ fn validate(fleet: &mut Fleet, path: &Path) -> Result<Vec<String>> {
 
 fn canonical(node: &mut Node, entries: &[Entry]) -> Result<Vec<String>> {
     let mut check = |entries: &[Entry]| -> Result<String> {
-        let texts: Vec<&str> = entries.iter().map(|entry| &entry.text[..]).collect();
-        node.query(cmd("CG.POLICY").arg("CHECK").arg(texts.join("; ")))
+        node.query(cmd("CG.POLICY").arg("CHECK").arg(file::join(entries)))
     };
     let refusal = match check(entries) {
         Ok(text) => return file::split(&text),

@@ -24,13 +24,15 @@ pub struct Frame {
     pub errors: Vec<String>,
 }
 
-/// Over the primaries. A figure is `None` if their module is too old to have it.
+/// Over the primaries. A figure is `None` if none of them answered.
 #[derive(Default, Serialize)]
 pub struct Totals {
     /// Of the primary that uses the largest share of its budget.
     pub tracking_bytes: Option<u64>,
     pub max_tracking_bytes: Option<u64>,
     pub tagged_values: Option<u64>,
+    /// Keys known to be unconfirmed. There may be more.
+    pub unconfirmed: Option<u64>,
     /// Each call counts once, on the primary that took it.
     pub invalidations_per_second: Option<f64>,
 }

@@ -72,12 +72,13 @@ fn cells(row: &Row, width: usize) -> Vec<String> {
         short(row.rate(&["gate_open"])),
         or_dash(row.load_ms_p99.map(|ms| ms.to_string())),
         red_unless_zero(row.rate(&["overflows"])),
+        short(row.rate(&["passes"])),
     ]
 }
 
-const HEADINGS: [&str; 17] = [
+const HEADINGS: [&str; 18] = [
     "POLICY", "LEVEL", "READ/s", "HIT%", "NULL/s", "REJ/s", "DB/s", "ERR/s", "LOADS", "WAIT",
-    "STALE/s", "BUSY/s", "FAIL/s", "SHED/s", "OPEN/s", "P99ms", "OVER/s",
+    "STALE/s", "BUSY/s", "FAIL/s", "SHED/s", "OPEN/s", "P99ms", "OVER/s", "PASS/s",
 ];
 /// The columns up to `WAIT` matter more than a sparkline.
 const ESSENTIAL: usize = 10;

@@ -10,11 +10,18 @@ use redis::cmd;
 use super::frame::{Ceiling, Frame, HotKey, Load, RANKED, Row, Suspect, Totals};
 use crate::ban;
 use crate::fleet::{self, Fleet, Member, Node, Role};
-use crate::stats::{PolicyStats, STATUSES, Stats};
+use crate::stats::{STATUSES, Stats};
 use crate::text::printable;
 
 /// The counters that become rates, besides the statuses.
-const COUNTERS: [&str; 5] = ["gate_open", "fills", "loads_failed", "shed", "overflows"];
+const COUNTERS: [&str; 6] = [
+    "gate_open",
+    "fills",
+    "loads_failed",
+    "passes",
+    "shed",
+    "overflows",
+];
 /// A key whose loads fail is tried only once in 5 s, so most frames may see no load end at all.
 const FAILING_FOR: Duration = Duration::from_secs(10);
 
@@ -55,9 +62,11 @@ impl Sample {
 }
 
 fn read_loads(node: &mut Node, stats: &Stats) -> Result<Vec<Load>> {
-    // A module without `places` has no CG.LOADS either.
-    let can_list = |p: &PolicyStats| p.count("loads") > Some(0) && p.count("places").is_some();
-    if !stats.policies.iter().any(can_list) {
+    if stats
+        .policies
+        .iter()
+        .all(|policy| policy.count("loads") == Some(0))
+    {
         return Ok(Vec::new());
     }
     let loads: Vec<(Vec<u8>, u64, u64, u64)> = node.query(&cmd("CG.LOADS"))?;
@@ -125,22 +134,25 @@ impl Sampler {
     }
 
     fn totals(&self, samples: &Samples) -> Totals {
-        let tracking = primaries(samples).filter_map(|(_, sample)| {
-            let total = |name| sample.stats.totals.get(name).copied();
-            total("tracking_bytes").zip(total("max_tracking_bytes"))
+        let tracking = primaries(samples).map(|(_, sample)| {
+            let totals = &sample.stats.totals;
+            (totals["tracking_bytes"], totals["max_tracking_bytes"])
         });
         let share = |(used, budget): &(u64, u64)| *used as f64 / *budget as f64;
         let fullest = tracking.max_by(|a, b| share(a).total_cmp(&share(b)));
         let (tracking_bytes, max_tracking_bytes) = fullest.unzip();
-        let tagged = primaries(samples).filter_map(|(_, s)| s.stats.totals.get("tagged_values"));
+        let sum = |name| {
+            let figures = primaries(samples).map(|(_, sample)| sample.stats.totals[name]);
+            figures.reduce(u64::saturating_add)
+        };
         let invalidations = |stats: &Stats| stats.totals.get("invalidations").copied();
         let rates = primaries(samples)
-            .filter(|(_, sample)| invalidations(&sample.stats).is_some())
             .map(|(member, sample)| sample.rate(self.last.get(member), invalidations));
         Totals {
             tracking_bytes,
             max_tracking_bytes,
-            tagged_values: tagged.copied().reduce(u64::saturating_add),
+            tagged_values: sum("tagged_values"),
+            unconfirmed: sum("unconfirmed"),
             invalidations_per_second: rates.reduce(|sum, rate| sum + rate),
         }
     }
@@ -183,7 +195,7 @@ impl Sampler {
     }
 
     fn is_failing(&mut self, prefix: &str, row: &Row) -> bool {
-        let (failed, filled) = (row.rate(&["loads_failed"]), row.rate(&["fills"]));
+        let (failed, filled) = (row.rate(&["loads_failed"]), row.rate(&["fills", "passes"]));
         if filled > failed {
             self.failed_at.remove(prefix);
         } else if failed > 0.0 {

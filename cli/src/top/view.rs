@@ -25,6 +25,11 @@ fn summary(frame: &Frame) -> String {
         let (values, rate) = (short(values as f64), short(rate));
         parts.push(format!("{values} tagged, {rate} invalidations/s."));
     }
+    if let Some(keys) = totals.unconfirmed.filter(|keys| *keys > 0) {
+        // First, since a narrow screen cuts the line.
+        let text = format!("{}+ unconfirmed.", short(keys as f64));
+        parts.insert(0, style(text).yellow().bold().to_string());
+    }
     parts.join(" ")
 }
 

@@ -121,6 +121,15 @@ fn sets_of_keys_miss_the_prices_that_change_during_a_load_and_tags_miss_none() {
 }
 
 #[test]
+fn a_restart_brings_old_values_back_and_only_cacheguard_reloads_them() {
+    let report = run_only("restart");
+    assert_eq!(both(&report, "reads"), (700, 700));
+    assert_eq!(both(&report, "wrong_answers"), (20, 0));
+    // The changed rows before the crash, and on cacheguard's side every row after it.
+    assert_eq!(both(&report, "queries"), (20, 120));
+}
+
+#[test]
 fn searches_that_are_never_stored_do_not_meet_the_target() {
     let args = ["--json", "--only", "price-change", "--policy", "MARKERS no"];
     let finished = Drill::new(&args).run();

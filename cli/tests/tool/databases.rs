@@ -146,6 +146,45 @@ fn mariadb_is_read_by_a_query_and_by_its_exports() {
 }
 
 #[test]
+fn no_setting_of_mariadb_shortens_a_list() {
+    let database = Database::mariadb();
+    database.sql(
+        "SET GLOBAL sql_select_limit = 2, max_recursive_iterations = 2, group_concat_max_len = 4, \
+         max_error_count = 0",
+    );
+    let shop = Shop::new(&database.url);
+    shop.assert_reads("SELECT seq FROM seq_1_to_3", &["1", "2", "3"]);
+    shop.assert_reads("SELECT seq FROM seq_1_to_3 LIMIT 1", &["1"]);
+    shop.assert_reads("SELECT seq FROM seq_1_to_3 WHERE seq = '2nd'", &["2"]);
+    for cut in [
+        "WITH RECURSIVE c(n) AS (SELECT 1 UNION SELECT n + 1 FROM c WHERE n < 9) SELECT n FROM c",
+        "SELECT GROUP_CONCAT(seq) FROM seq_1_to_9",
+        "SELECT seq FROM seq_1_to_90 LIMIT ROWS EXAMINED 5",
+    ] {
+        shop.assert_refuses(cut, "cut the result short");
+    }
+    let noisy = "SELECT seq FROM seq_1_to_70000 WHERE CONCAT(seq, 'th') = 7";
+    shop.assert_refuses(noisy, "too many to tell");
+}
+
+#[test]
+fn no_setting_of_postgresql_shortens_a_list() {
+    let database = Database::postgres();
+    database.sql(&format!(
+        "CREATE TABLE item AS SELECT generate_series(1, 3) AS id;
+         ALTER TABLE item ENABLE ROW LEVEL SECURITY;
+         CREATE POLICY only_one ON item USING (id = 1);
+         CREATE ROLE clerk LOGIN PASSWORD '{}' IN ROLE pg_read_all_data;
+         ALTER ROLE clerk SET gin_fuzzy_search_limit = 1",
+        Database::PASSWORD
+    ));
+    let shop = Shop::new(&database.url.replace("shop:", "clerk:"));
+    shop.assert_refuses("SELECT id FROM item", "BYPASSRLS");
+    shop.assert_reads("SET LOCAL row_security = on; SELECT id FROM item", &["1"]);
+    shop.assert_reads("SHOW gin_fuzzy_search_limit", &["0"]);
+}
+
+#[test]
 fn postgresql_is_read_by_a_query_and_by_its_exports() {
     let database = Database::postgres();
     fill(&database, r"\");

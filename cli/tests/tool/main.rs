@@ -1,14 +1,15 @@
 //! The operator commands, run as a user runs them, against real servers.
 
 mod ban;
+mod certificates;
 mod connecting;
+mod database_logins;
 mod databases;
 mod discovery;
 mod expiry;
 mod invalidate;
 mod metrics;
 mod migrating;
-mod old_module;
 mod policy;
 mod purge;
 mod run;

@@ -180,3 +180,24 @@ fn failed_loads_shed_readers_and_overflows_are_counted_under_their_prefix() {
     let used = json["nodes"][0]["tracking_bytes"].as_u64().unwrap();
     assert!((100_000..=1 << 20).contains(&used), "{used}");
 }
+
+#[test]
+fn unconfirmed_values_and_passed_loads_are_shown() {
+    let server = Server::start();
+    let mut client = server.client();
+    let token = lease(&mut client, "private");
+    assert_eq!(client.call(format!("CG.PASS private {token}")), 1);
+    let top = || tool(&server, "top --interval 1ms").run().ok();
+    top().says("PASS/s").never_says("unconfirmed");
+    client.ok("SET value v");
+    client.ok("CG.RECONFIRM");
+    top().says("1+ unconfirmed");
+    let node = format!("node=\"{}\"", address(&server));
+    tool(&server, "metrics")
+        .run()
+        .ok()
+        .says(&format!("cacheguard_unconfirmed{{{node}}} 1\n"))
+        .says(&format!(
+            "cacheguard_passes_total{{{node},prefix=\"*\"}} 1\n"
+        ));
+}

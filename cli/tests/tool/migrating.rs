@@ -44,6 +44,7 @@ fn a_live_cache_moves_over_and_back_to_servers_without_the_module() {
     purged.says("tagged values").says("Kept 1 filter");
     assert_eq!(old.call("GET product:6"), Reply::Nil);
     assert_eq!(old.call("GET product:404"), Reply::Nil);
+    new.ok("CG.RECONFIRM");
     tool(&primary, "purge --filters").run().ok();
     primary.assert_mirrored_by(&replica);
 
@@ -159,7 +160,7 @@ fn remove_config_lines(server: &Server) {
     let config = fs::read_to_string(&path).unwrap();
     let (ours, kept): (Vec<&str>, Vec<&str>) = config.lines().partition(|line| {
         line.starts_with("cacheguard.")
-            || line.starts_with("loadmodule") && line.contains("libcacheguard")
+            || line.starts_with("loadmodule") && line.contains(module_path().to_str().unwrap())
     });
     assert!(ours.len() >= 2, "--save wrote the module and its policies");
     fs::write(path, kept.join("\n")).unwrap();

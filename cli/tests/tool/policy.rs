@@ -83,6 +83,22 @@ fn a_file_that_any_node_refuses_changes_no_node() {
 }
 
 #[test]
+fn check_gives_the_line_of_a_bad_value_and_shows_text_as_text() {
+    let server = Server::start();
+    let check = |text: &str| tool(&server, "policy check -").input(text);
+    check("a: TTL 1m\nzoë:\n  TTL 1m\n\n  STALE später\n  MAXLOADS 4\n")
+        .exits(1)
+        .says("line 5: ")
+        .says("'zoë:'")
+        .says("'später'");
+    check("a*b:\n  TTL 1m\n").exits(1).says("line 1: ");
+    check("zoë: TTL 1m\nहिन्दी: TTL 1m")
+        .exits(3)
+        .says("+ \"zoë:\" TTL 1m")
+        .says("+ \"हिन्दी:\" TTL 1m");
+}
+
+#[test]
 fn saved_policies_survive_a_restart_whatever_their_prefixes_hold() {
     let mut server = Server::start();
     let file = "\u{feff}\"a b;#\\\"\" ttl 90s\r\n商品: TTL 2m\r\n";

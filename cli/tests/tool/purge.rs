@@ -49,3 +49,17 @@ fn purge_covers_every_primary_of_a_cluster() {
             .all(|node| node.client().call("DBSIZE") == 0)
     );
 }
+
+#[test]
+fn only_the_last_purge_ends_the_state_of_unconfirmed_values() {
+    let server = Server::start();
+    let mut client = server.client();
+    client.ok("SET value v");
+    client.ok("CG.RECONFIRM");
+    tool(&server, "purge").run().ok().says("with --filters");
+    tool(&server, "purge --filters --dry-run").run().ok();
+    assert_ne!(client.info_int("cacheguard_unconfirmed"), 0);
+    tool(&server, "purge --filters").run().ok();
+    assert_eq!(client.info_int("cacheguard_unconfirmed"), 0);
+    assert_eq!(client.call("GET value"), "v");
+}

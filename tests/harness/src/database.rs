@@ -1,8 +1,8 @@
 //! Private instances of MariaDB and PostgreSQL.
 
-use std::os::unix::fs::{MetadataExt, chown};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::{env, fs};
 
@@ -17,6 +17,9 @@ const NOBODY: u32 = 65_534;
 
 pub struct Database {
     process: Child,
+    server: Command,
+    /// The arguments that make it offer TLS, with the files of [`Self::restart_with_tls`].
+    tls_arguments: Vec<String>,
     /// The signal that stops this server and its children at once.
     stop: &'static str,
     pub url: String,
@@ -59,27 +62,29 @@ impl DataDir {
         self,
         mut server: Command,
         stop: &'static str,
+        tls_arguments: &str,
         url: String,
         client: Vec<String>,
     ) -> Database {
-        let log = self.path("log");
-        server
-            .stdout(Stdio::null())
-            .stderr(fs::File::create(&log).unwrap());
+        let tls_arguments = tls_arguments.split(' ');
         let mut instance = Database {
-            process: server.spawn().unwrap(),
+            process: self.spawn(&mut server),
+            server,
+            tls_arguments: tls_arguments
+                .map(|word| word.replace("./", &self.path("")))
+                .collect(),
             stop,
             url,
             client,
             dir: self,
         };
-        // The log, unlike the port, cannot belong to somebody else's server.
-        wait_until("the database is ready", || {
-            let log = fs::read_to_string(&log).unwrap();
-            assert!(instance.process.try_wait().unwrap().is_none(), "{log}");
-            log.contains("ready for connections") || log.contains("ready to accept connections")
-        });
+        instance.wait_until_ready();
         instance
+    }
+
+    fn spawn(&self, server: &mut Command) -> Child {
+        let log = fs::File::create(self.path("log")).unwrap();
+        server.stdout(Stdio::null()).stderr(log).spawn().unwrap()
     }
 }
 
@@ -119,7 +124,7 @@ impl Database {
                 .arg("--skip-test-db"),
         );
         let init = format!(
-            "CREATE DATABASE shop CHARSET utf8mb4;\nGRANT ALL ON *.* TO 'shop'@'127.0.0.1' IDENTIFIED BY '{PASSWORD}';\n"
+            "CREATE DATABASE IF NOT EXISTS shop CHARSET utf8mb4;\nGRANT ALL ON *.* TO 'shop'@'127.0.0.1' IDENTIFIED BY '{PASSWORD}';\n"
         );
         fs::write(dir.path("init.sql"), init).unwrap();
         let mut server = dir.command("mariadbd");
@@ -134,6 +139,7 @@ impl Database {
         dir.serve(
             server,
             "KILL",
+            "--ssl-cert=./cert --ssl-key=./key --ssl-ca=./ca",
             format!("mysql://shop:{PASSWORD}@127.0.0.1:{port}/shop"),
             command_line("mariadb", &format!("--no-defaults --default-character-set=utf8mb4 -h127.0.0.1 -P{port} -ushop -p{PASSWORD} -Dshop -N -e")),
         )
@@ -150,7 +156,39 @@ impl Database {
         server.args(options.split(' ')).args(["-k", ""]);
         let url = format!("postgres://shop:{PASSWORD}@127.0.0.1:{port}/postgres");
         let client = command_line("psql", &format!("-XqAt -d {url} -c"));
-        dir.serve(server, "QUIT", url, client)
+        let tls = "--ssl=on --ssl-cert-file=./cert --ssl-key-file=./key --ssl-ca-file=./ca";
+        dir.serve(server, "QUIT", tls, url, client)
+    }
+
+    /// Makes it offer this certificate, and trust the client certificates of this authority.
+    pub fn restart_with_tls(&mut self, cert: &Path, key: &Path, authority: &Path) {
+        self.stop();
+        for (name, file) in [("cert", cert), ("key", key), ("ca", authority)] {
+            let copy = self.path(name);
+            fs::copy(file, &copy).unwrap();
+            fs::set_permissions(&copy, fs::Permissions::from_mode(0o600)).unwrap();
+            chown(&copy, self.dir.as_root.then_some(NOBODY), None).unwrap();
+        }
+        self.server.args(self.tls_arguments.drain(..));
+        self.process = self.dir.spawn(&mut self.server);
+        self.wait_until_ready();
+    }
+
+    /// The log, unlike the port, cannot belong to somebody else's server.
+    fn wait_until_ready(&mut self) {
+        wait_until("the database is ready", || {
+            let log = fs::read_to_string(self.path("log")).unwrap();
+            assert!(self.process.try_wait().unwrap().is_none(), "{log}");
+            log.contains("ready for connections") || log.contains("ready to accept connections")
+        });
+    }
+
+    fn stop(&mut self) {
+        if self.process.try_wait().unwrap().is_none() {
+            let kill = format!("kill -{} {}", self.stop, self.process.id());
+            succeed(Command::new("sh").args(["-c", &kill]));
+            self.process.wait().unwrap();
+        }
     }
 
     /// A path that the server may write to.
@@ -173,10 +211,6 @@ impl Database {
 
 impl Drop for Database {
     fn drop(&mut self) {
-        if self.process.try_wait().unwrap().is_none() {
-            let kill = format!("kill -{} {}", self.stop, self.process.id());
-            succeed(Command::new("sh").args(["-c", &kill]));
-            self.process.wait().unwrap();
-        }
+        self.stop();
     }
 }

@@ -116,7 +116,7 @@ impl Guarded {
         invalidation.await.map_err(cause)
     }
 
-    /// Waits for the refreshes and fills that are under way, and fails if any has.
+    /// Waits for the fills that are under way, and fails if any has.
     pub async fn drain(&self) -> Result<()> {
         self.guard.drain().await;
         let fault = self.fault.lock().expect("no panic").take();

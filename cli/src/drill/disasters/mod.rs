@@ -3,6 +3,7 @@
 
 mod keys;
 mod pages;
+mod restart;
 
 use std::fmt;
 use std::rc::Rc;
@@ -19,6 +20,7 @@ use super::size::Size;
 use crate::text::printable;
 pub use keys::MAX_LOADS;
 pub use pages::PAGE_MAX_LOADS;
+pub use restart::{RECONFIRMING_LOADS, SECONDS_AFTER};
 
 #[derive(Clone, Copy, PartialEq, Serialize, clap::ValueEnum)]
 #[serde(rename_all = "kebab-case")]
@@ -32,6 +34,7 @@ pub enum Disaster {
     ComposedPages,
     SlowDatabase,
     PriceChange,
+    Restart,
 }
 
 impl fmt::Display for Disaster {
@@ -46,6 +49,7 @@ impl fmt::Display for Disaster {
             Self::ComposedPages => "composed pages",
             Self::SlowDatabase => "slow database",
             Self::PriceChange => "price change",
+            Self::Restart => "restart",
         })
     }
 }
@@ -83,6 +87,10 @@ impl Disaster {
                 size.searches,
                 "searches see a price change, half as they load",
             ),
+            Self::Restart => (
+                size.restart_keys,
+                "keys come back from an old snapshot after a crash",
+            ),
         };
         format!("{} {description}", HumanCount(count))
     }
@@ -102,6 +110,7 @@ impl Disaster {
             Self::ComposedPages => pages::composed_pages(run, size).await,
             Self::SlowDatabase => pages::slow_database(run, size).await,
             Self::PriceChange => pages::price_change(run, size).await,
+            Self::Restart => restart::restart(run, size).await,
         };
         outcome
             .map_err(without_repeat)

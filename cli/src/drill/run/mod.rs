@@ -2,7 +2,7 @@
 
 mod traffic;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -47,6 +47,15 @@ struct ReadCounts {
     latencies: Vec<Duration>,
     wrong: u64,
     errors: u64,
+    failed_while_down: u64,
+}
+
+#[derive(Clone, Copy)]
+enum ServerState {
+    Up,
+    /// The drill has killed it, and the readers have not yet connected again.
+    Down,
+    Restarted(Instant),
 }
 
 pub struct FinishedRead {
@@ -63,6 +72,7 @@ pub struct Run {
     control: MultiplexedConnection,
     counts: RefCell<ReadCounts>,
     answered: Notify,
+    server: Cell<ServerState>,
     progress: ProgressBar,
 }
 
@@ -88,6 +98,7 @@ impl Run {
             control,
             counts: RefCell::default(),
             answered: Notify::new(),
+            server: Cell::new(ServerState::Up),
             progress: progress(&format!("reads with {side}"), Some(0))?,
         };
         run.call::<()>(&cmd("FLUSHALL")).await?;
@@ -165,6 +176,36 @@ impl Run {
         }
     }
 
+    /// Until `reconnect` has ended, a read that cannot reach the server counts as an error, and does
+    /// not stop the drill.
+    pub async fn kill_and_restart(
+        &self,
+        reconnect: impl Future<Output = Result<()>>,
+    ) -> Result<()> {
+        self.server.set(ServerState::Down);
+        self.env.server.kill_and_restart().await?;
+        reconnect.await?;
+        for guard in &self.guards {
+            // Fills have failed meanwhile.
+            let _ = guard.drain().await;
+        }
+        self.server.set(ServerState::Restarted(Instant::now()));
+        Ok(())
+    }
+
+    pub fn failed_while_down(&self) -> u64 {
+        self.counts.borrow().failed_while_down
+    }
+
+    /// Whether the server was down at some time between `due` and now.
+    fn was_down_since(&self, due: Instant) -> bool {
+        match self.server.get() {
+            ServerState::Up => false,
+            ServerState::Down => true,
+            ServerState::Restarted(at) => due < at,
+        }
+    }
+
     /// Reads an item and checks the answer. The latency runs from `due`.
     async fn read(&self, cache: &Cache, item: Item, due: Instant) -> Result<FinishedRead> {
         let (shop, loaders_cache) = (Arc::clone(&self.shop), cache.clone());
@@ -172,7 +213,13 @@ impl Run {
         let updates = |id| self.env.database.updates(id);
         let updates_before: Vec<u64> = item.product_ids().map(updates).collect();
         let answer = timeout(DEADLINE, cache.read(&item.key(), load)).await;
-        let answer = answer.unwrap_or(Ok(Answer::Failed))?;
+        let answer = match answer.unwrap_or(Ok(Answer::Failed)) {
+            Err(_) if self.was_down_since(due) => {
+                self.counts.borrow_mut().failed_while_down += 1;
+                Answer::Failed
+            }
+            answer => answer?,
+        };
         let read = FinishedRead {
             latency: due.elapsed(),
             failed: matches!(answer, Answer::Failed),
@@ -193,7 +240,7 @@ impl Run {
         Ok(read)
     }
 
-    /// The figures so far, once the refreshes that are under way have ended.
+    /// The figures so far, once the fills that are under way have ended.
     pub async fn outcome(&self) -> Result<Outcome> {
         for guard in &self.guards {
             guard.drain().await?;
@@ -213,6 +260,7 @@ impl Run {
             p99_ms: percentile_ms(&mut counts.latencies, 99),
             queries_per_100ms: queries.timeline(elapsed),
             slow_database: None,
+            restart: None,
         })
     }
 }
