@@ -81,12 +81,15 @@ final class Answers<T> {
     return found != null;
   }
 
-  /** Takes a finished load's rows. A key whose refresh failed keeps its old value. */
+  /**
+   * Takes a finished load's rows. A key whose refresh failed keeps its old value, unless it was
+   * passed.
+   */
   void take(Load<T> load) {
     load.rows.forEach(
         (key, row) -> {
           if (missing.contains(key)) {
-            put(key, row.value(), load.hasTokens() ? Counter.LOADS : Counter.FALLBACKS);
+            put(key, row.value(), load.isFallback() ? Counter.FALLBACKS : Counter.LOADS);
             inherit(row.reply().tags(), !load.isLongLived(key));
           }
         });
@@ -94,13 +97,17 @@ final class Answers<T> {
     load.failures.forEach(
         (key, failure) -> {
           Reply old = load.oldValue(key);
-          if (old == null || load.isCancelled()) {
+          if (old == null || load.isCancelled() || load.isPassed(key)) {
             fail(key, failure);
             return;
           }
-          unraised.add(failure);
-          if (missing.contains(key)) {
-            take(key, old);
+          try {
+            if (missing.contains(key)) {
+              take(key, old);
+            }
+            unraised.add(failure);
+          } catch (CodecException undecodable) {
+            fail(key, failure);
           }
         });
     unraised.stream().filter(failure -> failure != error).forEach(request.engine::report);

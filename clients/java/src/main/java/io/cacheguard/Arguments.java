@@ -23,6 +23,14 @@ final class Arguments {
     return duration;
   }
 
+  static Duration notNegative(Duration duration, String name) {
+    requireNonNull(duration, name);
+    if (duration.isNegative() || duration.compareTo(MAX_DURATION) > 0) {
+      throw new IllegalArgumentException(name + " must be from 0 to 36,500 days, not " + duration);
+    }
+    return duration;
+  }
+
   static int atLeast(int least, int number, String name) {
     if (number < least) {
       throw new IllegalArgumentException(name + " must be at least " + least + ", not " + number);

@@ -71,6 +71,11 @@ public final class CacheGuard implements AutoCloseable {
     LoadContext.current().ifPresent(load -> load.addTags(tags));
   }
 
+  /** Calls {@link LoadContext#dontCache} on the current load. Outside a loader it does nothing. */
+  public static void dontCache() {
+    LoadContext.current().ifPresent(LoadContext::dontCache);
+  }
+
   /** Reads a key with the default options. */
   public <T> T getOrLoad(String key, Codec<T> codec, Loader<? super String, ? extends T> loader) {
     return getOrLoad(key, codec, ReadOptions.defaults(), loader);
@@ -78,7 +83,7 @@ public final class CacheGuard implements AutoCloseable {
 
   /**
    * Returns the key's value, or null if its row is absent. The loader runs only if the load falls
-   * to this reader. For a value that is due for a refresh it runs in the background.
+   * to this reader. A reader that refreshes a value gets the new one, or the old one if it fails.
    *
    * @throws RejectedException if the server refuses the read
    * @throws LoadFailedException if another reader's load failed, or this reader is shed
@@ -103,7 +108,7 @@ public final class CacheGuard implements AutoCloseable {
     return getOrLoadAsync(key, codec, ReadOptions.defaults(), loader);
   }
 
-  /** Reads a key without blocking. A load that outlasts the timeout goes on and fills the key. */
+  /** Reads a key without blocking. */
   public <T> CompletableFuture<T> getOrLoadAsync(
       String key,
       Codec<T> codec,
@@ -189,9 +194,14 @@ public final class CacheGuard implements AutoCloseable {
         new Request<T>(engine, keys, true, codec, options, loader::load), page -> page);
   }
 
-  /** Starts to build a cached function, given what makes a key of its argument. */
+  /** Starts to build a cached function. Make its keys with a {@link KeyTemplate}. */
   public <A, T> CachedFunctionBuilder<A, T> cached(Function<A, String> key, Codec<T> codec) {
     return new CachedFunctionBuilder<>(this, key, codec);
+  }
+
+  /** Starts the reads of one transaction that may have written to the database. */
+  public UncommittedReads uncommittedReads() {
+    return new UncommittedReads(this, engine);
   }
 
   /** Stores a value with the default options. */
@@ -241,17 +251,23 @@ public final class CacheGuard implements AutoCloseable {
   /**
    * Invalidates every key that starts with the prefix. It scans each primary's whole keyspace, so
    * prefer a tag. The timeout is for each step. A scan that fails throws, and is not retried.
+   *
+   * @return whether there was such a key
    */
-  public void invalidatePrefix(String prefix, Duration timeout) {
+  public boolean invalidatePrefix(String prefix, Duration timeout) {
     engine.checkOpen();
     var batch = Invalidation.builder().timeout(timeout);
     await(engine.loop.limit(engine.router.primary(null), timeout));
+    boolean found = false;
     for (var primary : engine.topology.primaries()) {
       var scan = new PrefixScan(engine, primary, prefix);
       while (scan.hasNext()) {
-        invalidate(batch.keys(await(scan.next(timeout))).build());
+        List<String> keys = await(scan.next(timeout));
+        found |= !keys.isEmpty();
+        invalidate(batch.keys(keys).build());
       }
     }
+    return found;
   }
 
   /** Admits a new row's key, with a timeout of 10 s. */
@@ -292,11 +308,12 @@ public final class CacheGuard implements AutoCloseable {
     engine.local.clear();
   }
 
-  /** Throws unless every primary answers in time and has the module. It is for a health check. */
+  /**
+   * Throws unless every primary answers in time and has a current module. It is for a health check.
+   */
   public void ping(Duration timeout) {
     engine.checkOpen();
-    Command read = new Command("CG.READ", engine.key("cacheguard:ping"));
-    await(engine.loop.limit(engine.router.pingAll(read), Arguments.positive(timeout, "timeout")));
+    await(engine.loop.limit(Ping.everyPrimary(engine), Arguments.positive(timeout, "timeout")));
   }
 
   /** Returns the counts so far. */
@@ -331,11 +348,11 @@ public final class CacheGuard implements AutoCloseable {
         requireNonNull(options, "options"));
   }
 
-  private <T> Request<T> noLoad(String key, Codec<T> codec, ReadOptions options) {
+  <T> Request<T> noLoad(String key, Codec<T> codec, ReadOptions options) {
     return new Request<T>(engine, List.of(key), false, codec, options, null);
   }
 
-  private <T> Request<T> one(
+  <T> Request<T> one(
       String key,
       Codec<T> codec,
       ReadOptions options,
@@ -390,6 +407,7 @@ public final class CacheGuard implements AutoCloseable {
     private Duration breakerTimeout = Duration.ofSeconds(1);
     private Duration maxLoad = Duration.ofSeconds(60);
     private int waitConnections = 16;
+    private Boolean backgroundRefresh;
     private int maxRefreshes = 32;
     private boolean readFromReplicas;
     private long localBytes;
@@ -438,7 +456,19 @@ public final class CacheGuard implements AutoCloseable {
       return this;
     }
 
-    /** Sets how many refreshes run at once. Past it, old values are served. Default: 32. */
+    /**
+     * Runs refreshes in another thread, while their readers get the old value. That thread has only
+     * what the {@link #contextDecorator} carries. Default: false, unless a decorator or a {@link
+     * #refreshExecutor} is given.
+     */
+    public Builder backgroundRefresh(boolean backgroundRefresh) {
+      this.backgroundRefresh = backgroundRefresh;
+      return this;
+    }
+
+    /**
+     * Sets how many background refreshes run at once. Past it, old values are served. Default: 32.
+     */
     public Builder maxRefreshes(int maxRefreshes) {
       this.maxRefreshes = Arguments.atLeast(1, maxRefreshes, "maxRefreshes");
       return this;
@@ -475,8 +505,8 @@ public final class CacheGuard implements AutoCloseable {
     }
 
     /**
-     * Carries a reader's thread-locals, such as its tenant, to the thread that runs its refresh or
-     * calls its asynchronous loader. <b>Set it if a loader reads any thread-local.</b>
+     * Carries a reader's thread-locals, such as its tenant, to the thread that runs its background
+     * refresh or calls its asynchronous loader. It turns {@link #backgroundRefresh} on by default.
      *
      * <p>The function is called in the reader's thread, and must return a task that sets the
      * context up, runs the given task and cleans up. That task may be run more than once. Spring's
@@ -488,7 +518,7 @@ public final class CacheGuard implements AutoCloseable {
       return this;
     }
 
-    /** Runs refreshes there and not on the guard's own threads. It must run or reject each task. */
+    /** Runs refreshes in the background, on this executor. It must run or reject each task. */
     public Builder refreshExecutor(Executor refreshExecutor) {
       this.refreshExecutor = requireNonNull(refreshExecutor, "refreshExecutor");
       return this;
@@ -517,6 +547,9 @@ public final class CacheGuard implements AutoCloseable {
                   breakerTimeout,
                   maxLoad,
                   waitConnections,
+                  backgroundRefresh != null
+                      ? backgroundRefresh
+                      : contextDecorator != null || refreshExecutor != null,
                   maxRefreshes,
                   readFromReplicas,
                   localBytes,

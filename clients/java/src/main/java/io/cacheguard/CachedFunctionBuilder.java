@@ -13,8 +13,9 @@ import java.util.function.Function;
  * Builds a function that reads through a guard.
  *
  * <pre>{@code
- * Function<Long, Product> product =
- *     guard.cached((Long id) -> "product:" + id, json)
+ * KeyTemplate keys = KeyTemplate.of("product:{id}");
+ * CachedFunction<Long, Product> product =
+ *     guard.cached((Long id) -> keys.key(id), json)
  *         .tags(id -> List.of("product:" + id))
  *         .build(database::findProduct);
  * }</pre>
@@ -55,31 +56,38 @@ public final class CachedFunctionBuilder<A, T> {
   }
 
   /** Returns the blocking function. */
-  public Function<A, T> build(Loader<? super A, ? extends T> loader) {
+  public CachedFunction<A, T> build(Loader<? super A, ? extends T> loader) {
     requireNonNull(loader, "loader");
     Function<A, ReadOptions> options = options(tags, ttl, timeout);
-    return argument -> {
-      String name = key.apply(argument);
-      Found<T> local = findLocal(name);
-      return local != null
-          ? local.value()
-          : guard.getOrLoad(name, codec, options.apply(argument), unused -> loader.load(argument));
-    };
+    return new CachedFunction<>(
+        guard,
+        key,
+        argument -> {
+          String name = key.apply(argument);
+          Found<T> local = findLocal(name);
+          return local != null
+              ? local.value()
+              : guard.getOrLoad(
+                  name, codec, options.apply(argument), unused -> loader.load(argument));
+        });
   }
 
   /** Returns the asynchronous function. */
-  public Function<A, CompletableFuture<T>> buildAsync(
+  public CachedFunction<A, CompletableFuture<T>> buildAsync(
       Loader<? super A, ? extends CompletionStage<? extends T>> loader) {
     requireNonNull(loader, "loader");
     Function<A, ReadOptions> options = options(tags, ttl, timeout);
-    return argument -> {
-      String name = key.apply(argument);
-      Found<T> local = findLocal(name);
-      return local != null
-          ? CompletableFuture.completedFuture(local.value())
-          : guard.getOrLoadAsync(
-              name, codec, options.apply(argument), unused -> loader.load(argument));
-    };
+    return new CachedFunction<>(
+        guard,
+        key,
+        argument -> {
+          String name = key.apply(argument);
+          Found<T> local = findLocal(name);
+          return local != null
+              ? CompletableFuture.completedFuture(local.value())
+              : guard.getOrLoadAsync(
+                  name, codec, options.apply(argument), unused -> loader.load(argument));
+        });
   }
 
   /** Making the tags and the options would take longer than the local hit. */

@@ -8,6 +8,9 @@ import java.nio.ByteBuffer;
 /**
  * Turns values into bytes and back. It never sees null, and must be safe for many threads.
  *
+ * <p>A value must come back as it went in, or its load fails with a {@link CodecException}. {@link
+ * ValueChanges} says what is compared.
+ *
  * <p>For JSON with Jackson:
  *
  * <pre>{@code

@@ -17,6 +17,11 @@ final class Command {
   final List<byte[]> words = new ArrayList<>();
   List<ByteBuffer> tags = List.of();
 
+  /** The view whose age is taken when the command is sent, and the index of that word. */
+  private View view = View.CURRENT;
+
+  private int ageIndex;
+
   Command(String name, byte[] key) {
     this.key = key;
     add(name);
@@ -57,6 +62,24 @@ final class Command {
 
   Command option(String name, Duration value) {
     return value == null ? this : add(name).add(Arguments.millis(value));
+  }
+
+  /** Adds {@code AGE}, which grows while the command waits for a connection or is sent again. */
+  Command withAgeOf(View view) {
+    this.view = view;
+    option("AGE", view.ageAt(System.nanoTime()));
+    ageIndex = words.size() - 1;
+    return this;
+  }
+
+  List<byte[]> wordsToSend() {
+    if (view == View.CURRENT) {
+      return words;
+    }
+    List<byte[]> now = new ArrayList<>(words);
+    long age = Arguments.millis(view.ageAt(System.nanoTime()));
+    now.set(ageIndex, Long.toString(age).getBytes(UTF_8));
+    return now;
   }
 
   /** The server stores nothing for a write with nearly this many tags, so the rest can go. */

@@ -5,6 +5,7 @@ import java.util.Objects;
 import java.util.Set;
 import java.util.concurrent.CancellationException;
 import java.util.concurrent.CompletionException;
+import java.util.regex.Pattern;
 import java.util.stream.Stream;
 
 /** Sorts failures by what the guard can do about them. */
@@ -13,6 +14,10 @@ final class Failures {
   private static final Set<String> NO_WRITES = Set.of("READONLY", "MISCONF", "NOREPLICAS");
   private static final Set<String> TRY_LATER =
       Set.of("TRYAGAIN", "BUSY", "MOVED", "ASK", "UNBLOCKED");
+
+  /** What a server says of a command, or of an option, that its module lacks. */
+  private static final Pattern TOO_OLD =
+      Pattern.compile("^ERR (unknown command|Invalid command specified|unknown option .AGE)");
 
   /** Ends the walk along a chain of causes that has a loop. */
   private static final int MAX_CAUSES = 16;
@@ -33,8 +38,7 @@ final class Failures {
     if (CANNOT_SERVE.contains(code(error))) {
       return new UnavailableException(error);
     }
-    if (error instanceof ServerErrorException
-        && error.getMessage().startsWith("ERR unknown command")) {
+    if (error instanceof ServerErrorException && TOO_OLD.matcher(error.getMessage()).find()) {
       return new UnsupportedServerException(error);
     }
     return error instanceof CacheGuardException known ? known : new UnavailableException(error);

@@ -21,6 +21,16 @@ final class Fallbacks {
   /** Either keys that the reader must load and then {@link #finish}, or other loads' answers. */
   record Outcome(Claim claim, Map<String, Reply> answers) {}
 
+  /**
+   * How a claim ended.
+   *
+   * @param passed the keys whose readers must each load, side by side
+   * @param view the loader's view of the database
+   */
+  record Result(Map<String, Reply> answers, List<String> passed, View view) {
+    static final Result NONE = new Result(Map.of(), List.of(), View.CURRENT);
+  }
+
   /** The right to load some keys. */
   static final class Claim {
     final List<String> keys;
@@ -38,11 +48,15 @@ final class Fallbacks {
   private record Waiter(
       Request<?> request,
       List<String> keys,
+      Set<String> passed,
       boolean needsSlot,
       CompletableFuture<Outcome> outcome) {}
 
   private final Engine engine;
-  private final Set<String> running = new HashSet<>();
+
+  /** The number of claims on each key. */
+  private final Map<String, Integer> running = new HashMap<>();
+
   private final Map<CompletableFuture<Outcome>, Waiter> queue = new LinkedHashMap<>();
   private int freeSlots;
 
@@ -55,7 +69,7 @@ final class Fallbacks {
   CompletableFuture<Outcome> join(Request<?> request, List<String> keys) {
     boolean needsSlot = engine.breakers.isEnabled() && !request.sharesSlot();
     var outcome = new CompletableFuture<Outcome>();
-    var waiter = new Waiter(request, keys, needsSlot, outcome);
+    var waiter = new Waiter(request, keys, new HashSet<>(), needsSlot, outcome);
     engine.loop.execute(
         () -> {
           if (!tryStart(waiter)) {
@@ -67,13 +81,16 @@ final class Fallbacks {
   }
 
   /** Ends a claim, and gives its answers to the readers that began before it. */
-  void finish(Claim claim, Map<String, Reply> answers) {
+  void finish(Claim claim, Result result) {
+    Map<String, Reply> answers = result.answers();
+    long viewBegan = result.view().beganBy(claim.began);
     engine.loop.execute(
         () -> {
           for (Waiter waiter : queue.values()) {
+            waiter.passed().addAll(result.passed());
             Map<String, Reply> shared = new HashMap<>();
             for (String key : waiter.keys()) {
-              if (answers.containsKey(key) && waiter.request().beganBefore(claim.began)) {
+              if (answers.containsKey(key) && waiter.request().beganBefore(viewBegan)) {
                 shared.put(key, answers.get(key).copy());
               }
             }
@@ -89,7 +106,8 @@ final class Fallbacks {
     if (!claim.freed) {
       claim.freed = true;
       claim.expiry.cancel(false);
-      claim.keys.forEach(running::remove);
+      claim.keys.forEach(
+          key -> running.compute(key, (same, count) -> count > 1 ? count - 1 : null));
       freeSlots += claim.holdsSlot ? 1 : 0;
       queue.values().removeIf(this::tryStart);
     }
@@ -100,13 +118,16 @@ final class Fallbacks {
     if (waiter.needsSlot() && freeSlots == 0) {
       return false;
     }
-    List<String> keys = waiter.keys().stream().filter(key -> !running.contains(key)).toList();
+    List<String> keys =
+        waiter.keys().stream()
+            .filter(key -> !running.containsKey(key) || waiter.passed().contains(key))
+            .toList();
     if (keys.isEmpty()) {
       return false;
     }
     var claim = new Claim(keys, waiter.needsSlot());
     if (waiter.outcome().complete(new Outcome(claim, Map.of()))) {
-      running.addAll(keys);
+      keys.forEach(key -> running.merge(key, 1, Integer::sum));
       freeSlots -= claim.holdsSlot ? 1 : 0;
       claim.expiry = engine.loop.after(engine.settings.maxLoad(), () -> free(claim));
     }

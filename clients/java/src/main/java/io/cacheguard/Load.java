@@ -32,6 +32,10 @@ final class Load<T> {
   private final LoadContext context;
   private final long began = System.nanoTime();
   private final Set<String> longLived = ConcurrentHashMap.newKeySet();
+
+  /** The keys whose values the codec could not take, which is no failure of the database. */
+  private final Set<String> unencodable = ConcurrentHashMap.newKeySet();
+
   private CompletableFuture<? extends Map<String, ? extends T>> query;
   private volatile boolean cancelled;
 
@@ -59,22 +63,24 @@ final class Load<T> {
 
   static <T> Load<T> withTokens(Request<T> request, Leases leases) {
     List<String> keys = request.keys.stream().filter(Set.copyOf(leases.keys())::contains).toList();
-    var context =
-        new LoadContext(
-            request.engine, request.outer, Set.copyOf(keys), leases.anchor(), request.sharesSlot());
+    var context = new LoadContext(request, keys, leases.anchor(), request.sharesSlot());
+    if (leases.grants().stream().anyMatch(Grant::isRefresh)) {
+      request.engine.count(Counter.REFRESHES);
+    }
     leases.startRenewing();
     return new Load<>(request, keys, leases, null, context);
   }
 
   static <T> Load<T> fallback(Request<T> request, Fallbacks.Claim claim) {
-    var context =
-        new LoadContext(
-            request.engine,
-            request.outer,
-            Set.copyOf(claim.keys),
-            request.enclosingToken(),
-            claim.holdsSlot || request.sharesSlot());
+    boolean hasSlot = claim.holdsSlot || request.sharesSlot();
+    var context = new LoadContext(request, claim.keys, request.enclosingToken(), hasSlot);
     return new Load<>(request, claim.keys, null, claim, context);
+  }
+
+  /** A load that no other reader knows of, and that stores nothing. */
+  static <T> Load<T> alone(Request<T> request, List<String> keys) {
+    var context = new LoadContext(request, keys, request.enclosingToken(), request.sharesSlot());
+    return new Load<>(request, keys, null, null, context);
   }
 
   /** Calls the loader in this thread. When the result has completed, call {@link #finish}. */
@@ -117,9 +123,9 @@ final class Load<T> {
   /** Ends a load that was never started. */
   void abandon() {
     context.end();
-    if (leases == null) {
-      engine.fallbacks.finish(claim, Map.of());
-    } else {
+    if (claim != null) {
+      engine.fallbacks.finish(claim, Fallbacks.Result.NONE);
+    } else if (leases != null) {
       leases.release().whenComplete((released, error) -> ended.complete(null));
     }
   }
@@ -138,18 +144,17 @@ final class Load<T> {
     if (!failures.isEmpty() && !cancelled) {
       engine.count(Counter.LOAD_ERRORS);
     }
+    if (context.declined && request.outer != null) {
+      // The outer loader may make a value of this one's exception.
+      request.outer.inherit(context.tags(), true);
+    }
     if (leases != null) {
       leases.end(this::endToken).whenComplete((done, error) -> ended.complete(null));
       return;
     }
-    Map<String, Reply> answers = new HashMap<>();
-    if (!context.isStoreSkipped()) {
-      rows.forEach((key, row) -> answers.put(key, row.reply()));
+    if (claim != null) {
+      engine.fallbacks.finish(claim, fallbackResult());
     }
-    if (!cancelled && !context.isStoreSkipped()) {
-      failures.keySet().forEach(key -> answers.put(key, Reply.failed(Fallbacks.RETRY_AFTER)));
-    }
-    engine.fallbacks.finish(claim, answers);
     ended.complete(null);
   }
 
@@ -169,19 +174,35 @@ final class Load<T> {
     return hasTokens() && leases.grantOf(key).isRefresh() ? leases.grantOf(key).reply() : null;
   }
 
+  boolean isFallback() {
+    return claim != null;
+  }
+
+  /** Whether the key's value or error is for this load's own reader only. */
+  boolean isPassed(String key) {
+    return context.isStoreSkipped() || unencodable.contains(key);
+  }
+
   boolean isCancelled() {
     return cancelled;
   }
 
-  /** Whether the key is known to be stored, and to be fresh for more than a second. */
+  /** Whether what is built from the key's value may be fresh for more than a second. */
   boolean isLongLived(String key) {
-    return longLived.contains(key);
+    boolean neverStored = context.vetoed || (leases == null && claim == null);
+    return longLived.contains(key) || (neverStored && !context.declined && !context.isShortLived());
+  }
+
+  /** Returns what would store a key's row. */
+  Fill fill(String key) {
+    Reply row = rows.get(key).reply();
+    Duration ttl = context.ttl != null || row.value() == null ? context.ttl : request.options.ttl;
+    return new Fill(key, row.value(), ttl, context.isShortLived(), context.view, row.tags());
   }
 
   private void takeRows(Map<String, ? extends T> values) {
     // Rows filed under the wrong names would all be cached as absent.
     values.keySet().forEach(context::checkKey);
-    List<ByteBuffer> learned = context.tags();
     for (String key : keys) {
       Throwable failure = context.failureOf(key);
       if (failure != null) {
@@ -189,57 +210,66 @@ final class Load<T> {
         continue;
       }
       try {
-        byte[] bytes = request.encode(key, values.get(key));
-        T copy = request.decode(key, bytes == null ? null : bytes.clone());
-        Set<ByteBuffer> tags = new LinkedHashSet<>(Command.tags(request.options.tagsOf(key)));
-        tags.addAll(learned);
-        rows.put(key, new Row<>(copy, Reply.loaded(bytes, List.copyOf(tags))));
+        if (context.isStoreSkipped()) {
+          rows.put(key, new Row<>(values.get(key), Reply.loaded(null, tagsOf(key))));
+        } else {
+          Encoded<T> row = Encoded.of(request.codec, key, values.get(key));
+          rows.put(key, new Row<>(row.copy(), Reply.loaded(row.bytes(), tagsOf(key))));
+        }
       } catch (CodecException error) {
+        unencodable.add(key);
         failures.put(key, error);
       }
     }
   }
 
+  private List<ByteBuffer> tagsOf(String key) {
+    Set<ByteBuffer> tags = new LinkedHashSet<>(Command.tags(request.options.tagsOf(key)));
+    tags.addAll(context.tags());
+    return List.copyOf(tags);
+  }
+
+  private Fallbacks.Result fallbackResult() {
+    Map<String, Reply> answers = new HashMap<>();
+    rows.forEach((key, row) -> answers.put(key, row.reply()));
+    if (!cancelled) {
+      failures.keySet().forEach(key -> answers.put(key, Reply.failed(Fallbacks.RETRY_AFTER)));
+    }
+    List<String> passed = keys.stream().filter(this::isPassed).toList();
+    passed.forEach(answers::remove);
+    return new Fallbacks.Result(answers, passed, context.view);
+  }
+
   private CompletableFuture<?> endToken(Grant grant) {
     Row<T> row = rows.get(grant.key());
-    if (context.vetoed && !context.isShortLived()) {
-      longLived.add(grant.key());
-    }
-    if (context.isStoreSkipped() || (row == null && cancelled)) {
+    if (row == null && cancelled) {
       return engine.release(grant);
+    }
+    if (isPassed(grant.key())) {
+      return engine
+          .endToken(grant, leases.command("CG.PASS", grant))
+          .exceptionallyCompose(error -> releaseAfter(error, grant));
     }
     if (row == null) {
       return engine.endToken(grant, leases.command("CG.FAIL", grant));
     }
     return engine
-        .endToken(grant, fill(grant, row.reply()))
+        .endToken(grant, fill(grant.key()).command(engine, grant, began))
         .handle((reply, error) -> filled(grant, row.reply(), reply, error))
         .thenCompose(Function.identity());
   }
 
-  private Command fill(Grant grant, Reply row) {
-    boolean isNull = row.value() == null;
-    Command fill =
-        isNull
-            ? leases.command("CG.FILLNULL", grant)
-            : leases.command("CG.FILL", grant).add(row.value());
-    Duration ttl = context.ttl == null ? request.options.ttl : context.ttl;
-    if (context.isShortLived()) {
-      fill.option("PX", ttl != null && ttl.compareTo(Reply.SHORT_LIFE) < 0 ? ttl : Reply.SHORT_LIFE)
-          .option("JITTER", "0");
-    } else if (!isNull || context.ttl != null) {
-      fill.option("PX", ttl);
-    }
-    return fill.withTags(row.tags());
+  private CompletableFuture<Object> releaseAfter(Throwable error, Grant grant) {
+    engine.reportLater(Failures.unwrap(error));
+    return engine.release(new Grant(grant.key(), grant.reply()));
   }
 
   private CompletableFuture<?> filled(Grant grant, Reply row, Object reply, Throwable error) {
-    engine.waits.offer(grant.key(), row, began);
+    engine.waits.offer(grant.key(), row, context.view.beganBy(began));
     if (!Objects.equals(reply, 1L)) {
       engine.count(Counter.FILLS_REFUSED);
       if (error != null) {
-        engine.reportLater(Failures.unwrap(error));
-        return engine.release(new Grant(grant.key(), grant.reply()));
+        return releaseAfter(error, grant);
       }
     } else if (request.outer != null && !context.isShortLived()) {
       // Only the server knows whether the policy or a hold has left it less than a second.

@@ -38,6 +38,12 @@ public final class LoadContext {
   /** Set by {@link #skipOwnStore}. */
   volatile boolean vetoed;
 
+  /** Set by {@link #dontCache}. */
+  volatile boolean declined;
+
+  /** The view of the database that the loader has. */
+  volatile View view;
+
   /** Set by {@link #setTtl}, or null. */
   volatile Duration ttl;
 
@@ -50,10 +56,11 @@ public final class LoadContext {
   /** Held by the one nested read that may use this load's place or slot. */
   final Permits turn = new Permits(1);
 
-  LoadContext(Engine engine, LoadContext outer, Set<String> keys, byte[] token, boolean hasSlot) {
-    this.engine = engine;
-    this.outer = outer;
-    this.keys = keys;
+  LoadContext(Request<?> request, List<String> keys, byte[] token, boolean hasSlot) {
+    engine = request.engine;
+    outer = request.outer;
+    view = request.view();
+    this.keys = Set.copyOf(keys);
     this.token = token;
     this.hasSlot = hasSlot;
   }
@@ -80,19 +87,22 @@ public final class LoadContext {
   }
 
   /**
-   * Gives what this loader returns to its own reader only, as for rows that a transaction has not
-   * committed. Nothing is stored, here or by the loads around this one, and no failure is counted.
+   * Gives what this loader returns or throws to its own reader only, as for a refusal or a "not
+   * found". No backoff starts, and other readers load side by side. What the loads around this one
+   * store is fresh for at most a second.
    */
+  public void dontCache() {
+    declined = true;
+  }
+
+  /** Like {@link #dontCache}, but the loads around this one store nothing either. */
   public void skipStore() {
     for (LoadContext load = this; load != null; load = load.outer) {
       load.storeSkipped = true;
     }
   }
 
-  /**
-   * Like {@link #skipStore}, for a result that is true but is not wanted in the cache: the loads
-   * around this one are stored as usual. If the loader then throws, no backoff starts.
-   */
+  /** Like {@link #dontCache}, but the loads around this one are stored as usual. */
   public void skipOwnStore() {
     vetoed = true;
   }
@@ -100,6 +110,11 @@ public final class LoadContext {
   /** Sets how long this call's results are fresh. Unlike a read's option, it covers nulls too. */
   public void setTtl(Duration ttl) {
     this.ttl = Arguments.positive(ttl, "ttl");
+  }
+
+  /** Like {@link ReadOptions.Builder#age}, from now. The older of the two counts. */
+  public void setAge(Duration age) {
+    view = view.older(View.of(Arguments.notNegative(age, "age"), System.nanoTime()));
   }
 
   /** Returns an executor whose tasks run on the given one, in this context. */
@@ -163,7 +178,7 @@ public final class LoadContext {
   }
 
   boolean isStoreSkipped() {
-    return storeSkipped || vetoed;
+    return storeSkipped || vetoed || declined;
   }
 
   void end() {

@@ -63,7 +63,7 @@ final class LocalLevel {
 
   /** Returns the tracker to send a read on, or null if its reply may not be kept. */
   Tracker trackerFor(Request<?> request, String key, byte[] name) {
-    if (entries == null || request.outer != null || request.options.identifiesReader(key)) {
+    if (entries == null || request.wantsTags || request.options.identifiesReader(key)) {
       return null;
     }
     Tracker tracker = trackers.get(engine.topology.primary(name));

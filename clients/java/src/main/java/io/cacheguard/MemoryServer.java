@@ -1,6 +1,7 @@
 package io.cacheguard;
 
 import static java.nio.charset.StandardCharsets.ISO_8859_1;
+import static java.util.concurrent.TimeUnit.MILLISECONDS;
 import static java.util.concurrent.TimeUnit.NANOSECONDS;
 
 import java.time.Duration;
@@ -30,6 +31,7 @@ final class MemoryServer {
     String key;
     Object connection;
     long granted;
+    final long grantedNanos = System.nanoTime();
     long expires;
     final Set<String> invalidatedTags = new HashSet<>();
     final List<CompletableFuture<Object>> waiters = new ArrayList<>();
@@ -60,6 +62,15 @@ final class MemoryServer {
 
   private final Map<String, Long> keyHolds = new HashMap<>();
   private final Map<String, Long> tagHolds = new HashMap<>();
+
+  /** When each key and tag last changed, in nanoseconds. */
+  private final Map<String, Long> keyChanges = new HashMap<>();
+
+  private final Map<String, Long> tagChanges = new HashMap<>();
+
+  /** Until when each reader of a key gets a lease of its own. */
+  private final Map<String, Long> passes = new HashMap<>();
+
   private long tokens;
 
   MemoryServer(Loop loop) {
@@ -91,10 +102,12 @@ final class MemoryServer {
           case "CG.FILLNULL" -> fill(command.get(2), null, Options.of(command, 3));
           case "CG.FAIL" -> end(command.get(2), reply("failed", null, "0")) != null;
           case "CG.RELEASE" -> end(command.get(2), null) != null;
+          case "CG.PASS" -> pass(command.get(2));
           case "CG.RENEW" -> renew(byToken.get(command.get(2)), Long.parseLong(command.get(3)));
-          case "CG.SET" -> store(key, command.get(2), Options.of(command, 3), Long.MAX_VALUE);
-          case "CG.SETNULL" -> store(key, null, Options.of(command, 2), Long.MAX_VALUE);
+          case "CG.SET" -> set(key, command.get(2), Options.of(command, 3));
+          case "CG.SETNULL" -> set(key, null, Options.of(command, 2));
           case "CG.DEL", "CG.ADMIT" -> delete(key, Options.of(command, 2));
+          case "DEL" -> remove(key);
           case "CG.INVALIDATE" -> invalidate(Options.of(command, 1));
           default -> true;
         };
@@ -129,7 +142,8 @@ final class MemoryServer {
     entries.computeIfPresent(key, (same, entry) -> entry.expires() > now() ? entry : null);
     Entry entry = entries.get(key);
     Lease lease = byKey.get(key);
-    boolean free = lease == null || lease.expires <= now();
+    boolean free =
+        lease == null || lease.expires <= now() || passes.getOrDefault(key, Long.MIN_VALUE) > now();
     if (reply.isDone()) {
       return;
     }
@@ -188,6 +202,7 @@ final class MemoryServer {
     boolean stored = false;
     if (lease != null
         && byKey.get(lease.key) == lease
+        && !changedWithinAge(lease.key, options, lease.grantedNanos)
         && Collections.disjoint(lease.invalidatedTags, options.tags())) {
       long heldUntil =
           Stream.concat(
@@ -199,6 +214,28 @@ final class MemoryServer {
     }
     end(token, null);
     return stored;
+  }
+
+  private boolean pass(String token) {
+    Lease lease = byToken.get(token);
+    if (lease != null && byKey.get(lease.key) == lease) {
+      passes.put(lease.key, now() + NULL_TTL);
+    }
+    return end(token, null) != null;
+  }
+
+  private boolean changedWithinAge(String key, Options options, long nanoTime) {
+    long since = nanoTime - MILLISECONDS.toNanos(options.number("AGE", 0));
+    return options.words().contains("AGE")
+        && Stream.concat(
+                Stream.of(keyChanges.get(key)), options.tags().stream().map(tagChanges::get))
+            .anyMatch(changed -> changed != null && changed - since >= 0);
+  }
+
+  private boolean set(String key, String value, Options options) {
+    boolean outdated = changedWithinAge(key, options, System.nanoTime());
+    keyChanges.put(key, System.nanoTime());
+    return outdated ? remove(key) : store(key, value, options, Long.MAX_VALUE);
   }
 
   /** Ends a token. Its waiters get the answer, or with none they read again. */
@@ -214,8 +251,7 @@ final class MemoryServer {
   private boolean store(String key, String value, Options options, long latestExpiry) {
     long expires =
         Math.min(latestExpiry, now() + options.number("PX", value == null ? NULL_TTL : TTL));
-    byKey.remove(key);
-    entries.remove(key);
+    remove(key);
     if (options.tags().size() > MAX_STORED_TAGS || expires <= now()) {
       return false;
     }
@@ -225,6 +261,12 @@ final class MemoryServer {
 
   private boolean delete(String key, Options options) {
     hold(keyHolds, key, options);
+    keyChanges.put(key, System.nanoTime());
+    return remove(key);
+  }
+
+  private boolean remove(String key) {
+    passes.remove(key);
     byKey.remove(key);
     return entries.remove(key) != null;
   }
@@ -232,6 +274,7 @@ final class MemoryServer {
   private boolean invalidate(Options options) {
     Set<String> tags = Set.copyOf(options.tags());
     tags.forEach(tag -> hold(tagHolds, tag, options));
+    tags.forEach(tag -> tagChanges.put(tag, System.nanoTime()));
     byToken.values().forEach(lease -> lease.invalidatedTags.addAll(tags));
     entries.values().removeIf(entry -> !Collections.disjoint(tags, entry.tags()));
     return true;

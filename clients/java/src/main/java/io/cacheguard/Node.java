@@ -242,7 +242,7 @@ final class Node {
       // Keeps ASKING and its command together.
       synchronized (open) {
         for (Command command : commands) {
-          reply = open.send(command.words, Duration.ZERO);
+          reply = open.send(command.wordsToSend(), Duration.ZERO);
         }
       }
       return reply;

@@ -7,12 +7,18 @@ import java.util.Optional;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.TimeoutException;
+import java.util.function.Predicate;
 
 /** Reads of one key that have no loader: one {@code CG.READ}, and never a lease or a wait. */
 final class OptionalReads {
   private OptionalReads() {}
 
   static <T> Optional<Found<T>> blocking(Request<T> request) {
+    return blocking(request, reply -> false);
+  }
+
+  /** A reply that is to be ignored counts as a miss. */
+  static <T> Optional<Found<T>> blocking(Request<T> request, Predicate<Reply> ignored) {
     request.engine.checkOpen();
     var lookUp = new LookUp(request, request.keys.get(0), true);
     Reply reply = lookUp.awaitFresh();
@@ -29,7 +35,9 @@ final class OptionalReads {
     } catch (ExecutionException error) {
       failure = error.getCause();
     }
-    return found(request, reply, failure);
+    return failure == null && ignored.test(reply)
+        ? Optional.empty()
+        : found(request, reply, failure);
   }
 
   static <T> CompletableFuture<Optional<Found<T>>> async(Request<T> request) {

@@ -11,6 +11,8 @@ import java.util.concurrent.CancellationException;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionException;
 import java.util.concurrent.Executor;
+import java.util.function.Consumer;
+import java.util.function.Supplier;
 
 /**
  * The loop of one read: look the keys up, ask for those that are missing, load those that fall to
@@ -39,6 +41,10 @@ final class Read<T> {
   private final Executor callerContext;
 
   private CompletableFuture<?> waiting;
+
+  /** Completes when the reader must wait for others no longer. Null until it first waits. */
+  private CompletableFuture<?> waitLimit;
+
   private Permits turns;
   private CompletableFuture<Void> turn;
   private Load<T> loading;
@@ -201,16 +207,10 @@ final class Read<T> {
   }
 
   private void await(String key, Duration busyPause) {
-    CompletableFuture<Waits.Outcome> wait = engine.waits.join(request, key);
-    waiting = wait;
-    after(
-        wait,
-        () -> {
-          if (wait.isCancelled()) {
-            return;
-          }
-          Waits.Outcome outcome = wait.join();
-          if (outcome == Waits.Outcome.FILLED) {
+    awaitOthers(
+        () -> engine.waits.join(request, key),
+        outcome -> {
+          if (outcome == Waits.Outcome.ASK_NOW) {
             next();
           } else if (outcome.reply() == null) {
             pause(request.outer == null ? RETRY_PAUSE : busyPause);
@@ -223,24 +223,48 @@ final class Read<T> {
   }
 
   private void fallBack(List<String> keys) {
-    CompletableFuture<Fallbacks.Outcome> wait = engine.fallbacks.join(request, keys);
-    waiting = wait;
-    after(
-        wait,
-        () -> {
-          if (wait.isCancelled()) {
-            return;
-          }
-          Fallbacks.Claim claim = wait.join().claim();
+    awaitOthers(
+        () -> engine.fallbacks.join(request, keys),
+        outcome -> {
+          Fallbacks.Claim claim = outcome.claim();
           if (claim == null) {
-            wait.join().answers().forEach(answers::takeFallback);
+            outcome.answers().forEach(answers::takeFallback);
             next();
           } else if (isOver()) {
-            engine.fallbacks.finish(claim, Map.of());
+            engine.fallbacks.finish(claim, Fallbacks.Result.NONE);
           } else {
             load(Load.fallback(request, claim));
           }
         });
+  }
+
+  /** Waits behind other readers, and at the reader's own limit loads without them. */
+  private <O> void awaitOthers(Supplier<CompletableFuture<O>> join, Consumer<O> then) {
+    if (waitLimit == null && request.options.waitLimit != null) {
+      waitLimit = request.options.waitLimit.get();
+      after(waitLimit, this::stopWaiting);
+    }
+    CompletableFuture<O> wait =
+        waitLimit != null && waitLimit.isDone() ? new CompletableFuture<>() : join.get();
+    waiting = wait;
+    after(
+        wait,
+        () -> {
+          if (!wait.isCancelled()) {
+            then.accept(wait.join());
+          } else if (!isOver()) {
+            load(Load.alone(request, answers.missing()));
+          }
+        });
+    if (waitLimit != null && waitLimit.isDone()) {
+      stopWaiting();
+    }
+  }
+
+  private void stopWaiting() {
+    if (waiting != null) {
+      waiting.cancel(false);
+    }
   }
 
   private void load(Load<T> load) {
@@ -309,6 +333,10 @@ final class Read<T> {
 
   /** Ends the read early, but with its value if only the fill is outstanding. */
   void stop(RuntimeException reason) {
+    if (reason instanceof DeadlineException && loading != null) {
+      // The timeout does not bound the reader's own loader.
+      return;
+    }
     if (stopAwaitingFill != null) {
       step(stopAwaitingFill);
     }
@@ -323,8 +351,9 @@ final class Read<T> {
       return;
     }
     engine.unregister(this);
-    if (waiting != null) {
-      waiting.cancel(false);
+    stopWaiting();
+    if (waitLimit != null) {
+      waitLimit.cancel(false);
     }
     if (loading == null) {
       leaveTurn();

@@ -7,6 +7,8 @@ import java.util.Collection;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.concurrent.CompletableFuture;
+import java.util.function.Supplier;
 import java.util.stream.Stream;
 
 /** The options of a read. Immutable, so one instance can serve many calls. */
@@ -18,6 +20,8 @@ public final class ReadOptions {
 
   final Duration timeout;
   final Duration ttl;
+  final Duration age;
+  final Supplier<? extends CompletableFuture<?>> waitLimit;
   final String caller;
   final boolean refreshInForeground;
   private final String signature;
@@ -28,6 +32,8 @@ public final class ReadOptions {
   private ReadOptions(Builder builder) {
     timeout = builder.timeout;
     ttl = builder.ttl;
+    age = builder.age;
+    waitLimit = builder.waitLimit;
     caller = builder.caller;
     refreshInForeground = builder.refreshInForeground;
     signature = builder.signature;
@@ -67,6 +73,8 @@ public final class ReadOptions {
   public static final class Builder {
     private Duration timeout = DEFAULT_TIMEOUT;
     private Duration ttl;
+    private Duration age;
+    private Supplier<? extends CompletableFuture<?>> waitLimit;
     private String caller;
     private boolean refreshInForeground;
     private String signature;
@@ -76,7 +84,7 @@ public final class ReadOptions {
 
     private Builder() {}
 
-    /** Sets how long the call may wait, for Redis too. Default: 10 s. It stops no loader. */
+    /** Sets how long the call may wait for Redis and for other readers. Default: 10 s. */
     public Builder timeout(Duration timeout) {
       this.timeout = Arguments.positive(timeout, "timeout");
       return this;
@@ -88,7 +96,27 @@ public final class ReadOptions {
       return this;
     }
 
-    /** Makes the reader that is given a refresh run it as a load, and get the new value. */
+    /**
+     * Says how long before the call its view of the database began, such as its transaction. What
+     * it loads is not stored if the key or a tag has changed since then. Nested reads inherit it.
+     */
+    public Builder age(Duration age) {
+      this.age = Arguments.notNegative(age, "age");
+      return this;
+    }
+
+    /**
+     * Limits the wait for other readers, for a reader that holds what their loaders may need, such
+     * as a database connection. The function is called when the read first has to wait, in a
+     * blocking reader's own thread. When its future completes, the reader runs its own loader,
+     * outside the ceiling, and stores nothing. The future is cancelled when the read ends.
+     */
+    public Builder waitLimit(Supplier<? extends CompletableFuture<?>> waitLimit) {
+      this.waitLimit = requireNonNull(waitLimit, "waitLimit");
+      return this;
+    }
+
+    /** Makes this reader run its refresh itself, on a guard that refreshes in the background. */
     public Builder refreshInForeground(boolean refreshInForeground) {
       this.refreshInForeground = refreshInForeground;
       return this;

@@ -1,6 +1,5 @@
 package io.cacheguard;
 
-import io.cacheguard.Stats.Counter;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.Executor;
@@ -73,7 +72,6 @@ final class Refreshes {
    */
   private void run(Load<?> load, AtomicBoolean started) {
     started.set(true);
-    engine.count(Counter.REFRESHES);
     try {
       load.start().handle((rows, error) -> null).get();
     } catch (InterruptedException | ExecutionException stopped) {

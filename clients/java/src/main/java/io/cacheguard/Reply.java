@@ -52,7 +52,13 @@ record Reply(Status status, byte[] value, byte[] detail, long fresh, List<ByteBu
 
   /** Returns the reply that stands for a value, or a null, that this process has just loaded. */
   static Reply loaded(byte[] value, List<ByteBuffer> tags) {
-    return new Reply(value == null ? Status.NULL : Status.HIT, value, null, 0, tags);
+    return kept(value, true, tags);
+  }
+
+  /** The same, for a value from which longer-lived ones may be built. */
+  static Reply kept(byte[] value, boolean shortLived, List<ByteBuffer> tags) {
+    return new Reply(
+        value == null ? Status.NULL : Status.HIT, value, null, shortLived ? 0 : -1, tags);
   }
 
   static Reply failed(Duration retryAfter) {

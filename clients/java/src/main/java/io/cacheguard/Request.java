@@ -27,6 +27,9 @@ final class Request<T> {
   final Codec<T> codec;
   private final long began = System.nanoTime();
 
+  /** Whether replies must give tags, which the local level does not. */
+  boolean wantsTags = outer != null;
+
   Request(
       Engine engine,
       Collection<String> keys,
@@ -45,6 +48,12 @@ final class Request<T> {
   Duration timeLeft() {
     Duration left = options.timeout.minusNanos(System.nanoTime() - began);
     return left.isNegative() ? Duration.ZERO : left;
+  }
+
+  /** Returns the older of the caller's view and that of the load around it. */
+  View view() {
+    View own = View.of(options.age, began);
+    return outer == null ? own : own.older(outer.view);
   }
 
   boolean beganBefore(long nanoTime) {
@@ -68,6 +77,12 @@ final class Request<T> {
 
   Command read(String key) {
     return command("CG.READ", key);
+  }
+
+  /** Makes the look-up give the value's tags. Call it before that is sent. */
+  Request<T> withTags() {
+    wantsTags = true;
+    return this;
   }
 
   /** Returns a {@code CG.GET} within the given token, or else within the enclosing load's. */
@@ -105,31 +120,14 @@ final class Request<T> {
             });
   }
 
-  byte[] encode(String key, T value) {
-    return encode(codec, key, value);
-  }
-
-  static <T> byte[] encode(Codec<T> codec, String key, T value) {
-    try {
-      return value == null ? null : requireNonNull(codec.encode(value), "the codec gave null");
-    } catch (Exception error) {
-      throw new CodecException("encode", key, error);
-    }
-  }
-
   T decode(String key, byte[] bytes) {
-    try {
-      return bytes == null ? null : codec.decode(bytes);
-    } catch (Exception | LinkageError error) {
-      // Bytes that another version of the application wrote can name a class that is gone.
-      throw new CodecException("decode", key, error);
-    }
+    return Encoded.decode(codec, key, bytes);
   }
 
   private Command command(String name, String key) {
     return new Command(name, engine.key(key))
         .option("CALLER", options.caller)
         .option("SIG", options.signatureOf(key))
-        .flag("META", outer != null);
+        .flag("META", wantsTags);
   }
 }

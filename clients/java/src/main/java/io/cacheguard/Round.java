@@ -128,7 +128,9 @@ final class Round<T> {
   }
 
   private boolean awaitsRefresh() {
-    return request.outer != null || request.options.refreshInForeground;
+    return !request.engine.settings.backgroundRefresh()
+        || request.outer != null
+        || request.options.refreshInForeground;
   }
 
   private void refresh(Grant grant, boolean canAnchor) {

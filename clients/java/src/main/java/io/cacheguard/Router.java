@@ -43,23 +43,6 @@ final class Router {
         .exceptionallyCompose(error -> failedFuture(Failures.ofRedis(error)));
   }
 
-  /** Sends to every primary. One that does not serve the key's slot has still answered. */
-  CompletableFuture<Void> pingAll(Command command) {
-    return primary(command.key)
-        .thenCompose(
-            known ->
-                Loop.all(
-                    topology.primaries().stream().map(primary -> ping(primary, command)).toList()))
-        .exceptionallyCompose(error -> failedFuture(Failures.ofRedis(error)));
-  }
-
-  private CompletableFuture<Object> ping(Address primary, Command command) {
-    CompletableFuture<Object> reply = topology.node(primary).send(command);
-    return reply.exceptionallyCompose(
-        error ->
-            Set.of("MOVED", "ASK").contains(Failures.code(error)) ? completedFuture(null) : reply);
-  }
-
   /** Gives the key's primary, after looking for it if none is known. */
   CompletableFuture<Address> primary(byte[] key) {
     return primary(key, 1);

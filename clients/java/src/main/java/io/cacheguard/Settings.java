@@ -19,6 +19,7 @@ record Settings(
     Duration breakerTimeout,
     Duration maxLoad,
     int waitConnections,
+    boolean backgroundRefresh,
     int maxRefreshes,
     boolean readFromReplicas,
     long localBytes,

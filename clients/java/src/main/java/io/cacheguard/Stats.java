@@ -17,7 +17,7 @@ public final class Stats {
     STALE,
     /** Rows known to be absent. */
     NULLS,
-    /** Keys that their reader loaded with a token. */
+    /** Keys that their reader loaded or refreshed while Redis was up. */
     LOADS,
     /** Keys answered by a load with no token, because Redis was down or refused writes. */
     FALLBACKS,
@@ -31,7 +31,7 @@ public final class Stats {
     DEADLINES,
     /** Waits sent to the server. */
     WAITS,
-    /** Refreshes started in the background. */
+    /** Refreshes started. */
     REFRESHES,
     /** Calls of a loader that failed. */
     LOAD_ERRORS,

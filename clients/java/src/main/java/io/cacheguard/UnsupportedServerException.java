@@ -6,7 +6,7 @@ public final class UnsupportedServerException extends CacheGuardException {
 
   UnsupportedServerException(Throwable cause) {
     super(
-        "the server has no cacheguard module, or one that is too old for CG.READ and tags: load a current one",
+        "the server has no cacheguard module, or one that is too old for CG.READ and CG.PASS: load version 0.2.0 or later",
         cause);
   }
 }

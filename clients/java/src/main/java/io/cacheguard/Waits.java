@@ -29,14 +29,14 @@ final class Waits {
   /**
    * How a wait ended.
    *
-   * @param reply null if the reader must ask again, after a pause unless this is {@link #FILLED}
+   * @param reply null if the reader must ask again, after a pause unless this is {@link #ASK_NOW}
    * @param onTokenEnd to be run when the reply's token has ended
    */
   record Outcome(Reply reply, Runnable onTokenEnd) {
     static final Outcome ASK_AGAIN = of(null);
 
-    /** This process has just filled the key, so a pause would only delay a hit. */
-    static final Outcome FILLED = of(null);
+    /** The key has just been filled here or passed, so a pause would only delay the answer. */
+    static final Outcome ASK_NOW = of(null);
 
     static Outcome of(Reply reply) {
       return new Outcome(reply, () -> {});
@@ -91,8 +91,7 @@ final class Waits {
           if (group != null) {
             group.share(value, loadBegan);
             if (!group.hasPermit) {
-              group.waiters.forEach(waiter -> waiter.outcome().complete(Outcome.FILLED));
-              group.end();
+              group.disband();
             }
           }
         });
@@ -136,6 +135,9 @@ final class Waits {
 
     /** How long it queued for its permit, or null if it did not. */
     Duration queuedFor;
+
+    /** Completes when the last token that this group won has ended. */
+    CompletableFuture<Void> tokenEnded = completedFuture(null);
 
     boolean hasPermit;
     Connection connection;
@@ -190,6 +192,11 @@ final class Waits {
       lane.permits().abandon(permit);
       waiters.forEach(waiter -> waiter.outcome().complete(Outcome.ASK_AGAIN));
       waiters.clear();
+    }
+
+    void disband() {
+      waiters.forEach(waiter -> waiter.outcome().complete(Outcome.ASK_NOW));
+      end();
     }
 
     /** A reader that began after the answer was sought may have seen a write that it misses. */
@@ -286,7 +293,17 @@ final class Waits {
     private void handOver(Reply reply, long sent) {
       Connection winner = connection;
       connection = null;
-      var outcome = new Outcome(reply, () -> node.giveBack(winner));
+      // Two tokens at once mean that each reader can have one, and needs no connection to wait on.
+      boolean sideBySide = !tokenEnded.isDone();
+      var thisEnded = new CompletableFuture<Void>();
+      tokenEnded = thisEnded;
+      var outcome =
+          new Outcome(
+              reply,
+              () -> {
+                thisEnded.complete(null);
+                node.giveBack(winner);
+              });
       boolean taken = false;
       for (Iterator<Waiter> each = waiters.iterator(); !taken && each.hasNext(); ) {
         Waiter waiter = each.next();
@@ -298,8 +315,8 @@ final class Waits {
       if (!taken) {
         engine.release(new Grant(key, reply, outcome.onTokenEnd()));
       }
-      if (waiters.isEmpty()) {
-        end();
+      if (waiters.isEmpty() || sideBySide) {
+        disband();
       } else {
         hasPermit = false;
         lane.permits().release();

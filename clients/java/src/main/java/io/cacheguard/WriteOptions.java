@@ -10,11 +10,15 @@ public final class WriteOptions {
 
   final Duration timeout;
   final Duration ttl;
+  final Duration age;
+  final boolean afterMiss;
   final List<String> tags;
 
   private WriteOptions(Builder builder) {
     timeout = builder.timeout;
     ttl = builder.ttl;
+    age = builder.age;
+    afterMiss = builder.afterMiss;
     tags = builder.tags;
   }
 
@@ -32,6 +36,8 @@ public final class WriteOptions {
   public static final class Builder {
     private Duration timeout = ReadOptions.DEFAULT_TIMEOUT;
     private Duration ttl;
+    private Duration age;
+    private boolean afterMiss;
     private List<String> tags = List.of();
 
     private Builder() {}
@@ -48,6 +54,24 @@ public final class WriteOptions {
      */
     public Builder ttl(Duration ttl) {
       this.ttl = Arguments.positive(ttl, "ttl");
+      return this;
+    }
+
+    /**
+     * Says how long before the call the value was read or written in the database. If the key or a
+     * tag has changed since then, the key is deleted instead.
+     */
+    public Builder age(Duration age) {
+      this.age = Arguments.notNegative(age, "age");
+      return this;
+    }
+
+    /**
+     * Says that the caller loaded the value after a miss. Such writes do not count as changes for
+     * each other's {@link #age}, so readers that missed together do not delete each other's values.
+     */
+    public Builder afterMiss(boolean afterMiss) {
+      this.afterMiss = afterMiss;
       return this;
     }
 

@@ -37,15 +37,20 @@ final class Writes {
 
   <T> CompletableFuture<Void> set(String key, T value, Codec<T> codec, WriteOptions options) {
     engine.checkOpen();
-    byte[] bytes = Request.encode(requireNonNull(codec, "codec"), key, value);
+    View view = View.of(options.age, System.nanoTime());
+    byte[] bytes = Encoded.of(requireNonNull(codec, "codec"), key, value).bytes();
+    List<ByteBuffer> tags = Command.tags(options.tags.stream());
+    if (options.afterMiss) {
+      var fill = new Fill(key, bytes, bytes == null ? null : options.ttl, false, view, tags);
+      return engine.trackUnlimited(
+          engine.loop.limit(LateFills.replace(engine, fill), options.timeout));
+    }
     Command command =
         bytes == null
             ? new Command("CG.SETNULL", engine.key(key))
             : new Command("CG.SET", engine.key(key)).add(bytes);
     // The server refuses a null with a long life, and the old value would stay.
-    command
-        .option("PX", bytes == null ? null : options.ttl)
-        .withTags(Command.tags(options.tags.stream()));
+    command.option("PX", bytes == null ? null : options.ttl).withAgeOf(view).withTags(tags);
     return engine.trackUnlimited(send(command, options.timeout)).thenRun(() -> {});
   }
 

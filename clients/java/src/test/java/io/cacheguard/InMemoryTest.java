@@ -7,7 +7,7 @@ import static io.cacheguard.Support.until;
 import static java.util.concurrent.CompletableFuture.completedFuture;
 import static java.util.concurrent.CompletableFuture.failedFuture;
 import static org.junit.jupiter.api.Assertions.assertEquals;
-import static org.junit.jupiter.api.Assertions.assertInstanceOf;
+import static org.junit.jupiter.api.Assertions.assertFalse;
 import static org.junit.jupiter.api.Assertions.assertSame;
 import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
@@ -46,7 +46,8 @@ class InMemoryTest {
   void aPrefixIsInvalidatedAndNoOtherKey() {
     guard.set("a:1", "one", TEXT);
     guard.set("b:1", "two", TEXT);
-    guard.invalidatePrefix("a:", Duration.ofSeconds(30));
+    assertTrue(guard.invalidatePrefix("a:", Duration.ofSeconds(30)));
+    assertFalse(guard.invalidatePrefix("a:", Duration.ofSeconds(30)));
     assertTrue(guard.getIfPresent("a:1", TEXT, PATIENT).isEmpty());
     assertTrue(guard.getIfPresent("b:1", TEXT, PATIENT).isPresent());
   }
@@ -221,20 +222,29 @@ class InMemoryTest {
   }
 
   @Test
-  void anAsynchronousLoadOutlastsItsDeadlineAndFills() {
-    var query = new Query();
-    var read =
-        guard.getOrLoadAsync(
-            "key",
-            TEXT,
-            ReadOptions.builder().timeout(Duration.ofSeconds(1)).build(),
-            query::start);
-    assertInstanceOf(DeadlineException.class, failure(read));
+  void aCachedFunctionGivesItsKeyAndInvalidatesItself() {
+    Map<Integer, String> names = new HashMap<>(Map.of(7, "teapot"));
+    KeyTemplate keys = KeyTemplate.of("product:{id}");
+    CachedFunction<Integer, String> product =
+        guard.cached((Integer id) -> keys.key(id), TEXT).build(names::get);
+    assertEquals("teapot", product.apply(7));
+    names.put(7, "kettle");
 
-    query.row.complete("row");
-    guard.drain();
+    product.invalidate(7);
 
-    assertEquals("row", guard.getOrLoad("key", TEXT, Support::never));
+    assertEquals("product:7", product.key(7));
+    assertEquals("kettle", product.apply(7));
+  }
+
+  @Test
+  void aValueThatWouldComeBackChangedFailsItsLoadAndItsSet() {
+    String halfAPair = "\ud83d";
+    assertThrows(CodecException.class, () -> guard.set("key", halfAPair, TEXT));
+    var error =
+        assertThrows(CodecException.class, () -> guard.getOrLoad("key", TEXT, key -> halfAPair));
+
+    assertTrue(error.getMessage().contains("value comes back with other content"));
+    assertEquals("row", guard.getOrLoad("key", TEXT, key -> "row"));
   }
 
   @Test
@@ -272,6 +282,7 @@ class InMemoryTest {
             "ttl must be positive", () -> ReadOptions.builder().ttl(Duration.ZERO),
             "timeout must be positive",
                 () -> guard.admit("key", Duration.ofSeconds(Long.MAX_VALUE)),
+            "age must be from 0", () -> ReadOptions.builder().age(Duration.ofMillis(-1)),
             "a tag may have 512 bytes, not 514", () -> guard.invalidateTags("é".repeat(257)),
             "waitConnections must be at least 1",
                 () -> CacheGuard.inMemoryBuilder().waitConnections(0),

@@ -348,8 +348,39 @@ class ThreadsTest extends WithEachClient {
   }
 
   @Test
-  void aPooledThreadDoesNotKeepTheContextOfTheReaderThatStartedIt() {
+  void aRefreshRunsInItsReadersThreadByDefault() {
     CacheGuard guard = guard(builder -> builder);
+    makeStale("stale:1");
+    Thread reader = Thread.currentThread();
+
+    assertEquals(
+        "true", guard.getOrLoad("stale:1", TEXT, key -> "" + (Thread.currentThread() == reader)));
+  }
+
+  @Test
+  void aReaderAtItsWaitLimitLoadsForItselfAndStoresNothing() {
+    CacheGuard guard = guard(builder -> builder);
+    var query = new Query();
+    var loader = guard.getOrLoadAsync("key", TEXT, PATIENT, query::start);
+    query.started.join();
+    var limit = new CompletableFuture<Void>();
+    var options = ReadOptions.builder().waitLimit(() -> limit).build();
+    var waiter = new Call<>(() -> guard.getOrLoad("key", TEXT, options, key -> "own"));
+    until(() -> server.waiters() == 1);
+
+    limit.complete(null);
+
+    assertEquals("own", waiter.result.join());
+    assertEquals("again", guard.getOrLoad("key", TEXT, options, key -> "again"));
+    query.row.complete("row");
+    assertEquals("row", loader.join());
+    until(() -> server.admin.type("key").equals("string"));
+    assertEquals("row", server.admin.get("key"));
+  }
+
+  @Test
+  void aPooledThreadDoesNotKeepTheContextOfTheReaderThatStartedIt() {
+    CacheGuard guard = guard(builder -> builder.backgroundRefresh(true));
     makeStale("stale:1");
 
     TENANT.set("a");
@@ -436,7 +467,7 @@ class ThreadsTest extends WithEachClient {
 
   @Test
   void closingWaitsForARefresh() {
-    CacheGuard guard = guard(builder -> builder);
+    CacheGuard guard = guard(builder -> builder.backgroundRefresh(true));
     makeStale("stale:1");
     var query = new Query();
     guard.getOrLoad("stale:1", TEXT, query::run);

@@ -112,6 +112,7 @@ public final class Driver {
           load.context()
               .wrap(Runnable::run)
               .execute(() -> CacheGuard.addTags(request.list("tags").toArray(String[]::new)));
+      case "dont_cache" -> load.context().wrap(Runnable::run).execute(CacheGuard::dontCache);
       case "throw" -> load.rows().completeExceptionally(new DatabaseException());
       case "return" -> {
         request.list("failed").forEach(key -> load.context().fail(key, new DatabaseException()));
@@ -188,6 +189,7 @@ public final class Driver {
     request.number("local_bytes").ifPresent(builder::localBytes);
     request.millis("local_ttl_ms").ifPresent(builder::localTtl);
     builder
+        .backgroundRefresh(request.flag("background_refresh"))
         .readFromReplicas(request.flag("replica_reads"))
         .contextDecorator(task -> inTenant(TENANT.get(), task))
         .onError(error -> write("event", "error", "guard", name, "message", error.toString()));
@@ -238,6 +240,7 @@ public final class Driver {
     byte[] value = request.bytes("value");
     WriteOptions.Builder options = WriteOptions.builder().tags(request.list("tags"));
     request.millis("ttl_ms").ifPresent(options::ttl);
+    request.millis("age_ms").ifPresent(options::age);
     request.millis("timeout_ms").ifPresent(options::timeout);
     return blocking
         ? run(() -> guard.set(key, value, Codec.bytes(), options.build()))
@@ -334,6 +337,7 @@ public final class Driver {
     ReadOptions.Builder options = ReadOptions.builder();
     request.millis("timeout_ms").ifPresent(options::timeout);
     request.millis("ttl_ms").ifPresent(options::ttl);
+    request.millis("age_ms").ifPresent(options::age);
     request.text("caller").ifPresent(options::caller);
     return options;
   }

@@ -1,0 +1,81 @@
+package io.cacheguard;
+
+import static java.util.concurrent.CompletableFuture.completedFuture;
+
+import io.cacheguard.Stats.Counter;
+import java.util.Objects;
+import java.util.concurrent.CompletableFuture;
+
+/**
+ * Stores rows that were loaded with no token, by taking one afterwards. {@code CG.SET} would count
+ * as a change, so readers that missed together would keep deleting each other's values.
+ */
+final class LateFills {
+  /** Each try voids the lease that stood in the way of the one before. */
+  private static final int MAX_TRIES = 3;
+
+  private enum Outcome {
+    STORED,
+    REFUSED,
+    NO_TOKEN
+  }
+
+  private LateFills() {}
+
+  /** Stores the row, unless the key has a fresh value or a loader, or has changed. */
+  static CompletableFuture<?> offer(Engine engine, Fill fill, Command get) {
+    return tryOnce(engine, fill, get);
+  }
+
+  /** Stores the row over any value. If it cannot, the key is left with no value. */
+  static CompletableFuture<Void> replace(Engine engine, Fill fill) {
+    return replace(engine, fill, 1);
+  }
+
+  private static CompletableFuture<Void> replace(Engine engine, Fill fill, int tries) {
+    byte[] key = engine.key(fill.key());
+    return tryOnce(engine, fill, new Command("CG.GET", key).add("BOUND").add("REFRESH"))
+        .thenCompose(
+            outcome -> {
+              if (outcome == Outcome.STORED) {
+                return completedFuture(null);
+              }
+              // A plain DEL is no change for AGE, so it refuses no other reader's row.
+              CompletableFuture<Object> deleted =
+                  engine
+                      .router
+                      .send(new Command("DEL", key))
+                      .whenComplete((reply, error) -> engine.local.drop(key));
+              return outcome == Outcome.REFUSED || tries == MAX_TRIES
+                  ? deleted.thenRun(() -> {})
+                  : deleted.thenCompose(gone -> replace(engine, fill, tries + 1));
+            });
+  }
+
+  private static CompletableFuture<Outcome> tryOnce(Engine engine, Fill fill, Command get) {
+    return engine
+        .router
+        .send(get)
+        .thenApply(Reply::parse)
+        .thenCompose(
+            reply ->
+                reply.hasToken()
+                    ? send(engine, fill, new Grant(fill.key(), reply))
+                    : completedFuture(Outcome.NO_TOKEN));
+  }
+
+  private static CompletableFuture<Outcome> send(Engine engine, Fill fill, Grant grant) {
+    return engine
+        .endToken(grant, fill.command(engine, grant, System.nanoTime()))
+        .whenComplete(
+            (reply, error) -> {
+              if (error != null) {
+                engine.release(grant);
+              }
+              if (!Objects.equals(reply, 1L)) {
+                engine.count(Counter.FILLS_REFUSED);
+              }
+            })
+        .thenApply(reply -> Objects.equals(reply, 1L) ? Outcome.STORED : Outcome.REFUSED);
+  }
+}

@@ -1,0 +1,170 @@
+package io.cacheguard;
+
+import static java.util.concurrent.CompletableFuture.completedFuture;
+
+import java.nio.ByteBuffer;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.Collection;
+import java.util.HashMap;
+import java.util.LinkedHashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.Optional;
+import java.util.concurrent.CompletableFuture;
+
+/**
+ * The reads of one transaction that may have written to the database. It belongs to one thread.
+ *
+ * <p>They get hits as usual, except for what the transaction has hidden because it will invalidate
+ * it. On a miss the loader runs at once, outside the ceiling, and no other reader gets its result.
+ * That is kept here until {@link #storeAsync}, so each key is loaded once. Give each read the
+ * transaction's {@linkplain ReadOptions.Builder#age age}. After a rollback, just drop this object.
+ */
+public final class UncommittedReads {
+  /** Past this, further rows are neither kept nor stored. */
+  private static final long MAX_KEPT_BYTES = 32 << 20;
+
+  /** About what keeping a row costs beside its key and its value. */
+  private static final int ROW_BYTES = 300;
+
+  /** A loaded row, the command that asks for its token, and when its load began. */
+  private record Kept(Fill fill, Command get, long step) {}
+
+  private final CacheGuard guard;
+  private final Engine engine;
+  private final Map<String, Kept> kept = new LinkedHashMap<>();
+  private long keptBytes;
+
+  /** The step at which each was last hidden. A row that was loaded before that is out of date. */
+  private final Map<String, Long> hiddenKeys = new HashMap<>();
+
+  private final Map<String, Long> hiddenPrefixes = new HashMap<>();
+  private final Map<ByteBuffer, Long> hiddenTags = new HashMap<>();
+  private long step;
+
+  UncommittedReads(CacheGuard guard, Engine engine) {
+    this.guard = guard;
+    this.engine = engine;
+  }
+
+  /** Makes the value that this key has now a miss for these reads. */
+  public void hideKey(String key) {
+    hiddenKeys.put(key, ++step);
+  }
+
+  /** The same for every key that starts with the prefix. */
+  public void hidePrefix(String prefix) {
+    hiddenPrefixes.put(prefix, ++step);
+  }
+
+  /** The same for every value that has one of these tags. */
+  public void hideTags(Collection<String> tags) {
+    Command.tags(tags.stream()).forEach(tag -> hiddenTags.put(tag, ++step));
+  }
+
+  /** Forgets all that was loaded, as a rollback to a savepoint needs. */
+  public void forgetLoads() {
+    kept.clear();
+    keptBytes = 0;
+  }
+
+  /** Whether the key is hidden, or may be by one of its value's tags. */
+  public boolean mayHide(String key) {
+    return !hiddenTags.isEmpty() || isHiddenSince(0, key, List.of());
+  }
+
+  /** Looks a key up, among the rows that were loaded here and then in the cache. */
+  public <T> Optional<Found<T>> getIfPresent(String key, Codec<T> codec, ReadOptions options) {
+    Kept row = kept.get(key);
+    if (row != null && isCurrent(row)) {
+      Fill fill = row.fill();
+      var answers = new Answers<>(guard.noLoad(key, codec, options));
+      answers.take(key, Reply.kept(fill.value(), fill.shortLived(), fill.tags()).copy());
+      return Optional.of(new Found<>(answers.inOrder().get(key), true));
+    }
+    if (!mayHide(key)) {
+      return guard.getIfPresent(key, codec, options);
+    }
+    if (isHiddenSince(0, key, List.of())) {
+      return Optional.empty();
+    }
+    return OptionalReads.blocking(
+        guard.noLoad(key, codec, options).withTags(), reply -> isHiddenSince(0, key, reply.tags()));
+  }
+
+  /** Returns the key's value. A value that is due for a refresh is loaded like a missing one. */
+  public <T> T getOrLoad(
+      String key, Codec<T> codec, ReadOptions options, Loader<? super String, ? extends T> loader) {
+    Optional<Found<T>> found = getIfPresent(key, codec, options);
+    if (found.isPresent() && found.get().fresh()) {
+      return found.get().value();
+    }
+    Request<T> request = guard.one(key, codec, options, same -> completedFuture(loader.load(same)));
+    long began = step;
+    Load<T> load = Load.alone(request, request.keys);
+    load.start();
+    load.finish();
+    var answers = new Answers<>(request);
+    answers.take(load);
+    if (answers.error() != null) {
+      throw Failures.unchecked(answers.error());
+    }
+    if (!load.isPassed(key)) {
+      keep(new Kept(load.fill(key), request.get(key, null), began));
+    }
+    return answers.inOrder().get(key);
+  }
+
+  /**
+   * Stores what was loaded, where the key has not changed and has no value yet. Call it after the
+   * commit and its invalidations. It never fails: errors go to the guard's {@code onError}.
+   */
+  public CompletableFuture<Void> storeAsync(Duration timeout) {
+    Arguments.positive(timeout, "timeout");
+    List<CompletableFuture<?>> fills = new ArrayList<>();
+    for (Kept row : kept.values()) {
+      Fill fill = row.fill();
+      if (!isHiddenSince(0, fill.key(), fill.tags()) && !engine.breakers.isOpen(row.get().key)) {
+        fills.add(LateFills.offer(engine, fill, row.get()));
+      }
+    }
+    forgetLoads();
+    return engine.trackUnlimited(
+        engine
+            .loop
+            .limit(Loop.all(fills), timeout)
+            .exceptionally(
+                error -> {
+                  engine.reportLater(Failures.unwrap(error));
+                  return null;
+                }));
+  }
+
+  private void keep(Kept row) {
+    Kept replaced = kept.remove(row.fill().key());
+    keptBytes -= replaced == null ? 0 : bytesOf(replaced.fill());
+    if (keptBytes + bytesOf(row.fill()) <= MAX_KEPT_BYTES) {
+      kept.put(row.fill().key(), row);
+      keptBytes += bytesOf(row.fill());
+    }
+  }
+
+  private static long bytesOf(Fill fill) {
+    return ROW_BYTES + 2L * fill.key().length() + (fill.value() == null ? 0 : fill.value().length);
+  }
+
+  private boolean isCurrent(Kept row) {
+    return !isHiddenSince(row.step(), row.fill().key(), row.fill().tags());
+  }
+
+  private boolean isHiddenSince(long since, String key, List<ByteBuffer> tags) {
+    if (step == since) {
+      return false;
+    }
+    return hiddenKeys.getOrDefault(key, 0L) > since
+        || hiddenPrefixes.entrySet().stream()
+            .anyMatch(prefix -> prefix.getValue() > since && key.startsWith(prefix.getKey()))
+        || tags.stream().anyMatch(tag -> hiddenTags.getOrDefault(tag, 0L) > since);
+  }
+}
