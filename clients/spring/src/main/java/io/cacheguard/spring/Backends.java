@@ -27,8 +27,14 @@ import redis.clients.jedis.JedisClientConfig;
  * whichever properties, customizers or service connection they came. No getter offers them.
  */
 final class Backends {
-  private static final String OWN_BEAN =
-      ". Define a CacheGuard bean, or set cacheguard.enabled=false";
+  /** The guard cannot connect as this factory does. */
+  static final class UnknownFactoryException extends RuntimeException {
+    private static final long serialVersionUID = 1L;
+
+    UnknownFactoryException(String reason) {
+      super(reason);
+    }
+  }
 
   private Backends() {}
 
@@ -39,10 +45,8 @@ final class Backends {
     if (factory instanceof JedisConnectionFactory jedis) {
       return WithJedis.of(jedis);
     }
-    throw new IllegalStateException(
-        "cacheguard connects with Lettuce or Jedis, not "
-            + factory.getClass().getName()
-            + OWN_BEAN);
+    throw new UnknownFactoryException(
+        "it connects with Lettuce or Jedis, and not with a " + factory.getClass().getName());
   }
 
   /** Returns the value of a field, if the object's class has one of that name. */
@@ -55,11 +59,9 @@ final class Backends {
             });
   }
 
-  private static IllegalStateException unreadable(Object owner) {
-    return new IllegalStateException(
-        "cacheguard cannot read the address and settings of this "
-            + owner.getClass().getName()
-            + OWN_BEAN);
+  private static UnknownFactoryException unreadable(Object owner) {
+    return new UnknownFactoryException(
+        "it cannot read the address and settings of this " + owner.getClass().getName());
   }
 
   /** A class of its own, so that the other client need not be on the classpath. */

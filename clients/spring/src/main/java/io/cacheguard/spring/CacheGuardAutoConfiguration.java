@@ -1,10 +1,12 @@
 package io.cacheguard.spring;
 
 import io.cacheguard.CacheGuard;
+import io.cacheguard.spi.Backend;
 import org.springframework.aop.Advisor;
 import org.springframework.aop.support.DefaultPointcutAdvisor;
 import org.springframework.aop.support.annotation.AnnotationMatchingPointcut;
 import org.springframework.beans.factory.BeanFactory;
+import org.springframework.beans.factory.ListableBeanFactory;
 import org.springframework.beans.factory.ObjectProvider;
 import org.springframework.beans.factory.config.BeanDefinition;
 import org.springframework.boot.autoconfigure.AutoConfiguration;
@@ -30,7 +32,12 @@ import org.springframework.data.redis.connection.RedisConnectionFactory;
 @ConditionalOnBean(RedisConnectionFactory.class)
 @ConditionalOnProperty(name = "cacheguard.enabled", matchIfMissing = true)
 @EnableConfigurationProperties(CacheGuardProperties.class)
-@Import({Metrics.class, HealthCheck.OnBoot3.class, HealthCheck.OnBoot4.class})
+@Import({
+  RequestListener.class,
+  Metrics.class,
+  HealthCheck.OnBoot3.class,
+  HealthCheck.OnBoot4.class
+})
 public class CacheGuardAutoConfiguration {
   CacheGuardAutoConfiguration() {}
 
@@ -53,6 +60,7 @@ public class CacheGuardAutoConfiguration {
     return new Threads();
   }
 
+  /** It is null, and so are the beans that need it, if the guard cannot connect as Spring does. */
   @Bean
   @ConditionalOnMissingBean
   CacheGuard cacheGuard(
@@ -61,36 +69,67 @@ public class CacheGuardAutoConfiguration {
       Threads threads,
       ObjectProvider<TaskDecorator> decorators,
       ObjectProvider<CacheGuardCustomizer> customizers) {
-    TaskDecorator decorator =
-        decorators.getIfUnique(
-            () -> new CompositeTaskDecorator(decorators.orderedStream().toList()));
+    Backend backend;
+    try {
+      backend = Backends.of(redisConnectionFactory);
+    } catch (Backends.UnknownFactoryException unknown) {
+      GuardedCaches.LOG.warn(
+          "cacheguard guards no cache, and @CacheTags and @InvalidateTags do nothing, because "
+              + unknown.getMessage()
+              + ". To guard the caches of each RedisCacheManager, define a CacheGuard bean");
+      return null;
+    }
     CacheGuard.Builder builder =
-        CacheGuard.builder(Backends.of(redisConnectionFactory))
+        CacheGuard.builder(backend)
             .fallbackLoads(properties.fallbackLoads())
             .breakerTimeout(properties.breakerTimeout())
             .maxLoad(properties.maxLoad())
             .waitConnections(properties.waitConnections())
+            .backgroundRefresh(properties.backgroundRefresh())
             .maxRefreshes(properties.maxRefreshes())
             .readFromReplicas(properties.readFromReplicas())
             .localBytes(properties.local().bytes().toBytes())
             .localTtl(properties.local().ttl())
             .asyncExecutor(threads.async)
-            .contextDecorator(task -> decorator.decorate(Threads.withLocale(task)));
+            .contextDecorator(contextCarrier(decorators)::decorate);
     customizers.orderedStream().forEach(customizer -> customizer.customize(builder));
     return builder.build();
   }
 
   @Bean
-  CacheWrites cacheGuardWrites(CacheGuard guard, CacheGuardProperties properties, Threads threads) {
-    return new CacheWrites(guard, properties, threads.writes);
+  CacheWrites cacheGuardWrites(
+      ObjectProvider<CacheGuard> guards, CacheGuardProperties properties, Threads threads) {
+    CacheGuard guard = guards.getIfAvailable();
+    return guard == null ? null : new CacheWrites(guard, properties, threads.writes);
   }
 
   @Bean
   GuardedCaches cacheGuardCaches(
       RedisConnectionFactory redisConnectionFactory,
-      CacheGuard guard,
-      CacheWrites writes,
-      CacheGuardProperties properties) {
-    return new GuardedCaches(redisConnectionFactory, guard, writes, properties);
+      ObjectProvider<CacheGuard> guards,
+      ObjectProvider<CacheWrites> writes,
+      CacheGuardProperties properties,
+      ObjectProvider<TaskDecorator> decorators) {
+    CacheGuard guard = guards.getIfAvailable();
+    return guard == null
+        ? null
+        : new GuardedCaches(
+            redisConnectionFactory,
+            guard,
+            writes.getObject(),
+            properties,
+            contextCarrier(decorators));
+  }
+
+  @Bean
+  StartCheck cacheGuardStartCheck(ListableBeanFactory beans, CacheGuardProperties properties) {
+    return new StartCheck(beans, properties);
+  }
+
+  private static TaskDecorator contextCarrier(ObjectProvider<TaskDecorator> decorators) {
+    TaskDecorator decorator =
+        decorators.getIfUnique(
+            () -> new CompositeTaskDecorator(decorators.orderedStream().toList()));
+    return task -> decorator.decorate(Threads.withLocale(task));
   }
 }

@@ -14,6 +14,8 @@ import org.springframework.util.unit.DataSize;
  *
  * @param enabled Whether to guard the Redis cache. If not, it is Spring's own.
  * @param timeout How long a reader may wait for another reader's load.
+ * @param waitWithConnection How long a reader that holds a database connection may wait for another
+ *     reader's load, before it runs the method itself.
  * @param writeTimeout How long a put or an eviction waits for Redis.
  * @param fallbackLoads Loads at a time in this process while Redis is down. With 0, calls throw.
  * @param breakerTimeout How long Redis may be silent before readers fall back on the database.
@@ -24,7 +26,7 @@ import org.springframework.util.unit.DataSize;
  * @param maxRefreshes Background refreshes at a time.
  * @param readFromReplicas Whether hits come from Redis replicas.
  * @param hold What is loaded this soon after an eviction is fresh only until this time ends. Set it
- *     to cover old snapshots and lagging database replicas.
+ *     to cover lagging database replicas.
  * @param ttlFromPolicy Whether the server's policy sets lifetimes, in place of Spring's settings.
  * @param backoffOn The exceptions, or causes of them, that mean that the database is failing.
  */
@@ -32,6 +34,7 @@ import org.springframework.util.unit.DataSize;
 public record CacheGuardProperties(
     @DefaultValue("true") boolean enabled,
     @DefaultValue("60s") Duration timeout,
+    @DefaultValue("1s") Duration waitWithConnection,
     @DefaultValue("3s") Duration writeTimeout,
     @DefaultValue("4") int fallbackLoads,
     @DefaultValue("1s") Duration breakerTimeout,
@@ -44,9 +47,12 @@ public record CacheGuardProperties(
     @DefaultValue("false") boolean ttlFromPolicy,
     @DefaultValue({
           "java.sql.SQLException",
-          "java.io.IOException",
+          "java.net.SocketException",
+          "java.net.SocketTimeoutException",
+          "java.net.UnknownHostException",
           "java.util.concurrent.TimeoutException",
-          "org.springframework.dao.TransientDataAccessException",
+          "org.springframework.dao.QueryTimeoutException",
+          "org.springframework.dao.TransientDataAccessResourceException",
           "org.springframework.dao.DataAccessResourceFailureException",
           "org.springframework.transaction.CannotCreateTransactionException"
         })
@@ -66,6 +72,9 @@ public record CacheGuardProperties(
     Assert.isTrue(
         writeTimeout.compareTo(Duration.ZERO) > 0,
         "cacheguard.write-timeout must be positive, not " + writeTimeout);
+    Assert.isTrue(
+        !waitWithConnection.isNegative(),
+        "cacheguard.wait-with-connection must be 0 or more, not " + waitWithConnection);
     Assert.isTrue(!hold.isNegative(), "cacheguard.hold must be 0 or more, not " + hold);
   }
 

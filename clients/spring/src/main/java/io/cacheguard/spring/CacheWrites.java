@@ -17,7 +17,10 @@ import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.ScheduledExecutorService;
 import java.util.concurrent.TimeUnit;
+import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.function.Consumer;
+import java.util.function.Supplier;
+import org.springframework.expression.EvaluationException;
 import org.springframework.util.ClassUtils;
 
 /**
@@ -48,7 +51,12 @@ public final class CacheWrites {
 
   /** Invalidates keys. */
   public void invalidate(String... keys) {
-    afterCommit(sending(invalidation().keys(keys)));
+    Consumer<Duration> eviction = sending(invalidation().keys(keys));
+    if (keys.length == 1) {
+      afterCommit(keys[0], eviction, eviction);
+    } else {
+      afterCommit(eviction);
+    }
     note(pending -> List.of(keys).forEach(pending::evict));
   }
 
@@ -64,24 +72,27 @@ public final class CacheWrites {
 
   void invalidateTags(Collection<String> tags, boolean soft) {
     afterCommit(sending(invalidation().tags(tags).soft(soft)));
-    // Only the server knows which keys have them.
-    note(pending -> pending.evictPrefix(""));
+    note(pending -> pending.evictTags(tags));
+  }
+
+  /** Hides the tags that a running method will invalidate, if they are known before it ends. */
+  void hideTags(TransactionWrites transaction, Supplier<List<String>> tags) {
+    try {
+      transaction.keysOf(guard).reads.hideTags(tags.get());
+    } catch (EvaluationException notKnownYet) {
+      GuardedCaches.LOG.debug("A method's tags are not known before it ends", notKnownYet);
+    }
   }
 
   /** For a key that was stored at once, though a transaction may be open. */
   void invalidateUnlessCommitted(String key) {
     if (TransactionWrites.isInTransaction()) {
-      TransactionWrites.current().addUndo(sending(invalidation().keys(key)));
+      TransactionWrites.changing().addUndo(sending(invalidation().keys(key)));
     }
   }
 
-  void noteFill(String key) {
-    TransactionWrites.undoFillIfChangesFollow(
-        limit -> sending(invalidation().keys(key)).accept(limit));
-  }
-
   /** Runs plain commands that delete some of the keys with a prefix. They are not retried. */
-  void deleteAmong(String prefix, Runnable deletion) {
+  void deleteAmong(String prefix, String cacheTag, Runnable deletion) {
     afterCommit(
         limit -> {
           try {
@@ -90,7 +101,8 @@ public final class CacheWrites {
             guard.clearLocal();
           }
         });
-    note(pending -> pending.evictPrefix(prefix));
+    afterCommit(sending(invalidation().tags(cacheTag)));
+    note(pending -> pending.evictPrefix(prefix, cacheTag));
   }
 
   /** Returns whether the key is known to have been cached. */
@@ -107,24 +119,35 @@ public final class CacheWrites {
     return present;
   }
 
-  void invalidatePrefix(String prefix, boolean alsoNow) {
-    Consumer<Duration> write = limit -> scan(prefix, timeout(limit));
-    if (alsoNow) {
-      nowAndAfterCommit(write);
-    } else {
-      afterCommit(write);
+  /**
+   * Deletes the keys with a prefix. The scan leaves no record for the keys that it does not find,
+   * so the cache's tag goes too: every write with an age has it.
+   *
+   * @return whether it has found a key by now
+   */
+  boolean invalidatePrefix(String prefix, String cacheTag, boolean alsoNow) {
+    var found = new AtomicBoolean();
+    Consumer<Consumer<Duration>> schedule = alsoNow ? this::nowAndAfterCommit : this::afterCommit;
+    try {
+      schedule.accept(limit -> found.set(scan(prefix, timeout(limit))));
+    } finally {
+      schedule.accept(sending(invalidation().tags(cacheTag)));
     }
-    note(pending -> pending.evictPrefix(prefix));
+    note(pending -> pending.evictPrefix(prefix, cacheTag));
+    return found.get();
   }
 
-  /** Stores bytes, or a null. If that fails, the old value must still go. */
-  void set(String key, byte[] bytes, Duration ttl, List<String> tags) {
-    var options = WriteOptions.builder().tags(tags);
-    if (ttl != null) {
-      options.ttl(ttl);
-    }
+  /**
+   * Stores bytes, or a null. If that fails, the old value must still go.
+   *
+   * @param viewBegan how old the value may be, by {@link System#nanoTime}, or null if it is new
+   */
+  void set(String key, byte[] bytes, WriteOptions.Builder options, Long viewBegan) {
     Consumer<Duration> set =
         limit -> {
+          if (viewBegan != null) {
+            options.age(DatabaseUse.ageOf(viewBegan));
+          }
           try {
             guard.set(key, bytes, Codec.bytes(), options.timeout(timeout(limit)).build());
           } catch (CacheGuardException error) {
@@ -133,7 +156,7 @@ public final class CacheWrites {
             throw error;
           }
         };
-    afterCommit(set, sending(invalidation().keys(key)));
+    afterCommit(key, set, sending(invalidation().keys(key)));
     note(pending -> pending.put(key, bytes));
   }
 
@@ -158,19 +181,19 @@ public final class CacheWrites {
     return limit == null ? properties.writeTimeout() : limit;
   }
 
-  private static void note(Consumer<PendingKeys> change) {
+  private void note(Consumer<PendingKeys> change) {
     if (TransactionWrites.isInTransaction()) {
-      change.accept(TransactionWrites.current().keys);
+      change.accept(TransactionWrites.changing().keysOf(guard));
     }
   }
 
   private void afterCommit(Consumer<Duration> write) {
-    afterCommit(write, write);
+    afterCommit(new Object(), write, write);
   }
 
-  private void afterCommit(Consumer<Duration> write, Consumer<Duration> ifUnsure) {
+  private void afterCommit(Object key, Consumer<Duration> write, Consumer<Duration> ifUnsure) {
     if (TransactionWrites.isInTransaction()) {
-      TransactionWrites.current().add(write, ifUnsure);
+      TransactionWrites.changing().addLast(List.of(this, key), write, ifUnsure);
     } else {
       now(write);
     }
@@ -178,7 +201,7 @@ public final class CacheWrites {
 
   private void nowAndAfterCommit(Consumer<Duration> write) {
     if (TransactionWrites.isInTransaction()) {
-      TransactionWrites.current().add(write, write);
+      TransactionWrites.changing().add(write);
     }
     now(write);
   }
@@ -210,9 +233,9 @@ public final class CacheWrites {
   }
 
   /** The guard retries keys and tags, but not a scan. */
-  private void scan(String prefix, Duration timeout) {
+  private boolean scan(String prefix, Duration timeout) {
     try {
-      guard.invalidatePrefix(prefix, timeout);
+      return guard.invalidatePrefix(prefix, timeout);
     } catch (CacheGuardException error) {
       if (queuedPrefixes.size() >= MAX_QUEUED_PREFIXES) {
         GuardedCaches.LOG.error("The retry queue is full, so a cache will not be cleared");

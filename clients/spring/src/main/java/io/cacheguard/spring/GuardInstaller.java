@@ -1,6 +1,7 @@
 package io.cacheguard.spring;
 
 import java.lang.reflect.Modifier;
+import java.util.ArrayList;
 import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.function.Function;
@@ -13,6 +14,8 @@ import org.springframework.cache.interceptor.CacheInterceptor;
 import org.springframework.core.Ordered;
 import org.springframework.core.PriorityOrdered;
 import org.springframework.data.redis.cache.RedisCacheManager;
+import org.springframework.transaction.ConfigurableTransactionManager;
+import org.springframework.transaction.PlatformTransactionManager;
 
 /**
  * Puts the guard into the beans that Spring or the application has made. They keep their types and
@@ -41,6 +44,13 @@ final class GuardInstaller implements BeanPostProcessor, PriorityOrdered {
       }
       return guard(manager);
     }
+    if (bean instanceof PlatformTransactionManager
+        && bean instanceof ConfigurableTransactionManager manager) {
+      // Its own collection may be one that cannot be changed.
+      var listeners = new ArrayList<>(manager.getTransactionExecutionListeners());
+      listeners.add(new TransactionListener());
+      manager.setTransactionExecutionListeners(listeners);
+    }
     if (bean.getClass() == CacheInterceptor.class) {
       return new GuardedCacheInterceptor((CacheInterceptor) bean, beans);
     }
@@ -57,9 +67,7 @@ final class GuardInstaller implements BeanPostProcessor, PriorityOrdered {
         name -> {
           Cache stock = manager.getCache(name);
           Cache known = stock == null ? null : guarded.get(stock);
-          return stock == null || known != null
-              ? known
-              : guarded.computeIfAbsent(stock, beans.getBean(GuardedCaches.class)::guard);
+          return stock == null || known != null ? known : guardOnce(stock, guarded);
         };
     MethodInterceptor advice =
         call ->
@@ -75,5 +83,10 @@ final class GuardInstaller implements BeanPostProcessor, PriorityOrdered {
     proxy.setProxyTargetClass(true);
     proxy.addAdvice(advice);
     return proxy.getProxy(manager.getClass().getClassLoader());
+  }
+
+  private Cache guardOnce(Cache stock, Map<Cache, Cache> guarded) {
+    GuardedCaches caches = beans.getBeanProvider(GuardedCaches.class).getIfAvailable();
+    return guarded.computeIfAbsent(stock, caches == null ? Function.identity() : caches::guard);
   }
 }

@@ -4,8 +4,10 @@ import static java.util.concurrent.CompletableFuture.completedFuture;
 
 import io.cacheguard.Codec;
 import io.cacheguard.Found;
-import io.cacheguard.LoadContext;
+import io.cacheguard.ValueChanges;
+import io.cacheguard.WriteOptions;
 import java.time.Duration;
+import java.util.ArrayList;
 import java.util.List;
 import java.util.Optional;
 import java.util.concurrent.Callable;
@@ -22,6 +24,16 @@ final class GuardedCache extends RedisCache {
   /** A value and its bytes. The guard's null stands for a cached null. */
   record Entry(Object value, byte[] bytes) {}
 
+  /**
+   * What is known of the call of an annotated method that uses the cache.
+   *
+   * @param tags gives the tags of a value
+   * @param began by {@link System#nanoTime}, or null if no put is made of the method's result
+   */
+  record Call(Function<Object, List<String>> tags, Long began) {
+    static final Call NONE = new Call(value -> List.of(), null);
+  }
+
   /** For Spring's "never expires": the guard leaves a write with no lifetime to the policy. */
   private static final Duration TEN_YEARS = Duration.ofDays(3650);
 
@@ -31,23 +43,21 @@ final class GuardedCache extends RedisCache {
   final GuardedCaches shared;
   final Function<Object, List<String>> tags;
 
+  private final Call call;
   private final Codec<Entry> codec = Codec.of(Entry::bytes, this::decode);
   private final CacheStatisticsCollector statistics;
 
   GuardedCache(
-      RedisCache stock,
-      GuardedCaches shared,
-      CacheStatisticsCollector statistics,
-      Function<Object, List<String>> tags) {
+      RedisCache stock, GuardedCaches shared, CacheStatisticsCollector statistics, Call call) {
     super(stock.getName(), stock.getNativeCache(), stock.getCacheConfiguration());
     this.shared = shared;
     this.statistics = statistics;
-    this.tags = tags;
+    this.call = call;
+    tags = call.tags();
   }
 
-  /** Returns this cache for one call, whose function gives the tags of a value. */
-  GuardedCache withTags(Function<Object, List<String>> tags) {
-    return new GuardedCache(this, shared, statistics, tags);
+  GuardedCache forCall(Call call) {
+    return new GuardedCache(this, shared, statistics, call);
   }
 
   @Override
@@ -64,7 +74,7 @@ final class GuardedCache extends RedisCache {
 
   @Override
   public CompletableFuture<ValueWrapper> retrieve(Object key) {
-    if (TransactionWrites.hidesCache()) {
+    if (mayBeHidden(redisKey(key))) {
       return completedFuture(get(key));
     }
     return shared
@@ -73,18 +83,14 @@ final class GuardedCache extends RedisCache {
         .thenApply(found -> toValueWrapper(storeValue(found)));
   }
 
-  /** A transaction sees its own puts and evictions. No load follows, so other keys stay in view. */
+  /** A transaction sees its own puts and evictions. */
   @Override
   protected Object lookup(Object key) {
     String redisKey = redisKey(key);
-    if (TransactionWrites.hidesCache()) {
-      LoadContext.current().ifPresent(LoadContext::skipStore);
-      PendingKeys pending = TransactionWrites.current().keys;
-      if (pending.covers(redisKey)) {
-        return storeValue(pending.find(redisKey, this::decode));
-      }
-    }
-    return storeValue(shared.guard.getIfPresent(redisKey, codec, shared.readOptions));
+    return storeValue(
+        TransactionWrites.mayHaveWritten()
+            ? TransactionWrites.forReading(shared.guard).find(redisKey, codec, shared.readOptions)
+            : shared.guard.getIfPresent(redisKey, codec, shared.readOptions));
   }
 
   @Override
@@ -92,8 +98,20 @@ final class GuardedCache extends RedisCache {
     Assert.isTrue(
         value != null || isAllowNullValues(),
         () -> "The cache '" + getName() + "' does not allow null values");
-    byte[] bytes = value == null ? null : entry(value).bytes();
-    shared.writes.set(redisKey(key), bytes, ttl(key, value), tags.apply(value));
+    Entry entry = value == null ? null : entry(value);
+    if (call.began() != null && !comesBack(entry)) {
+      evict(key);
+      return;
+    }
+    List<String> allTags = new ArrayList<>(tags.apply(value));
+    Long viewBegan = viewOfPut(allTags);
+    if (viewBegan != null) {
+      allTags.add(cacheTag());
+    }
+    var options = WriteOptions.builder().tags(allTags);
+    Optional.ofNullable(ttl(key, value)).ifPresent(options::ttl);
+    byte[] bytes = entry == null ? null : entry.bytes();
+    shared.writes.set(redisKey(key), bytes, options, viewBegan);
     statistics.incPuts(getName());
   }
 
@@ -109,7 +127,7 @@ final class GuardedCache extends RedisCache {
     }
     shared.guard.ping(shared.properties.writeTimeout());
     var read = new GuardedRead(this, key);
-    Object winner = read.getOrLoad(() -> value);
+    Object winner = read.getOrStore(value);
     if (!read.hasLoaded()) {
       return () -> winner;
     }
@@ -140,17 +158,16 @@ final class GuardedCache extends RedisCache {
     if (pattern.equals(start)) {
       evict(pattern);
     } else if (pattern.equals(start + "*")) {
-      shared.writes.invalidatePrefix(redisKey(start), false);
+      shared.writes.invalidatePrefix(redisKey(start), cacheTag(), false);
     } else {
       // The guard matches only prefixes. Spring's plain DEL also voids a load under way.
-      shared.writes.deleteAmong(redisKey(start), () -> super.clear(pattern));
+      shared.writes.deleteAmong(redisKey(start), cacheTag(), () -> super.clear(pattern));
     }
   }
 
   @Override
   public boolean invalidate() {
-    shared.writes.invalidatePrefix(redisKey(""), true);
-    return false;
+    return shared.writes.invalidatePrefix(redisKey(""), cacheTag(), true);
   }
 
   @Override
@@ -161,6 +178,37 @@ final class GuardedCache extends RedisCache {
   @Override
   public void clearStatistics() {
     statistics.reset(getName());
+  }
+
+  @Override
+  protected String convertKey(Object key) {
+    return CacheKeys.makeUnique(key, super.convertKey(key));
+  }
+
+  /** Returns the tag that clearing this cache invalidates. */
+  String cacheTag() {
+    return "spring-cache:" + redisKey("");
+  }
+
+  /** Whether this thread's transaction may have invalidated the key. */
+  boolean mayBeHidden(String redisKey) {
+    return TransactionWrites.mayHaveWritten()
+        && TransactionWrites.forReading(shared.guard).reads.mayHide(redisKey);
+  }
+
+  /** Whether a hit would give the entry's value with its own types. If not, it logs why. */
+  boolean comesBack(Entry entry) {
+    Optional<String> change;
+    try {
+      change =
+          entry == null
+              ? Optional.empty()
+              : ValueChanges.findInTypes(entry.value(), decode(entry.bytes()).value());
+    } catch (RuntimeException unreadable) {
+      change = Optional.of("the serializer cannot read what it wrote (" + unreadable + ")");
+    }
+    change.ifPresent(why -> shared.logNotCached(getName(), why));
+    return change.isEmpty();
   }
 
   String redisKey(Object key) {
@@ -198,6 +246,22 @@ final class GuardedCache extends RedisCache {
 
   void countFill() {
     statistics.incPuts(getName());
+  }
+
+  /** Returns since when a change by anyone else outdates a put, or null if none does. */
+  private Long viewOfPut(List<String> putTags) {
+    if (!TransactionWrites.isInTransaction()) {
+      return call.began();
+    }
+    TransactionWrites transaction = TransactionWrites.open();
+    if (call.began() != null) {
+      return call.began() - transaction.viewBegan < 0 ? call.began() : transaction.viewBegan;
+    }
+    // Code that clears a cache and fills it again must not be outdated by its own clearing.
+    PendingKeys pending = transaction.keysOf(shared.guard);
+    boolean refills =
+        pending.hasEvicted(cacheTag()) || putTags.stream().anyMatch(pending::hasEvicted);
+    return refills ? null : transaction.viewBegan;
   }
 
   /** Returns null for a miss, and Spring's stand-in for a cached null. */

@@ -3,6 +3,7 @@ package io.cacheguard.spring;
 import static java.util.Objects.requireNonNull;
 import static java.util.concurrent.CompletableFuture.failedFuture;
 
+import io.cacheguard.UncommittedReads;
 import java.lang.reflect.Method;
 import java.util.ArrayList;
 import java.util.Collection;
@@ -10,10 +11,12 @@ import java.util.List;
 import java.util.Optional;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionStage;
+import java.util.function.Consumer;
 import org.springframework.aop.framework.AopProxyUtils;
 import org.springframework.beans.factory.BeanFactory;
 import org.springframework.cache.Cache;
 import org.springframework.cache.Cache.ValueRetrievalException;
+import org.springframework.cache.interceptor.CacheEvictOperation;
 import org.springframework.cache.interceptor.CacheInterceptor;
 import org.springframework.cache.interceptor.CacheOperation;
 import org.springframework.cache.interceptor.CacheOperationInvoker;
@@ -81,12 +84,21 @@ final class GuardedCacheInterceptor extends CacheInterceptor {
         writes = true;
       }
     }
-    CacheOperationInvoker call =
-        writes ? () -> TransactionWrites.runWriter(invoker::invoke) : invoker;
+    CacheOperationInvoker call = invoker;
+    if (writes) {
+      Consumer<TransactionWrites> hideItsKeys =
+          transaction ->
+              operations.stream()
+                  .filter(operation -> !(operation instanceof CacheableOperation))
+                  .map(operation -> getOperationContext(operation, method, args, target, type))
+                  .forEach(context -> context.hideKeys(transaction));
+      call = () -> TransactionWrites.runWriter(hideItsKeys, invoker::invoke);
+    }
     if (reads.isEmpty()) {
       return super.execute(call, target, method, args);
     }
-    CacheOperationInvoker guarded = () -> read(reads, method.getReturnType(), call);
+    CacheOperationInvoker loader = call;
+    CacheOperationInvoker guarded = () -> read(reads, method.getReturnType(), loader);
     return writes || hasOtherCaches
         ? super.execute(guarded, target, method, args)
         : guarded.invoke();
@@ -158,11 +170,16 @@ final class GuardedCacheInterceptor extends CacheInterceptor {
       super(metadata, args, target);
       var tags = tagExpressions.of(getMethod(), type);
       boolean takesOver = canTakeOver(type);
+      GuardedCache.Call call = GuardedCache.Call.NONE;
+      if (tags.isPresent() || !takesOver) {
+        call =
+            new GuardedCache.Call(
+                value -> tags.map(each -> each.evaluate(target, args, value)).orElse(List.of()),
+                takesOver ? null : DatabaseUse.viewBeganOrNow());
+      }
       for (Cache cache : super.getCaches()) {
         if (cache instanceof GuardedCache plain) {
-          GuardedCache guarded =
-              tags.map(each -> plain.withTags(value -> each.evaluate(target, args, value)))
-                  .orElse(plain);
+          GuardedCache guarded = call == GuardedCache.Call.NONE ? plain : plain.forCall(call);
           if (takesOver) {
             takenOver.add(guarded);
           } else {
@@ -177,6 +194,22 @@ final class GuardedCacheInterceptor extends CacheInterceptor {
     @Override
     protected Collection<? extends Cache> getCaches() {
       return leftToSpring;
+    }
+
+    /** Hides what this put or eviction will change, unless only the method's result can tell. */
+    void hideKeys(TransactionWrites transaction) {
+      boolean all = getOperation() instanceof CacheEvictOperation evict && evict.isCacheWide();
+      Object key = all ? null : keyBeforeTheCall();
+      for (Cache cache : leftToSpring) {
+        if (cache instanceof GuardedCache guarded) {
+          UncommittedReads reads = transaction.keysOf(guarded.shared.guard).reads;
+          if (all) {
+            reads.hidePrefix(guarded.redisKey(""));
+          } else if (key != null) {
+            reads.hideKey(guarded.redisKey(key));
+          }
+        }
+      }
     }
 
     void addReads(List<GuardedRead> reads) {
@@ -198,6 +231,15 @@ final class GuardedCacheInterceptor extends CacheInterceptor {
                 key,
                 this::canPutToCache,
                 (error, loaded) -> handle(error, cache, key, loaded)));
+      }
+    }
+
+    private Object keyBeforeTheCall() {
+      try {
+        return getOperation().getKey().contains("#result") ? null : generateKey(null);
+      } catch (RuntimeException notKnownYet) {
+        // The method may still set a field that the key needs.
+        return null;
       }
     }
 

@@ -5,12 +5,14 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 import io.cacheguard.CacheGuard;
 import io.cacheguard.ReadOptions;
 import java.util.Arrays;
-import java.util.List;
 import java.util.Optional;
+import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
 import org.apache.commons.logging.Log;
 import org.apache.commons.logging.LogFactory;
 import org.springframework.cache.Cache;
 import org.springframework.cache.transaction.TransactionAwareCacheDecorator;
+import org.springframework.core.task.TaskDecorator;
 import org.springframework.data.redis.cache.CacheStatisticsCollector;
 import org.springframework.data.redis.cache.RedisCache;
 import org.springframework.data.redis.cache.RedisCacheConfiguration;
@@ -27,24 +29,47 @@ final class GuardedCaches {
   final CacheWrites writes;
   final CacheGuardProperties properties;
   final ReadOptions readOptions;
-  final List<Class<?>> backoffTypes;
+
+  /** For a reader that waits in its own thread, which may hold a database connection. */
+  final ReadOptions blockingReadOptions;
+
+  final ConnectionWaits connectionWaits;
+  final DatabaseFailures databaseFailures;
+  final TaskDecorator decorator;
+  private final Set<String> cachesWithChangedValues = ConcurrentHashMap.newKeySet();
   private final RedisConnectionFactory connections;
 
   GuardedCaches(
       RedisConnectionFactory connections,
       CacheGuard guard,
       CacheWrites writes,
-      CacheGuardProperties properties) {
+      CacheGuardProperties properties,
+      TaskDecorator decorator) {
     this.connections = connections;
     this.guard = guard;
     this.writes = writes;
     this.properties = properties;
-    backoffTypes = properties.backoffTypes();
-    readOptions =
+    this.decorator = decorator;
+    databaseFailures = new DatabaseFailures(properties.backoffTypes());
+    connectionWaits = new ConnectionWaits(properties.waitWithConnection());
+    var options =
         ReadOptions.builder()
             .timeout(properties.timeout())
-            .refreshInForeground(!properties.backgroundRefresh())
-            .build();
+            .refreshInForeground(!properties.backgroundRefresh());
+    readOptions = options.build();
+    blockingReadOptions = options.waitLimit(connectionWaits::limitForThisThread).build();
+  }
+
+  /** Logs it once for each cache. */
+  void logNotCached(String cache, String change) {
+    if (cachesWithChangedValues.add(cache)) {
+      LOG.error(
+          "The cache '"
+              + cache
+              + "' stores no value that would come back changed: "
+              + change
+              + ". Give that field a type that the serializer keeps, or use another serializer");
+    }
   }
 
   /** Returns the given cache, with a warning, if the guard could not do all that it does. */
@@ -59,7 +84,7 @@ final class GuardedCaches {
       return cache;
     }
     return new GuardedCache(
-        (RedisCache) stock, this, CacheStatisticsCollector.create(), value -> List.of());
+        (RedisCache) stock, this, CacheStatisticsCollector.create(), GuardedCache.Call.NONE);
   }
 
   private Optional<String> obstacle(Cache cache) {

@@ -4,13 +4,13 @@ import static java.util.concurrent.CompletableFuture.completedFuture;
 import static java.util.concurrent.CompletableFuture.failedFuture;
 
 import io.cacheguard.Codec;
+import io.cacheguard.Found;
 import io.cacheguard.LoadContext;
 import io.cacheguard.RecursiveLoadException;
 import io.cacheguard.spring.GuardedCache.Entry;
 import java.time.Duration;
 import java.util.Arrays;
 import java.util.List;
-import java.util.Objects;
 import java.util.Optional;
 import java.util.concurrent.Callable;
 import java.util.concurrent.CompletableFuture;
@@ -19,14 +19,10 @@ import java.util.concurrent.CompletionStage;
 import java.util.function.BiConsumer;
 import java.util.function.Predicate;
 import java.util.function.Supplier;
-import java.util.stream.Stream;
 import org.springframework.cache.Cache.ValueRetrievalException;
 
 /** One read of a key, with the method that loads it. */
 final class GuardedRead {
-  /** Ends the walk along a chain of causes that has a loop. */
-  private static final int MAX_CAUSES = 16;
-
   private final GuardedCache cache;
   private final GuardedCaches shared;
   private final Object key;
@@ -67,16 +63,14 @@ final class GuardedRead {
 
   /** Returns the value. The method's exception comes in a {@link ValueRetrievalException}. */
   Object get(Callable<?> method) {
-    if (TransactionWrites.hidesCache()) {
-      LoadContext.current().ifPresent(LoadContext::skipStore);
-      return call(method);
-    }
     try {
-      Object value = getOrLoad(method);
-      if (hasLoaded()) {
-        shared.writes.noteFill(redisKey);
-      }
-      return value;
+      return valueOf(
+          TransactionWrites.mayHaveWritten()
+              ? TransactionWrites.forReading(shared.guard)
+                  .reads
+                  .getOrLoad(redisKey, codec, shared.readOptions, unused -> loadNow(method))
+              : shared.guard.getOrLoad(
+                  redisKey, codec, shared.blockingReadOptions, unused -> loadForAll(method)));
     } catch (ValueRetrievalException failure) {
       // The outer method may make a value of "no such product".
       passTags(LoadContext.current(), null);
@@ -87,39 +81,28 @@ final class GuardedRead {
     }
   }
 
-  /** Reads through the guard, whatever the transaction has done. */
-  Object getOrLoad(Callable<?> method) {
+  /** Returns the cached value, or stores this one at once, whatever the transaction has done. */
+  Object getOrStore(Object value) {
     return valueOf(
         shared.guard.getOrLoad(
             redisKey,
             codec,
             shared.readOptions,
-            unused -> {
-              LoadContext load = LoadContext.current().orElseThrow();
-              boolean wasHidden = TransactionWrites.hidesCache();
-              Object value;
-              try {
-                value = call(method);
-              } catch (ValueRetrievalException failure) {
-                throw failed(load, failure);
-              }
-              if (!wasHidden && TransactionWrites.hidesCache()) {
-                load.skipStore();
-              }
-              return store(load, value);
-            }));
+            unused -> store(LoadContext.current().orElseThrow(), value, entry -> true)));
   }
 
   /** Gives the value, or fails with the method's own exception. */
   CompletableFuture<Object> retrieve(Supplier<? extends CompletionStage<?>> method) {
     Optional<LoadContext> outer = LoadContext.current();
-    if (TransactionWrites.hidesCache()) {
-      outer.ifPresent(LoadContext::skipStore);
-      return start(method);
+    if (cache.mayBeHidden(redisKey)) {
+      return retrieveInTransaction(outer, method);
     }
+    var caller = new CallerThread(shared.decorator);
+    List<String> holdTags = holdTags();
     return shared
         .guard
-        .getOrLoadAsync(redisKey, codec, shared.readOptions, unused -> load(method))
+        .getOrLoadAsync(
+            redisKey, codec, shared.readOptions, unused -> loadLater(caller, holdTags, method))
         .thenApply(this::valueOf)
         .exceptionallyCompose(
             wrapped -> {
@@ -134,7 +117,7 @@ final class GuardedRead {
               handle(ofCache);
               return loaded != null
                   ? completedFuture(loaded.value())
-                  : start(method).thenApply(value -> passTags(outer, value));
+                  : caller.call(() -> start(method)).thenApply(value -> passTags(outer, value));
             });
   }
 
@@ -142,16 +125,73 @@ final class GuardedRead {
     return loaded != null;
   }
 
-  private CompletableFuture<Entry> load(Supplier<? extends CompletionStage<?>> method) {
+  /** Only this thread can run the method so that it sees what its transaction has written. */
+  private CompletableFuture<Object> retrieveInTransaction(
+      Optional<LoadContext> outer, Supplier<? extends CompletionStage<?>> method) {
+    try {
+      Optional<Found<Entry>> found =
+          TransactionWrites.forReading(shared.guard)
+              .reads
+              .getIfPresent(redisKey, codec, shared.readOptions);
+      if (found.isPresent()) {
+        return completedFuture(valueOf(found.get().value()));
+      }
+    } catch (RuntimeException error) {
+      handle(error);
+    }
+    return start(method).thenApply(value -> passTags(outer, value));
+  }
+
+  /** Runs the method while other readers may be waiting for it. */
+  private Entry loadForAll(Callable<?> method) {
+    Runnable ended = shared.connectionWaits.loadBegins(!DatabaseUse.hasConnection());
+    try {
+      return loadNow(method);
+    } finally {
+      ended.run();
+      if (TransactionWrites.mayHaveWritten()) {
+        // A read-only transaction has put or evicted during the load.
+        LoadContext.current().ifPresent(LoadContext::skipStore);
+      }
+    }
+  }
+
+  private Entry loadNow(Callable<?> method) {
     LoadContext load = LoadContext.current().orElseThrow();
-    return start(method)
+    Long viewBegan = DatabaseUse.viewBegan();
+    if (viewBegan != null) {
+      load.setAge(DatabaseUse.ageOf(viewBegan));
+    }
+    load.addTags(viewBegan == null ? holdTags() : List.of(cache.cacheTag()));
+    Object value;
+    try {
+      value = call(method);
+    } catch (ValueRetrievalException failure) {
+      throw failed(load, failure);
+    }
+    return store(load, value, cache::comesBack);
+  }
+
+  private CompletableFuture<Entry> loadLater(
+      CallerThread caller, List<String> holdTags, Supplier<? extends CompletionStage<?>> method) {
+    LoadContext load = LoadContext.current().orElseThrow();
+    load.addTags(holdTags);
+    Runnable ended = shared.connectionWaits.loadBegins(true);
+    return caller
+        .call(() -> start(method))
         .handle(
             (value, error) -> {
+              ended.run();
               if (error != null) {
                 throw failed(load, new ValueRetrievalException(key, method::get, unwrap(error)));
               }
-              return store(load, value);
+              return store(load, value, cache::comesBack);
             });
+  }
+
+  /** The hold after a clearing covers only the values that have the cache's tag. */
+  private List<String> holdTags() {
+    return shared.properties.hold().isZero() ? List.of() : List.of(cache.cacheTag());
   }
 
   private Object call(Callable<?> method) {
@@ -167,7 +207,7 @@ final class GuardedRead {
   }
 
   /** Returns what the guard is to fill the key with. */
-  private Entry store(LoadContext load, Object value) {
+  private Entry store(LoadContext load, Object value, Predicate<Entry> isWanted) {
     Entry entry = null;
     try {
       load.addTags(cache.tags.apply(value));
@@ -181,7 +221,11 @@ final class GuardedRead {
         load.setTtl(ttl);
       }
       entry = value == null ? null : cache.entry(value);
-      cache.countFill();
+      if (isWanted.test(entry)) {
+        cache.countFill();
+      } else {
+        load.skipOwnStore();
+      }
       return entry;
     } catch (RuntimeException notOfTheDatabase) {
       load.skipStore();
@@ -191,7 +235,7 @@ final class GuardedRead {
     }
   }
 
-  /** The method's own result is not read back: if that failed, the key would back off. */
+  /** The method's caller gets its own result, and not a copy. */
   private Entry decode(byte[] bytes) {
     Entry own = loaded;
     return own != null && Arrays.equals(own.bytes(), bytes) ? own : cache.decode(bytes);
@@ -202,10 +246,7 @@ final class GuardedRead {
    * reader must get the method's own answer.
    */
   private RuntimeException failed(LoadContext load, ValueRetrievalException failure) {
-    List<Class<?>> failures = shared.backoffTypes;
-    if (Stream.iterate(failure.getCause(), Objects::nonNull, Throwable::getCause)
-        .limit(MAX_CAUSES)
-        .noneMatch(cause -> failures.stream().anyMatch(type -> type.isInstance(cause)))) {
+    if (!shared.databaseFailures.include(failure.getCause())) {
       load.skipOwnStore();
     }
     return failure;

@@ -1,6 +1,7 @@
 package io.cacheguard.spring;
 
 import java.lang.reflect.Method;
+import java.util.Optional;
 import java.util.concurrent.CompletionStage;
 import java.util.function.Supplier;
 import java.util.function.UnaryOperator;
@@ -16,15 +17,21 @@ import org.springframework.util.function.SingletonSupplier;
 /** Carries out {@link InvalidateTags}. */
 final class InvalidateTagsAdvice implements MethodInterceptor {
   private final TagExpressions<InvalidateTags> expressions;
-  private final Supplier<CacheWrites> writes;
+  private final Supplier<Optional<CacheWrites>> writes;
 
   InvalidateTagsAdvice(BeanFactory beans) {
     expressions = new TagExpressions<>(InvalidateTags.class, InvalidateTags::value, beans);
-    writes = SingletonSupplier.of(() -> beans.getBean(CacheWrites.class));
+    writes =
+        SingletonSupplier.of(
+            () -> Optional.ofNullable(beans.getBeanProvider(CacheWrites.class).getIfAvailable()));
   }
 
   @Override
   public Object invoke(MethodInvocation call) throws Throwable {
+    CacheWrites cache = writes.get().orElse(null);
+    if (cache == null) {
+      return call.proceed();
+    }
     Method method = call.getMethod();
     Assert.state(
         !GuardedCacheInterceptor.isReactive(method),
@@ -34,15 +41,18 @@ final class InvalidateTagsAdvice implements MethodInterceptor {
     UnaryOperator<Object> invalidate =
         value -> {
           Object result = ObjectUtils.unwrapOptional(value);
-          writes
-              .get()
-              .invalidateTags(
-                  tags.evaluate(target, call.getArguments(), result), tags.annotation.soft());
+          cache.invalidateTags(
+              tags.evaluate(target, call.getArguments(), result), tags.annotation.soft());
           return value;
         };
     Object result;
     try {
-      result = TransactionWrites.runWriter(() -> proceed(call));
+      result =
+          TransactionWrites.runWriter(
+              transaction ->
+                  cache.hideTags(
+                      transaction, () -> tags.evaluate(target, call.getArguments(), null)),
+              () -> proceed(call));
     } catch (ThrowableWrapper thrown) {
       throw thrown.getOriginal();
     }

@@ -7,6 +7,7 @@ import io.micrometer.core.instrument.MeterRegistry;
 import io.micrometer.core.instrument.binder.MeterBinder;
 import java.util.Set;
 import java.util.function.ToDoubleFunction;
+import org.springframework.beans.factory.ObjectProvider;
 import org.springframework.boot.autoconfigure.condition.ConditionalOnClass;
 import org.springframework.context.annotation.Bean;
 import org.springframework.context.annotation.Configuration;
@@ -20,8 +21,10 @@ class Metrics {
       Set.of("hits", "stale", "nulls", "loads", "fallbacks", "rejected", "failed");
 
   @Bean
-  MeterBinder cacheGuardMetrics(CacheGuard guard) {
-    return registry -> guard.stats().asMap().keySet().forEach(name -> bind(guard, name, registry));
+  MeterBinder cacheGuardMetrics(ObjectProvider<CacheGuard> guards) {
+    return registry ->
+        guards.ifAvailable(
+            guard -> guard.stats().asMap().keySet().forEach(name -> bind(guard, name, registry)));
   }
 
   private static void bind(CacheGuard guard, String name, MeterRegistry registry) {

@@ -1,51 +1,77 @@
 package io.cacheguard.spring;
 
+import io.cacheguard.CacheGuard;
+import io.cacheguard.Codec;
 import io.cacheguard.Found;
+import io.cacheguard.ReadOptions;
+import io.cacheguard.UncommittedReads;
+import java.time.Duration;
+import java.util.Collection;
 import java.util.HashMap;
 import java.util.HashSet;
 import java.util.Map;
 import java.util.Optional;
 import java.util.Set;
-import java.util.function.Function;
+import org.springframework.util.function.ThrowingSupplier;
 
-/** The keys that one transaction will change when it commits. */
+/** How one transaction sees a guard's keys: with the changes that it will make when it commits. */
 final class PendingKeys {
+  /** How long a commit waits for its loads to be stored. They go on without it. */
+  private static final Duration STORE_WAIT = Duration.ofSeconds(1);
+
+  final UncommittedReads reads;
+
   /** A null stands for a cached null. */
   private final Map<String, byte[]> puts = new HashMap<>();
 
-  private final Set<String> evictions = new HashSet<>();
-  private final Set<String> prefixes = new HashSet<>();
+  private final Set<String> evictedTags = new HashSet<>();
+
+  PendingKeys(CacheGuard guard) {
+    reads = guard.uncommittedReads();
+  }
 
   void put(String key, byte[] bytes) {
     puts.put(key, bytes);
+    reads.hideKey(key);
   }
 
   void evict(String key) {
     puts.remove(key);
-    evictions.add(key);
+    reads.hideKey(key);
   }
 
-  void evictPrefix(String prefix) {
+  void evictPrefix(String prefix, String cacheTag) {
     puts.keySet().removeIf(key -> key.startsWith(prefix));
-    prefixes.add(prefix);
+    evictedTags.add(cacheTag);
+    reads.hidePrefix(prefix);
   }
 
-  void turnPutsIntoEvictions() {
-    evictions.addAll(puts.keySet());
+  void evictTags(Collection<String> tags) {
     puts.clear();
+    evictedTags.addAll(tags);
+    reads.hideTags(tags);
   }
 
-  boolean covers(String key) {
-    return puts.containsKey(key)
-        || evictions.contains(key)
-        || prefixes.stream().anyMatch(key::startsWith);
+  boolean hasEvicted(String tag) {
+    return evictedTags.contains(tag);
   }
 
-  /** Returns what the transaction has put, unless it has evicted the key since. */
-  <T> Optional<Found<T>> find(String key, Function<byte[], T> decode) {
+  void rollBackToSavepoint() {
+    puts.clear();
+    reads.forgetLoads();
+  }
+
+  /** Looks among the transaction's own puts first. */
+  <T> Optional<Found<T>> find(String key, Codec<T> codec, ReadOptions options) {
+    if (!puts.containsKey(key)) {
+      return reads.getIfPresent(key, codec, options);
+    }
     byte[] bytes = puts.get(key);
-    return puts.containsKey(key)
-        ? Optional.of(new Found<>(bytes == null ? null : decode.apply(bytes), true))
-        : Optional.empty();
+    T value = bytes == null ? null : ThrowingSupplier.of(() -> codec.decode(bytes)).get();
+    return Optional.of(new Found<>(value, true));
+  }
+
+  void storeLoads() {
+    reads.storeAsync(STORE_WAIT).join();
   }
 }

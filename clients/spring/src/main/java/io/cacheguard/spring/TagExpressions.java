@@ -1,5 +1,6 @@
 package io.cacheguard.spring;
 
+import io.cacheguard.KeyTemplate;
 import java.lang.annotation.Annotation;
 import java.lang.reflect.Method;
 import java.util.ArrayList;
@@ -121,6 +122,14 @@ final class TagExpressions<A extends Annotation> {
       } else if (ObjectUtils.isArray(value)) {
         collect(CollectionUtils.arrayToList(value), tags);
       } else if (value != null) {
+        Assert.isTrue(
+            KeyTemplate.hasOwnText(value.getClass()),
+            () ->
+                "A tag of "
+                    + method.getName()
+                    + " is a "
+                    + value.getClass().getName()
+                    + ", which has no stable text. Name a field of it, such as its id");
         tags.add(value.toString());
       }
     }

@@ -3,19 +3,20 @@ package io.cacheguard.spring;
 import java.util.concurrent.Executors;
 import java.util.concurrent.LinkedBlockingQueue;
 import java.util.concurrent.ScheduledExecutorService;
+import java.util.concurrent.ThreadFactory;
 import java.util.concurrent.ThreadPoolExecutor;
 import java.util.concurrent.TimeUnit;
+import java.util.concurrent.atomic.AtomicInteger;
 import org.springframework.context.i18n.LocaleContext;
 import org.springframework.context.i18n.LocaleContextHolder;
 import org.springframework.context.i18n.SimpleTimeZoneAwareLocaleContext;
-import org.springframework.scheduling.concurrent.CustomizableThreadFactory;
 
 /** The starter's own threads, which start when they are first needed. */
 final class Threads implements AutoCloseable {
   /** Many, because a method that returns a future may still block before it does. */
   private static final int ASYNC_THREADS = 64;
 
-  /** Calls the methods that return futures. */
+  /** Runs the steps of asynchronous reads. */
   final ThreadPoolExecutor async =
       new ThreadPoolExecutor(
           ASYNC_THREADS,
@@ -56,9 +57,14 @@ final class Threads implements AutoCloseable {
     writes.shutdown();
   }
 
-  private static CustomizableThreadFactory daemons(String job) {
-    var factory = new CustomizableThreadFactory("cacheguard-spring-" + job + "-");
-    factory.setDaemon(true);
-    return factory;
+  /** They must not inherit the thread-locals of the request that happens to start them. */
+  private static ThreadFactory daemons(String job) {
+    var count = new AtomicInteger();
+    return task -> {
+      String name = "cacheguard-spring-" + job + "-" + count.incrementAndGet();
+      var thread = new Thread(null, task, name, 0, false);
+      thread.setDaemon(true);
+      return thread;
+    };
   }
 }

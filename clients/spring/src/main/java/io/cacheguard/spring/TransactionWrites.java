@@ -1,9 +1,12 @@
 package io.cacheguard.spring;
 
+import io.cacheguard.CacheGuard;
 import io.cacheguard.LoadContext;
 import java.time.Duration;
-import java.util.ArrayList;
+import java.util.HashMap;
+import java.util.LinkedHashMap;
 import java.util.List;
+import java.util.Map;
 import java.util.function.Consumer;
 import java.util.function.Function;
 import java.util.function.Supplier;
@@ -18,8 +21,8 @@ final class TransactionWrites implements TransactionSynchronization {
 
   private static final Consumer<Duration> NOTHING = limit -> {};
 
-  /** Set while a method that puts or evicts runs. Its transaction may begin inside it. */
-  private static final ThreadLocal<Boolean> IN_WRITER = new ThreadLocal<>();
+  /** Hides what the running methods will put or evict. Their transaction may begin inside them. */
+  private static final ThreadLocal<Consumer<TransactionWrites>> UPCOMING = new ThreadLocal<>();
 
   /**
    * Each takes the longest time that it may wait, or null for the usual one.
@@ -31,68 +34,79 @@ final class TransactionWrites implements TransactionSynchronization {
       Consumer<Duration> ifUnsure,
       Consumer<Duration> ifRolledBack) {}
 
-  final PendingKeys keys = new PendingKeys();
-  private final List<Write> writes = new ArrayList<>();
+  /** No row that the transaction can see is older than this, by {@link System#nanoTime}. */
+  final long viewBegan;
+
+  private final Map<CacheGuard, PendingKeys> pending = new HashMap<>(2);
+
+  /** In order, each under its key if a later put of that key replaces it. */
+  private final Map<Object, Write> writes = new LinkedHashMap<>();
+
   private volatile boolean hasChanged;
   private volatile boolean completed;
 
-  private TransactionWrites() {}
+  private TransactionWrites(long viewBegan) {
+    this.viewBegan = viewBegan;
+  }
 
   static boolean isInTransaction() {
     return TransactionSynchronizationManager.isSynchronizationActive()
         && TransactionSynchronizationManager.isActualTransactionActive();
   }
 
-  /**
-   * Whether this thread's transaction has changed cached data. The cache then lacks its changes,
-   * and must not be given them.
-   */
-  static boolean hidesCache() {
-    if (!isInTransaction()) {
-      return false;
-    }
-    TransactionWrites writes = bound();
-    return IN_WRITER.get() != null || (writes != null && writes.hasChanged);
+  /** Whether this thread is in a transaction that may see rows which are not committed. */
+  static boolean mayHaveWritten() {
+    return isInTransaction()
+        && (!TransactionSynchronizationManager.isCurrentTransactionReadOnly() || open().hasChanged);
   }
 
-  /** Runs a method that changes cached data. Its eviction comes only when it has ended. */
-  static <T> T runWriter(Supplier<T> method) {
+  /** Runs a method that changes cached data. Its evictions come only when it has ended. */
+  static <T> T runWriter(Consumer<TransactionWrites> hideItsKeys, Supplier<T> method) {
     if (isInTransaction()) {
-      current();
+      changing();
     }
-    if (IN_WRITER.get() != null) {
-      return method.get();
-    }
-    IN_WRITER.set(true);
+    Consumer<TransactionWrites> outer = UPCOMING.get();
+    UPCOMING.set(outer == null ? hideItsKeys : outer.andThen(hideItsKeys));
     try {
       return method.get();
     } finally {
-      IN_WRITER.remove();
+      UPCOMING.set(outer);
     }
   }
 
-  /** Returns those of this thread's transaction, which from now on hides the cache. */
-  static TransactionWrites current() {
-    TransactionWrites writes = register();
+  /** Returns those of this thread's transaction, which changes cached data. */
+  static TransactionWrites changing() {
+    TransactionWrites writes = open();
     writes.hasChanged = true;
     return writes;
   }
 
-  /** A fill may hold a row that the transaction has changed, and evicts only later. */
-  static void undoFillIfChangesFollow(Consumer<Duration> eviction) {
-    if (isInTransaction() && !TransactionSynchronizationManager.isCurrentTransactionReadOnly()) {
-      TransactionWrites writes = register();
-      writes.addUndo(limit -> (writes.hasChanged ? eviction : NOTHING).accept(limit));
-    }
+  /** Returns those of this thread's transaction, even if it began unseen. */
+  static TransactionWrites open() {
+    TransactionWrites writes = bound();
+    return writes == null ? begin(DatabaseUse.lastSeenIdle()) : writes;
   }
 
-  private static TransactionWrites register() {
-    TransactionWrites writes = bound();
-    if (writes == null) {
-      writes = new TransactionWrites();
-      TransactionSynchronizationManager.registerSynchronization(writes);
-      writes.resume();
+  /** Returns how this thread's transaction sees a guard's keys now. */
+  static PendingKeys forReading(CacheGuard guard) {
+    TransactionWrites writes = open();
+    Consumer<TransactionWrites> upcoming = UPCOMING.get();
+    if (upcoming != null) {
+      // A key's expression may itself call a cached method.
+      UPCOMING.remove();
+      try {
+        upcoming.accept(writes);
+      } finally {
+        UPCOMING.set(upcoming);
+      }
     }
+    return writes.keysOf(guard);
+  }
+
+  static TransactionWrites begin(long viewBegan) {
+    var writes = new TransactionWrites(viewBegan);
+    TransactionSynchronizationManager.registerSynchronization(writes);
+    writes.bind();
     return writes;
   }
 
@@ -103,12 +117,22 @@ final class TransactionWrites implements TransactionSynchronization {
     return writes == null || writes.completed ? null : writes;
   }
 
-  void add(Consumer<Duration> ifCommitted, Consumer<Duration> ifUnsure) {
-    writes.add(new Write(ifCommitted, ifUnsure, NOTHING));
+  PendingKeys keysOf(CacheGuard guard) {
+    return pending.computeIfAbsent(guard, PendingKeys::new);
+  }
+
+  void add(Consumer<Duration> write) {
+    writes.put(new Object(), new Write(write, write, NOTHING));
+  }
+
+  /** Only a key's last write is sent, or its age would take the one before for another's change. */
+  void addLast(Object key, Consumer<Duration> ifCommitted, Consumer<Duration> ifUnsure) {
+    writes.remove(key);
+    writes.put(key, new Write(ifCommitted, ifUnsure, NOTHING));
   }
 
   void addUndo(Consumer<Duration> unlessCommitted) {
-    writes.add(new Write(NOTHING, unlessCommitted, unlessCommitted));
+    writes.put(new Object(), new Write(NOTHING, unlessCommitted, unlessCommitted));
   }
 
   /** First, so that a listener that announces the change finds the cache up to date. */
@@ -119,19 +143,21 @@ final class TransactionWrites implements TransactionSynchronization {
 
   @Override
   public void suspend() {
-    TransactionSynchronizationManager.unbindResourceIfPossible(TransactionWrites.class);
+    unbind();
+    DatabaseUse.countSuspended(1);
   }
 
   @Override
   public void resume() {
-    suspend();
-    TransactionSynchronizationManager.bindResource(TransactionWrites.class, this);
+    bind();
+    DatabaseUse.countSuspended(-1);
   }
 
   @Override
   public void savepointRollback(Object savepoint) {
-    writes.replaceAll(write -> new Write(write.ifUnsure(), write.ifUnsure(), write.ifRolledBack()));
-    keys.turnPutsIntoEvictions();
+    writes.replaceAll(
+        (key, write) -> new Write(write.ifUnsure(), write.ifUnsure(), write.ifRolledBack()));
+    pending.values().forEach(PendingKeys::rollBackToSavepoint);
   }
 
   @Override
@@ -143,11 +169,13 @@ final class TransactionWrites implements TransactionSynchronization {
   @Override
   public void afterCompletion(int status) {
     if (bound() == this) {
-      suspend();
+      unbind();
+      DatabaseUse.noteIdle();
     }
     completed = true;
     if (status == STATUS_COMMITTED) {
       send(Write::ifCommitted);
+      pending.values().forEach(PendingKeys::storeLoads);
       return;
     }
     if (hasChanged) {
@@ -157,9 +185,18 @@ final class TransactionWrites implements TransactionSynchronization {
     send(status == STATUS_ROLLED_BACK ? Write::ifRolledBack : Write::ifUnsure);
   }
 
+  private void bind() {
+    unbind();
+    TransactionSynchronizationManager.bindResource(TransactionWrites.class, this);
+  }
+
+  private static void unbind() {
+    TransactionSynchronizationManager.unbindResourceIfPossible(TransactionWrites.class);
+  }
+
   /** It throws nothing: the caller would think that its transaction had failed. */
   private void send(Function<Write, Consumer<Duration>> choice) {
-    List<Write> due = List.copyOf(writes);
+    List<Write> due = List.copyOf(writes.values());
     writes.clear();
     Duration limit = null;
     for (Write write : due) {

@@ -3,6 +3,7 @@ package io.cacheguard.spring;
 import static io.cacheguard.spring.Support.until;
 import static java.util.concurrent.CompletableFuture.completedFuture;
 import static java.util.concurrent.CompletableFuture.failedFuture;
+import static java.util.concurrent.TimeUnit.MINUTES;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertFalse;
 import static org.junit.jupiter.api.Assertions.assertInstanceOf;
@@ -12,18 +13,26 @@ import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import io.cacheguard.LoadFailedException;
+import java.io.FileNotFoundException;
 import java.io.Serializable;
+import java.sql.SQLException;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Map;
 import java.util.Optional;
+import java.util.concurrent.Callable;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionException;
+import java.util.concurrent.CyclicBarrier;
+import java.util.function.Function;
 import java.util.stream.IntStream;
 import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
 import org.springframework.dao.DataAccessResourceFailureException;
+import org.springframework.dao.OptimisticLockingFailureException;
+import org.springframework.util.function.ThrowingSupplier;
 import reactor.core.publisher.Mono;
 
 @Tag("short")
@@ -68,6 +77,89 @@ class CacheableTest extends Shared {
     assertInstanceOf(
         LoadFailedException.class, failure(findSeven(style, completedFuture("teapot"))));
     CATALOGUE.save("7", "a write ends the backoff");
+  }
+
+  @Test
+  void anErrorThatIsAboutOneCallStartsNoBackoff() {
+    REDIS.send("CG.POLICY SET shop: BACKOFF 1h");
+    for (Exception error :
+        List.of(
+            new FileNotFoundException("no such picture"),
+            new OptimisticLockingFailureException("changed meanwhile"),
+            new IllegalStateException(new SQLException("not a number", "22P02")),
+            new SQLException("permission denied", "42501"),
+            new SQLException("the connection is lost", "08006"))) {
+      assertSame(error, failure(findSeven("plain", failedFuture(error))));
+    }
+    assertInstanceOf(
+        LoadFailedException.class, failure(findSeven("plain", completedFuture("row"))));
+    CATALOGUE.save("7", "a write ends the backoff");
+  }
+
+  @ParameterizedTest
+  @ValueSource(strings = {"veto", "exception"})
+  void readersOfAResultThatIsNotCachedRunSideBySide(String ending) {
+    var first = new CompletableFuture<Void>();
+    var together = new CyclicBarrier(20);
+    Function<Callable<?>, CompletableFuture<String>> reader =
+        query ->
+            Support.inThread(
+                    () ->
+                        CATALOGUE.findPublished(
+                            "7",
+                            () -> {
+                              ThrowingSupplier.of(query::call).get();
+                              return Optional.of("draft")
+                                  .filter(row -> ending.equals("veto"))
+                                  .orElseThrow();
+                            }))
+                .exceptionally(error -> error.getCause().getClass().getSimpleName());
+    List<CompletableFuture<String>> reads = new ArrayList<>(List.of(reader.apply(first::get)));
+    until(() -> REDIS.number("EXISTS shop:products::7") == 1);
+    IntStream.range(0, 20).forEach(n -> reads.add(reader.apply(() -> together.await(1, MINUTES))));
+    untilWaiting(1);
+    first.complete(null);
+    reads.forEach(
+        read ->
+            assertEquals(ending.equals("veto") ? "draft" : "NoSuchElementException", read.join()));
+  }
+
+  @Test
+  void aFuturesMethodHasItsOwnCallersInheritableThreadLocals() {
+    var tenant = new InheritableThreadLocal<String>();
+    for (int call = 0; call < 100; call++) {
+      String name = "tenant" + call;
+      tenant.set(name);
+      assertEquals(name, CATALOGUE.findLater(name, () -> completedFuture(tenant.get())).join());
+    }
+    tenant.remove();
+    var row = new CompletableFuture<Object>();
+    var stage = findSeven("future", row).thenApply(value -> "tenant " + tenant.get());
+    row.complete("teapot");
+    assertEquals("tenant null", stage.join());
+  }
+
+  private record Order(Map<String, Object> totals) implements Serializable {}
+
+  private record Cents(long amount) implements Serializable {
+    private Object readResolve() {
+      return (int) amount;
+    }
+  }
+
+  @Test
+  void aValueThatWouldComeBackWithAnotherTypeIsNotCached() throws Exception {
+    var order = new Order(Map.of("net", new Cents(7)));
+    assertSame(order, CATALOGUE.find("7", () -> order));
+    assertEquals("teapot", read("7", "teapot"));
+  }
+
+  @Test
+  void invalidateSaysWhetherTheCacheHadEntries() {
+    assertFalse(PRODUCTS.invalidate());
+    PRODUCTS.put("7", "teapot");
+    assertTrue(PRODUCTS.invalidate());
+    assertFalse(PRODUCTS.invalidate());
   }
 
   @Test
@@ -156,7 +248,7 @@ class CacheableTest extends Shared {
         });
     drain();
     assertEquals(1, REDIS.number("DBSIZE"));
-    CATALOGUE.save("7", "teapot");
+    PRODUCTS.put("7", "teapot");
     CATALOGUE.deleteAll();
     assertEquals("0 shop:pages::7", REDIS.send("SCAN 0 COUNT 10000"));
   }

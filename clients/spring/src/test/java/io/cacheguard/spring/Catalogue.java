@@ -79,6 +79,11 @@ class Catalogue {
   }
 
   @CachePut(cacheNames = "products", key = "#id")
+  public String saveAfter(String id, Supplier<String> update) {
+    return update.get();
+  }
+
+  @CachePut(cacheNames = "products", key = "#id")
   public String save(String id, String name) {
     return name;
   }

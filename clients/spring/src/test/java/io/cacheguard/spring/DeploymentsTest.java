@@ -4,10 +4,13 @@ import static io.cacheguard.spring.Support.until;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertNull;
 import static org.junit.jupiter.api.Assertions.assertThrows;
+import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import io.cacheguard.CacheGuard;
 import io.cacheguard.UnavailableException;
-import io.cacheguard.UnsupportedServerException;
+import java.io.IOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.atomic.AtomicInteger;
@@ -15,10 +18,14 @@ import java.util.function.Supplier;
 import java.util.stream.IntStream;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
+import org.springframework.beans.factory.annotation.Value;
+import org.springframework.cache.Cache;
 import org.springframework.cache.CacheManager;
 import org.springframework.context.ConfigurableApplicationContext;
 import org.springframework.context.annotation.Bean;
 import org.springframework.context.annotation.Configuration;
+import org.springframework.data.redis.connection.RedisStaticMasterReplicaConfiguration;
+import org.springframework.data.redis.connection.lettuce.LettuceConnectionFactory;
 
 /** Applications and servers of their own. Beans are lazy, for a quick start. */
 class DeploymentsTest {
@@ -151,17 +158,88 @@ class DeploymentsTest {
 
       redis.start();
       until(() -> Support.health(application).equals("UP") && redis.number("DBSIZE") == 1);
-      assertEquals("old", catalogue.findPublished("kept", () -> "not asked"));
+      assertEquals("old", caches.getCache("products").get("kept", String.class));
     }
   }
 
   @Test
-  void aServerWithoutTheModuleIsNamedAsTheCause() {
+  void aServerWithoutTheModuleStopsTheStartButOneThatIsDownDoesNot() {
+    try (var redis = new Server(PASSWORD, 0, "save \"\"")) {
+      String port = "spring.data.redis.port=" + redis.port;
+      var error =
+          assertThrows(
+              IllegalStateException.class, () -> start("lettuce", port, "logging.level.root=off"));
+      assertTrue(error.getMessage().startsWith("Redis has no cacheguard module"));
+
+      redis.stop();
+      try (var application = start("lettuce", port)) {
+        assertEquals("page", application.getBean(Catalogue.class).page("7", () -> "page"));
+        redis.start();
+        until(() -> Support.health(application).equals("DOWN"));
+      }
+    }
+  }
+
+  @Test
+  void theManualsRuleForAnApplicationAllowsAllThatTheCacheDoes() throws IOException {
+    String rule =
+        Files.readAllLines(Path.of("../../docs/install.md")).stream()
+            .filter(line -> line.startsWith("user app "))
+            .findFirst()
+            .orElseThrow();
+    try (var redis = new Server(PASSWORD, 0, Server.module())) {
+      redis.send(rule.replaceFirst("user", "ACL SETUSER"));
+      for (String client : List.of("lettuce", "jedis")) {
+        try (var application =
+            start(
+                client,
+                "spring.data.redis.port=" + redis.port,
+                "spring.data.redis.username=app",
+                "spring.data.redis.password=PASSWORD",
+                "cacheguard.local.bytes=1MB")) {
+          Catalogue catalogue = application.getBean(Catalogue.class);
+          Cache products = application.getBean(CacheManager.class).getCache("products");
+          catalogue.findPublished("vetoed", () -> "draft");
+          catalogue.findPublished("absent", () -> null);
+          catalogue.save("7", "teapot");
+          catalogue.update("7", () -> catalogue.page("7", () -> "page"));
+          catalogue.invalidate("product:7", () -> {});
+          application.getBean(CacheManager.class).getCache("pages").invalidate();
+          assertNull(products.get("8"));
+          products.put("8", "cup");
+          assertNull(products.putIfAbsent("9", "kettle"));
+          assertTrue(products.evictIfPresent("8"));
+          catalogue.deleteAll();
+          fillAndClear(application, redis);
+        }
+        assertEquals("", redis.send("ACL LOG"));
+      }
+    }
+  }
+
+  @Test
+  void withAnUnknownConnectionFactoryTheCacheStaysSpringsOwn() {
     try (var redis = new Server(PASSWORD, 0, "save \"\"");
-        var application = start("lettuce", "spring.data.redis.port=" + redis.port)) {
+        var application =
+            Support.start(
+                List.of(FixedReplicas.class),
+                "spring.main.lazy-initialization=true",
+                "spring.data.redis.port=" + redis.port)) {
       Catalogue catalogue = application.getBean(Catalogue.class);
-      assertThrows(UnsupportedServerException.class, () -> catalogue.page("7", () -> "page"));
-      assertEquals("DOWN", Support.health(application));
+      catalogue.invalidate("product:7", () -> {});
+      assertEquals("teapot", catalogue.findTagged("7", () -> "teapot"));
+      until(() -> redis.number("DBSIZE") == 1);
+      assertEquals("UNKNOWN", Support.health(application));
+    }
+  }
+
+  @Configuration(proxyBeanMethods = false)
+  static class FixedReplicas {
+    @Bean
+    LettuceConnectionFactory redisConnectionFactory(@Value("${spring.data.redis.port}") int port) {
+      var servers = new RedisStaticMasterReplicaConfiguration(Server.HOST, port);
+      servers.setPassword(PASSWORD);
+      return new LettuceConnectionFactory(servers);
     }
   }
 

@@ -12,6 +12,8 @@ import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
+import java.util.regex.Matcher;
+import java.util.regex.Pattern;
 import java.util.stream.Collectors;
 import org.springframework.util.FileSystemUtils;
 import redis.clients.jedis.Jedis;
@@ -94,6 +96,14 @@ final class Server implements AutoCloseable {
 
   long number(String command) {
     return Long.parseLong(send(command));
+  }
+
+  /** How often a command has run since the statistics were reset. */
+  long calls(String command) {
+    Matcher line =
+        Pattern.compile("(?i)cmdstat_" + Pattern.quote(command) + ":calls=(\\d+)")
+            .matcher(send("INFO commandstats"));
+    return line.find() ? Long.parseLong(line.group(1)) : 0;
   }
 
   @Override

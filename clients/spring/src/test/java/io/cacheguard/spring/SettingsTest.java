@@ -72,7 +72,7 @@ class SettingsTest extends Shared {
         IntStream.range(0, 20)
             .mapToObj(n -> find(n % 2 == 0 ? CATALOGUE : Other.CATALOGUE, style, "crowd", query))
             .toList();
-    until(() -> REDIS.send("INFO clients").matches("(?s).*\\sblocked_clients:2\\s.*"));
+    untilWaiting(2);
     row.complete("teapot");
     reads.forEach(read -> assertEquals("teapot", read.join()));
     assertEquals(1, queries.get());
@@ -231,7 +231,13 @@ class SettingsTest extends Shared {
   }
 
   @ParameterizedTest
-  @ValueSource(strings = {"write-timeout=0s", "hold=-1s", "backoff-on=java.lang.String"})
+  @ValueSource(
+      strings = {
+        "write-timeout=0s",
+        "hold=-1s",
+        "wait-with-connection=-1s",
+        "backoff-on=java.lang.String"
+      })
   void aBadPropertyIsNamed(String property) {
     String[] words = ("cacheguard." + property).split("=");
     var binder = new Binder(new MapConfigurationPropertySource(Map.of(words[0], words[1])));

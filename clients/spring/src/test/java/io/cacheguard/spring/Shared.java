@@ -9,6 +9,7 @@ import java.util.concurrent.Callable;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionException;
 import java.util.concurrent.CopyOnWriteArrayList;
+import java.util.function.Consumer;
 import java.util.function.Supplier;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.AfterEach;
@@ -29,6 +30,8 @@ import org.springframework.data.redis.cache.RedisCacheWriter;
 import org.springframework.data.redis.connection.RedisConnectionFactory;
 import org.springframework.data.redis.serializer.RedisSerializationContext.SerializationPair;
 import org.springframework.data.redis.serializer.RedisSerializer;
+import org.springframework.transaction.PlatformTransactionManager;
+import org.springframework.transaction.support.TransactionTemplate;
 
 /**
  * One server and two applications for most of the tests, since they are slow to start. One has
@@ -76,6 +79,7 @@ abstract class Shared {
     REDIS.send("FLUSHALL");
     REDIS.send("CG.POLICY DEL shop:");
     REDIS.send("CG.POLICY SET shop: LEASE 60s AHEAD 0");
+    untilEarlierChangesAreOld();
     HANDLED.clear();
     HANDLED_PUTS.clear();
   }
@@ -87,6 +91,44 @@ abstract class Shared {
 
   static String read(String id, String inDatabase) {
     return CATALOGUE.findPublished(id, () -> inDatabase);
+  }
+
+  static void transaction(boolean commit, Runnable body) {
+    transaction(template -> {}, commit, body);
+  }
+
+  static void readOnly(Runnable body) {
+    transaction(template -> template.setReadOnly(true), true, body);
+  }
+
+  static void transaction(Consumer<TransactionTemplate> settings, boolean commit, Runnable body) {
+    var template = new TransactionTemplate(APPLICATION.getBean(PlatformTransactionManager.class));
+    settings.accept(template);
+    template.executeWithoutResult(
+        status -> {
+          body.run();
+          if (!commit) {
+            status.setRollbackOnly();
+          }
+        });
+  }
+
+  static String othersRead(String id, String inDatabase) {
+    return Support.inThread(() -> read(id, inDatabase)).join();
+  }
+
+  static void untilWaiting(int connections) {
+    until(
+        () ->
+            REDIS
+                .send("INFO clients")
+                .matches("(?s).*\\sblocked_clients:" + connections + "\\s.*"));
+  }
+
+  /** Waits until the server no longer takes earlier changes for ones within a new call's age. */
+  static void untilEarlierChangesAreOld() {
+    long began = System.nanoTime();
+    until(() -> System.nanoTime() - began > Duration.ofMillis(100).toNanos());
   }
 
   /** Reads in one of the four ways, as a future. */

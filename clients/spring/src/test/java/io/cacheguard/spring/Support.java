@@ -47,6 +47,9 @@ final class Support {
             "spring.data.redis.password=" + PASSWORD,
             "spring.data.redis.timeout=60s",
             "spring.data.redis.connect-timeout=60s",
+            "spring.autoconfigure.exclude="
+                + "org.springframework.boot.autoconfigure.orm.jpa.HibernateJpaAutoConfiguration",
+            "cacheguard.wait-with-connection=5m",
             "cacheguard.breaker-timeout=30s",
             "cacheguard.write-timeout=30s")
         .properties(properties)

@@ -7,37 +7,20 @@ import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import io.cacheguard.CacheGuard;
+import java.util.List;
 import java.util.Map;
 import java.util.function.Supplier;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.ValueSource;
-import org.springframework.transaction.PlatformTransactionManager;
 import org.springframework.transaction.TransactionDefinition;
 import org.springframework.transaction.support.TransactionSynchronization;
 import org.springframework.transaction.support.TransactionSynchronizationManager;
-import org.springframework.transaction.support.TransactionTemplate;
 
 class TransactionsTest extends Shared {
   private static void transaction(int propagation, boolean commit, Runnable body) {
-    var template = new TransactionTemplate(APPLICATION.getBean(PlatformTransactionManager.class));
-    template.setPropagationBehavior(propagation);
-    template.executeWithoutResult(
-        status -> {
-          body.run();
-          if (!commit) {
-            status.setRollbackOnly();
-          }
-        });
-  }
-
-  private static void transaction(boolean commit, Runnable body) {
-    transaction(TransactionDefinition.PROPAGATION_REQUIRED, commit, body);
-  }
-
-  private static String othersRead(String id, String inDatabase) {
-    return Support.inThread(() -> read(id, inDatabase)).join();
+    transaction(template -> template.setPropagationBehavior(propagation), commit, body);
   }
 
   @ParameterizedTest
@@ -47,6 +30,7 @@ class TransactionsTest extends Shared {
   })
   void aWriteTakesEffectAtTheCommitAndARollbackLeavesNoTrace(String write, boolean commit) {
     CATALOGUE.saveTagged("7", "old");
+    untilEarlierChangesAreOld();
     transaction(
         commit,
         () -> {
@@ -59,7 +43,7 @@ class TransactionsTest extends Shared {
           assertEquals("old", othersRead("7", "not asked"));
           assertEquals("new", read("7", "new"));
           assertEquals("new", CATALOGUE.page("7", () -> "new"));
-          assertEquals("new", CATALOGUE.findLater("8", () -> completedFuture("new")).join());
+          assertEquals("new", CATALOGUE.findLater("7", () -> completedFuture("new")).join());
           assertEquals(1, REDIS.number("DBSIZE"));
         });
     assertEquals(commit ? "new" : "old", read("7", write.equals("put") ? "not asked" : "new"));
@@ -84,6 +68,7 @@ class TransactionsTest extends Shared {
           return "uncommitted";
         };
     transaction(false, () -> CATALOGUE.page("7", page));
+    readOnly(() -> CATALOGUE.page("8", page));
     drain();
     assertEquals(0, REDIS.number("DBSIZE"));
   }
@@ -133,22 +118,135 @@ class TransactionsTest extends Shared {
     assertEquals(commit ? "first" : null, PRODUCTS.get("lock", String.class));
   }
 
-  @Test
-  void aRollbackEvictsWhatWasLoadedBeforeTheFirstEviction() {
+  @ParameterizedTest
+  @ValueSource(booleans = {true, false})
+  void whatATransactionLoadsIsItsOwnUntilItCommits(boolean commit) {
     transaction(
-        false,
+        commit,
         () -> {
-          read("7", "uncommitted");
-          assertEquals("uncommitted", read("7", "not asked"));
-          CATALOGUE.delete("7");
+          assertEquals("own", read("7", "own"));
+          assertEquals("own", read("7", "not asked"));
+          assertEquals(0, REDIS.number("DBSIZE"));
         });
-    assertEquals("committed", read("7", "committed"));
+    drain();
+    assertEquals(commit ? "own" : "other", read("7", "other"));
   }
 
   @Test
-  void aTransactionThatOnlyReadsUsesTheCache() {
-    transaction(false, () -> read("7", "teapot"));
+  void whatIsStoredAfterTheCommitHasTheTagsOfItsParts() {
+    transaction(
+        true,
+        () -> {
+          CATALOGUE.findTagged("7", () -> "teapot");
+          CATALOGUE.page("7", () -> CATALOGUE.findTagged("7", () -> "not asked"));
+        });
+    drain();
+    assertEquals("teapot", CATALOGUE.page("7", () -> "not asked"));
+    assertTrue(REDIS.number("TTL shop:pages::7") > 3000);
+    CATALOGUE.invalidate("product:7", () -> {});
+    assertEquals("kettle", CATALOGUE.page("7", () -> "kettle"));
+  }
+
+  @Test
+  void transactionsThatMissTogetherLeaveTheValueStored() {
+    transaction(
+        true,
+        () -> {
+          read("7", "teapot");
+          transaction(
+              TransactionDefinition.PROPAGATION_REQUIRES_NEW, true, () -> read("7", "teapot"));
+        });
+    drain();
     assertEquals("teapot", read("7", "not asked"));
+  }
+
+  @Test
+  void aLoadAroundATransactionThatCommitsIsStoredAndOneAroundADryRunIsNot() {
+    for (boolean commit : List.of(false, true)) {
+      CATALOGUE.page(
+          "7",
+          () -> {
+            transaction(commit, () -> read("7", "teapot"));
+            return "committed: " + commit;
+          });
+    }
+    drain();
+    assertEquals("committed: true", CATALOGUE.page("7", () -> "not asked"));
+    assertTrue(REDIS.number("TTL shop:pages::7") > 3000);
+  }
+
+  @ParameterizedTest
+  @ValueSource(strings = {"evict", "put", "tag"})
+  void aTransactionGetsHitsForWhatItHasNotInvalidated(String write) {
+    List.of("1", "5").forEach(id -> CATALOGUE.saveTagged(id, "old"));
+    Runnable reads =
+        () -> {
+          assertEquals("old", read("5", "not asked"));
+          assertEquals("old", CATALOGUE.findLater("5", () -> completedFuture("not asked")).join());
+          assertEquals("new", read("1", "new"));
+        };
+    transaction(
+        true,
+        () -> {
+          switch (write) {
+            case "evict" -> CATALOGUE.update("1", reads);
+            case "tag" -> CATALOGUE.invalidate("product:1", reads);
+            default -> CATALOGUE.save("1", "new");
+          }
+          reads.run();
+        });
+  }
+
+  @Test
+  void anEvictionDropsWhatTheTransactionLoadedBefore() {
+    transaction(
+        true,
+        () -> {
+          read("7", "old");
+          CATALOGUE.delete("7");
+          assertEquals("new", read("7", "new"));
+          assertEquals("new", read("7", "not asked"));
+        });
+    assertEquals("new", read("7", "new"));
+  }
+
+  @Test
+  void aTransactionsPutsSurviveItsOwnEvictions() {
+    transaction(
+        true,
+        () -> {
+          PRODUCTS.evict("7");
+          PRODUCTS.put("7", "first");
+          PRODUCTS.put("7", "second");
+        });
+    assertEquals("second", PRODUCTS.get("7", String.class));
+    transaction(
+        true,
+        () -> {
+          PRODUCTS.clear();
+          PRODUCTS.put("7", "third");
+        });
+    assertEquals("third", PRODUCTS.get("7", String.class));
+  }
+
+  @Test
+  void aReadOnlyTransactionStoresAtOnce() {
+    readOnly(
+        () -> {
+          read("7", "teapot");
+          drain();
+          assertEquals("teapot", othersRead("7", "not asked"));
+        });
+  }
+
+  @Test
+  void aLoadAfterASavepointThatIsUndoneIsNotStored() {
+    transaction(
+        true,
+        () ->
+            transaction(
+                TransactionDefinition.PROPAGATION_NESTED, false, () -> read("7", "undone")));
+    assertEquals("committed", read("7", "committed"));
   }
 
   @Test
@@ -202,10 +300,15 @@ class TransactionsTest extends Shared {
     assertEquals(Map.of(), TransactionSynchronizationManager.getResourceMap());
   }
 
-  @Test
-  void aHoldLimitsTheLifeOfWhatAnOldSnapshotReads() {
-    Other.CATALOGUE.delete("held");
-    Other.CATALOGUE.findPublished("held", () -> "from an old snapshot");
+  @ParameterizedTest
+  @ValueSource(booleans = {true, false})
+  void aHoldLimitsTheLifeOfWhatALaggingReplicaGives(boolean all) {
+    if (all) {
+      Other.CATALOGUE.deleteAll();
+    } else {
+      Other.CATALOGUE.delete("held");
+    }
+    Other.CATALOGUE.findPublished("held", () -> "from a replica");
     Other.APPLICATION.getBean(CacheGuard.class).drain();
     long ttl = REDIS.number("TTL shop:products::held");
     assertTrue(ttl > 0 && ttl <= 3600, "" + ttl);
