@@ -75,7 +75,7 @@ impl Server {
             .take();
         let settings: Vec<(String, String)> = get.query_async(&mut self.connect().await?).await?;
         self.kill();
-        self.process.replace(self.launch.spawn(&settings)?);
+        *self.process.borrow_mut() = self.launch.spawn(&settings)?;
         self.wait_until_ready().await
     }
 

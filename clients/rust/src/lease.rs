@@ -22,8 +22,6 @@ pub(crate) struct Lease {
     pub token: String,
     /// When the `CG.GET` that won it was sent.
     pub asked: Instant,
-    /// When the token arrived.
-    pub granted: Instant,
     core: Core,
     /// The lease is `BOUND` to this connection. It is `None` once the token has been ended.
     origin: Option<Origin>,
@@ -39,7 +37,6 @@ impl Lease {
             key: key.to_owned(),
             token,
             asked,
-            granted: Instant::now(),
             core: core.clone(),
             origin: Some(origin),
             renewals: renewals.abort_handle(),

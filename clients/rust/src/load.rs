@@ -129,6 +129,8 @@ impl Call {
         let tokens = leases.iter().rev().map(|lease| lease.token.as_str());
         let token = tokens.max_by_key(|token| protocol::ceilings(token));
         let scope = Scope::new(&self, &keys, token, false);
+        // Every token has arrived by now.
+        let age = self.age.map(|age| age.argument(Instant::now()));
         let mut outcome = self.run_loader(keys, scope).await;
 
         let oldest = (0..leases.len()).min_by_key(|&index| leases[index].asked);
@@ -141,7 +143,9 @@ impl Call {
                         let reply = || Reply::fresh(value.clone());
                         self.core.waiters.publish(&lease.key, lease.asked, reply);
                     }
-                    let command = self.fill_command(&lease, value, meta);
+                    let mut command = self.fill_command(&lease, value, meta);
+                    command.arg(age);
+                    protocol::add_tags(&mut command, &meta.tags);
                     self.clone().fill(lease, command).boxed()
                 }
                 Ending::Pass => self.clone().end_unfilled(lease, "CG.PASS").boxed(),
@@ -249,6 +253,7 @@ impl Call {
         }
     }
 
+    /// Without its `AGE` and its tags.
     fn fill_command(&self, lease: &Lease, value: &Value, meta: &Inherited) -> Cmd {
         let mut command = lease.command(value.as_ref().map_or("CG.FILLNULL", |_| "CG.FILL"));
         command.arg(value);
@@ -259,8 +264,6 @@ impl Call {
         } else if let (Some(ttl), Some(_)) = (ttl, value) {
             command.arg(("PX", ttl.as_millis()));
         }
-        command.arg(self.age.map(|age| age.argument(lease.granted)));
-        protocol::add_tags(&mut command, &meta.tags);
         command
     }
 
