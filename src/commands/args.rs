@@ -1,11 +1,12 @@
 //! Reading a command's options.
 
+use crate::engine::policy::parse_prefix;
 use crate::engine::tags::TagList;
 use crate::engine::time::{MAX_DURATION, Ms, parse_digits, parse_in_unit};
 use crate::engine::ttl::{Jitter, Lifetime};
 use crate::engine::watch::MAX_CALLER_BYTES;
 use crate::engine::{Error, WriteOptions, quote};
-use crate::host::Str;
+use crate::host::{Refusal, Str};
 
 /// Keywords in any order and letter case, each at most once.
 pub struct Options<'a> {
@@ -72,13 +73,14 @@ impl<'a> Options<'a> {
         tags(std::mem::take(&mut self.rest))
     }
 
-    /// Reads `EX`, `PX`, `JITTER` and `TAGS`, and hands each other keyword to `other`.
+    /// Reads `EX`, `PX`, `JITTER`, `AGE` and `TAGS`, and hands each other keyword to `other`.
     #[inline]
     pub fn write_options(
         mut self,
         mut other: impl FnMut(&'static str) -> Result<(), Error>,
     ) -> Result<WriteOptions<'a>, Error> {
         let (mut ttl, mut unit, mut jitter, mut tags) = (None, None, None, TagList::default());
+        let mut age = 0;
         while let Some(name) = self.next()? {
             match name {
                 "EX" | "PX" if ttl.is_some() => return Err(exclusive("EX", "PX")),
@@ -87,18 +89,32 @@ impl<'a> Options<'a> {
                     ttl = Some(time(name, self.value(name)?, scale, 1)?);
                 }
                 "JITTER" => jitter = Some(self.value(name)?),
+                "AGE" => age = millis(name, self.value(name)?, 0)?,
                 "TAGS" => tags = self.tags()?,
                 _ => other(name)?,
             }
         }
         let jitter = jitter.map(|text| Jitter::parse(text, unit)).transpose()?;
         let lifetime = Lifetime { ttl, jitter };
-        Ok(WriteOptions { lifetime, tags })
+        Ok(WriteOptions {
+            lifetime,
+            age,
+            tags,
+        })
     }
 }
 
 pub fn tags<'a>(words: &[&'a Str]) -> Result<TagList<'a>, Error> {
     TagList::new(words.iter().map(|tag| tag.bytes()))
+}
+
+/// For a command whose one argument is a prefix, which is empty if it is left out.
+pub fn optional_prefix<'a>(args: &[&'a Str]) -> Result<&'a [u8], Refusal> {
+    match args {
+        [_] => Ok(b""),
+        [_, prefix] => Ok(parse_prefix(prefix.bytes())?),
+        _ => Err(Refusal::Arity),
+    }
 }
 
 pub fn unix_time(text: &Str) -> Result<Ms, Error> {
@@ -144,8 +160,8 @@ pub fn caller(text: &[u8]) -> Result<&[u8], Error> {
     Ok(text)
 }
 
-/// The options of a command that takes only `EX`, `PX`, `JITTER` and `TAGS`.
+/// The options of a command that takes only `EX`, `PX`, `JITTER`, `AGE` and `TAGS`.
 #[inline]
 pub fn write_options<'a>(options: &'a [&Str]) -> Result<WriteOptions<'a>, Error> {
-    Options::new(options, &["EX", "PX", "JITTER", "TAGS"]).write_options(|_| Ok(()))
+    Options::new(options, &["EX", "PX", "JITTER", "AGE", "TAGS"]).write_options(|_| Ok(()))
 }

@@ -1,4 +1,5 @@
-//! The commands that carry a token: `CG.FILL`, `CG.FILLNULL`, `CG.FAIL`, `CG.RELEASE` and `CG.RENEW`.
+//! The commands that carry a token: `CG.FILL`, `CG.FILLNULL`, `CG.FAIL`, `CG.RELEASE`, `CG.PASS`
+//! and `CG.RENEW`.
 
 use super::args;
 use crate::host::{Context, Refusal, Str};
@@ -29,6 +30,10 @@ pub fn fail(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
 
 pub fn release(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
     reply(ctx, fill::release(ctx, args[1], args[2].bytes()))
+}
+
+pub fn pass(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
+    reply(ctx, fill::pass(ctx, args[1], args[2].bytes()))
 }
 
 pub fn renew(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {

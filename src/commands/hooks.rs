@@ -4,7 +4,7 @@ use super::{bloom, watch};
 use crate::engine::cluster::NodeId;
 use crate::engine::tags::{Header, TagSet};
 use crate::engine::time::Clock;
-use crate::engine::{Databases, KeyRef};
+use crate::engine::{Databases, KeyRef, LinkDown};
 use crate::host::{Callbacks, Context, Hooks, Info, Str, WaitHooks};
 use crate::node::{self, ClientId, Host, events, timer, waiters};
 
@@ -34,6 +34,14 @@ impl Hooks for Context {
         self.engine().set_loading(self.now(), loading);
     }
 
+    fn on_snapshot_loaded(&self) {
+        self.engine().snapshot_loaded(self.mono());
+    }
+
+    fn on_databases_swapped(&self) {
+        self.engine().databases_swapped();
+    }
+
     fn on_tagged_load(&self, key: KeyRef, header: &Header) -> TagSet {
         self.engine().tag_payload(key, header)
     }
@@ -52,7 +60,23 @@ impl Hooks for Context {
 
     /// Redis has ended every wait by now, but a Valkey cluster node has not.
     fn on_role_change(&self, primary: bool) {
-        self.engine().role_changed(self.mono(), primary);
+        let mut engine = self.engine();
+        engine.role_changed(self.mono(), primary);
+        if primary {
+            engine.promoted(self.mono());
+        }
+    }
+
+    fn on_link_up(&self) {
+        self.engine().link_came_up();
+    }
+
+    fn on_link_down(&self, how: LinkDown) {
+        self.engine().link_went_down(how);
+    }
+
+    fn on_data_copied(&self) {
+        self.engine().data_copied();
     }
 
     fn on_disconnect(&self, client_id: u64) {

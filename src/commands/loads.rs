@@ -1,5 +1,6 @@
 //! `CG.LOADS` and `CG.DROPLOADS`.
 
+use super::args;
 use crate::engine::policy::parse_prefix;
 use crate::engine::time::Clock;
 use crate::host::{Context, Refusal, Str};
@@ -8,11 +9,7 @@ use crate::node::Host;
 const LISTED: usize = 100;
 
 pub fn list(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
-    let prefix = match args {
-        [_] => b"",
-        [_, prefix] => parse_prefix(prefix.bytes())?,
-        _ => return Err(Refusal::Arity),
-    };
+    let prefix = args::optional_prefix(args)?;
     let loads = ctx.engine().oldest_loads(ctx.mono(), prefix, LISTED);
     ctx.reply_array(loads.len());
     for load in loads {

@@ -17,6 +17,7 @@ mod table;
 mod tags;
 #[cfg(feature = "test-hooks")]
 mod test_hooks;
+mod unconfirmed;
 mod watch;
 mod write;
 

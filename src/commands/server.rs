@@ -3,11 +3,11 @@
 use std::cell::RefMut;
 
 use super::state::state;
-use super::{allow_list, read, store, tags, watch};
+use super::{allow_list, read, store, tags, unconfirmed, watch};
 use crate::engine::cluster::{ClusterNode, NodeId};
 use crate::engine::tags::{Invalidation, TagSet};
 use crate::engine::time::{Clock, Ms};
-use crate::engine::{KeyState, Woken, Write};
+use crate::engine::{DoubtNews, KeyRef, KeyState, Woken, Write};
 use crate::filter::Membership;
 use crate::host::{Context, OpenKey, OwnedStr, Parked, Str, Tagged, log_warning};
 use crate::node::tags::Unconfirmed;
@@ -83,6 +83,14 @@ impl Host for Context {
 
     fn replicate_invalidation(&self, invalidation: &Invalidation, unix: Ms) {
         tags::replicate(self, invalidation, unix);
+    }
+
+    fn replicate_doubt(&self, news: &DoubtNews) {
+        unconfirmed::replicate(self, news);
+    }
+
+    fn scan_values(&self, restart: bool, visit: &mut dyn FnMut(KeyRef)) -> bool {
+        Context::scan_values(self, restart, visit)
     }
 
     fn scan_tagged_values(&self) -> bool {

@@ -41,16 +41,24 @@ static NUMBERS: [Number; 6] = [
     number!(c"alert-window", alert_window_seconds, 1..=86_400, false),
 ];
 
-static FLAGS: [Flag; 2] = [
+static FLAGS: [Flag; 3] = [
     Flag {
         name: c"bf-aliases",
+        only_at_load: true,
         get: |ctx| state(ctx).staged.settings.bf_aliases,
         set: |ctx, value| state(ctx).staged.settings.bf_aliases = value,
     },
     Flag {
         name: c"trust-snapshots",
+        only_at_load: true,
         get: |ctx| state(ctx).staged.settings.trust_snapshots,
         set: |ctx, value| state(ctx).staged.settings.trust_snapshots = value,
+    },
+    Flag {
+        name: c"trust-failovers",
+        only_at_load: false,
+        get: |ctx| state(ctx).staged.settings.trust_failovers,
+        set: |ctx, value| state(ctx).staged.settings.trust_failovers = value,
     },
 ];
 

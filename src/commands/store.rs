@@ -96,7 +96,7 @@ pub fn store_tagged(
     let header = OwnedStr::new(Header::encode(&tags, value.is_none(), ctx.unix()));
     // A copy, since the server may have left spare room in an argument, and may move it.
     let copy = value.map(|value| OwnedStr::new(value.bytes()));
-    key.set_tagged(Tagged { value: copy, tags });
+    key.set_tagged(Tagged::new(copy, tags));
     key.set_expiry(expires_at);
     let value = value.unwrap_or_else(|| word!(ctx, ""));
     match expires_at {

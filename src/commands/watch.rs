@@ -48,11 +48,12 @@ fn figures(report: &Report) -> Vec<(&'static str, Figure)> {
         ("baseline_hit_rate", ratio(rates.baseline_hit_rate)),
         ("baseline_null_ratio", ratio(rates.baseline_null_ratio)),
     ];
-    let tags = report.tags.into_iter().flat_map(|(calls, values)| {
-        [("invalidations", calls), ("tagged_values", values)]
-            .map(|(name, n)| (name, Figure::Count(n)))
-    });
-    statuses.chain(events).chain(others).chain(tags).collect()
+    let of_node = (report.of_node.iter()).map(|(name, count)| (*name, Figure::Count(*count)));
+    statuses
+        .chain(events)
+        .chain(others)
+        .chain(of_node)
+        .collect()
 }
 
 pub fn stats(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {

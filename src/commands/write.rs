@@ -11,7 +11,7 @@ pub fn set(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
         return Err(Refusal::Arity);
     };
     let mut condition = None;
-    let known = &["EX", "PX", "JITTER", "NX", "XX", "TAGS"];
+    let known = &["EX", "PX", "JITTER", "NX", "XX", "AGE", "TAGS"];
     let options = Options::new(options, known).write_options(|name| {
         let earlier = condition.replace(if name == "NX" {
             Condition::IfAbsent

@@ -57,6 +57,7 @@ pub enum Kind {
     Token,
     NullMarker,
     Backoff,
+    Pass,
     Hold,
     RefreshDelay,
 }
@@ -74,7 +75,7 @@ impl Kind {
             Self::Flight => 900,
             Self::Token => 400,
             Self::LoadingMarker | Self::NullMarker => 150,
-            Self::Backoff | Self::Hold | Self::RefreshDelay => 300,
+            Self::Backoff | Self::Pass | Self::Hold | Self::RefreshDelay => 300,
         }
     }
 

@@ -183,11 +183,15 @@ impl<T: Ord + Copy> Ceilings<T> {
     /// Whether a place is left for a new reader once the queue has been served.
     #[inline]
     pub fn has_place(&self, index: CeilingIndex, key: KeyRef) -> bool {
+        index == CeilingIndex::NONE || (self.has_any_place(index) && self.key_has_place(key))
+    }
+
+    /// As [`Self::has_place`], however many places the key has.
+    #[inline]
+    pub fn has_any_place(&self, index: CeilingIndex) -> bool {
         index == CeilingIndex::NONE || {
             let ceiling = &self.all[index.position()];
-            !self.counting
-                && ceiling.taken + (ceiling.queue.len() as u64) < ceiling.max_places
-                && self.key_has_place(key)
+            !self.counting && ceiling.taken + (ceiling.queue.len() as u64) < ceiling.max_places
         }
     }
 

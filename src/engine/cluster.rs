@@ -1,8 +1,11 @@
 //! The nodes of a cluster, as this node sees them.
 
+use bitvec::vec::BitVec;
 pub use cacheguard_syntax::slot::slot;
 
 use super::PoolShare;
+
+const SLOTS: usize = 16_384;
 
 /// 40 hex digits.
 pub type NodeId = [u8; 40];
@@ -23,6 +26,38 @@ pub struct ClusterNode {
 pub fn is_moving(text: &[u8], slot: usize) -> bool {
     let start = format!("[{slot}-");
     (text.split(u8::is_ascii_whitespace)).any(|word| word.starts_with(start.as_bytes()))
+}
+
+/// The slots that one node serves.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Slots(BitVec<u64>);
+
+impl Slots {
+    /// This node's, from the text of `CLUSTER NODES`.
+    pub fn own(text: &[u8]) -> Self {
+        let text = String::from_utf8_lossy(text);
+        let is_own = |line: &&str| line.split(' ').nth(2).is_some_and(|f| f.contains("myself"));
+        let own = text.lines().find(is_own).unwrap_or_default();
+        let mut slots = BitVec::repeat(false, SLOTS);
+        for range in own.split(' ').skip(8) {
+            let (first, last) = range.split_once('-').unwrap_or((range, range));
+            if let (Ok(first), Ok(last)) = (first.parse::<usize>(), last.parse())
+                && let Some(range) = slots.get_mut(first..=last)
+            {
+                range.fill(true);
+            }
+        }
+        Self(slots)
+    }
+
+    pub fn has_key(&self, name: &[u8]) -> bool {
+        self.0[slot(name)]
+    }
+
+    pub fn covers(&self, other: &Self) -> bool {
+        let mut words = self.0.as_raw_slice().iter().zip(other.0.as_raw_slice());
+        words.all(|(ours, theirs)| theirs & !ours == 0)
+    }
 }
 
 /// The primaries that serve slots, from the text of `CLUSTER NODES`.
@@ -50,6 +85,17 @@ impl PoolShare {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_node_owns_the_slots_on_its_line_but_not_one_that_is_arriving() {
+        let own = |slots: &str| {
+            let lines = "a :1@2 master - 0 0 1 connected 200-300\nb :3@4 myself,master - 0 0 2";
+            Slots::own(format!("{lines} connected {slots}\n").as_bytes())
+        };
+        assert_eq!(own("0-99 101 [100-<-a]").0.count_ones(), 101);
+        assert!(own("0-99 101").covers(&own("5-9")) && !own("0-99 101").covers(&own("0-101")));
+        assert!(own("12182").has_key(b"foo") && !own("0-12181").has_key(b"foo"));
+    }
 
     #[test]
     fn only_primaries_that_serve_slots_share_a_pool() {

@@ -23,6 +23,7 @@ pub struct Settings {
     pub secret: Vec<u8>,
     pub bf_aliases: bool,
     pub trust_snapshots: bool,
+    pub trust_failovers: bool,
 }
 
 impl Default for Settings {
@@ -37,6 +38,7 @@ impl Default for Settings {
             secret: Vec::new(),
             bf_aliases: false,
             trust_snapshots: false,
+            trust_failovers: false,
         }
     }
 }

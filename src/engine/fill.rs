@@ -5,6 +5,7 @@ use std::rc::Rc;
 use super::backoff::{Backoff, pause_after};
 use super::flight::{LoadId, WaitEnd};
 use super::overflow::Table;
+use super::policy::PolicyId;
 use super::time::{Ms, Now};
 use super::watch::Event;
 use super::write::Storing;
@@ -82,6 +83,10 @@ impl Engine {
             ..TokenResult::default()
         };
         let unchanged = ending.is_some_and(|ending| ending.fingerprint.is_some());
+        if self.is_too_old(granted_at, key, fill.options) {
+            result.write = self.flights.give_up(now.mono, id, None);
+            return result;
+        }
 
         let fence = self.tags.fence_for(&fill.options.tags);
         if fence.closed || id.serial() <= fence.possible {
@@ -96,6 +101,7 @@ impl Engine {
 
         if unchanged {
             self.backoffs.end(key);
+            self.passes.remove(key);
             let of_tags = match fence.holds_until {
                 (_, possible) if possible <= granted_at => None,
                 (certain, possible) if certain == possible => Some(certain),
@@ -185,6 +191,41 @@ impl Engine {
             write: self.flights.give_up(now.mono, id, None),
             add_to_list: false,
         }
+    }
+
+    /// `CG.PASS`.
+    pub fn pass(&mut self, now: Now, key: KeyRef, state: KeyState, token: &[u8]) -> TokenResult {
+        let Some(id) = self.flights.find_load(now.mono, key, token) else {
+            return TokenResult::default();
+        };
+        let policy = self.flights.load(id).policy;
+        self.policies[policy].meter.note(Event::Pass);
+        self.flights.record_time(now.mono, id);
+        let ending = self.flights.ending(now, id, state);
+        let unchanged = ending.filter(|ending| ending.fingerprint.is_some());
+        if let Some(ending) = &unchanged {
+            let until = self.start_passing(now.mono, key, policy);
+            self.flights.pass_until(now.mono, ending.flight, until);
+        }
+        TokenResult {
+            accepted: unchanged.is_some(),
+            write: self.flights.give_up(now.mono, id, None),
+            add_to_list: false,
+        }
+    }
+
+    /// Has the key's later flights give each reader a lease. Gives until when.
+    pub(super) fn start_passing(&mut self, now: Ms, key: KeyRef, policy: PolicyId) -> Ms {
+        let policy = &mut self.policies[policy];
+        let (until, account) = (now + policy.policy.null_ttl, policy.account(key.name));
+        let mut fitted = true;
+        (self.passes).insert(&self.budget, account, key, (until, ()), |_, end| {
+            fitted &= end <= now;
+        });
+        if !fitted {
+            self.overflows.record(now, policy, Table::Passes);
+        }
+        until
     }
 
     /// `CG.RENEW`: the lease lasts at least `lease` from now, or the policy's `LEASE`.

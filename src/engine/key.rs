@@ -75,6 +75,8 @@ pub enum KeyState<'a> {
     },
     Null {
         expires_at: Option<Ms>,
+        /// On the monotonic clock: when it was written or loaded here.
+        stored_at: Ms,
     },
     Loading {
         id: u64,
@@ -112,7 +114,7 @@ impl<'a> KeyState<'a> {
         match *self {
             Self::Missing => None,
             Self::Value { expires_at, .. }
-            | Self::Null { expires_at }
+            | Self::Null { expires_at, .. }
             | Self::Loading { expires_at, .. }
             | Self::Other { expires_at } => expires_at,
         }

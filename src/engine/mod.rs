@@ -13,6 +13,7 @@ mod answer;
 mod backoff;
 pub mod budget;
 mod ceiling;
+mod changes;
 mod check;
 pub mod cluster;
 mod config;
@@ -38,6 +39,7 @@ pub mod tags;
 pub mod time;
 mod token;
 pub mod ttl;
+mod unconfirmed;
 pub mod watch;
 mod write;
 
@@ -53,12 +55,16 @@ pub use poll::{Task, Woken};
 pub use read::{Decision, Outcome, ReadOptions};
 pub use report::Report;
 pub use token::Token;
+pub use unconfirmed::{DoubtNews, LinkDown};
 pub use write::{Condition, ExpireOptions, WriteOptions};
 
 use std::sync::Arc;
 
 use backoff::Backoffs;
-use budget::{Budget, Usage};
+use budget::{Budget, Kind, Usage};
+use changes::Changes;
+use cluster::Slots;
+use expiring::ExpiringMap;
 use flight::Flights;
 use gate::Gate;
 use lifetimes::Lifetimes;
@@ -66,6 +72,7 @@ use overflow::OverflowLog;
 use policy::PolicyTable;
 use tags::Tags;
 use time::{Ms, Now};
+use unconfirmed::{Doubts, Link};
 use watch::{Event, Traffic};
 
 pub struct Engine {
@@ -80,7 +87,12 @@ pub struct Engine {
     gate: Gate,
     flights: Flights,
     backoffs: Backoffs,
+    /// Keys whose readers each get a lease, after `CG.PASS`.
+    passes: ExpiringMap<()>,
     lifetimes: Lifetimes,
+    changes: Changes,
+    doubts: Doubts,
+    link: Link,
     tags: Tags,
     /// How many `CG.INVALIDATE`s this node has taken.
     invalidations: u64,
@@ -120,6 +132,10 @@ impl Engine {
             tags: Tags::new(nonce, rng.u64(..)),
             invalidations: 0,
             traffic: Traffic::new(rng.u64(..)),
+            passes: ExpiringMap::new(Kind::Pass),
+            changes: Changes::new(rng.u64(..)),
+            doubts: Doubts::new(rng.u64(..)),
+            link: Link::default(),
             overflows: OverflowLog::default(),
             next_task: 0,
             rng,
@@ -174,6 +190,11 @@ impl Engine {
         self.flights.set_pool_share(share);
     }
 
+    /// In a cluster: the slots that this node serves now.
+    pub fn set_slots(&mut self, now: Ms, slots: Slots) {
+        self.changes.set_slots(now, slots);
+    }
+
     fn update_limits(&mut self) {
         let settings = &self.config.settings;
         self.budget
@@ -181,6 +202,7 @@ impl Engine {
         self.flights
             .set_limits(self.budget.clone(), settings.max_flights);
         self.tags.record.set_budget(self.budget.limit);
+        self.changes.set_budget(self.budget.limit);
     }
 
     /// Moves the flights' counts into the statistics, which outlast them.
@@ -191,28 +213,44 @@ impl Engine {
         }
     }
 
-    /// A string command has written the key.
+    /// The key has been written or deleted, or its row has changed.
     #[inline]
     pub fn key_changed(&mut self, key: KeyRef) {
         self.backoffs.end(key);
+        self.passes.remove(key);
         self.flights.key_changed(key);
     }
 
-    /// False when [`Self::key_changed`] would do nothing, whatever the key.
+    /// A value or a null has been stored at the key.
     #[inline]
-    pub fn tracks_any_key(&self) -> bool {
-        self.flights.has_any_current() || !self.backoffs.is_empty()
+    pub fn key_written(&mut self, key: KeyRef) {
+        self.key_changed(key);
+        self.confirm(key);
     }
 
-    /// False when [`Self::key_changed`] would do nothing for this key.
+    #[inline(always)]
+    fn has_facts_about_keys(&self) -> bool {
+        !self.backoffs.is_empty() | !self.passes.is_empty() | self.doubts.any()
+    }
+
+    /// False when [`Self::key_written`] would do nothing, whatever the key.
+    #[inline]
+    pub fn tracks_any_key(&self) -> bool {
+        self.flights.has_any_current() | self.has_facts_about_keys()
+    }
+
+    /// False when [`Self::key_written`] would do nothing for this key.
     #[inline(always)]
     pub fn tracks(&self, key: KeyRef) -> bool {
-        !self.backoffs.is_empty() || self.flights.has_current(key)
+        self.has_facts_about_keys() || self.flights.has_current(key)
     }
 
     /// Every key of these databases may have changed.
     pub fn databases_changed(&mut self, now: Ms, databases: Databases) {
         self.backoffs.end_in(databases);
+        self.passes.flush(databases);
+        self.changes.note_unknown(now);
+        self.doubts.scan_soon();
         self.flights.databases_changed(now, databases);
     }
 
@@ -242,6 +280,7 @@ impl Engine {
         self.tags.record.start_at(now.unix);
         if loading {
             self.tags.record.clear();
+            self.doubts.forget_all();
         }
     }
 
@@ -255,7 +294,12 @@ impl Engine {
     /// Housekeeping, a few times a second.
     pub fn tick(&mut self, now: Now) -> Notices {
         self.backoffs.remove_ended(now.mono);
+        self.passes.remove_ended(now.mono);
         self.lifetimes.remove_ended(now.mono);
+        self.changes.remove_old(now.mono);
+        if self.primary && !self.loading {
+            self.doubts.end_empty();
+        }
         self.flights.shrink();
         self.tick_tags(now);
         self.gate.bans.tick(now.mono);

@@ -12,6 +12,7 @@ pub(super) enum Table {
     Flights,
     NullMarkers,
     Backoffs,
+    Passes,
     Holds,
     Invalidations,
     RefreshDelays,
@@ -33,6 +34,7 @@ impl Table {
                 "max-null-markers and max-tracking-bytes",
             ],
             Self::Backoffs => ["backoffs", "the oldest end early", BYTES],
+            Self::Passes => ["passes", "the oldest end early", BYTES],
             Self::Holds => ["holds", "some also apply to other keys there", BYTES],
             Self::Invalidations => [
                 "recent invalidations",

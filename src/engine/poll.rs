@@ -7,7 +7,7 @@ use super::flight::{WaitEnd, Waiter};
 use super::gate::Reader;
 use super::tags::{Invalidation, TagSet};
 use super::time::{Ms, Now, earlier};
-use super::{Answer, Engine, Key, KeyRef, KeyState, Outcome, Row, WaiterId, Write};
+use super::{Answer, DoubtNews, Engine, Key, KeyRef, KeyState, Outcome, Row, WaiterId, Write};
 
 /// A waiter's final answer.
 #[derive(Debug)]
@@ -43,6 +43,14 @@ pub enum Task {
     /// Drop some of the tagged values that were freed on another thread.
     DropFreed,
 
+    /// Go on scanning the keyspace or, if `restart`, begin. Call [`Engine::found_key`] for each
+    /// value and null, and [`Engine::found_all_keys`] at the end.
+    FindUnconfirmed {
+        restart: bool,
+    },
+    /// Have replicas and the AOF call [`Engine::hear_doubt_news`] for each.
+    ReplicateDoubts(Vec<DoubtNews>),
+
     /// Call [`Engine::advance_calls`].
     AdvanceCalls,
     /// An invalidation from another node has been applied, and must be replicated.
@@ -60,7 +68,8 @@ impl Engine {
     pub fn next_wake(&self, writable_at: Ms) -> Option<Ms> {
         let writes = self.flights.has_writes().then_some(writable_at);
         let tags = self.tags.next_wake(self.primary, writable_at);
-        earlier(earlier(self.flights.next_due(), writes), tags)
+        let scans = earlier(tags, self.doubts_due(writable_at));
+        earlier(earlier(self.flights.next_due(), writes), scans)
     }
 
     /// The next task that is due. Tasks that may write are held back unless `writable`.
@@ -69,7 +78,7 @@ impl Engine {
             return Some(Task::Done);
         }
         // The kinds take turns, so that many tasks of one kind delay no other.
-        const KINDS: usize = 6;
+        const KINDS: usize = 7;
         (0..KINDS).find_map(|_| {
             self.next_task = (self.next_task + 1) % KINDS;
             match self.next_task {
@@ -88,6 +97,7 @@ impl Engine {
                 }
                 4 => self.tags.poll_sweep(now.mono, writable && self.primary),
                 5 => self.flights.run_batch(now.mono).then_some(Task::Batch),
+                6 => self.poll_doubts(now.mono, writable),
                 _ => None,
             }
         })
@@ -154,6 +164,9 @@ impl Engine {
             let markers = self.policies[reader.policy].policy.markers;
             if self.cluster && state == KeyState::Missing && markers {
                 self.flights.key_changed(reader.key);
+                return (None, None);
+            }
+            if !self.flights.is_turn_of(id) {
                 return (None, None);
             }
             self.flights.leave_waiters(flight, id);

@@ -4,9 +4,9 @@ use super::flight::{FlightId, Opening};
 use super::gate::Reader;
 use super::overflow::Table;
 use super::policy::{PolicyId, PolicyState};
-use super::time::{Clock, Ms, Now};
+use super::time::{Clock, Ms, Now, earlier};
 use super::watch::{Event, Status};
-use super::{Answer, Engine, KeyState, Token, WaiterId, Write};
+use super::{Answer, Engine, KeyRef, KeyState, Token, WaiterId, Write};
 
 /// Deadlines met on the way into a command, so that it sees the leases that have lapsed even inside
 /// a script. The timer meets the rest.
@@ -64,6 +64,7 @@ pub(super) struct Age {
     /// What to answer if the reader is not to refresh it: `hit` or `stale`.
     pub answer: Answer,
     pub refresh_due: bool,
+    pub unconfirmed: bool,
 }
 
 impl PolicyState {
@@ -86,7 +87,7 @@ impl Engine {
         expires_at: Option<Ms>,
     ) -> bool {
         let policy = &mut self.policies[reader.policy];
-        if !policy.is_plainly_fresh(clock, expires_at) {
+        if !policy.is_plainly_fresh(clock, expires_at) || self.doubts.cover(reader.key) {
             return false;
         }
         if (!READ_ONLY && self.traffic.take_extension(reader.key))
@@ -97,6 +98,26 @@ impl Engine {
         }
         policy.meter.count(Status::Hit);
         true
+    }
+
+    /// What a null is to its readers. It counts as missing if it is unconfirmed, or older than
+    /// `max-null-ttl`, as when readers have extended its TTL.
+    pub fn null_state(&self, now: Now, key: KeyRef, stored: KeyState) -> KeyState<'static> {
+        let KeyState::Null {
+            expires_at,
+            stored_at,
+        } = stored
+        else {
+            return KeyState::Missing;
+        };
+        let end = stored_at + self.config.settings.max_null_ttl();
+        match end.checked_sub(now.mono) {
+            Some(left) if !self.doubts.cover(key) => KeyState::Null {
+                expires_at: earlier(expires_at, Some(now.unix + left)),
+                stored_at,
+            },
+            _ => KeyState::Missing,
+        }
     }
 
     pub fn read(
@@ -155,12 +176,14 @@ impl Engine {
     pub(super) fn age_of(&self, now: Now, reader: &Reader, expires_at: Option<Ms>) -> Age {
         let policy = &self.policies[reader.policy];
         let left = expires_at.map_or(Ms::MAX, |at| at.saturating_sub(now.unix));
-        let stale = policy.policy.stale > 0 && left <= policy.policy.stale;
+        let unconfirmed = self.doubts.cover(reader.key);
+        let stale = unconfirmed || (policy.policy.stale > 0 && left <= policy.policy.stale);
         let ahead = policy.ahead > 0 && left <= policy.policy.stale + policy.ahead;
         Age {
             answer: if stale { Answer::Stale } else { Answer::Hit },
             refresh_due: stale
                 || (ahead && !self.lifetimes.delays_refresh(now.mono, policy, reader.key)),
+            unconfirmed,
         }
     }
 
@@ -177,10 +200,14 @@ impl Engine {
             && self.backoffs.left(now, reader.key, state).is_none()
         {
             let flight = self.flights.current(now, reader.key, state);
-            if (self.flights).may_lease(reader.key, reader.policy, flight, options)
+            if self.may_refresh(reader, &age, flight, options)
                 && let Some(flight) = self.flight_to_lease(now, reader, state, flight, options)
             {
-                answer = Answer::Refresh(self.grant(now, reader, flight, options).0);
+                let (token, _) = self.grant(now, reader, flight, options);
+                if age.unconfirmed {
+                    self.flights.count_as_reconfirming(token);
+                }
+                answer = Answer::Refresh(token);
             }
         }
         Decision {
@@ -189,8 +216,19 @@ impl Engine {
         }
     }
 
-    /// The one write that a hit can make: `HOTTTL` for a value that has just turned hot. A stale or
-    /// held value may have been invalidated, so it is left alone.
+    pub(super) fn may_refresh(
+        &mut self,
+        reader: &Reader,
+        age: &Age,
+        flight: Option<FlightId>,
+        options: &ReadOptions,
+    ) -> bool {
+        (self.flights).may_lease(reader.key, reader.policy, flight, options)
+            && (!age.unconfirmed || self.flights.may_reconfirm(reader.policy))
+    }
+
+    /// The one write that a hit can make: `HOTTTL` for a value that has just turned hot. A stale,
+    /// unconfirmed or held value may have been invalidated, so it is left alone.
     pub(super) fn hot_extension(
         &mut self,
         now: Now,
@@ -201,7 +239,7 @@ impl Engine {
         let (ttl, stale) = (policy.policy.hot_ttl?, policy.policy.stale);
         let was =
             expires_at.filter(|at| reader.turned_hot && *at > now.unix + stale + CLOCK_GAP)?;
-        if self.lifetimes.is_held(now.mono, policy, reader.key) {
+        if self.lifetimes.is_held(now.mono, policy, reader.key) || self.doubts.cover(reader.key) {
             return None;
         }
         let fresh = (ttl.ms()).map(|ttl| self.lifetimes.spread(policy, ttl, None, Ms::MAX));
@@ -271,6 +309,9 @@ impl Engine {
             (self.flights).open(reader.key, owner, state, options.leases_taken + 1);
         if overflowed {
             self.overflows.record(now, policy, Table::Flights);
+        }
+        if let (Some(flight), Some((until, ()))) = (flight, self.passes.get(now, reader.key)) {
+            self.flights.pass_until(now, flight, until);
         }
         flight
     }

@@ -1,6 +1,7 @@
 //! What `CG.READ` answers: what `CG.GET` would, or `ask` where that might write.
 
 use super::gate::Reader;
+use super::read::Age;
 use super::time::Now;
 use super::watch::Event;
 use super::{Answer, Engine, KeyState, ReadOptions};
@@ -34,17 +35,17 @@ impl Engine {
             return Answer::Ask;
         }
         let age = self.age_of(now, reader, expires_at);
-        if age.refresh_due && (!self.primary || self.might_refresh(now, reader, state)) {
+        if age.refresh_due && (!self.primary || self.might_refresh(now, reader, &age, state)) {
             return Answer::Ask;
         }
         age.answer
     }
 
-    fn might_refresh(&mut self, now: Now, reader: &Reader, state: KeyState) -> bool {
+    fn might_refresh(&mut self, now: Now, reader: &Reader, age: &Age, state: KeyState) -> bool {
         self.meet_some_deadlines(now.mono);
         self.backoffs.left(now, reader.key, state).is_none() && {
             let flight = self.flights.current(now, reader.key, state);
-            (self.flights).may_lease(reader.key, reader.policy, flight, &ReadOptions::default())
+            self.may_refresh(reader, age, flight, &ReadOptions::default())
         }
     }
 }

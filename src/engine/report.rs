@@ -17,8 +17,8 @@ pub struct Report {
     pub max_places: u64,
     /// For one policy with a ceiling: the prefix that sets its `MAXLOADS` or `POOL`.
     pub ceiling: Option<Box<[u8]>>,
-    /// For the totals: how many `CG.INVALIDATE`s this node has taken, and its tagged values.
-    pub tags: Option<(u64, u64)>,
+    /// For the totals: the figures that belong to no policy, with their names.
+    pub of_node: Vec<(&'static str, u64)>,
 }
 
 impl Engine {
@@ -39,7 +39,11 @@ impl Engine {
 
     pub fn total_report(&self) -> Report {
         let mut total = Report {
-            tags: Some((self.invalidations, self.tags.index.values())),
+            of_node: vec![
+                ("invalidations", self.invalidations),
+                ("tagged_values", self.tags.index.values()),
+                ("unconfirmed", self.doubts.keys()),
+            ],
             ..Report::default()
         };
         total.meter.absorb(&self.traffic.retired);
@@ -84,6 +88,9 @@ impl Engine {
     pub fn records(&self) -> usize {
         self.flights.records()
             + self.backoffs.len()
+            + self.passes.len()
+            + self.changes.records()
+            + self.doubts.records()
             + self.lifetimes.records()
             + self.tags.records()
     }

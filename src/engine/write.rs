@@ -31,6 +31,8 @@ pub struct ExpireOptions {
 #[derive(Debug, Clone, Default)]
 pub struct WriteOptions<'a> {
     pub lifetime: Lifetime,
+    /// `AGE`: how much older than its token, or than the call, the writer's view may be.
+    pub age: Ms,
     pub tags: TagList<'a>,
 }
 
@@ -57,8 +59,23 @@ impl Engine {
         }
     }
 
-    /// `CG.SET`: whether its condition holds, and the write. A value whose tags cannot be kept still
-    /// removes what was there.
+    /// Whether the key or a tag has changed within the write's `AGE` before `from`, or since.
+    #[inline]
+    pub(super) fn is_too_old(&self, from: Ms, key: KeyRef, options: &WriteOptions) -> bool {
+        options.age > 0 && {
+            let since = from.saturating_sub(options.age);
+            self.changes.since(since, key) || self.tags.changed_since(&options.tags, since)
+        }
+    }
+
+    /// An application says that the key's row has changed.
+    fn change_reported(&mut self, now: Ms, key: KeyRef) {
+        self.changes.note(now, key);
+        self.key_changed(key);
+    }
+
+    /// `CG.SET`: whether its condition holds, and the write. A value that is too old, or whose tags
+    /// cannot be kept, still removes what was there.
     pub fn set(
         &mut self,
         now: Now,
@@ -67,14 +84,16 @@ impl Engine {
         options: &WriteOptions,
         condition: Option<Condition>,
     ) -> (bool, Option<Write>) {
+        let too_old = self.is_too_old(now.mono, key, options);
         // Even when it declines, the caller has seen a row that a load under way may have missed.
-        self.key_changed(key);
+        self.change_reported(now.mono, key);
         let present = matches!(state, KeyState::Value { .. } | KeyState::Other { .. });
         if condition.is_some_and(|condition| present != (condition == Condition::IfPresent)) {
             return (false, None);
         }
         let storing = self.storing(key, options);
-        let write = (self.can_set_tags(&storing)).then(|| self.value_write(now, &storing));
+        let write =
+            (!too_old && self.can_set_tags(&storing)).then(|| self.value_write(now, &storing));
         (true, write.flatten().or(removal(state)))
     }
 
@@ -87,10 +106,11 @@ impl Engine {
         options: &WriteOptions,
         memory_full: bool,
     ) -> Option<Write> {
-        self.key_changed(key);
+        let too_old = self.is_too_old(now.mono, key, options);
+        self.change_reported(now.mono, key);
         let storing = self.storing(key, options);
         let replaces_null = matches!(state, KeyState::Null { .. }) && options.tags.is_empty();
-        let write = (!memory_full && self.can_set_tags(&storing))
+        let write = (!memory_full && !too_old && self.can_set_tags(&storing))
             .then(|| self.null_write(now, &storing, replaces_null));
         write.flatten().or(removal(state))
     }
@@ -123,7 +143,8 @@ impl Engine {
         };
         if options.only_fresh
             && (was.is_some_and(|at| at <= now.unix + stale + CLOCK_GAP)
-                || self.lifetimes.is_held(now.mono, policy, key))
+                || self.lifetimes.is_held(now.mono, policy, key)
+                || self.doubts.cover(key))
         {
             return None;
         }
@@ -144,7 +165,7 @@ impl Engine {
         soft: bool,
         hold: Ms,
     ) -> Option<Write> {
-        self.key_changed(key);
+        self.change_reported(now.mono, key);
         let policy = self.policies.of(key.name);
         let policy = &mut self.policies[policy];
         if hold > 0 && !(self.lifetimes).hold(now.mono, &self.budget, policy, key, hold) {

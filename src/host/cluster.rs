@@ -5,7 +5,6 @@ use std::{ptr, slice};
 
 use redis_module::raw::{self, RedisModuleCtx};
 
-use super::key::assert_no_key_is_open;
 use super::{Context, Hooks, OK};
 use crate::engine::cluster::{ClusterNode, NodeId};
 
@@ -51,29 +50,8 @@ impl Context {
     /// The text of `CLUSTER NODES`, the only source for slots that every server has. `None` if the
     /// command has been renamed.
     pub fn cluster_nodes_text(&self) -> Option<Vec<u8>> {
-        assert_no_key_is_open();
-        // SAFETY: the context is live, and the format matches its argument. The reply's text is
-        // copied before the reply is freed, once.
-        unsafe {
-            let call = api!(RedisModule_Call);
-            let reply = call(
-                self.0,
-                c"CLUSTER".as_ptr(),
-                c"c".as_ptr(),
-                c"NODES".as_ptr(),
-            );
-            if reply.is_null() {
-                return None;
-            }
-            let kind = api!(RedisModule_CallReplyType)(reply) as isize;
-            let mut len = 0;
-            let text = (kind == raw::REDISMODULE_REPLY_STRING).then(|| {
-                let start = api!(RedisModule_CallReplyStringPtr)(reply, &mut len);
-                slice::from_raw_parts(start.cast::<u8>(), len).to_vec()
-            });
-            api!(RedisModule_FreeCallReply)(reply);
-            text
-        }
+        let reply = self.ask(c"CLUSTER", &[b"NODES"])?;
+        reply.whole().text().map(<[u8]>::to_vec)
     }
 
     /// Every node that has an address, this one included.

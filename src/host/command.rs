@@ -31,6 +31,8 @@ pub enum Access {
     /// Refused when memory is full.
     Grow,
     Admin,
+    /// For administrators, and replicated.
+    AdminWrite,
 }
 
 /// Which arguments are keys, and what is done to them.
@@ -81,6 +83,21 @@ macro_rules! handler {
 }
 pub(crate) use handler;
 
+/// As [`handler`], for a command with [`Access::Admin`] or [`Access::AdminWrite`].
+macro_rules! admin_handler {
+    ($run:path) => {{
+        fn checked(
+            ctx: &$crate::host::Context,
+            args: &[&$crate::host::Str],
+        ) -> Result<(), $crate::host::Refusal> {
+            ctx.check_admin(args[0])?;
+            $run(ctx, args)
+        }
+        $crate::host::handler!(checked)
+    }};
+}
+pub(crate) use admin_handler;
+
 unsafe extern "C" fn enter<H: Handler>(
     ctx: *mut RedisModuleCtx,
     argv: *mut *mut RedisModuleString,
@@ -121,6 +138,7 @@ impl Context {
             Access::Write => (c"write fast", c"write fast"),
             Access::Grow => (c"write deny-oom", c"write slow"),
             Access::Admin => (c"admin allow-stale allow-loading", c"admin dangerous slow"),
+            Access::AdminWrite => (c"admin write", c"admin dangerous slow"),
         };
         let (first, last) = match command.keys {
             Keys::None => (0, 0),

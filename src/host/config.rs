@@ -22,9 +22,9 @@ pub struct Number {
     pub set: fn(&Context, u64),
 }
 
-/// Can be set only when the module loads.
 pub struct Flag {
     pub name: &'static CStr,
+    pub only_at_load: bool,
     pub get: fn(&Context) -> bool,
     pub set: fn(&Context, bool),
 }
@@ -83,7 +83,8 @@ impl Context {
             check(status, failure)?;
         }
         for flag in flags {
-            let (default, options) = ((flag.get)(self).into(), raw::REDISMODULE_CONFIG_IMMUTABLE);
+            let default = (flag.get)(self).into();
+            let options = u32::from(flag.only_at_load) * raw::REDISMODULE_CONFIG_IMMUTABLE;
             // SAFETY: as above.
             let status = unsafe {
                 api!(RedisModule_RegisterBoolConfig)(
@@ -93,7 +94,7 @@ impl Context {
                     options,
                     Some(get_flag),
                     Some(set_flag),
-                    None,
+                    (!flag.only_at_load).then_some(on_apply),
                     private(flag),
                 )
             };

@@ -207,8 +207,7 @@ impl Context {
 impl Clock for Context {
     #[inline]
     fn mono(&self) -> Ms {
-        // SAFETY: takes no arguments.
-        unsafe { api!(RedisModule_MonotonicMicroseconds)() / 1000 }
+        monotonic_time()
     }
 
     /// The time by which the server judges expiry. From 7.2 it stands still during a script.
@@ -222,6 +221,12 @@ impl Clock for Context {
             }
         }
     }
+}
+
+#[inline]
+pub(super) fn monotonic_time() -> Ms {
+    // SAFETY: takes no arguments, and needs no lock.
+    unsafe { api!(RedisModule_MonotonicMicroseconds)() / 1000 }
 }
 
 #[inline]

@@ -12,7 +12,7 @@ use super::{Context, Info, OK, Str, check};
 use crate::engine::cluster::NodeId;
 use crate::engine::tags::{Header, TagSet};
 use crate::engine::time::Ms;
-use crate::engine::{Databases, KeyRef};
+use crate::engine::{Databases, KeyRef, LinkDown};
 
 /// `commands` implements it for [`Context`].
 pub trait Hooks {
@@ -22,6 +22,9 @@ pub trait Hooks {
     fn on_databases_change(&self, databases: Databases);
     /// The server has begun to load its data or, if not `loading`, has finished.
     fn on_loading(&self, loading: bool);
+    /// The data that has just been loaded may lack some writes.
+    fn on_snapshot_loaded(&self);
+    fn on_databases_swapped(&self);
     /// A tagged value is being read from a file, a primary or a `RESTORE` payload.
     fn on_tagged_load(&self, key: KeyRef, header: &Header) -> TagSet;
     fn on_tagged_copy(&self, to: KeyRef, tags: &TagSet) -> TagSet;
@@ -29,6 +32,11 @@ pub trait Hooks {
     /// Another module's messages may arrive here too.
     fn on_cluster_message(&self, from: NodeId, payload: &[u8]);
     fn on_role_change(&self, primary: bool);
+    /// The link to this server's primary is up.
+    fn on_link_up(&self);
+    fn on_link_down(&self, how: LinkDown);
+    /// A replica has connected, or a child process has begun to save the data.
+    fn on_data_copied(&self);
     fn on_disconnect(&self, client_id: u64);
     /// One of the server's own settings may have changed.
     fn on_config_change(&self);
@@ -64,6 +72,8 @@ impl Context {
             raw::REDISMODULE_EVENT_LOADING,
             raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED,
             raw::REDISMODULE_EVENT_MASTER_LINK_CHANGE,
+            raw::REDISMODULE_EVENT_REPLICA_CHANGE,
+            raw::REDISMODULE_EVENT_FORK_CHILD,
             raw::REDISMODULE_EVENT_CLIENT_CHANGE,
             raw::REDISMODULE_EVENT_CONFIG,
             raw::REDISMODULE_EVENT_CRON_LOOP,
@@ -76,6 +86,17 @@ impl Context {
         }
         self.listen_to_cluster();
         Ok(())
+    }
+
+    /// A promotion with the link up raises the event twice: before the role changes, and after.
+    fn link_down(&self) -> LinkDown {
+        if self.is_primary() {
+            return LinkDown::ByPromotion;
+        }
+        let seconds = self.info_number(c"replication", c"master_last_io_seconds_ago");
+        LinkDown::AsReplica {
+            silence: seconds.saturating_mul(1000),
+        }
     }
 
     /// Calls [`Hooks::on_timer`] once, after `delay`. Zero is before the server next sleeps.
@@ -112,7 +133,7 @@ unsafe extern "C" fn on_event(
     data: *mut c_void,
 ) {
     let ctx = &Context(ctx);
-    guard(|| super::snapshot::on_event(ctx, event.id, subevent));
+    let lacks_writes = guard(|| super::snapshot::on_event(ctx, event.id, subevent));
     ctx.callback(|| match (event.id, subevent) {
         (raw::REDISMODULE_EVENT_CRON_LOOP, _) => {
             ctx.note_time();
@@ -139,11 +160,28 @@ unsafe extern "C" fn on_event(
             let swap = unsafe { *data.cast::<raw::RedisModuleSwapDbInfo>() };
             ctx.on_databases_change(Databases::One(swap.dbnum_first));
             ctx.on_databases_change(Databases::One(swap.dbnum_second));
+            ctx.on_databases_swapped();
         }
-        (raw::REDISMODULE_EVENT_LOADING, _) => ctx.on_loading(!matches!(
-            subevent,
-            raw::REDISMODULE_SUBEVENT_LOADING_ENDED | raw::REDISMODULE_SUBEVENT_LOADING_FAILED
-        )),
+        (raw::REDISMODULE_EVENT_LOADING, _) => {
+            ctx.on_loading(!matches!(
+                subevent,
+                raw::REDISMODULE_SUBEVENT_LOADING_ENDED | raw::REDISMODULE_SUBEVENT_LOADING_FAILED
+            ));
+            if lacks_writes != Some(false) {
+                ctx.on_snapshot_loaded();
+            }
+        }
+        (raw::REDISMODULE_EVENT_MASTER_LINK_CHANGE, raw::REDISMODULE_SUBEVENT_MASTER_LINK_UP) => {
+            ctx.on_link_up();
+        }
+        (raw::REDISMODULE_EVENT_MASTER_LINK_CHANGE, _) => ctx.on_link_down(ctx.link_down()),
+        (
+            raw::REDISMODULE_EVENT_REPLICA_CHANGE,
+            raw::REDISMODULE_SUBEVENT_REPLICA_CHANGE_ONLINE,
+        )
+        | (raw::REDISMODULE_EVENT_FORK_CHILD, raw::REDISMODULE_SUBEVENT_FORK_CHILD_BORN) => {
+            ctx.on_data_copied();
+        }
         (raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED, _) => {
             ctx.on_role_change(subevent == raw::REDISMODULE_EVENT_REPLROLECHANGED_NOW_MASTER);
         }

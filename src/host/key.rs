@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use redis_module::raw::{self, RedisModuleKey, RedisModuleType};
 
+use super::marker::Held;
 use super::{Context, Str, Tagged, marker, tagged};
 use crate::engine::budget::Account;
 use crate::engine::time::Ms;
@@ -98,13 +99,19 @@ impl OpenKey<'_> {
                 (data_type == tagged::data_type()).then(|| &*value.cast::<Tagged>()),
             )
         };
-        let state = match (marker, tagged.map(|tagged| &tagged.value)) {
-            (_, Some(Some(value))) => KeyState::Value {
+        let state = match (
+            marker,
+            tagged.map(|tagged| (&tagged.value, tagged.stored_at)),
+        ) {
+            (_, Some((Some(value), _))) => KeyState::Value {
                 bytes: value.bytes(),
                 expires_at,
             },
-            (_, Some(None)) | (Some(Marker::Null), _) => KeyState::Null { expires_at },
-            (Some(Marker::Loading(id)), _) => KeyState::Loading { id, expires_at },
+            (_, Some((None, stored_at))) | (Some(Held::Null(stored_at)), _) => KeyState::Null {
+                expires_at,
+                stored_at,
+            },
+            (Some(Held::Loading(id)), _) => KeyState::Loading { id, expires_at },
             (None, None) => KeyState::Other { expires_at },
         };
         (state, tagged)

@@ -16,9 +16,11 @@ use redis_module::raw::{
     self, RedisModuleDigest, RedisModuleIO, RedisModuleString, RedisModuleType,
 };
 
+use super::context::monotonic_time;
 use super::guard::guard;
 use super::{Context, Str, log_warning};
 use crate::engine::budget::{ACCOUNTS, Account, Charge, Usage};
+use crate::engine::time::Ms;
 use crate::engine::{MARKER_ID_MAX, Marker, OWN_MARKER_ID_MAX};
 
 const FORMAT: c_int = 1;
@@ -29,19 +31,40 @@ static USAGE: LazyLock<Arc<Usage>> = LazyLock::new(Arc::default);
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 struct Charged {
-    marker: Marker,
+    marker: Held,
     charge: Charge,
+}
+
+/// A marker as it is in memory.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Held {
+    /// With when it was written or loaded, on the monotonic clock.
+    Null(Ms),
+    Loading(u64),
+}
+
+impl Held {
+    fn marker(self) -> Marker {
+        match self {
+            Self::Null(_) => Marker::Null,
+            Self::Loading(id) => Marker::Loading(id),
+        }
+    }
 }
 
 /// The widths of a packed marker's fields, from its lowest bit, which is 1 as in no box's address.
 const ACCOUNT_BITS: u32 = ACCOUNTS.ilog2();
 const BYTES_BITS: u32 = 13;
 const CODE_BITS: u32 = 63 - ACCOUNT_BITS - BYTES_BITS;
-const _: () = assert!(code(Marker::Loading(OWN_MARKER_ID_MAX)) >> CODE_BITS == 0);
+const _: () = assert!((OWN_MARKER_ID_MAX << 1) >> CODE_BITS == 0);
 
 impl Charged {
     fn pack(self) -> Option<usize> {
-        let (code, bytes) = (code(self.marker), self.charge.bytes);
+        let code = match self.marker {
+            Held::Null(stored_at) => stored_at << 1 | 1,
+            Held::Loading(id) => id << 1,
+        };
+        let bytes = self.charge.bytes;
         let fields =
             (code << BYTES_BITS | bytes) << ACCOUNT_BITS | self.charge.account.number() as u64;
         (code >> CODE_BITS == 0 && bytes >> BYTES_BITS == 0).then_some((fields << 1 | 1) as usize)
@@ -49,10 +72,13 @@ impl Charged {
 
     fn unpack(packed: usize) -> Self {
         let rest = (packed >> (1 + ACCOUNT_BITS)) as u64;
-        let marker = from_code(rest >> BYTES_BITS).unwrap_or(Marker::Null);
+        let marker = match rest >> BYTES_BITS {
+            code if code % 2 == 1 => Held::Null(code >> 1),
+            code => Held::Loading(code >> 1),
+        };
         let charge = Charge {
             bytes: rest % (1 << BYTES_BITS),
-            ..Charge::of_marker(marker, Account::new(packed >> 1), 0)
+            ..Charge::of_marker(marker.marker(), Account::new(packed >> 1), 0)
         };
         Self { marker, charge }
     }
@@ -89,6 +115,10 @@ pub fn usage() -> &'static Arc<Usage> {
 pub(super) fn into_raw(marker: Marker, account: Account, name_len: usize) -> *mut c_void {
     let charge = Charge::of_marker(marker, account, name_len);
     usage().add(charge);
+    let marker = match marker {
+        Marker::Null => Held::Null(monotonic_time()),
+        Marker::Loading(id) => Held::Loading(id),
+    };
     let charged = Charged { marker, charge };
     match charged.pack() {
         Some(packed) => ptr::without_provenance_mut(packed),
@@ -99,7 +129,7 @@ pub(super) fn into_raw(marker: Marker, account: Account, name_len: usize) -> *mu
 /// # Safety
 /// `value` must come from [`into_raw`], and not have been freed.
 #[inline]
-pub(super) unsafe fn from_raw(value: *const c_void) -> Marker {
+pub(super) unsafe fn from_raw(value: *const c_void) -> Held {
     if is_packed(value) {
         return Charged::unpack(value.addr()).marker;
     }
@@ -168,7 +198,7 @@ unsafe extern "C" fn load(io: *mut RedisModuleIO, format: c_int) -> *mut c_void 
 
 unsafe extern "C" fn save(io: *mut RedisModuleIO, value: *mut c_void) {
     // SAFETY: `io` and `value` are the server's.
-    guard(|| unsafe { api!(RedisModule_SaveUnsigned)(io, code(from_raw(value))) });
+    guard(|| unsafe { api!(RedisModule_SaveUnsigned)(io, code(from_raw(value).marker())) });
 }
 
 /// The server follows this with the key's expiry time.
@@ -180,7 +210,7 @@ unsafe extern "C" fn rewrite(
     // SAFETY: `io`, `key` and `value` are the server's, and each format matches its arguments.
     guard(|| unsafe {
         let (emit, command) = (api!(RedisModule_EmitAOF), c"CG.MARK".as_ptr());
-        match from_raw(value) {
+        match from_raw(value).marker() {
             Marker::Null => emit(io, command, c"sc".as_ptr(), key, c"NULL".as_ptr()),
             Marker::Loading(id) => emit(io, command, c"sl".as_ptr(), key, id as i64),
         }
@@ -196,7 +226,7 @@ unsafe extern "C" fn memory_usage(value: *const c_void) -> usize {
 unsafe extern "C" fn digest(digest: *mut RedisModuleDigest, value: *mut c_void) {
     // SAFETY: `digest` and `value` are the server's.
     guard(|| unsafe {
-        api!(RedisModule_DigestAddLongLong)(digest, code(from_raw(value)) as i64);
+        api!(RedisModule_DigestAddLongLong)(digest, code(from_raw(value).marker()) as i64);
         api!(RedisModule_DigestEndSequence)(digest);
     });
 }
@@ -219,7 +249,7 @@ unsafe extern "C" fn copy(
     value: *const c_void,
 ) -> *mut c_void {
     // SAFETY: `to` and `value` are the server's.
-    guard(|| unsafe { into_raw_for(from_raw(value), to) }).unwrap_or(ptr::null_mut())
+    guard(|| unsafe { into_raw_for(from_raw(value).marker(), to) }).unwrap_or(ptr::null_mut())
 }
 
 #[cfg(test)]
@@ -229,13 +259,14 @@ mod tests {
     #[test]
     fn a_marker_is_packed_whole_or_not_at_all() {
         for (marker, name_len, packs) in [
-            (Marker::Null, 0, true),
-            (Marker::Loading(0), 6000, true),
-            (Marker::Loading(OWN_MARKER_ID_MAX), 10, true),
-            (Marker::Loading(MARKER_ID_MAX), 10, false),
-            (Marker::Null, 7000, false),
+            (Held::Null(1 << 37), 0, true),
+            (Held::Loading(0), 6000, true),
+            (Held::Loading(OWN_MARKER_ID_MAX), 10, true),
+            (Held::Loading(MARKER_ID_MAX), 10, false),
+            (Held::Null(1 << 38), 0, false),
+            (Held::Null(0), 7000, false),
         ] {
-            let charge = Charge::of_marker(marker, Account::new(ACCOUNTS - 1), name_len);
+            let charge = Charge::of_marker(marker.marker(), Account::new(ACCOUNTS - 1), name_len);
             let charged = Charged { marker, charge };
             assert_eq!(
                 charged.pack().map(Charged::unpack),

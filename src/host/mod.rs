@@ -18,8 +18,10 @@ macro_rules! api {
     };
 }
 
+mod acl;
 mod alloc;
 mod blocking;
+mod call;
 mod callback;
 mod cell;
 mod cluster;
@@ -45,8 +47,8 @@ mod tagged;
 pub use blocking::{Parked, WaitHooks};
 pub use callback::Callbacks;
 pub use cell::ServerCell;
-pub(crate) use command::handler;
 pub use command::{Access, Command, Entry, Handler, Keys};
+pub(crate) use command::{admin_handler, handler};
 pub use config::{Flag, Number, Text};
 pub use context::{Context, EventClass, ShortArgs, log_warning};
 pub use events::Hooks;

@@ -73,11 +73,14 @@ pub(super) unsafe fn filter_loaded(io: *mut RedisModuleIO, filter: &mut Filter) 
     }
 }
 
-/// Needs the events for loading, the link to the primary, the role and cron.
-pub(super) fn on_event(ctx: &Context, event: u64, subevent: u64) {
+/// Needs the events for loading, the link to the primary, the role and cron. True at the end of a
+/// load that may lack writes.
+pub(super) fn on_event(ctx: &Context, event: u64, subevent: u64) -> bool {
     match (event, subevent) {
         (raw::REDISMODULE_EVENT_LOADING, raw::REDISMODULE_SUBEVENT_LOADING_ENDED) => {
+            let lacks_writes = state().load.is_some();
             load_ended(ctx);
+            return lacks_writes;
         }
         (raw::REDISMODULE_EVENT_LOADING, _) => {
             let snapshot = subevent == raw::REDISMODULE_SUBEVENT_LOADING_RDB_START;
@@ -102,6 +105,7 @@ pub(super) fn on_event(ctx: &Context, event: u64, subevent: u64) {
         }
         _ => {}
     }
+    false
 }
 
 /// What kind of load of the RDB file is starting. `None` if the file has every write.

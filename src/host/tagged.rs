@@ -16,6 +16,7 @@ use redis_module::raw::{
     RedisModuleString, RedisModuleType,
 };
 
+use super::context::monotonic_time;
 use super::guard::guard;
 use super::{Context, Hooks, OwnedStr, Str, log_warning};
 use crate::engine::KeyRef;
@@ -41,9 +42,20 @@ pub struct Tagged {
     /// `None` for a null. It is a string of the server's, which Valkey can send without a copy.
     pub value: Option<OwnedStr>,
     pub tags: TagSet,
+    /// For a null: when it was written or loaded, on the monotonic clock.
+    pub(super) stored_at: Ms,
 }
 
 impl Tagged {
+    pub fn new(value: Option<OwnedStr>, tags: TagSet) -> Self {
+        let stored_at = if value.is_none() { monotonic_time() } else { 0 };
+        Self {
+            value,
+            tags,
+            stored_at,
+        }
+    }
+
     /// The server calls `free` on the result exactly once.
     pub(super) fn into_raw(self) -> *mut c_void {
         Box::into_raw(Box::new(self)).cast()
@@ -169,7 +181,7 @@ unsafe extern "C" fn load(io: *mut RedisModuleIO, format: c_int) -> *mut c_void 
         // No timer runs during a load, and the data that it replaces must not stay beside it.
         ctx.drop_freed_values();
         let tags = ctx.on_tagged_load(key, &header);
-        Some(Tagged { value, tags })
+        Some(Tagged::new(value, tags))
     };
     let loaded = guard(|| {
         // SAFETY: the server loads values under its lock.
@@ -282,6 +294,7 @@ unsafe extern "C" fn copy(keys: *mut RedisModuleKeyOptCtx, value: *const c_void)
                     .as_ref()
                     .map(|value| OwnedStr::new(value.bytes())),
                 tags: ctx.on_tagged_copy(to, &tagged.tags),
+                stored_at: tagged.stored_at,
             })
         })
     };

@@ -2,12 +2,14 @@
 
 use super::{Host, key_ref, waiters};
 use crate::engine::PoolShare;
-use crate::engine::cluster::{self, NodeId};
+use crate::engine::cluster::{self, NodeId, Slots};
 use crate::engine::time::Ms;
 
 /// Which primaries serve slots is asked at each cron of the default `hz`. It takes tens of
 /// microseconds.
 const POOL_CHECK_INTERVAL: Ms = 90;
+/// Until a node has seen that it serves a slot, it refuses the writes there that give an `AGE`.
+const SLOT_CHECK_INTERVAL: Ms = 490;
 
 /// A string command has written the key. Every plain `SET` pays for this.
 #[inline(always)]
@@ -16,7 +18,7 @@ pub fn string_written<H: Host>(host: &H, name: &H::Str) {
     if node.engine.tracks_any_key() {
         let key = key_ref(host, name);
         if node.engine.tracks(key) {
-            node.engine().key_changed(key);
+            node.engine().key_written(key);
         }
     }
 }
@@ -38,6 +40,12 @@ pub fn cron(host: &impl Host) {
     look_for_freed_values(host);
     if host.node().next_pool_check <= now.mono {
         update_pool_share(host);
+    }
+    if host.node().next_slot_check <= now.mono && host.engine().in_cluster() {
+        host.node().next_slot_check = now.mono + SLOT_CHECK_INTERVAL;
+        if let Some(text) = host.cluster_nodes_text() {
+            host.engine().set_slots(now.mono, Slots::own(&text));
+        }
     }
 }
 

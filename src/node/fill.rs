@@ -1,6 +1,7 @@
 //! The commands that carry a token. Each gives whether the token was accepted.
 
-use super::tags::{apply, resolve};
+use super::read::resolve_for_reader;
+use super::tags::apply;
 use super::{Host, OpenKey, key_ref};
 use crate::engine::gate::ListEntry;
 use crate::engine::tags::TagList;
@@ -51,6 +52,16 @@ pub fn release<H: Host>(host: &H, name: &H::Str, token: &[u8]) -> bool {
     )
 }
 
+/// `CG.PASS`.
+pub fn pass<H: Host>(host: &H, name: &H::Str, token: &[u8]) -> bool {
+    use_token(
+        host,
+        name,
+        (None, &TagList::default()),
+        |engine, now, key, state| engine.pass(now, key, state, token),
+    )
+}
+
 /// `CG.RENEW`.
 pub fn renew<H: Host>(host: &H, name: &H::Str, token: &[u8], lease: Option<Ms>) -> bool {
     use_token(
@@ -68,7 +79,7 @@ fn use_token<H: Host>(
     call: impl FnOnce(&mut Engine, Now, KeyRef, KeyState) -> TokenResult,
 ) -> bool {
     let key = host.write_key(name);
-    let state = resolve(host, name, key.stored()).state;
+    let state = resolve_for_reader(host, name, key.stored()).state;
     let result = call(&mut host.engine(), host.now(), key_ref(host, name), state);
     match result.write {
         Some(write) => apply(host, key, name, write, given),

@@ -8,7 +8,7 @@ use super::tags::Unconfirmed;
 use crate::engine::cluster::{ClusterNode, NodeId};
 use crate::engine::tags::{Invalidation, TagSet};
 use crate::engine::time::{Clock, Ms};
-use crate::engine::{Answer, Engine, KeyState, Woken, Write};
+use crate::engine::{Answer, DoubtNews, Engine, KeyRef, KeyState, Woken, Write};
 use crate::filter::Membership;
 
 /// Tells one parked client from another.
@@ -130,6 +130,11 @@ pub trait Host: Clock + Sized {
     );
     /// Has replicas and the AOF call [`super::tags::mark_tags`].
     fn replicate_invalidation(&self, invalidation: &Invalidation, unix: Ms);
+    /// Has replicas and the AOF call [`super::unconfirmed::mark`].
+    fn replicate_doubt(&self, news: &DoubtNews);
+    /// Visits the next few keys that hold a value or a null or, if `restart`, the first few. True at
+    /// the end of the keyspace.
+    fn scan_values(&self, restart: bool, visit: &mut dyn FnMut(KeyRef)) -> bool;
     /// Calls [`TagSet::found_at`] for the next few tagged values. True at the end of the keyspace.
     fn scan_tagged_values(&self) -> bool;
     /// Whether tagged values that were freed on another thread wait to be dropped.

@@ -11,6 +11,7 @@ mod host;
 pub mod read;
 pub mod tags;
 pub mod timer;
+pub mod unconfirmed;
 pub mod waiters;
 pub mod write;
 
@@ -29,6 +30,8 @@ pub struct Node<C> {
     timer: Timer,
     /// When next to ask which primaries serve slots.
     next_pool_check: Ms,
+    /// When next to ask which slots this node serves.
+    next_slot_check: Ms,
     slot_owners: Option<tags::SlotOwners>,
 }
 
@@ -39,6 +42,7 @@ impl<C> Node<C> {
             parked: ParkedClients::default(),
             timer: Timer::default(),
             next_pool_check: 0,
+            next_slot_check: 0,
             slot_owners: None,
         }
     }

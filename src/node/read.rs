@@ -80,6 +80,23 @@ pub fn peek<H: Host>(
     Ok(())
 }
 
+/// What a key holds for its readers and their loads: as [`resolve`], but some nulls are missing.
+#[inline]
+pub(super) fn resolve_for_reader<'a, H: Host>(
+    host: &H,
+    name: &H::Str,
+    stored: Stored<'a, H::Str>,
+) -> Stored<'a, H::Str> {
+    let stored = resolve(host, name, stored);
+    let KeyState::Null { .. } = stored.state else {
+        return stored;
+    };
+    match (host.node().engine).null_state(host.now(), key_ref(host, name), stored.state) {
+        KeyState::Missing => Stored::untagged(KeyState::Missing),
+        state => Stored { state, ..stored },
+    }
+}
+
 #[inline(always)]
 fn is_quick_hit<const READ_ONLY: bool, H: Host>(
     host: &H,
@@ -111,7 +128,7 @@ fn get_slowly<H: Host>(
     meta: bool,
     options: &ReadOptions,
 ) -> Result<bool, WrongType> {
-    let stored = resolve(host, name, key.stored());
+    let stored = resolve_for_reader(host, name, key.stored());
     let (leased, write) = if let Some(miss) = stored.state.as_miss() {
         drop(key);
         if let Err(why) = consult_list(host, &mut reader, false) {
@@ -177,7 +194,7 @@ fn read_slowly<H: Host>(
         let answer = host.engine().read_only(host.now(), reader, stored.state);
         reply_read_only(host, reader, (answer, stored), meta);
     };
-    let stored = resolve(host, name, key.stored());
+    let stored = resolve_for_reader(host, name, key.stored());
     if let Some(miss) = stored.state.as_miss() {
         drop(key);
         match consult_list(host, &mut reader, true) {

@@ -74,7 +74,7 @@ pub fn set_tagged<H: Host>(
         if limited {
             engine.check_tagged(host.now(), key_ref, header, expires_at)?;
         }
-        engine.key_changed(key_ref);
+        engine.key_written(key_ref);
         engine.tag_arrival(key_ref, header)
     };
     let value = (!header.is_null).then_some(value);
@@ -91,6 +91,9 @@ pub(super) fn apply<H: Host>(
     write: Write,
     (value, tags): (Option<&H::Str>, &TagList),
 ) {
+    if let Write::Value { .. } | Write::Marker { .. } = write {
+        host.engine().confirm(key_ref(host, name));
+    }
     let (null, expires_at) = match write {
         _ if tags.is_empty() => return host.apply(key, name, write, value),
         Write::Value { expires_at } => (None, expires_at),

@@ -4,9 +4,10 @@
 //! in a cluster cannot touch another slot's key, and a pipeline of fills could wake any number of
 //! readers before the server served anybody else.
 
+use super::read::resolve_for_reader;
 use super::tags::{self, Unconfirmed};
 use super::write::write;
-use super::{Host, Node, OpenKey, TimerId, waiters};
+use super::{Host, Node, OpenKey, TimerId, unconfirmed, waiters};
 use crate::engine::time::{Ms, earlier};
 use crate::engine::{Engine, Key, Task, WaiterId, Woken};
 
@@ -149,6 +150,14 @@ pub fn run(host: &impl Host, limit: usize) {
                 super::events::look_for_freed_values(host);
                 2 * BATCH_COST
             }
+            Task::FindUnconfirmed { restart } => {
+                unconfirmed::find(host, restart);
+                4 * BATCH_COST
+            }
+            Task::ReplicateDoubts(news) => {
+                unconfirmed::replicate(host, &news);
+                WRITE_COST * news.len()
+            }
             Task::AdvanceCalls => {
                 tags::advance_calls(host);
                 BATCH_COST
@@ -181,7 +190,7 @@ fn resume<H: Host>(host: &H, waiter: WaiterId, key: &Key) -> usize {
     host.select_db(key.db);
     let name = H::string(&key.name);
     let key = host.write_key(&name);
-    let stored = tags::resolve(host, &name, key.stored());
+    let stored = resolve_for_reader(host, &name, key.stored());
     let (woken, write) = (host.engine()).resume(host.now(), waiter, (stored.state, stored.tags));
     match write {
         Some(write) => host.apply(key, &name, write, None),

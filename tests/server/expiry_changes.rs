@@ -1,5 +1,7 @@
 //! Changing a key's TTL: during a load, and with `CG.EXPIRE ... FRESH`.
 
+use cacheguard_harness::{Server, wait_until};
+
 use crate::conversation::*;
 use crate::support::*;
 
@@ -138,4 +140,22 @@ fn fresh_changes_nothing_else_about_cg_expire() {
         CG.DEL p:soft SOFT -> 1
         CG.EXPIRE p:soft EX 100 GT -> 1",
     );
+}
+
+#[test]
+fn a_null_whose_ttl_is_extended_still_ends_at_max_null_ttl() {
+    let server = Server::start();
+    let mut client = server.client();
+    client.ok("CONFIG SET cacheguard.max-null-ttl 2");
+    client.ok("CG.SETNULL plain");
+    client.ok("CG.SETNULL tagged TAGS t");
+    expect(&mut client, "PERSIST tagged", "1");
+    expect(&mut client, "EXPIRE plain 3600", "1");
+    for key in ["plain", "tagged"] {
+        wait_until("the null has ended", || {
+            let reply = client.call(format!("CG.GET {key} META"));
+            assert!((0..=2000).contains(&reply.items()[3].int()));
+            status(&reply) == "load"
+        });
+    }
 }

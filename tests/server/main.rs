@@ -1,6 +1,8 @@
 //! The module against a real server. Each file is one concern.
 
 mod abuse;
+mod admin_rights;
+mod ages;
 mod bloom;
 mod ceiling;
 mod cluster;
@@ -22,6 +24,7 @@ mod other_types;
 mod overflows;
 mod overload;
 mod panics;
+mod passing;
 mod pause;
 mod persistence;
 mod plain_commands;
@@ -38,4 +41,5 @@ mod tag_traffic;
 mod tags;
 mod topology;
 mod traffic;
+mod unconfirmed;
 mod watching;

@@ -1,8 +1,8 @@
 //! The commands for operators, and those that only name a key.
 
 use super::{CALLER, VALUE};
-use crate::commands::{gate, loads, policy, watch};
-use crate::host::{Access, Command, Entry, Keys, Param, handler};
+use crate::commands::{gate, loads, policy, unconfirmed, watch};
+use crate::host::{Access, Command, Entry, Keys, Param, admin_handler, handler};
 
 /// A cache key that is only named, never opened, so any node can answer.
 const KEY_NAME: Param = Param::text(c"key");
@@ -23,7 +23,7 @@ pub const COMMANDS: &[Command] = &[
     },
     Command {
         name: "cg.sign",
-        entry: handler!(gate::sign),
+        entry: admin_handler!(gate::sign),
         access: Access::Admin,
         arity: 2,
         keys: Keys::None,
@@ -43,7 +43,7 @@ pub const COMMANDS: &[Command] = &[
     },
     Command {
         name: "cg.policy|set",
-        entry: handler!(policy::set),
+        entry: admin_handler!(policy::set),
         access: Access::Admin,
         arity: -5,
         keys: Keys::None,
@@ -56,7 +56,7 @@ pub const COMMANDS: &[Command] = &[
     },
     Command {
         name: "cg.policy|get",
-        entry: handler!(policy::get),
+        entry: admin_handler!(policy::get),
         access: Access::Admin,
         arity: 3,
         keys: Keys::None,
@@ -66,7 +66,7 @@ pub const COMMANDS: &[Command] = &[
     },
     Command {
         name: "cg.policy|del",
-        entry: handler!(policy::del),
+        entry: admin_handler!(policy::del),
         access: Access::Admin,
         arity: -3,
         keys: Keys::None,
@@ -76,7 +76,7 @@ pub const COMMANDS: &[Command] = &[
     },
     Command {
         name: "cg.policy|list",
-        entry: handler!(policy::list),
+        entry: admin_handler!(policy::list),
         access: Access::Admin,
         arity: 2,
         keys: Keys::None,
@@ -86,7 +86,7 @@ pub const COMMANDS: &[Command] = &[
     },
     Command {
         name: "cg.policy|check",
-        entry: handler!(policy::check),
+        entry: admin_handler!(policy::check),
         access: Access::Admin,
         arity: 3,
         keys: Keys::None,
@@ -96,7 +96,7 @@ pub const COMMANDS: &[Command] = &[
     },
     Command {
         name: "cg.policy|help",
-        entry: handler!(policy::help),
+        entry: admin_handler!(policy::help),
         access: Access::Admin,
         arity: 2,
         keys: Keys::None,
@@ -106,7 +106,7 @@ pub const COMMANDS: &[Command] = &[
     },
     Command {
         name: "cg.stats",
-        entry: handler!(watch::stats),
+        entry: admin_handler!(watch::stats),
         access: Access::Admin,
         arity: -1,
         keys: Keys::None,
@@ -116,7 +116,7 @@ pub const COMMANDS: &[Command] = &[
     },
     Command {
         name: "cg.loads",
-        entry: handler!(loads::list),
+        entry: admin_handler!(loads::list),
         access: Access::Admin,
         arity: -1,
         keys: Keys::None,
@@ -126,7 +126,7 @@ pub const COMMANDS: &[Command] = &[
     },
     Command {
         name: "cg.droploads",
-        entry: handler!(loads::drop),
+        entry: admin_handler!(loads::drop),
         access: Access::Admin,
         arity: 2,
         keys: Keys::None,
@@ -135,8 +135,28 @@ pub const COMMANDS: &[Command] = &[
         complexity: c"O(N) in the open flights",
     },
     Command {
+        name: "cg.reconfirm",
+        entry: admin_handler!(unconfirmed::reconfirm),
+        access: Access::AdminWrite,
+        arity: -1,
+        keys: Keys::None,
+        params: &[PREFIX.optional()],
+        summary: c"Has the values under a prefix loaded again, a few at a time.",
+        complexity: c"O(1)",
+    },
+    Command {
+        name: "cg.trust",
+        entry: admin_handler!(unconfirmed::trust),
+        access: Access::AdminWrite,
+        arity: 1,
+        keys: Keys::None,
+        params: &[],
+        summary: c"Takes all unconfirmed values to be right.",
+        complexity: c"O(1)",
+    },
+    Command {
         name: "cg.hot",
-        entry: handler!(watch::hot),
+        entry: admin_handler!(watch::hot),
         access: Access::Admin,
         arity: -1,
         keys: Keys::None,
@@ -146,7 +166,7 @@ pub const COMMANDS: &[Command] = &[
     },
     Command {
         name: "cg.suspects",
-        entry: handler!(watch::suspects),
+        entry: admin_handler!(watch::suspects),
         access: Access::Admin,
         arity: -1,
         keys: Keys::None,
@@ -156,7 +176,7 @@ pub const COMMANDS: &[Command] = &[
     },
     Command {
         name: "cg.ban",
-        entry: handler!(watch::ban),
+        entry: admin_handler!(watch::ban),
         access: Access::Admin,
         arity: 3,
         keys: Keys::None,
@@ -166,7 +186,7 @@ pub const COMMANDS: &[Command] = &[
     },
     Command {
         name: "cg.unban",
-        entry: handler!(watch::unban),
+        entry: admin_handler!(watch::unban),
         access: Access::Admin,
         arity: 2,
         keys: Keys::None,
@@ -176,7 +196,7 @@ pub const COMMANDS: &[Command] = &[
     },
     Command {
         name: "cg.bans",
-        entry: handler!(watch::bans),
+        entry: admin_handler!(watch::bans),
         access: Access::Admin,
         arity: 1,
         keys: Keys::None,

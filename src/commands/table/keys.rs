@@ -1,7 +1,7 @@
 //! The commands that applications send.
 
 use super::{CALLER, VALUE};
-use crate::commands::{fill, gate, read, tags, write};
+use crate::commands::{fill, gate, read, tags, unconfirmed, write};
 use crate::host::{Access, Command, Keys, Param, handler};
 
 const TOKEN: Param = Param::text(c"token");
@@ -14,6 +14,7 @@ const EXPIRY: Param = Param::one_of(
     ],
 );
 const JITTER: Param = Param::text(c"jitter").after(c"JITTER").optional();
+const AGE: Param = Param::integer(c"age-milliseconds").after(c"AGE").optional();
 const TAG: Param = Param::text(c"tag").repeated();
 const TAGS: Param = TAG.after(c"TAGS").optional();
 const UNIX_TIME: Param = Param::integer(c"unix-time-milliseconds");
@@ -93,7 +94,15 @@ pub const COMMANDS: &[Command] = &[
         access: Access::Write,
         arity: -4,
         keys: Keys::Write,
-        params: &[Param::KEY, TOKEN, VALUE, EXPIRY.optional(), JITTER, TAGS],
+        params: &[
+            Param::KEY,
+            TOKEN,
+            VALUE,
+            EXPIRY.optional(),
+            JITTER,
+            AGE,
+            TAGS,
+        ],
         summary: c"Stores a loaded value unless the key has changed, and answers its waiters.",
         complexity: c"O(1)",
     },
@@ -103,7 +112,7 @@ pub const COMMANDS: &[Command] = &[
         access: Access::Write,
         arity: -3,
         keys: Keys::Write,
-        params: &[Param::KEY, TOKEN, EXPIRY.optional(), JITTER, TAGS],
+        params: &[Param::KEY, TOKEN, EXPIRY.optional(), JITTER, AGE, TAGS],
         summary: c"Records that a load found no row, and answers its waiters.",
         complexity: c"O(1)",
     },
@@ -128,6 +137,17 @@ pub const COMMANDS: &[Command] = &[
         complexity: c"O(1)",
     },
     Command {
+        name: "cg.pass",
+        entry: handler!(fill::pass),
+        access: Access::Write,
+        arity: 3,
+        keys: Keys::Write,
+        params: &[Param::KEY, TOKEN],
+        summary:
+            c"Ends a load whose result is not to be cached, so that readers load side by side.",
+        complexity: c"O(1)",
+    },
+    Command {
         name: "cg.renew",
         entry: handler!(fill::renew),
         access: Access::Write,
@@ -149,6 +169,7 @@ pub const COMMANDS: &[Command] = &[
             EXPIRY.optional(),
             JITTER,
             CONDITION,
+            AGE,
             TAGS,
         ],
         summary: c"Stores a value with a jittered TTL.",
@@ -160,7 +181,7 @@ pub const COMMANDS: &[Command] = &[
         access: Access::Write,
         arity: -2,
         keys: Keys::Write,
-        params: &[Param::KEY, EXPIRY.optional(), JITTER, TAGS],
+        params: &[Param::KEY, EXPIRY.optional(), JITTER, AGE, TAGS],
         summary: c"Records that a key's row does not exist.",
         complexity: c"O(1)",
     },
@@ -259,5 +280,21 @@ pub const COMMANDS: &[Command] = &[
         summary:
             c"Invalidates tags on this node. For replication and the AOF, not for applications.",
         complexity: c"O(N) in the tags",
+    },
+    Command {
+        name: "cg.markunconfirmed",
+        entry: handler!(unconfirmed::mark),
+        access: Access::Write,
+        arity: -3,
+        // Its first word is declared as a key for the same reason.
+        keys: Keys::Write,
+        params: &[
+            Param::one_of(c"news", &[Param::keyword(c"BEGIN"), Param::keyword(c"END")]),
+            Param::integer(c"id"),
+            Param::text(c"prefix").optional(),
+        ],
+        summary:
+            c"Says which values are unconfirmed. For replication and the AOF, not for applications.",
+        complexity: c"O(1)",
     },
 ];

@@ -1,5 +1,5 @@
-//! Changes that reach many flights at once: a flush, `CG.DROPLOADS`, new policies, and the end of a
-//! connection.
+//! Changes that reach many flights at once: a flush, `CG.RECONFIRM`, `CG.DROPLOADS`, new policies,
+//! and the end of a connection.
 //!
 //! Each is noted here, and a pass over the tables carries it out in batches. A command does not wait
 //! for the pass: it first brings its own key's flight up to date. So the change holds from the
@@ -31,6 +31,8 @@ pub(super) struct Backlog {
     flushes: Flushes,
     /// A prefix, and the last load that was granted before it was dropped.
     drops: Vec<(Box<[u8]>, LoadId)>,
+    /// A prefix, and the last flight that was opened before its keys changed.
+    voids: Vec<(Box<[u8]>, FlightId)>,
     /// Connections that have closed, and may still have `BOUND` leases.
     connections: VecDeque<u64>,
     next_shard: usize,
@@ -45,6 +47,11 @@ impl Backlog {
         self.pending
     }
 
+    fn has_voided(&self, id: FlightId, key: &Key) -> bool {
+        self.flushes.covers(key.db, id.0)
+            || (self.voids.iter()).any(|(prefix, last)| id <= *last && key.name.starts_with(prefix))
+    }
+
     pub fn has_dropped(&self, id: LoadId, key: &Key) -> bool {
         (self.drops.iter()).any(|(prefix, last)| id <= *last && key.name.starts_with(prefix))
     }
@@ -54,6 +61,15 @@ impl Flights {
     /// Voids the flights in these databases.
     pub fn databases_changed(&mut self, now: Ms, databases: Databases) {
         self.backlog.flushes.note(databases, self.serial);
+        self.start_pass(now);
+    }
+
+    /// Voids the flights of the keys under `prefix` or, with too many such changes at once, all.
+    pub fn prefix_changed(&mut self, now: Ms, prefix: &[u8]) {
+        if self.backlog.voids.len() >= MAX_DROPS {
+            return self.databases_changed(now, Databases::All);
+        }
+        (self.backlog.voids).push((prefix.into(), FlightId(self.serial)));
         self.start_pass(now);
     }
 
@@ -146,7 +162,7 @@ impl Flights {
             return;
         };
         let flight = &self.all[&id];
-        let loads: Vec<LoadId> = flight.lapsed.iter().copied().chain(flight.holder).collect();
+        let loads: Vec<LoadId> = flight.others.iter().copied().chain(flight.holder).collect();
         for load in loads {
             self.update_load(now, load);
         }
@@ -158,7 +174,7 @@ impl Flights {
             return;
         };
         flight.policy = self.by_policy.of(&flight.key);
-        if flight.fingerprint.is_some() && self.backlog.flushes.covers(flight.key.db, id.0) {
+        if flight.fingerprint.is_some() && self.backlog.has_voided(id, &flight.key) {
             self.void(id);
         }
     }

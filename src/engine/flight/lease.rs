@@ -14,6 +14,8 @@ use crate::engine::{Key, KeyRef, KeyState, Marker, OWN_MARKER_ID_MAX, ReadOption
 
 /// How many idle flights may be dropped for one new one, which also needs room for its marker.
 const DROPPED_AT_ONCE: usize = 4;
+/// Every value turns unconfirmed at once, so even with no ceiling only this many are being loaded.
+const MAX_RECONFIRMING: usize = 16;
 
 /// The result of [`Flights::open`].
 pub(in crate::engine) struct Opening {
@@ -25,6 +27,7 @@ pub(in crate::engine) struct Opening {
 
 /// What a load's flight was like when its loader came back.
 pub(in crate::engine) struct Ending {
+    pub flight: FlightId,
     /// `None` if the key has changed since the flight opened.
     pub fingerprint: Option<Fingerprint>,
     pub held_lease: bool,
@@ -73,7 +76,8 @@ impl Flights {
             account,
             fingerprint: Some(Fingerprint::of(state)),
             holder: None,
-            lapsed: Vec::new(),
+            others: Vec::new(),
+            passing: None,
             waiters: BTreeSet::new(),
             placed_waiters: BTreeSet::new(),
             queued: None,
@@ -107,9 +111,9 @@ impl Flights {
     fn make_room_for_token(&mut self, id: FlightId) {
         let flight = self.all.get_mut(&id).expect("the flight is open");
         let account = flight.account;
-        if flight.lapsed.len() > 1
+        if flight.others.len() > 1
             && self.budget.room(account, Kind::Token) < Kind::Token.bytes(0)
-            && let Some(newest) = flight.lapsed.pop()
+            && let Some(newest) = flight.others.pop()
         {
             self.detach(newest, account);
         }
@@ -147,12 +151,32 @@ impl Flights {
         options: &ReadOptions,
     ) -> bool {
         let placed = self.is_placed(policy, options);
+        let (flight, ceiling) = (
+            flight.map(|id| &self.all[&id]),
+            self.by_policy[policy].ceiling,
+        );
+        if flight.is_some_and(|flight| flight.passing.is_some()) {
+            return placed || self.ceilings.has_any_place(ceiling);
+        }
         let is_free = |flight: &Flight| {
             flight.holder.is_none()
                 && (flight.waiters.is_empty() || (placed && flight.placed_waiters.is_empty()))
         };
-        flight.is_none_or(|id| is_free(&self.all[&id]))
-            && (placed || self.ceilings.has_place(self.by_policy[policy].ceiling, key))
+        flight.is_none_or(is_free) && (placed || self.ceilings.has_place(ceiling, key))
+    }
+
+    /// Whether one more unconfirmed value may be loaded again. A ceiling sets its own limit.
+    pub fn may_reconfirm(&mut self, policy: PolicyId) -> bool {
+        (self.reconfirming).retain(|id| self.loads.get(id).is_some_and(|load| load.running));
+        self.by_policy[policy].ceiling != CeilingIndex::NONE
+            || self.reconfirming.len() < MAX_RECONFIRMING
+    }
+
+    pub fn count_as_reconfirming(&mut self, token: Token) {
+        let id = LoadId(token.serial);
+        if self.by_policy[self.loads[&id].policy].ceiling == CeilingIndex::NONE {
+            self.reconfirming.push(id);
+        }
     }
 
     /// Whether the key is, to the byte, as the flight last saw it. If not, that voids the flight.
@@ -177,12 +201,12 @@ impl Flights {
         self.make_room_for_token(flight_id);
         let (id, inherited) = (LoadId(self.next_serial()), self.inherited(options));
         // The flight's own charge covers one of its tokens.
-        let mut lapsed = self.all[&flight_id].lapsed.iter();
-        let is_further = lapsed.any(|id| self.loads[id].reservation.is_none());
+        let mut others = self.all[&flight_id].others.iter();
+        let is_further = others.any(|id| self.loads[id].reservation.is_none());
         let flight = self.unlist(flight_id);
         flight.holder = Some(id);
         flight.failures += failures;
-        let (key, policy) = (flight.key.clone(), flight.policy);
+        let (key, policy, passing) = (flight.key.clone(), flight.policy, flight.passing);
         let further = is_further.then_some(flight.account);
         let lease = options.lease.unwrap_or(self.by_policy[policy].lease);
         let lease_until = now.mono + lease;
@@ -216,6 +240,9 @@ impl Flights {
         self.deadlines.insert((lease_until, Deadline::Load(id)));
         if let Some(connection) = options.connection {
             self.bound.insert((connection, id));
+        }
+        if passing.is_some() {
+            self.step_aside(flight_id, id);
         }
         (token, self.mark(flight_id, now.unix + lease + TOKEN_GRACE))
     }
@@ -275,8 +302,9 @@ impl Flights {
             self.current.remove(&flight.key);
         }
         Some(Ending {
+            flight: flight_id,
             fingerprint: flight.fingerprint,
-            held_lease: flight.holder == Some(id),
+            held_lease: self.loads[&id].leased,
             failures: flight.failures,
             audited: flight.audited,
         })
@@ -298,7 +326,7 @@ impl Flights {
         self.answer_waiters(flight_id, end);
         let flight = self.flight(flight_id);
         flight.holder.take_if(|holder| *holder == id);
-        flight.lapsed.retain(|lapsed| *lapsed != id);
+        flight.others.retain(|other| *other != id);
         self.close(flight_id);
         self.destroy(id);
     }
@@ -335,7 +363,7 @@ impl Flights {
         self.leave_flight(now, id);
         self.destroy(id);
         let flight = &self.all[&flight_id?];
-        let unused = flight.holder.is_none() && flight.lapsed.is_empty();
+        let unused = flight.holder.is_none() && flight.others.is_empty();
         match flight.fingerprint.map(|print| print.content) {
             Some(Content::Loading { .. }) if unused && flight.waiters.is_empty() => {
                 self.close(flight_id?);

@@ -146,10 +146,12 @@ impl Flights {
         load.leased = false;
         let Some(flight_id) = load.flight else { return };
         let flight = self.flight(flight_id);
-        flight.holder = None;
-        let too_many = flight.lapsed.len() >= MAX_LAPSED;
-        let (surplus, account) = (flight.lapsed.pop_if(|_| too_many), flight.account);
-        flight.lapsed.push(id);
+        if flight.holder.take_if(|holder| *holder == id).is_none() {
+            return;
+        }
+        let too_many = flight.others.len() >= MAX_LAPSED;
+        let (surplus, account) = (flight.others.pop_if(|_| too_many), flight.account);
+        flight.others.push(id);
         if let Some(surplus) = surplus {
             self.detach(surplus, account);
         }
@@ -162,7 +164,7 @@ impl Flights {
             return;
         };
         let flight = self.flight(flight_id);
-        flight.lapsed.retain(|lapsed| *lapsed != id);
+        flight.others.retain(|other| *other != id);
         if flight.holder.take_if(|holder| *holder == id).is_some() && !flight.waiters.is_empty() {
             self.start_waits_for_place(now, flight_id);
         }

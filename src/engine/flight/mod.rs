@@ -2,7 +2,8 @@
 //!
 //! A *flight* is one attempt to load a key. It grants *loads*, one for each token, at most one of
 //! which holds the lease, and it parks *waiters*. It is the key's *current* flight until the key
-//! changes; then it is void, and stays only to answer its waiters.
+//! changes; then it is void, and stays only to answer its waiters. While a flight is *passing*, after
+//! `CG.PASS`, none of its loads holds the lease: each reader gets one beside the others.
 //!
 //! Every method that the engine can call leaves the tables consistent. Inside, whatever changes a
 //! flight ends with `settle`, the one place that decides what becomes of a free lease.
@@ -11,6 +12,7 @@ mod backlog;
 mod inspect;
 mod lease;
 mod load;
+mod passing;
 mod queue;
 mod rules;
 mod waiter;
@@ -77,8 +79,11 @@ struct Flight {
     fingerprint: Option<Fingerprint>,
     /// The load that holds the lease.
     holder: Option<LoadId>,
-    /// Earlier holders, whose fill would still be stored, oldest first.
-    lapsed: Vec<LoadId>,
+    /// Its other loads whose fill would still be stored, oldest first: earlier holders, and those
+    /// that it granted while passing.
+    others: Vec<LoadId>,
+    /// Until when it is passing. A command that finds that time over sets it to `None`.
+    passing: Option<Ms>,
     waiters: BTreeSet<WaiterId>,
     /// Those of the waiters that have a place already, through `WITHIN`.
     placed_waiters: BTreeSet<WaiterId>,
@@ -114,10 +119,12 @@ pub(super) struct Flights {
     loads: ShardedMap<LoadId, Load>,
     waiters: HashMap<WaiterId, Waiter>,
     deadlines: BTreeSet<(Ms, Deadline)>,
-    /// Flights with only lapsed loads and no waiters: the first to go when there are too many.
+    /// Flights with no holder and no waiters: the first to go when there are too many.
     idle: BTreeSet<(Account, FlightId)>,
     /// Leases that end with a connection.
     bound: BTreeSet<(u64, LoadId)>,
+    /// Loads of unconfirmed values under no ceiling. Some may have ended.
+    reconfirming: Vec<LoadId>,
 
     /// Waiters whose answer is known, still to be told.
     answered: VecDeque<Answered>,
@@ -158,6 +165,7 @@ impl Flights {
             deadlines: BTreeSet::new(),
             idle: BTreeSet::new(),
             bound: BTreeSet::new(),
+            reconfirming: Vec::new(),
             answered: VecDeque::new(),
             restarts: BTreeSet::new(),
             leftover_markers: VecDeque::new(),
@@ -193,7 +201,10 @@ impl Flights {
     pub fn current(&mut self, now: Now, key: KeyRef, state: KeyState) -> Option<FlightId> {
         self.catch_up(now.mono, key);
         let id = *self.current.get(&key)?;
-        self.confirm(now, id, state, Compare::Length).then_some(id)
+        self.confirm(now, id, state, Compare::Length)
+            .then_some(())?;
+        self.end_passing_if_over(now.mono, id);
+        Some(id)
     }
 
     /// Whether the key is as the flight last saw it. If not, that voids the flight.
@@ -241,7 +252,7 @@ impl Flights {
             self.close(id);
         } else if !flight.waiters.is_empty() {
             self.join_queue(id);
-        } else if flight.lapsed.is_empty() {
+        } else if flight.others.is_empty() {
             self.note_leftover_marker(id);
             self.close(id);
         } else {
@@ -267,7 +278,7 @@ impl Flights {
         if flight.fingerprint.is_some() {
             self.current.remove(&flight.key);
         }
-        for load in flight.lapsed.iter().chain(&flight.holder) {
+        for load in flight.others.iter().chain(&flight.holder) {
             self.detach(*load, flight.account);
         }
     }

@@ -16,11 +16,11 @@ impl Flights {
         if flight.holder.is_some() || flight.queued.is_some() {
             return;
         }
+        let may_queue =
+            || flight.passing.is_some() || self.ceilings.key_has_place(flight.key.as_ref());
         let (ceiling, waiter) = match (flight.placed_waiters.first(), flight.waiters.first()) {
             (Some(placed), _) => (CeilingIndex::NONE, *placed),
-            (_, Some(oldest)) if self.ceilings.key_has_place(flight.key.as_ref()) => {
-                (self.by_policy[flight.policy].ceiling, *oldest)
-            }
+            (_, Some(oldest)) if may_queue() => (self.by_policy[flight.policy].ceiling, *oldest),
             _ => return,
         };
         flight.queued = Some((ceiling, waiter));

@@ -69,7 +69,7 @@ impl Flights {
         let flight = self.flight(flight_id);
         flight.waiters.insert(id);
         let key = flight.key.clone();
-        let only_queues = flight.holder.is_none() && flight.lapsed.is_empty();
+        let only_queues = flight.holder.is_none() && flight.others.is_empty();
         if let Some(waiter) = self.waiters.get_mut(&id) {
             waiter.flight = flight_id;
         } else {
@@ -224,8 +224,10 @@ impl Flights {
     /// it is its turn for the lease. `None` if looking at its key has changed that.
     pub fn begin_resume(&mut self, id: WaiterId) -> Option<(Waiter, bool)> {
         let restarts = self.restarts.remove(&id);
-        let is_due =
-            restarts || (self.ceilings.next_to_serve()).is_some_and(|(head, _)| head == id);
-        is_due.then(|| (self.waiters[&id].clone(), restarts))
+        (restarts || self.is_turn_of(id)).then(|| (self.waiters[&id].clone(), restarts))
+    }
+
+    pub fn is_turn_of(&mut self, id: WaiterId) -> bool {
+        (self.ceilings.next_to_serve()).is_some_and(|(head, _)| head == id)
     }
 }

@@ -28,6 +28,7 @@ pub(in crate::engine) struct Latest {
     /// Tokens up to this serial number were granted before it.
     pub fence: u64,
     pub unix: Ms,
+    pub mono: Ms,
     /// When its `HOLD` ends. With none, when it happened.
     pub hold_until: Ms,
 }
@@ -42,6 +43,7 @@ impl Latest {
         Self {
             fence: self.fence.max(other.fence),
             unix: self.unix.max(other.unix),
+            mono: self.mono.max(other.mono),
             hold_until: self.hold_until.max(other.hold_until),
         }
     }
@@ -56,6 +58,8 @@ pub(in crate::engine) struct Record {
     overflow: Option<(Box<[Latest]>, Latest)>,
     /// A payload made before this Unix time may have missed an invalidation that is not here.
     reaches_back_to: Ms,
+    /// On the monotonic clock: the latest invalidation that is no longer here.
+    forgotten_at: Ms,
     next_removal: Ms,
 }
 
@@ -68,6 +72,7 @@ impl Record {
             by_age: BTreeSet::new(),
             overflow: None,
             reaches_back_to: 0,
+            forgotten_at: 0,
             next_removal: 0,
         }
     }
@@ -132,6 +137,11 @@ impl Record {
         made_at < self.reaches_back_to || self.look_up(hashes).1.is_after(made_at)
     }
 
+    /// Whether one of these tags may have been invalidated at this time or later.
+    pub fn changed_since(&self, hashes: &[u64], mono: Ms) -> bool {
+        mono <= self.forgotten_at.max(self.look_up(hashes).1.mono)
+    }
+
     /// Housekeeping. `oldest_token` gives when the oldest good token was granted. It is slow, so it
     /// is called at most once a second, unless much is left to remove.
     pub fn remove_old(&mut self, now: Now, oldest_token: impl FnOnce() -> Option<Ms>) {
@@ -144,15 +154,18 @@ impl Record {
         }
         let before = before.min(oldest_token().unwrap_or(Ms::MAX));
         let removed = self.overflow.take_if(|(_, all)| all.hold_until < before);
-        let mut forgotten = removed.map(|(_, all)| all.unix);
+        let mut forgotten = removed.map(|(_, all)| all);
         for _ in 0..REMOVED_AT_ONCE {
             if self.by_age.first().is_none_or(|(at, _)| *at >= before) {
                 self.next_removal = now.mono + 1000;
                 break;
             }
-            forgotten = forgotten.max(Some(self.remove_oldest().1.unix));
+            forgotten = Some(self.remove_oldest().1.and(forgotten.unwrap_or_default()));
         }
-        self.start_at(forgotten.map_or(0, |unix| unix + CLOCK_MARGIN + 1));
+        if let Some(latest) = forgotten {
+            self.start_at(latest.unix + CLOCK_MARGIN + 1);
+            self.forgotten_at = self.forgotten_at.max(latest.mono);
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -168,6 +181,7 @@ mod tests {
         Latest {
             fence: ms,
             unix: 1_000_000 + ms,
+            mono: ms,
             hold_until: ms,
         }
     }

@@ -79,6 +79,7 @@ impl Tags {
         let latest = Latest {
             fence,
             unix: now.unix,
+            mono: now.mono,
             hold_until: now.mono + hold,
         };
         for hash in hashes {
@@ -148,6 +149,11 @@ impl Tags {
             possible: possible.fence,
             holds_until: (certain.hold_until, possible.hold_until),
         }
+    }
+
+    /// Whether one of these tags may have been invalidated at this time or later.
+    pub fn changed_since(&self, tags: &TagList, time: Ms) -> bool {
+        !tags.is_empty() && self.record.changed_since(&self.hashes(tags), time)
     }
 
     /// Whether a value from another node, or from an earlier time, may have missed an invalidation.

@@ -57,10 +57,12 @@ pub enum Event {
     Shed,
     /// Something was refused, dropped or kept inexactly because its table was full.
     Overflow,
+    /// `CG.PASS` with a known token.
+    Pass,
 }
 
 impl Event {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::Fill,
         Self::FillRefused,
         Self::LeaseLapsed,
@@ -70,6 +72,7 @@ impl Event {
         Self::LoadFailed,
         Self::Shed,
         Self::Overflow,
+        Self::Pass,
     ];
 
     /// The field of `CG.STATS`.
@@ -84,6 +87,7 @@ impl Event {
             Self::LoadFailed => "loads_failed",
             Self::Shed => "shed",
             Self::Overflow => "overflows",
+            Self::Pass => "passes",
         }
     }
 }

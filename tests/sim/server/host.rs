@@ -5,7 +5,7 @@ use std::cell::RefMut;
 use cacheguard::engine::cluster::{ClusterNode, NodeId};
 use cacheguard::engine::tags::{Invalidation, TagSet};
 use cacheguard::engine::time::{Clock, Ms, Now};
-use cacheguard::engine::{Answer, Key, Marker, Woken, Write};
+use cacheguard::engine::{Answer, DoubtNews, Key, KeyRef, Marker, Woken, Write};
 use cacheguard::filter::Membership;
 use cacheguard::node::tags::Unconfirmed;
 use cacheguard::node::{self, ClientId, Host, Node, Response, TimerId, events};
@@ -173,6 +173,12 @@ impl Host for Call<'_> {
             ..invalidation.clone()
         };
         server.replicate(|_| Replicated::MarkTags(invalidation, unix));
+    }
+
+    fn replicate_doubt(&self, _: &DoubtNews) {}
+
+    fn scan_values(&self, _: bool, _: &mut dyn FnMut(KeyRef)) -> bool {
+        true
     }
 
     fn scan_tagged_values(&self) -> bool {

@@ -56,7 +56,10 @@ pub fn state_of(entry: &Option<Entry>) -> KeyState<'_> {
     let expires_at = *expires_at;
     match content {
         Content::Value(bytes) => KeyState::Value { bytes, expires_at },
-        Content::Null => KeyState::Null { expires_at },
+        Content::Null => KeyState::Null {
+            expires_at,
+            stored_at: Ms::MAX / 2,
+        },
         Content::Loading(id) => KeyState::Loading {
             id: *id,
             expires_at,

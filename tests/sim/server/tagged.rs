@@ -47,6 +47,7 @@ impl Tags {
         let names = self.names();
         run(&WriteOptions {
             lifetime: Lifetime::default(),
+            age: 0,
             tags: TagList::new(names.iter().map(|name| &**name)).unwrap(),
         })
     }

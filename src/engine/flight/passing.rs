@@ -1,0 +1,39 @@
+//! Flights whose results are not cached, so that readers gain nothing by waiting for each other.
+
+use super::{FlightId, Flights, LoadId};
+use crate::engine::time::Ms;
+
+/// Past this many loads side by side, each new token makes the one before it void.
+const MAX_SIDE_BY_SIDE: usize = 4096;
+
+impl Flights {
+    /// Makes a current flight pass. The caller must then grant its lease, park a reader on it or
+    /// settle it.
+    pub fn pass_until(&mut self, now: Ms, id: FlightId, until: Ms) {
+        let flight = self.flight(id);
+        flight.passing = Some(until);
+        if let Some(holder) = flight.holder.take() {
+            flight.others.push(holder);
+            self.start_waits_for_place(now, id);
+        }
+    }
+
+    pub(super) fn end_passing_if_over(&mut self, now: Ms, id: FlightId) {
+        if (self.flight(id).passing.take_if(|until| *until <= now)).is_some() {
+            self.settle(id);
+        }
+    }
+
+    /// Moves a load that has just been granted beside the others, so that the lease is free again.
+    pub(super) fn step_aside(&mut self, flight_id: FlightId, id: LoadId) {
+        let flight = self.flight(flight_id);
+        flight.holder = None;
+        let too_many = flight.others.len() >= MAX_SIDE_BY_SIDE;
+        let (surplus, account) = (flight.others.pop_if(|_| too_many), flight.account);
+        flight.others.push(id);
+        if let Some(surplus) = surplus {
+            self.detach(surplus, account);
+        }
+        self.settle(flight_id);
+    }
+}
