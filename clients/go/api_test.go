@@ -2,6 +2,7 @@ package cacheguard_test
 
 import (
 	"context"
+	"database/sql"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -25,7 +26,7 @@ func ExampleCached() {
 	defer guard.Close(ctx)
 
 	getProduct := cacheguard.Cached(guard,
-		func(id int) string { return fmt.Sprint("product:", id) },
+		func(id int) string { return cacheguard.Key("product:{}", id) },
 		func(ctx context.Context, id int) (product, error) {
 			fmt.Println("query")
 			cacheguard.AddTags(ctx, "catalogue")
@@ -45,15 +46,56 @@ func ExampleCached() {
 	// {teapot []} <nil>
 }
 
-func TestAWrappedErrNotFoundIsCachedAsAbsent(t *testing.T) {
-	guard := inMemory(t)
-	absent := func(context.Context, string) ([]byte, error) {
-		return nil, fmt.Errorf("product 7: %w", cacheguard.ErrNotFound)
+func TestEachWayToSayNoRowIsCachedAsAbsent(t *testing.T) {
+	cache := cacheguard.NewCache(inMemory(t), cacheguard.JSON[*product]())
+	likePgx := fmt.Errorf("no rows in result set: %w", sql.ErrNoRows)
+	present := func(context.Context, string) (*product, error) { return &product{}, nil }
+	for i, said := range []error{fmt.Errorf("7: %w", cacheguard.ErrNotFound), sql.ErrNoRows, likePgx, nil} {
+		absent := func(context.Context, string) (*product, error) { return nil, said }
+		for _, load := range []cacheguard.Loader[*product]{absent, present} {
+			_, err := cache.GetOrLoad(background, fmt.Sprint(i), load)
+			equal(t, err, cacheguard.ErrNotFound)
+			equal(t, errors.Is(err, sql.ErrNoRows) && errors.Is(err, likePgx), true)
+		}
 	}
-	for _, load := range []cacheguard.Loader[[]byte]{absent, returning("v")} {
-		_, err := guard.GetOrLoad(background, "k", load)
-		equal(t, err, cacheguard.ErrNotFound)
+	equal(t, errors.Is(cacheguard.ErrNotFound, sql.ErrTxDone), false)
+
+	must(t, cache.Set(background, "set", nil))
+	page, err := cache.GetOrLoadMany(background, []string{"set", "nil", "failed"},
+		func(context.Context, []string) (map[string]*product, error) {
+			return map[string]*product{"nil": nil}, cacheguard.KeyErrors{"failed": likePgx}
+		})
+	must(t, err)
+	equal(t, len(page), 0)
+}
+
+func TestNoRowsForAWholePageCachesNothingAndStartsNoBackoff(t *testing.T) {
+	guard := startServer(t, "* BACKOFF 1m").guard(cacheguard.Options{})
+	_, err := guard.GetOrLoadMany(background, []string{"a", "b"},
+		func(context.Context, []string) (map[string][]byte, error) { return nil, sql.ErrNoRows })
+	equal(t, err, sql.ErrNoRows)
+	equal(t, get(t, guard, "b", returning("v")), "v")
+}
+
+func TestACachedFuncHasACodecAKeyAndInvalidate(t *testing.T) {
+	guard, row := inMemory(t), "old"
+	getRow := cacheguard.CachedIn(cacheguard.NewCache(guard, cacheguard.Bytes()),
+		func(name string) string { return cacheguard.Key("doc:{}", name) },
+		func(context.Context, string) ([]byte, error) { return []byte(row), nil })
+	read := func(ctx context.Context, get func(context.Context, string) ([]byte, error)) string {
+		value, err := get(ctx, "a:b")
+		must(t, err)
+		return string(value)
 	}
+	equal(t, getRow.Key("a:b"), "doc:a%3Ab")
+	equal(t, read(background, getRow), "old")
+	equal(t, get(t, guard, "doc:a%3Ab", returning("not the raw bytes")), "old")
+
+	inOldTransaction := cacheguard.ContextWithView(background, time.Now().Add(-time.Minute))
+	must(t, getRow.Invalidate(background, "a:b"))
+	equal(t, read(inOldTransaction, getRow), "old")
+	row = "new"
+	equal(t, read(background, getRow), "new")
 }
 
 func TestNilIsAValue(t *testing.T) {
@@ -116,6 +158,7 @@ func TestBadArgumentsAreNamed(t *testing.T) {
 		"not nil":       second(cacheguard.New((*redis.Client)(nil), cacheguard.Options{})),
 		"FallbackLoads": second(cacheguard.InMemory(cacheguard.Options{FallbackLoads: -1})),
 		"TTL":           guard.Set(background, "k", nil, cacheguard.WithTTL(0)),
+		"an age":        guard.Set(background, "k", nil, cacheguard.WithAge(-1)),
 		"Hold":          guard.Invalidate(background, cacheguard.Invalidation{Hold: -1}),
 		"512 bytes": second(guard.GetOrLoad(background, "k", func(ctx context.Context, _ string) ([]byte, error) {
 			cacheguard.AddTags(ctx, longTag)

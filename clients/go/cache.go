@@ -2,12 +2,12 @@ package cacheguard
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"reflect"
 )
 
-// A Loader queries the database for one key. It returns [ErrNotFound] if there is no such row.
-// It runs in a goroutine of its own, and may outlast the read that called it.
+// A Loader queries the database for one key, in its caller's goroutine. If there is no such row, it
+// returns [ErrNotFound], [database/sql.ErrNoRows] or a nil pointer.
 type Loader[T any] func(ctx context.Context, key string) (T, error)
 
 // A BatchLoader queries the database for the keys of a page, and leaves absent rows out.
@@ -23,18 +23,6 @@ type Cache[T any] struct {
 // NewCache is cheap: a cache holds only its two arguments.
 func NewCache[T any](guard *Guard, codec Codec[T]) *Cache[T] {
 	return &Cache[T]{guard, codec}
-}
-
-// Cached gives a function that caches what load returns, as JSON, under key(arg).
-// For tags that depend on the argument, call [AddTags] in load.
-func Cached[A, T any](
-	guard *Guard, key func(A) string, load func(context.Context, A) (T, error), opts ...Option,
-) func(context.Context, A) (T, error) {
-	cache := NewCache(guard, JSON[T]())
-	return func(ctx context.Context, arg A) (T, error) {
-		loadArg := func(ctx context.Context, _ string) (T, error) { return load(ctx, arg) }
-		return cache.GetOrLoad(ctx, key(arg), loadArg, opts...)
-	}
 }
 
 // GetOrLoad gives the key's value, from the cache or from load. It returns [ErrNotFound] if the row
@@ -60,7 +48,7 @@ func (c Cache[T]) getSlowly(
 	loadOne := func(ctx context.Context, _ []string) (map[string]T, error) {
 		value, err := load(ctx, key)
 		switch {
-		case errors.Is(err, ErrNotFound):
+		case isNoRow(err):
 			return nil, nil
 		case err != nil:
 			if failed, ok := err.(KeyErrors); ok { // they are about some other load's keys
@@ -120,8 +108,11 @@ func (c *Cache[T]) GetOrLoadMany(
 	return page, nil
 }
 
-// Set stores a value, and voids a load under way.
+// Set stores a value, or for a nil pointer that the row is absent, and voids a load under way.
 func (c *Cache[T]) Set(ctx context.Context, key string, value T, opts ...Option) error {
+	if isNilPointer(value) {
+		return c.guard.SetNotFound(ctx, key, opts...)
+	}
 	data, err := c.codec.Marshal(value)
 	if err != nil {
 		return err
@@ -134,12 +125,19 @@ func (c *Cache[T]) source(load BatchLoader[T]) source {
 		load: func(ctx context.Context, keys []string) (map[string]string, error) {
 			rows, loadErr := load(ctx, keys)
 			if _, partly := loadErr.(KeyErrors); loadErr != nil && !partly {
+				if isNoRow(loadErr) { // the database works, but which row is absent is not known
+					DontCache(ctx)
+				}
 				return nil, loadErr
 			}
 			encoded := make(map[string]string, len(rows))
 			for key, value := range rows {
+				if isNilPointer(value) {
+					continue
+				}
 				data, err := c.codec.Marshal(value)
 				if err != nil {
+					DontCache(ctx)
 					return nil, fmt.Errorf("cacheguard: the value of %q cannot be encoded: %w", key, err)
 				}
 				encoded[key] = string(data)
@@ -148,4 +146,9 @@ func (c *Cache[T]) source(load BatchLoader[T]) source {
 		},
 		unmarshal: func(data []byte) (any, error) { return c.codec.Unmarshal(data) },
 	}
+}
+
+func isNilPointer(value any) bool {
+	v := reflect.ValueOf(value)
+	return v.Kind() == reflect.Pointer && v.IsNil()
 }

@@ -1,9 +1,6 @@
 package cacheguard
 
-import (
-	"encoding/json"
-	"fmt"
-)
+import "fmt"
 
 // A Codec turns values into the bytes that are cached, and back. It never sees an absent row.
 type Codec[T any] interface {
@@ -20,19 +17,6 @@ func unmarshal[T any](decode func([]byte) (T, error), data string) (value T, err
 		}
 	}()
 	return decode([]byte(data))
-}
-
-// JSON is the codec of [encoding/json].
-func JSON[T any]() Codec[T] { return jsonCodec[T]{} }
-
-type jsonCodec[T any] struct{}
-
-func (jsonCodec[T]) Marshal(value T) ([]byte, error) { return json.Marshal(value) }
-
-func (jsonCodec[T]) Unmarshal(data []byte) (T, error) {
-	var value T
-	err := json.Unmarshal(data, &value)
-	return value, err
 }
 
 // Bytes is the codec that changes nothing.

@@ -2,6 +2,7 @@ package cacheguard
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"slices"
@@ -10,17 +11,26 @@ import (
 
 var (
 	// ErrNotFound says that there is no such row. Loaders return it, and so do reads.
-	ErrNotFound = errors.New("cacheguard: no such row")
+	// For [errors.Is] it is also [sql.ErrNoRows], and a driver's error that wraps that.
+	ErrNotFound error = notFound{}
 	// ErrDeadline says that the deadline passed first. It wraps [context.DeadlineExceeded].
 	ErrDeadline = fmt.Errorf("cacheguard: the cache gave no answer: %w", context.DeadlineExceeded)
 	// ErrUnsupportedServer says that the server does not know the commands that this package sends.
 	ErrUnsupportedServer = errors.New(
-		"cacheguard: the server has no CG.READ: the cacheguard module is missing or too old")
+		"cacheguard: the server lacks CG.READ, CG.PASS or AGE: the cacheguard module is missing or too old")
 	// ErrClosed is returned by the calls of a guard that was closed.
 	ErrClosed = errors.New("cacheguard: the guard is closed")
 
 	errServerDown = errors.New("cacheguard: the server is down")
 )
+
+type notFound struct{}
+
+func (notFound) Error() string { return "cacheguard: no such row" }
+
+func (notFound) Is(target error) bool { return isNoRow(target) }
+
+func isNoRow(err error) bool { return errors.Is(err, sql.ErrNoRows) }
 
 // RejectedError says that the server refused the read.
 type RejectedError struct {
@@ -82,8 +92,8 @@ func (e KeyErrors) keys() []string {
 	return keys
 }
 
-// PanicError holds a loader's panic. A reader that is still waiting panics with it in its own
-// goroutine. Otherwise it goes to [Options.OnError].
+// PanicError holds a loader's panic. The read ends its leases, and then panics with it. That of a
+// background refresh goes to [Options.OnError].
 type PanicError struct {
 	Value any
 	Stack []byte

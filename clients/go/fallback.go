@@ -2,6 +2,7 @@ package cacheguard
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -33,7 +34,7 @@ func (f *fallback) read(r *request, keys []string) {
 		f.mu.Lock()
 		missing := r.missing(keys...)
 		var running chan struct{}
-		if len(missing) > 0 && len(f.free(missing)) == 0 {
+		if len(missing) > 0 && len(f.free(r, missing)) == 0 {
 			running = f.running[missing[0]]
 		}
 		f.mu.Unlock()
@@ -73,7 +74,10 @@ func (f *fallback) register(r *request, keys []string) (remove func()) {
 }
 
 // free needs the lock.
-func (f *fallback) free(keys []string) []string {
+func (f *fallback) free(r *request, keys []string) []string {
+	if r.loadsAlone.Load() {
+		return keys
+	}
 	return slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return f.running[key] != nil })
 }
 
@@ -109,59 +113,59 @@ func (f *fallback) loadInSlot(r *request, keys []string) {
 	defer time.AfterFunc(g.options.MaxLoad, end).Stop()
 
 	started := nextEvent()
-	rows, err := r.callLoader(r.loadCtx, l)
-	for _, key := range keys {
-		row := rows[key]
-		row.outcome, row.short = &g.stats.Fallbacks, true
-		if row.err = cmp.Or(err, row.err); row.err == nil {
-			r.put(key, row.found)
-		} else {
-			r.fail(row.err)
-		}
-		// After a cancelled load, another reader loads.
-		if row.err == nil || !wasCancelled(r.loadCtx, row.err) {
-			for _, reader := range f.readersBefore(started, key) {
-				if reader != r {
+	r.loadInCaller(l, func(rows map[string]row, err error) {
+		for _, key := range keys {
+			row := rows[key]
+			row.outcome, row.short = &g.stats.Fallbacks, true
+			if row.err = cmp.Or(err, row.err); row.err == nil {
+				r.put(key, row.found)
+			} else {
+				r.fail(row.err)
+			}
+			// After a cancelled load, another reader loads.
+			if row.err != nil && wasCancelled(r.callerCtx, row.err) {
+				continue
+			}
+			for _, reader := range f.readersOf(key) {
+				switch {
+				case reader == r || reader.loadsAlone.Load():
+				case l.passes.Load() || !r.viewBegan.IsZero():
+					reader.loadsAlone.Store(true)
+				// A load that began before a reader came may have missed a write that it has seen.
+				case reader.arrived < started:
 					reader.takeShared(key, row)
 				}
 			}
 		}
-	}
+	})
 }
 
 func (f *fallback) claim(r *request, wanted []string) (keys []string, unclaim func()) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	keys = f.free(r.missing(wanted...))
-	if len(keys) == 0 || r.hasFailed() || !r.mayLoad() {
+	keys = f.free(r, r.missing(wanted...))
+	if len(keys) == 0 || r.hasFailed() || isOver(r.ctx) {
 		return nil, nil
 	}
 	running := make(chan struct{})
-	for _, key := range keys {
+	claimed := slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return f.running[key] != nil })
+	for _, key := range claimed {
 		f.running[key] = running
 	}
 	return keys, func() {
 		f.mu.Lock()
 		defer f.mu.Unlock()
-		for _, key := range keys {
+		for _, key := range claimed {
 			delete(f.running, key)
 		}
 		close(running)
 	}
 }
 
-// readersBefore leaves out those that came after a load began, since it may have missed a write
-// that they have seen.
-func (f *fallback) readersBefore(started uint64, key string) []*request {
+func (f *fallback) readersOf(key string) []*request {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	var readers []*request
-	for reader := range f.readers[key] {
-		if reader.arrived < started {
-			readers = append(readers, reader)
-		}
-	}
-	return readers
+	return slices.Collect(maps.Keys(f.readers[key]))
 }
 
 func (r *request) takeShared(key string, loaded row) {

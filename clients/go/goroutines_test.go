@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"runtime"
+	"runtime/debug"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -67,21 +68,58 @@ func TestCloseEndsWaitersAndConnections(t *testing.T) {
 	equal(t, guard.Admit(background, "k"), cacheguard.ErrClosed)
 }
 
-func TestALoadOutlastsItsReadersDeadlineAndLaterCancel(t *testing.T) {
-	s := startServer(t, "")
+func TestALoaderRunsInItsCallersGoroutineForARefreshAndAFallbackToo(t *testing.T) {
+	s := startServer(t, "* STALE 1h")
 	guard := s.guard(cacheguard.Options{})
-	ctx, cancel := context.WithTimeout(background, time.Second)
-	returned := make(chan struct{})
-	_, err := guard.GetOrLoad(ctx, "k", func(ctx context.Context, _ string) ([]byte, error) {
-		<-returned
-		return []byte("v"), ctx.Err()
+	must(t, s.Set(background, "stale", "old", 10*time.Minute).Err())
+	stack := func(context.Context, string) ([]byte, error) { return debug.Stack(), nil }
+	for _, key := range []string{"cold", "stale", "writes refused"} {
+		if key == "writes refused" {
+			must(t, guard.Drain(background))
+			must(t, s.ConfigSet(background, "min-replicas-to-write", "9").Err())
+		}
+		equal(t, strings.Contains(get(t, guard, key, stack), "testing.tRunner"), true)
+	}
+	equal(t, guard.Stats().Fallbacks, 1)
+}
+
+func TestTheCallersDeadlineEndsItsLoaderWithNoBackoff(t *testing.T) {
+	s := startServer(t, "* STALE 1h BACKOFF 1m")
+	guard := s.guard(cacheguard.Options{})
+	must(t, s.Set(background, "stale", "old", 10*time.Minute).Err())
+	read := func(key string) (string, error) {
+		ctx, cancel := context.WithTimeout(background, 2*time.Second)
+		defer cancel()
+		value, err := guard.GetOrLoad(ctx, key, func(ctx context.Context, _ string) ([]byte, error) {
+			<-ctx.Done()
+			return nil, ctx.Err()
+		})
+		return string(value), err
+	}
+	wait := inParallel(1, func(int) {
+		value, err := read("stale")
+		equal(t, err, nil)
+		equal(t, value, "old")
 	})
+	_, err := read("cold")
 	equal(t, err, cacheguard.ErrDeadline)
 	equal(t, errors.Is(err, context.DeadlineExceeded), true)
-	cancel()
-	close(returned)
-	must(t, guard.Drain(background))
-	equal(t, s.Get(background, "k").Val(), "v")
+	wait()
+	equal(t, get(t, guard, "cold", returning("v")), "v")
+}
+
+func TestACancelledCallEndsOnlyOnceItsLoaderHas(t *testing.T) {
+	guard := inMemory(t)
+	ctx, cancel := context.WithCancel(background)
+	ended := false
+	_, err := guard.GetOrLoad(ctx, "k", func(context.Context, string) ([]byte, error) {
+		cancel()
+		runtime.Gosched()
+		ended = true
+		return []byte("v"), nil
+	})
+	equal(t, err, context.Canceled)
+	equal(t, ended, true)
 }
 
 func TestAPanicReachesTheReaderAndEndsTheToken(t *testing.T) {
@@ -96,22 +134,25 @@ func TestAPanicReachesTheReaderAndEndsTheToken(t *testing.T) {
 	get(t, guard, "k", func(context.Context, string) ([]byte, error) { panic("boom") })
 }
 
-func TestAPanicInARefreshIsReported(t *testing.T) {
+func TestAPanicInABackgroundRefreshIsReported(t *testing.T) {
 	s := startServer(t, "* STALE 1h")
-	guard := s.guard(cacheguard.Options{})
+	guard := s.guard(cacheguard.Options{BackgroundRefresh: true})
 	must(t, s.Set(background, "k", "old", 10*time.Minute).Err())
 	equal(t, get(t, guard, "k", func(context.Context, string) ([]byte, error) { panic("boom") }), "old")
 	must(t, guard.Drain(background))
 	equal(t, errors.As(errors.Join(s.reported()...), new(*cacheguard.PanicError)), true)
 }
 
-func TestGoexitInALoaderIsAFailure(t *testing.T) {
+func TestGoexitInALoaderEndsItsCallerAndItsToken(t *testing.T) {
 	guard := inMemory(t)
-	_, err := guard.GetOrLoad(background, "k", func(context.Context, string) ([]byte, error) {
-		runtime.Goexit()
-		return nil, nil
-	})
-	equal(t, strings.Contains(err.Error(), "exited"), true)
+	inParallel(1, func(int) {
+		get(t, guard, "k", func(context.Context, string) ([]byte, error) {
+			runtime.Goexit()
+			return nil, nil
+		})
+		t.Error("the goroutine went on")
+	})()
+	equal(t, guard.Stats().LoadErrors, 1)
 	equal(t, get(t, guard, "k", returning("v")), "v")
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/puzpuzpuz/xsync/v4"
 	"github.com/redis/go-redis/v9"
@@ -112,14 +113,15 @@ func (g *Guard) set(ctx context.Context, cmd command, opts []Option) error {
 	if options.hasTTL && cmd.name == "CG.SET" {
 		cmd.args = append(cmd.args, "PX", millis(options.ttl))
 	}
+	cmd.args = append(cmd.args, ageArgs(viewOf(ctx, options.viewBegan))...)
 	cmd.args = appendTags(cmd.args, options.tagsOf(cmd.key))
-	return g.write(ctx, func(ctx context.Context) error {
+	return g.write(ctx, options, func(ctx context.Context) error {
 		defer g.local.afterWrite(ctx, []string{cmd.key}, nil)
 		return g.sendOne(ctx, cmd, sending{silence: g.options.BreakerTimeout, leave: true}).err
 	})
 }
 
-// Drain waits for the loads that run in the background, or until ctx ends.
+// Drain waits for the fills and refreshes that run in the background, or until ctx ends.
 func (g *Guard) Drain(ctx context.Context) error { return g.background.wait(ctx) }
 
 // Close drains until ctx ends, and then closes the guard's own connections in either case. Call it
@@ -142,11 +144,18 @@ func (g *Guard) checkOpen(ctx context.Context) error {
 	return nil
 }
 
-func (g *Guard) withDeadline(ctx context.Context) (context.Context, context.CancelFunc) {
-	if _, ok := ctx.Deadline(); ok {
-		return context.WithCancel(ctx)
+// deadline is that of a call that starts now.
+func (g *Guard) deadline(
+	ctx context.Context, options *callOptions, now time.Time,
+) (deadline time.Time, isContexts bool) {
+	deadline, isContexts = ctx.Deadline()
+	switch {
+	case options.hasTimeout && (!isContexts || options.timeout < deadline.Sub(now)):
+		return now.Add(options.timeout), false
+	case !isContexts:
+		return now.Add(g.options.Timeout), false
 	}
-	return context.WithTimeout(ctx, g.options.Timeout)
+	return deadline, true
 }
 
 // whyOver gives the error of a call whose context has ended.
@@ -158,11 +167,12 @@ func (g *Guard) whyOver(ctx context.Context) error {
 	return ErrDeadline
 }
 
-func (g *Guard) write(ctx context.Context, send func(context.Context) error) error {
+func (g *Guard) write(ctx context.Context, options *callOptions, send func(context.Context) error) error {
 	if err := g.checkOpen(ctx); err != nil {
 		return err
 	}
-	ctx, cancel := g.withDeadline(ctx)
+	deadline, _ := g.deadline(ctx, options, time.Now())
+	ctx, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
 	err := send(ctx)
 	if err != nil && isOver(ctx) {

@@ -50,17 +50,14 @@ func (c *Cache[T]) getHit(
 
 func (g *Guard) lookFirst(ctx context.Context, key string, options *callOptions) *firstLook {
 	now := time.Now()
-	deadline, ok := ctx.Deadline()
-	if !ok {
-		deadline = now.Add(g.options.Timeout)
-	}
+	deadline, isContexts := g.deadline(ctx, options, now)
 	cmds := []command{{"CG.READ", key, options.gateArgs(key)}}
 	if g.local == nil || len(cmds[0].args) > 0 {
 		if r, answered := g.readInPlace(ctx, cmds[0], now, deadline); answered {
 			return &firstLook{deadline, r}
 		}
 	}
-	if !ok {
+	if !isContexts {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithDeadline(ctx, deadline)
 		defer cancel()

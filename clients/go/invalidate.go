@@ -54,7 +54,7 @@ func (g *Guard) Invalidate(ctx context.Context, what Invalidation) error {
 		tags := what.Tags[i:min(i+tagsPerCall, len(what.Tags))]
 		cmds = append(cmds, command{name: "CG.INVALIDATE", args: appendTags(slices.Clone(args), tags)})
 	}
-	return g.write(ctx, func(ctx context.Context) error {
+	return g.write(ctx, &noOptions, func(ctx context.Context) error {
 		defer g.local.afterWrite(ctx, what.Keys, what.Tags)
 		return g.invalidations.send(ctx, cmds)
 	})
@@ -64,7 +64,7 @@ func (g *Guard) Invalidate(ctx context.Context, what Invalidation) error {
 // before the commit and after it. It is retried as [Guard.Invalidate] is.
 func (g *Guard) Admit(ctx context.Context, key string) error {
 	cmds := []command{{name: "CG.ADMIT", key: key}}
-	return g.write(ctx, func(ctx context.Context) error {
+	return g.write(ctx, &noOptions, func(ctx context.Context) error {
 		defer g.local.afterWrite(ctx, []string{key}, nil)
 		return g.invalidations.send(ctx, cmds)
 	})

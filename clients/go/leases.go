@@ -19,6 +19,7 @@ const (
 type lease struct {
 	key, token string
 	asked      uint64    // the event at which its CG.GET was sent
+	age        []any     // the AGE of its fill, if it has one
 	conn       *borrowed // the guard's own connection, if the lease is bound to one
 }
 
@@ -105,5 +106,5 @@ func (l lease) fill(r row, ttl time.Duration, short bool) command {
 	case r.exists && ttl > 0:
 		args = append(args, "PX", millis(ttl))
 	}
-	return l.command(name, appendTags(args, r.tags)...)
+	return l.command(name, appendTags(append(args, l.age...), r.tags)...)
 }

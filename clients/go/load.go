@@ -21,6 +21,7 @@ type load struct {
 	inner    tasks // the loads that run in its place, and may outlast it
 	verdicts tasks // see expectVerdict
 	ended    atomic.Bool
+	passes   atomic.Bool // its result is its own reader's alone, and no failure of the database
 
 	mu        sync.Mutex
 	tags      []string
@@ -123,5 +124,13 @@ func (l *load) isShort() bool {
 func AddTags(ctx context.Context, tags ...string) {
 	if l := currentLoad(ctx); l != nil {
 		l.inherit(tags, false)
+	}
+}
+
+// DontCache, given a loader's context, keeps that loader's value or error for its own caller:
+// nothing is stored or shared, and no backoff starts. With any other context it does nothing.
+func DontCache(ctx context.Context) {
+	if l := currentLoad(ctx); l != nil {
+		l.passes.Store(true)
 	}
 }

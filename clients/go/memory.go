@@ -20,7 +20,11 @@ const (
 type memory struct {
 	mu      sync.Mutex
 	entries map[string]memoryEntry
-	flights map[string]*memoryFlight
+	flights map[string][]*memoryFlight
+	passing map[string]time.Time // until when every reader of a key gets a lease
+	// When each key and each tag was last written or invalidated, for AGE.
+	keyChanged map[string]time.Time
+	tagChanged map[any]time.Time
 }
 
 type memoryEntry struct {
@@ -32,13 +36,19 @@ type memoryEntry struct {
 // A memoryFlight is a load under way.
 type memoryFlight struct {
 	token           string
-	leaseEnd        time.Time
+	began, leaseEnd time.Time
 	invalidatedTags []any
 	ended           chan struct{}
 }
 
 func newMemory() *memory {
-	return &memory{entries: map[string]memoryEntry{}, flights: map[string]*memoryFlight{}}
+	return &memory{
+		entries:    map[string]memoryEntry{},
+		flights:    map[string][]*memoryFlight{},
+		passing:    map[string]time.Time{},
+		keyChanged: map[string]time.Time{},
+		tagChanged: map[any]time.Time{},
+	}
 }
 
 func (m *memory) do(_ context.Context, cmds []command, _ bool) []result {
@@ -61,9 +71,9 @@ func (m *memory) connect(context.Context, string) (connection, error) {
 
 // memoryOptions are what follows a command's fixed arguments.
 type memoryOptions struct {
-	refresh  bool
-	wait, px time.Duration
-	tags     []any
+	refresh       bool
+	wait, px, age time.Duration
+	tags          []any
 }
 
 func parseMemoryOptions(args []any) (o memoryOptions) {
@@ -81,6 +91,9 @@ func parseMemoryOptions(args []any) (o memoryOptions) {
 		case "PX":
 			i++
 			o.px = time.Duration(args[i].(int64)) * time.Millisecond
+		case "AGE":
+			i++
+			o.age = time.Duration(args[i].(int64)) * time.Millisecond
 		default:
 			i++
 		}
@@ -90,7 +103,6 @@ func parseMemoryOptions(args []any) (o memoryOptions) {
 
 func (m *memory) execute(cmd command) any {
 	key, args := cmd.key, cmd.args
-	flight := m.flights[key]
 	switch cmd.name {
 	case "CG.READ":
 		if hit := m.lookUp(key); hit != nil {
@@ -100,27 +112,39 @@ func (m *memory) execute(cmd command) any {
 	case "CG.GET":
 		return m.get(key, parseMemoryOptions(args).refresh)
 	case "CG.DEL", "CG.ADMIT":
-		delete(m.entries, key)
-		m.endFlight(key)
+		m.keyChanged[key] = time.Now()
+		m.store(key, memoryEntry{})
 	case "CG.SET", "CG.SETNULL":
-		m.endFlight(key)
-		m.store(key, cmd.name == "CG.SET", args, nil)
-	case "CG.RENEW", "CG.FAIL", "CG.RELEASE", "CG.FILL", "CG.FILLNULL":
-		if flight == nil || flight.token != args[0] {
-			return int64(0)
-		}
-		if cmd.name == "CG.RENEW" {
-			renewed := time.Duration(args[1].(int64)) * time.Millisecond
-			flight.leaseEnd = time.Now().Add(max(renewed, time.Until(flight.leaseEnd)))
-			break
-		}
-		m.endFlight(key)
-		isFill := cmd.name == "CG.FILL" || cmd.name == "CG.FILLNULL"
-		if isFill && !m.store(key, cmd.name == "CG.FILL", args[1:], flight.invalidatedTags) {
+		entry, _ := m.newEntry(key, cmd.name == "CG.SET", args, time.Now())
+		m.keyChanged[key] = time.Now()
+		m.store(key, entry)
+	case "CG.RENEW", "CG.FAIL", "CG.RELEASE", "CG.PASS", "CG.FILL", "CG.FILLNULL":
+		i := slices.IndexFunc(m.flights[key], func(f *memoryFlight) bool { return f.token == args[0] })
+		if i < 0 || !m.useToken(cmd.name, key, m.flights[key][i], args[1:]) {
 			return int64(0)
 		}
 	}
 	return int64(1)
+}
+
+func (m *memory) useToken(name, key string, flight *memoryFlight, args []any) bool {
+	if name == "CG.RENEW" {
+		renewed := time.Duration(args[0].(int64)) * time.Millisecond
+		flight.leaseEnd = time.Now().Add(max(renewed, time.Until(flight.leaseEnd)))
+		return true
+	}
+	m.endFlights(key, flight)
+	switch name {
+	case "CG.PASS":
+		m.passing[key] = time.Now().Add(memoryNullTTL)
+	case "CG.FILL", "CG.FILLNULL":
+		entry, ok := m.newEntry(key, name == "CG.FILL", args, flight.began)
+		if !ok || overlap(entry.tags, flight.invalidatedTags) {
+			return false
+		}
+		m.store(key, entry)
+	}
+	return true
 }
 
 func (m *memory) lookUp(key string) []any {
@@ -138,41 +162,60 @@ func (m *memory) lookUp(key string) []any {
 }
 
 func (m *memory) get(key string, refresh bool) []any {
-	hit, flight := m.lookUp(key), m.flights[key]
-	leased := flight != nil && time.Now().Before(flight.leaseEnd)
+	hit, flights, now := m.lookUp(key), m.flights[key], time.Now()
+	passing := now.Before(m.passing[key])
+	leased := !passing && len(flights) > 0 && now.Before(flights[0].leaseEnd)
 	if hit != nil && (leased || !refresh || hit[1] == nil) {
 		return hit
 	}
 	if leased {
 		return []any{statusBusy, nil, memoryPauseMs}
 	}
-	m.endFlight(key)
+	if !passing {
+		m.endFlights(key, nil)
+	}
 	token := strconv.FormatUint(nextEvent(), 10)
-	m.flights[key] = &memoryFlight{token, time.Now().Add(memoryLease), nil, make(chan struct{})}
+	flight := &memoryFlight{token, now, now.Add(memoryLease), nil, make(chan struct{})}
+	m.flights[key] = append(m.flights[key], flight)
 	if hit != nil {
 		return []any{statusRefresh, hit[1], token}
 	}
 	return []any{statusLoad, nil, token}
 }
 
-func (m *memory) store(key string, hasValue bool, args, refusedTags []any) bool {
+// newEntry gives an expired one if the key or a tag has changed within the AGE before since.
+func (m *memory) newEntry(key string, hasValue bool, args []any, since time.Time) (memoryEntry, bool) {
 	var entry memoryEntry
 	ttl := memoryNullTTL
 	if hasValue {
 		entry.value, args, ttl = args[0], args[1:], memoryTTL
 	}
 	options := parseMemoryOptions(args)
-	if overlap(options.tags, refusedTags) {
-		return false
+	missed := func(change time.Time) bool { return options.age > 0 && since.Sub(change) < options.age }
+	missedTag := func(tag any) bool { return missed(m.tagChanged[tag]) }
+	if missed(m.keyChanged[key]) || slices.ContainsFunc(options.tags, missedTag) {
+		return memoryEntry{}, false
 	}
 	entry.tags, entry.expires = options.tags, time.Now().Add(cmp.Or(options.px, ttl))
-	m.entries[key] = entry
-	return true
+	return entry, true
 }
 
-func (m *memory) endFlight(key string) {
-	if flight := m.flights[key]; flight != nil {
+func (m *memory) store(key string, entry memoryEntry) {
+	m.entries[key] = entry
+	delete(m.passing, key)
+	m.endFlights(key, nil)
+}
+
+// endFlights ends only one of the key's flights, or for nil all of them.
+func (m *memory) endFlights(key string, only *memoryFlight) {
+	m.flights[key] = slices.DeleteFunc(m.flights[key], func(flight *memoryFlight) bool {
+		if only != nil && flight != only {
+			return false
+		}
 		close(flight.ended)
+		return true
+	})
+	if len(m.flights[key]) == 0 {
 		delete(m.flights, key)
 	}
 }
@@ -205,10 +248,11 @@ func (m *memory) wait(ctx context.Context, key string) []any {
 			m.mu.Unlock()
 			return reply
 		}
-		lapsed, ended := time.NewTimer(time.Until(m.flights[key].leaseEnd)), m.flights[key].ended
+		flight := m.flights[key][0]
+		lapsed := time.NewTimer(time.Until(flight.leaseEnd))
 		m.mu.Unlock()
 		select {
-		case <-ended:
+		case <-flight.ended:
 		case <-lapsed.C:
 		case <-ctx.Done():
 		}
@@ -225,7 +269,12 @@ func (m *memory) invalidate(tags []any) {
 			delete(m.entries, key)
 		}
 	}
-	for _, flight := range m.flights {
-		flight.invalidatedTags = append(flight.invalidatedTags, tags...)
+	for _, tag := range tags {
+		m.tagChanged[tag] = time.Now()
+	}
+	for _, flights := range m.flights {
+		for _, flight := range flights {
+			flight.invalidatedTags = append(flight.invalidatedTags, tags...)
+		}
 	}
 }

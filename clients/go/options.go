@@ -20,7 +20,8 @@ type Options struct {
 	// KeyPrefix goes before every key. Loaders, results and errors use keys without it, and
 	// policies and CG.SIGN use keys with it. Tags have none.
 	KeyPrefix string
-	// Timeout is for calls whose context has no deadline. Default: 10 s.
+	// Timeout is how long a call whose context has no deadline waits for Redis and for other
+	// readers. Its own loader's time does not count. Default: 10 s.
 	Timeout time.Duration
 	// OnError hears of what no reader can, such as a refresh that failed. It may be called from
 	// several goroutines at once. Default: a warning through log/slog.
@@ -35,6 +36,9 @@ type Options struct {
 	// WaitConnections is how many readers wait in each primary, each on a connection of the
 	// guard's own. Default: 16.
 	WaitConnections int
+	// BackgroundRefresh lets the reader that finds a refresh due return the old value at once. Its
+	// loader then runs in another goroutine, after the call has ended. RunRefresh also turns it on.
+	BackgroundRefresh bool
 	// MaxRefreshes is how many background refreshes run at once. Default: 32.
 	MaxRefreshes int
 	// LocalBytes is how much memory the local level may take. It keeps values and absent rows in
@@ -68,6 +72,7 @@ func (o Options) withDefaults() (Options, error) {
 	if o.OnError == nil {
 		o.OnError = func(err error) { slog.Warn("cacheguard", "error", err) }
 	}
+	o.BackgroundRefresh = o.BackgroundRefresh || o.RunRefresh != nil
 	if o.RunRefresh == nil {
 		o.RunRefresh = func(ctx context.Context, refresh func(context.Context)) { refresh(ctx) }
 	}
@@ -87,6 +92,18 @@ type Option func(*callOptions)
 // WithTTL sets how long the value is fresh, in place of its policy's TTL.
 func WithTTL(ttl time.Duration) Option {
 	return func(o *callOptions) { o.ttl, o.hasTTL = ttl, true }
+}
+
+// WithTimeout is [Options.Timeout] for one call. The context's deadline holds too.
+func WithTimeout(timeout time.Duration) Option {
+	return func(o *callOptions) { o.timeout, o.hasTimeout = timeout, true }
+}
+
+// WithAge says how long before the call its view of the database began, such as the start of its
+// transaction. A value is then not stored if its key or one of its tags has changed since.
+// See also [ContextWithView].
+func WithAge(age time.Duration) Option {
+	return func(o *callOptions) { o.age, o.viewBegan = age, time.Now().Add(-age) }
 }
 
 // WithTags tags the value, or every value of a page.
@@ -117,6 +134,10 @@ func WithSignatures(signatures map[string]string) Option {
 type callOptions struct {
 	ttl        time.Duration
 	hasTTL     bool
+	hasTimeout bool
+	timeout    time.Duration
+	age        time.Duration
+	viewBegan  time.Time // zero with no age
 	caller     string
 	signature  string
 	signatures map[string]string
@@ -127,7 +148,7 @@ type callOptions struct {
 // noOptions is shared, and never changed.
 var noOptions callOptions
 
-// newCallOptions copies what it needs of the caller's maps, since a load may outlast its call.
+// newCallOptions copies what it needs of the caller's maps, since a fill may outlast its call.
 func newCallOptions(keys []string, opts []Option) (*callOptions, error) {
 	if len(opts) == 0 {
 		return &noOptions, nil
@@ -138,6 +159,9 @@ func newCallOptions(keys []string, opts []Option) (*callOptions, error) {
 	}
 	if o.hasTTL && (o.ttl <= 0 || o.ttl > maxDuration) {
 		return o, fmt.Errorf("cacheguard: a TTL must be positive, up to 36,500 days, not %v", o.ttl)
+	}
+	if o.age < 0 || o.age >= maxDuration {
+		return o, fmt.Errorf("cacheguard: an age must be from 0 to 36,500 days, not %v", o.age)
 	}
 	if o.tagsByKey != nil || o.signatures != nil {
 		tags, signatures := map[string][]string{}, map[string]string{}

@@ -124,9 +124,9 @@ func appendTags(args []any, tags []string) []any {
 	return args
 }
 
-// explain names the cause if the server does not know a command.
+// explain names the cause if the server does not know a command or an option.
 func explain(err error) error {
-	if replied(err, "ERR unknown command") {
+	if replied(err, "ERR unknown command", "ERR unknown option 'AGE'") {
 		return fmt.Errorf("%w: %w", ErrUnsupportedServer, err)
 	}
 	return err

@@ -149,12 +149,10 @@ func (r *readLoop) useLeases(outer *load) {
 	case isOver(r.ctx) || (outer != nil && outer.ended.Load()):
 		waitAtMost(replyLimit, r.guard.release(r.leases...))
 	// In the background, a nested refresh would run on in a place that is no longer its own.
-	case outer == nil && !r.hasColdLease():
+	case r.guard.options.BackgroundRefresh && outer == nil && !r.hasColdLease():
 		r.refreshLater(r.leases)
-	case r.mayLoad():
-		r.loadNow(r.leases, outer)
 	default:
-		r.guard.release(r.leases...)
+		r.loadNow(r.leases, outer)
 	}
 	r.leases = nil
 }
@@ -258,7 +256,7 @@ func (r *readLoop) take(key string, got reply) {
 	g := r.guard
 	var leases []lease
 	if got.hasToken() {
-		leases = []lease{{key, got.detail, got.asked, got.conn}}
+		leases = []lease{{key, got.detail, got.asked, ageArgs(r.viewBegan), got.conn}}
 	}
 	switch got.status {
 	case statusLoad:

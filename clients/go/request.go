@@ -3,12 +3,10 @@ package cacheguard
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"maps"
-	"runtime/debug"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -48,24 +46,31 @@ type request struct {
 	parent  *load // the load whose loader makes this read, of any guard
 	silence time.Duration
 
-	ctx        context.Context // ends when the reader has gone
-	loadCtx    context.Context // ends only if the reader is cancelled
-	cancelLoad context.CancelFunc
+	viewBegan time.Time // zero with no age
 
-	mu        sync.Mutex
-	found     map[string]found
-	err       error // a key's error is returned once the other keys' tokens have been used
-	hasLoaded bool
+	callerCtx context.Context // as it was given, and as the loader gets it
+	// ctx ends when the reader has gone. It is replaced after each call of the loader.
+	ctx   context.Context
+	leave context.CancelFunc
+	jobs  chan job
+
+	// It has waited for a fallback load that it could not have, and waits for no other.
+	loadsAlone atomic.Bool
+
+	mu    sync.Mutex
+	found map[string]found
+	err   error // a key's error is returned once the other keys' tokens have been used
 }
 
-// read gives an answer for each key. The work is in a goroutine of its own, since go-redis and
-// loaders may not heed the deadline, and since a token that comes late must be handed back.
+// read gives an answer for each key. All but the loader runs in a goroutine of its own, since
+// go-redis may not heed the deadline, and since a token that comes late must be handed back.
 func (g *Guard) read(
 	ctx context.Context, keys []string, src source, options *callOptions, look *firstLook,
 ) (map[string]found, error) {
 	r := &request{
 		guard: g, keys: keys, source: src, options: options, look: look,
-		parent: currentLoad(ctx), arrived: nextEvent(),
+		parent: currentLoad(ctx), arrived: nextEvent(), viewBegan: viewOf(ctx, options.viewBegan),
+		callerCtx: ctx, jobs: make(chan job),
 	}
 	if err := cmp.Or(g.checkOpen(ctx), r.parent.checkRecursion(g, keys)); err != nil {
 		return nil, err
@@ -77,30 +82,19 @@ func (g *Guard) read(
 		}
 	}
 	r.found = make(map[string]found, len(keys))
-	var leave context.CancelFunc
+	deadline, _ := g.deadline(ctx, options, time.Now())
 	if look != nil {
-		r.ctx, leave = context.WithDeadline(ctx, look.deadline)
-	} else {
-		r.ctx, leave = g.withDeadline(ctx)
+		deadline = look.deadline
 	}
-	defer leave()
-	r.loadCtx, r.cancelLoad = context.WithCancel(context.WithoutCancel(ctx))
+	r.ctx, r.leave = context.WithDeadline(ctx, deadline)
+	defer func() { r.leave() }()
 	r.silence = g.silence(r.timeLeft())
 
-	done := g.workers.start(newReadLoop(r).run)
-	select {
-	case <-done:
-	case <-r.ctx.Done():
-	}
+	r.serve(g.workers.start(newReadLoop(r).run))
 	answers, err := r.result()
-	if isOver(r.ctx) {
-		if errors.Is(r.ctx.Err(), context.Canceled) {
-			r.cancelLoad()
-		}
-		if len(answers) < len(keys) || r.loadCtx.Err() != nil {
-			err = g.whyOver(r.ctx)
-		}
-		r.detach(done, err)
+	panicked, hasPanicked := err.(*PanicError)
+	if isOver(r.ctx) && (len(answers) < len(keys) || r.isCancelled()) {
+		err = g.whyOver(r.ctx)
 	}
 	for _, f := range answers {
 		switch {
@@ -115,31 +109,13 @@ func (g *Guard) read(
 			r.parent.inherit(f.tags, f.short)
 		}
 	}
-	if panicked, ok := err.(*PanicError); ok {
+	if hasPanicked {
 		panic(panicked)
 	}
 	return answers, err
 }
 
-// detach lets the work go on after its reader has returned with the error returned.
-func (r *request) detach(done <-chan struct{}, returned error) {
-	r.mu.Lock()
-	hasLoaded := r.hasLoaded
-	r.mu.Unlock()
-	limit := replyLimit
-	if hasLoaded {
-		limit += r.guard.options.MaxLoad
-	}
-	r.guard.background.start(limit, func() {
-		<-done
-		_, err := r.result()
-		_, panicked := err.(*PanicError)
-		unheard := err != nil && !errors.Is(returned, err)
-		if unheard && (panicked || (hasLoaded && r.loadCtx.Err() == nil)) {
-			r.guard.options.OnError(err)
-		}
-	})
-}
+func (r *request) isCancelled() bool { return r.callerCtx.Err() == context.Canceled }
 
 func (r *request) timeLeft() time.Duration {
 	deadline, _ := r.ctx.Deadline()
@@ -170,6 +146,14 @@ func (r *request) put(key string, f found) {
 	r.found[key] = f
 }
 
+func (r *request) forget(keys ...string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, key := range keys {
+		delete(r.found, key)
+	}
+}
+
 func (r *request) fail(err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -194,83 +178,9 @@ func (r *request) missing(keys ...string) []string {
 	})
 }
 
-// mayLoad tells whether the reader is still there, and if so notes that a load starts.
-func (r *request) mayLoad() bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if isOver(r.ctx) {
-		return false
-	}
-	r.hasLoaded = true
-	return true
-}
-
 func (r *request) decode(data string, exists bool) (f found, err error) {
 	if f.exists = exists; exists {
 		f.value, err = unmarshal(r.source.unmarshal, data)
 	}
 	return f, err
-}
-
-// callLoader gives a row for each of the load's keys, or an error for them all.
-func (r *request) callLoader(ctx context.Context, l *load) (rows map[string]row, err error) {
-	var encoded map[string]string
-	// Its own goroutine, so that the tokens are ended even after runtime.Goexit.
-	err = errors.New("cacheguard: the loader's goroutine exited")
-	<-start(func() {
-		defer l.ended.Store(true)
-		defer func() {
-			if value := recover(); value != nil {
-				err = &PanicError{value, debug.Stack()}
-			}
-		}()
-		encoded, err = r.source.load(context.WithValue(ctx, loadKey{}, l), slices.Clone(l.keys))
-	})
-	if failed, ok := err.(KeyErrors); ok || err == nil {
-		rows, err = r.toRows(l, encoded, failed)
-	}
-	if err != nil && !wasCancelled(ctx, err) {
-		r.guard.count(&r.guard.stats.LoadErrors)
-	}
-	return rows, err
-}
-
-func (r *request) toRows(
-	l *load, encoded map[string]string, failed KeyErrors,
-) (map[string]row, error) {
-	tags := l.inheritedTags()
-	if err := checkTags(tags); err != nil {
-		return nil, err
-	}
-	rows := make(map[string]row, len(l.keys))
-	for _, key := range l.keys {
-		if err := failed[key]; err != nil && !errors.Is(err, ErrNotFound) {
-			rows[key] = row{err: err}
-			continue
-		}
-		// This reader gets what the others will get.
-		data, exists := encoded[key]
-		f, err := r.decode(data, exists)
-		if err != nil {
-			return nil, err
-		}
-		f.tags = append(r.options.tagsOf(key), tags...)
-		rows[key] = row{found: f, data: data}
-	}
-	returned := failed.keys()
-	for key := range encoded {
-		returned = append(returned, key)
-	}
-	for _, key := range returned {
-		// Rows filed under the wrong names would all be cached as absent.
-		if _, ok := rows[key]; !ok {
-			return nil, fmt.Errorf("cacheguard: the loader returned %q, not one of its keys", key)
-		}
-	}
-	return rows, nil
-}
-
-// wasCancelled tells whether a loader's error is no fault of the database.
-func wasCancelled(ctx context.Context, err error) bool {
-	return ctx.Err() != nil || errors.Is(err, context.Canceled)
 }

@@ -3,7 +3,7 @@ package cacheguard
 // Stats counts how keys were answered, once for each key of each read, and then some events.
 type Stats struct {
 	Hits      uint64 `json:"hits"`       // from the cache, at once or after a wait
-	Stale     uint64 `json:"stale"`      // with a value that was stale or due for a refresh
+	Stale     uint64 `json:"stale"`      // with an old value, which was stale or due for a refresh
 	Nulls     uint64 `json:"nulls"`      // as known to be absent
 	Loads     uint64 `json:"loads"`      // by this reader's loader, under a lease
 	Fallbacks uint64 `json:"fallbacks"`  // by a load with no lease: Redis was down or refused writes
@@ -13,7 +13,7 @@ type Stats struct {
 
 	Deadlines    uint64 `json:"deadlines"`     // calls that timed out
 	Waits        uint64 `json:"waits"`         // commands sent with WAIT
-	Refreshes    uint64 `json:"refreshes"`     // background refreshes started
+	Refreshes    uint64 `json:"refreshes"`     // refreshes started
 	LoadErrors   uint64 `json:"load_errors"`   // calls of a loader that failed
 	FillsRefused uint64 `json:"fills_refused"` // fills that stored nothing
 	DecodeErrors uint64 `json:"decode_errors"` // cached values deleted because the codec failed

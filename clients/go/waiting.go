@@ -45,6 +45,7 @@ type line struct {
 	stop      context.CancelFunc
 	waiters   []*waiter
 	connected bool
+	tokens    int
 }
 
 func (w *waiting) newLine(key string) *line {
@@ -81,17 +82,19 @@ func (w *waiting) waitAlone(
 	return l.await(ctx, reader)
 }
 
-// share hands over what this process has loaded, which the server may not have stored.
-func (w *waiting) share(key string, r reply) {
+// share says that this process's load has ended, with its value if the readers may have that.
+func (w *waiting) share(key string, r *reply) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	l := w.lines[key]
 	if l == nil {
 		return
 	}
-	l.answerEarlier(r)
+	if r != nil {
+		l.answerEarlier(*r)
+	}
 	if !l.connected {
-		// The rest need not stay in the queue for a connection: the key is filled.
+		// The rest need not stay in the queue for a connection: the load has ended.
 		l.answer(nil, everyone)
 		l.stop()
 	} else if len(l.waiters) == 0 {
@@ -206,10 +209,14 @@ func (l *line) deliver(r reply, asker *waiter) {
 	defer l.mu.Unlock()
 	switch {
 	case r.hasToken() && len(l.waiters) == 0:
-		l.guard.release(lease{l.key, r.detail, r.asked, r.conn})
+		l.guard.release(lease{key: l.key, token: r.detail, conn: r.conn})
 	case r.hasToken():
 		l.connected = false
 		l.answer(&r, only(l.waiters[0]))
+		// After CG.PASS there is a token for everyone, and none needs a connection of its own.
+		if l.tokens++; l.tokens > 1 && ceilings(r.detail) == 0 {
+			l.answer(nil, everyone)
+		}
 	case r.status == statusReject:
 		l.answer(&r, only(asker))
 	case r.status != statusBusy:

@@ -33,18 +33,20 @@ type request struct {
 	Value, Context                 *string
 	Soft                           bool
 
-	TimeoutMs        *int  `json:"timeout_ms"`
-	TTLMs            *int  `json:"ttl_ms"`
-	HoldMs           int   `json:"hold_ms"`
-	ReplicaReads     bool  `json:"replica_reads"`
-	PoolSize         int   `json:"pool_size"`
-	FallbackLoads    int   `json:"fallback_loads"`
-	BreakerTimeoutMs int   `json:"breaker_timeout_ms"`
-	MaxLoadMs        int   `json:"max_load_ms"`
-	WaitConnections  int   `json:"wait_connections"`
-	MaxRefreshes     int   `json:"max_refreshes"`
-	LocalBytes       int64 `json:"local_bytes"`
-	LocalTTLMs       int   `json:"local_ttl_ms"`
+	TimeoutMs         *int  `json:"timeout_ms"`
+	TTLMs             *int  `json:"ttl_ms"`
+	AgeMs             *int  `json:"age_ms"`
+	BackgroundRefresh bool  `json:"background_refresh"`
+	HoldMs            int   `json:"hold_ms"`
+	ReplicaReads      bool  `json:"replica_reads"`
+	PoolSize          int   `json:"pool_size"`
+	FallbackLoads     int   `json:"fallback_loads"`
+	BreakerTimeoutMs  int   `json:"breaker_timeout_ms"`
+	MaxLoadMs         int   `json:"max_load_ms"`
+	WaitConnections   int   `json:"wait_connections"`
+	MaxRefreshes      int   `json:"max_refreshes"`
+	LocalBytes        int64 `json:"local_bytes"`
+	LocalTTLMs        int   `json:"local_ttl_ms"`
 }
 
 type object = map[string]any
@@ -114,6 +116,8 @@ func dispatch(r request) {
 		}
 	case "add_tags":
 		cacheguard.AddTags(load.ctx, tagList(r)...)
+	case "dont_cache":
+		cacheguard.DontCache(load.ctx)
 	case "return", "throw":
 		loads.Delete(r.Load)
 		load.end <- r
@@ -138,7 +142,8 @@ func callContext(ctx context.Context, r request) (context.Context, context.Cance
 	if r.Context != nil {
 		ctx = context.WithValue(ctx, tenantKey{}, *r.Context)
 	}
-	if r.TimeoutMs != nil {
+	// A deadline in a read's context would also end its loader.
+	if r.TimeoutMs != nil && r.Op != "get" && r.Op != "get_many" {
 		return context.WithTimeout(ctx, millis(*r.TimeoutMs))
 	}
 	return context.WithCancel(ctx)
@@ -182,14 +187,15 @@ func call(ctx context.Context, r request) (any, error) {
 
 func open(ctx context.Context, r request) (err error) {
 	settings := cacheguard.Options{
-		KeyPrefix:       r.Prefix,
-		FallbackLoads:   r.FallbackLoads,
-		BreakerTimeout:  millis(r.BreakerTimeoutMs),
-		MaxLoad:         millis(r.MaxLoadMs),
-		WaitConnections: r.WaitConnections,
-		MaxRefreshes:    r.MaxRefreshes,
-		LocalBytes:      r.LocalBytes,
-		LocalTTL:        millis(r.LocalTTLMs),
+		KeyPrefix:         r.Prefix,
+		FallbackLoads:     r.FallbackLoads,
+		BreakerTimeout:    millis(r.BreakerTimeoutMs),
+		MaxLoad:           millis(r.MaxLoadMs),
+		WaitConnections:   r.WaitConnections,
+		BackgroundRefresh: r.BackgroundRefresh,
+		MaxRefreshes:      r.MaxRefreshes,
+		LocalBytes:        r.LocalBytes,
+		LocalTTL:          millis(r.LocalTTLMs),
 		OnError: func(err error) {
 			write(object{"event": "error", "guard": r.Guard, "message": err.Error()})
 		},
@@ -290,6 +296,12 @@ func options(r request) []cacheguard.Option {
 		cacheguard.WithCaller(r.Caller),
 		cacheguard.WithSignature(r.Signature),
 		cacheguard.WithSignatures(r.Signatures),
+	}
+	if r.TimeoutMs != nil {
+		opts = append(opts, cacheguard.WithTimeout(millis(*r.TimeoutMs)))
+	}
+	if r.AgeMs != nil {
+		opts = append(opts, cacheguard.WithAge(millis(*r.AgeMs)))
 	}
 	if r.TTLMs != nil {
 		opts = append(opts, cacheguard.WithTTL(millis(*r.TTLMs)))
