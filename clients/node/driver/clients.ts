@@ -3,7 +3,7 @@
 import { CacheGuard, type GuardOptions } from "cacheguard";
 import { CacheGuard as IoredisGuard } from "cacheguard/ioredis";
 import { CacheGuard as NodeRedisGuard } from "cacheguard/node-redis";
-import ioredis from "ioredis";
+import Redis, { Cluster } from "ioredis";
 import { createClient, createClientPool, createCluster, createSentinel, RESP_TYPES } from "redis";
 
 export interface Target {
@@ -46,14 +46,14 @@ async function openIoredis(target: Target, options: GuardOptions): Promise<Opene
   const scaleReads = target.replica_reads ? "slave" : "master";
   const client =
     mode === "cluster"
-      ? new ioredis.Cluster([{ host, port }], {
+      ? new Cluster([{ host, port }], {
           scaleReads,
           slotsRefreshTimeout,
           redisOptions: common,
         })
       : mode === "sentinel"
-        ? new ioredis.default({ ...common, sentinels: [{ host, port }], name: "cache" })
-        : new ioredis.default({ ...common, host, port });
+        ? new Redis({ ...common, sentinels: [{ host, port }], name: "cache" })
+        : new Redis({ ...common, host, port });
   client.on("error", ignore);
   await new Promise((resolve) => client.once("ready", resolve));
   return {

@@ -25,11 +25,13 @@ interface Request extends Target, Timed {
   context?: string;
   timeout_ms?: number;
   ttl_ms?: number;
+  age_ms?: number;
   hold_ms?: number;
   fallback_loads?: number;
   breaker_timeout_ms?: number;
   max_load_ms?: number;
   wait_connections?: number;
+  background_refresh?: boolean;
   max_refreshes?: number;
   local_bytes?: number;
   local_ttl_ms?: number;
@@ -70,6 +72,7 @@ async function call(request: Request, signal: AbortSignal): Promise<unknown> {
       breakerTimeoutMs: request.breaker_timeout_ms,
       maxLoadMs: request.max_load_ms,
       waitConnections: request.wait_connections,
+      backgroundRefresh: request.background_refresh,
       maxRefreshes: request.max_refreshes,
       localBytes: request.local_bytes,
       localTtlMs: request.local_ttl_ms,
@@ -85,6 +88,7 @@ async function call(request: Request, signal: AbortSignal): Promise<unknown> {
     signal,
     timeoutMs: request.timeout_ms,
     ttlMs: request.ttl_ms,
+    ageMs: request.age_ms,
     caller: request.caller,
     codec: codec(request.codec === "picky"),
   };
@@ -139,6 +143,7 @@ function load(call: number, keys: string[]): Promise<Map<string, Buffer | null |
     signal?.addEventListener("abort", () => end(() => reject(signal.reason as Error)));
     const obey = (request: Request) => {
       if (request.op === "add_tags") cacheguard.addTags(...(request.tags ?? []));
+      else if (request.op === "dont_cache") cacheguard.dontCache();
       else if (request.op === "throw") end(() => reject(new LoaderError("the database failed")));
       else if (request.op === "return") end(() => resolve(toRows(request)));
       else dispatch(request);

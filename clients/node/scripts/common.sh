@@ -17,7 +17,7 @@ install_packages() {
 build() {
     local stamp=$LIBRARY/build/.built
     if [[ -f $stamp && -f $LIBRARY/dist/index.js ]] &&
-        [[ -z $(find "$LIBRARY"/{src,driver,tsconfig.json,package-lock.json} -newer "$stamp") ]]; then
+        [[ -z $(find "$LIBRARY"/{src,driver,tsconfig.json,package.json,package-lock.json} -newer "$stamp") ]]; then
         return 0
     fi
     rm -rf "$LIBRARY"/{dist,build}

@@ -6,13 +6,15 @@ import { type CallOptions, checkTimeout, TIMEOUT_MS } from "./options.js";
 export class Call {
   readonly arrived = nextEvent();
   readonly timeoutMs: number;
-  readonly deadline: number;
+  deadline: number;
   readonly #signals: (AbortSignal | undefined)[];
   // Each takes microseconds to make, and a hit needs neither.
   #gone?: AbortController;
   #cancelled?: AbortController;
   #isGone = false;
-  #hasRun = false;
+  #timer?: NodeJS.Timeout;
+  /** Set while `run` has not settled. */
+  #expire?: () => void;
 
   /** `outer` is the signal of the load that makes this call. */
   constructor({ timeoutMs = TIMEOUT_MS, signal }: CallOptions, outer?: AbortSignal) {
@@ -46,12 +48,26 @@ export class Call {
     if (this.isGone) throw new DeadlineError();
   }
 
+  /** Moves the deadline on by the time that `work` takes. */
+  async untimed<T>(work: () => T): Promise<Awaited<T>> {
+    const { leftMs } = this;
+    clearTimeout(this.#timer);
+    this.deadline = Infinity;
+    try {
+      return await work();
+    } finally {
+      this.deadline = performance.now() + leftMs;
+      if (this.#expire) this.#timer = after(leftMs, this.#expire);
+    }
+  }
+
   /** Settles as `work` does, unless the caller goes first. The work runs either way. */
   run<T>(work: () => Promise<T>): Promise<T> {
     return new Promise<T>((resolve, reject) => {
       const stops: (() => void)[] = [];
       const stop = () => {
-        clearTimeout(timer);
+        clearTimeout(this.#timer);
+        this.#expire = undefined;
         for (const each of stops) each();
       };
       const leave = (reason: Error) => {
@@ -61,9 +77,9 @@ export class Call {
         reject(reason);
       };
       // Timers of the same length share a list, which is cheaper.
-      const leftMs = this.#hasRun ? Math.ceil(this.leftMs) : this.timeoutMs;
-      const timer = after(leftMs, () => leave(new DeadlineError()));
-      this.#hasRun = true;
+      const leftMs = this.#timer ? Math.ceil(this.leftMs) : this.timeoutMs;
+      this.#expire = () => leave(new DeadlineError());
+      this.#timer = after(leftMs, this.#expire);
       for (const signal of this.#signals) {
         if (!signal || this.#isGone) continue;
         const cancel = () => {

@@ -6,14 +6,6 @@ export interface Codec<T> {
   decode(bytes: Buffer): T;
 }
 
-/** JSON. `validate` checks what was parsed, and throws if it has the wrong shape. */
-export function json<T>(validate = (parsed: unknown) => parsed as T): Codec<T> {
-  return {
-    encode: (value) => JSON.stringify(value),
-    decode: (bytes) => validate(JSON.parse(bytes.toString())),
-  };
-}
-
 export const BYTES: Codec<unknown> = {
   encode: (value) => value as Uint8Array | string,
   decode: (bytes) => bytes,

@@ -18,6 +18,8 @@ interface LoadFields {
   /** It runs in a fallback slot, its own or an enclosing load's. */
   hasSlot: boolean;
   signal: AbortSignal;
+  /** When its view of the database began, if that was before its read. */
+  viewBegan?: number;
 }
 
 /** One call of a loader. */
@@ -26,6 +28,8 @@ export class Load {
   readonly tags = new Set<Tag>();
   /** It used a value that is not good for more than a second. */
   short = false;
+  /** Its result is for its own reader alone, and is no failure of the database. */
+  passes = false;
   ended = false;
   /** One place or slot runs one query at a time, so the reads inside take turns. */
   readonly turns?: Semaphore;
@@ -89,6 +93,15 @@ export class Load {
 export function addTags(...tags: string[]): void {
   const load = Load.current();
   for (const tag of toTags(tags)) load?.tags.add(tag);
+}
+
+/**
+ * Inside a loader, keeps what it returns or throws for its own caller: nothing is stored or shared,
+ * and no backoff starts. Elsewhere it does nothing.
+ */
+export function dontCache(): void {
+  const load = Load.current();
+  if (load) load.passes = true;
 }
 
 /** Inside a loader, the signal that aborts when its reader is cancelled. Pass it to the query. */

@@ -65,7 +65,8 @@ export class RecursiveLoadError extends CacheGuardError {
 
 /** The server does not know the commands that this library sends. */
 export class UnsupportedServerError extends CacheGuardError {
-  override message = "the server has no CG.READ: the cacheguard module is missing or too old";
+  override message =
+    "the server lacks CG.READ, CG.PASS or AGE: the cacheguard module is missing or too old";
 }
 
 export function closedError(): CacheGuardError {

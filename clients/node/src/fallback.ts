@@ -13,6 +13,8 @@ export class Fallback {
   /** The one load of each key. */
   readonly #running = new Map<string, Promise<void>>();
   readonly #readers = new Map<string, Set<Request>>();
+  /** Readers that waited for a load that they could not have. They wait for no other. */
+  readonly #alone = new WeakSet<Request>();
 
   /** With a `limit` of 0, only one load per key holds. */
   constructor(limit: number) {
@@ -21,7 +23,8 @@ export class Fallback {
 
   async read(request: Request, keys: readonly string[]): Promise<void> {
     const missing = () => (request.failure ? [] : keys.filter((key) => !request.found.has(key)));
-    const free = () => missing().filter((key) => !this.#running.has(key));
+    const free = () =>
+      missing().filter((key) => this.#alone.has(request) || !this.#running.has(key));
     for (const key of keys) {
       this.#readers.set(key, (this.#readers.get(key) ?? new Set()).add(request));
     }
@@ -56,14 +59,15 @@ export class Fallback {
       token: outer?.fields.token,
       hasSlot: this.#slots !== undefined,
       signal: call.cancelled,
+      viewBegan: request.viewBegan,
     });
-    request.hasLoaded = true;
+    const claimed = keys.filter((key) => !this.#running.has(key));
     const loaded = this.#load(request, load);
     const { maxLoadMs } = core.settings;
     const running = waitAtMost(maxLoadMs, loaded).then(() => {
-      for (const key of keys) this.#running.delete(key);
+      for (const key of claimed) this.#running.delete(key);
     });
-    for (const key of keys) this.#running.set(key, running);
+    for (const key of claimed) this.#running.set(key, running);
     const ended = running.then(() => waitAtMost(maxLoadMs, load.placeReturned()));
     ended.then(() => slots?.release(), ignore);
     outer?.lendPlace(ended);
@@ -72,7 +76,7 @@ export class Fallback {
 
   async #load(request: Request, load: Load): Promise<void> {
     const started = nextEvent();
-    const rows = await request.callLoader(load).catch((error: unknown) => request.fail(error));
+    const rows = await request.load(load).catch((error: unknown) => request.fail(error));
     for (const key of load.fields.keys) {
       const result = rows?.get(key);
       const row = result instanceof Error ? undefined : result;
@@ -81,8 +85,10 @@ export class Fallback {
       // After a cancelled load, another reader loads.
       if (!row && load.fields.signal.aborted) continue;
       for (const reader of this.#readers.get(key) ?? []) {
+        if (reader === request || reader.found.has(key) || this.#alone.has(reader)) continue;
+        if (load.passes || request.viewBegan !== undefined) this.#alone.add(reader);
         // A load that began before a reader came may have missed a write that it has seen.
-        if (reader !== request && reader.call.arrived < started) share(reader, key, row);
+        else if (reader.call.arrived < started) share(reader, key, row);
       }
     }
   }

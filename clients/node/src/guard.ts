@@ -1,6 +1,8 @@
 import type { Adapter } from "./adapter.js";
+import { ageArguments, olderView, viewOf } from "./age.js";
+import { type CachedFunction, cachedFunction } from "./cached.js";
 import { Call } from "./call.js";
-import { BYTES, type Codec, encode, json } from "./codec.js";
+import { BYTES, type Codec, encode } from "./codec.js";
 import { Load } from "./context.js";
 import { Core } from "./core.js";
 import { closedError, DeadlineError, RejectedError } from "./errors.js";
@@ -24,6 +26,7 @@ import {
   type Tag,
   toSettings,
   toTags,
+  wholeMs,
 } from "./options.js";
 import { read } from "./read.js";
 import { Request, type RequestOptions } from "./request.js";
@@ -69,6 +72,7 @@ export class CacheGuard {
     checkDuration("ttlMs", options.ttlMs);
     checkTimeout(timeoutMs);
     const tags = options.tags ? toTags(options.tags) : [];
+    const viewBegan = viewOf(options.ageMs);
 
     // A hit is answered before the read is set up to load or wait.
     let first: RequestOptions["first"];
@@ -101,6 +105,7 @@ export class CacheGuard {
       codec,
       signatures: new Map([[key, signature]]),
       tags: new Map([[key, tags]]),
+      viewBegan,
       first,
     });
     const value = found.get(key)?.value;
@@ -133,6 +138,7 @@ export class CacheGuard {
     const found = await this.#read([...page.keys()], loader, {
       ...options,
       codec: options.codec ?? BYTES,
+      viewBegan: viewOf(options.ageMs),
       tags: new Map([...page.keys()].map((key) => [key, toTags(options.tags?.get(key))])),
     });
     for (const [key, { value }] of found) {
@@ -142,20 +148,16 @@ export class CacheGuard {
     return page;
   }
 
-  /** Gives a function that caches what `load` returns under `key(...args)`, as JSON by default. */
-  cached<A extends unknown[], T>(
-    key: (...args: A) => string,
-    load: (...args: A) => Row<T> | Promise<Row<T>>,
-    options: CachedOptions<A, T> = {},
-  ): (...args: A) => Promise<T | null> {
-    checkDuration("ttlMs", options.ttlMs);
-    const { tags, codec = json<T>() } = options;
-    return async (...args) =>
-      this.getOrLoad(key(...args), () => load(...args), {
-        ...options,
-        codec,
-        tags: typeof tags === "function" ? tags(...args) : tags,
-      });
+  /**
+   * Gives a function that caches what `load` returns under `key(...args)`, as JSON by default.
+   * Build the key with `cacheKey`. Both functions get the caller's `this`.
+   */
+  cached<A extends unknown[], T, This = unknown>(
+    key: (this: This, ...args: A) => string,
+    load: (this: This, ...args: A) => Row<T> | Promise<Row<T>>,
+    options: CachedOptions<A, T, This> = {},
+  ): CachedFunction<A, T, This> {
+    return cachedFunction(this, key, load, options);
   }
 
   /** Stores a value, or for null that the row is absent, and voids a load under way. */
@@ -164,11 +166,13 @@ export class CacheGuard {
   async set(key: string, value: unknown, options: SetOptions & AnyCodec = {}) {
     checkStrings("keys", [key]);
     checkDuration("ttlMs", options.ttlMs);
+    const viewBegan = olderView(viewOf(options.ageMs), Load.current()?.fields.viewBegan);
     const bytes = encode(options.codec ?? BYTES, value);
     const args = [
       ...(bytes ? [bytes] : []),
       // A null lives for its policy's NULLTTL.
-      ...(bytes && options.ttlMs ? ["PX", String(options.ttlMs)] : []),
+      ...(bytes && options.ttlMs ? ["PX", String(wholeMs(options.ttlMs))] : []),
+      ...ageArguments(viewBegan, performance.now()),
       ...tagArguments(toTags(options.tags)),
     ];
     options.signal?.throwIfAborted();
@@ -192,7 +196,7 @@ export class CacheGuard {
     if (misspelt) throw new TypeError(`invalidate has no option ${JSON.stringify(misspelt)}`);
     checkStrings("keys", keys);
     if (holdMs !== 0) checkDuration("holdMs", holdMs);
-    const args = [...(soft ? ["SOFT"] : []), ...(holdMs ? ["HOLD", String(holdMs)] : [])];
+    const args = [...(soft ? ["SOFT"] : []), ...(holdMs ? ["HOLD", String(wholeMs(holdMs))] : [])];
     const allTags = toTags(tags);
     const all = [
       ...keys.map((key): Invalidation => ({ command: "CG.DEL", key, args })),
@@ -219,7 +223,7 @@ export class CacheGuard {
     return { ...this.#core.stats, localBytes: this.#core.local?.entries.bytes ?? 0 };
   }
 
-  /** Waits for the loads that run in the background. */
+  /** Waits for the fills and refreshes that run in the background. */
   drain(): Promise<void> {
     return this.#core.background.drain();
   }

@@ -1,6 +1,7 @@
 export type { Adapter, Argument, Connection, KeyedCommand, TrackingConnection } from "./adapter.js";
-export { type Codec, json } from "./codec.js";
-export { addTags, loadSignal } from "./context.js";
+export type { CachedFunction } from "./cached.js";
+export type { Codec } from "./codec.js";
+export { addTags, dontCache, loadSignal } from "./context.js";
 export {
   CacheGuardError,
   DeadlineError,
@@ -10,6 +11,8 @@ export {
   UnsupportedServerError,
 } from "./errors.js";
 export { CacheGuard } from "./guard.js";
+export { json } from "./json.js";
+export { cacheKey } from "./key.js";
 export type {
   BatchLoader,
   CachedOptions,

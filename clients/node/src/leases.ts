@@ -3,7 +3,7 @@
 import { after, ignore } from "./async.js";
 import type { Borrowed } from "./connections.js";
 import type { Core } from "./core.js";
-import type { Tag } from "./options.js";
+import { type Tag, wholeMs } from "./options.js";
 import { tagArguments } from "./server.js";
 
 // The policy's LEASE is not known here, so the first renewal is early and each names its length.
@@ -20,6 +20,8 @@ export interface Lease {
   token: string;
   /** The event at which its CG.GET was sent. */
   asked: number;
+  /** The AGE of its fill, if it has one. */
+  age?: readonly string[];
   /** The guard's own connection, if the lease is bound to one. */
   connection?: Borrowed;
 }
@@ -65,7 +67,7 @@ export async function endAll(
 
 export async function giveUp(
   core: Core,
-  command: "CG.FAIL" | "CG.RELEASE",
+  command: "CG.FAIL" | "CG.PASS" | "CG.RELEASE",
   lease: Lease,
 ): Promise<void> {
   try {
@@ -79,10 +81,17 @@ export async function giveUp(
 
 /** Tells whether the value was stored. It never rejects. */
 export async function fill(core: Core, lease: Lease, value: Fill): Promise<boolean> {
-  const { bytes, ttlMs, short, tags } = value;
+  const { bytes, short, tags } = value;
+  const ttlMs = value.ttlMs && wholeMs(value.ttlMs);
   let lifetime = bytes && ttlMs ? ["PX", String(ttlMs)] : [];
   if (short) lifetime = ["PX", String(Math.min(ttlMs ?? SHORT_MS, SHORT_MS)), "JITTER", "0"];
-  const args = [lease.token, ...(bytes ? [bytes] : []), ...lifetime, ...tagArguments(tags)];
+  const args = [
+    lease.token,
+    ...(bytes ? [bytes] : []),
+    ...lifetime,
+    ...(lease.age ?? []),
+    ...tagArguments(tags),
+  ];
 
   let stored = false;
   try {

@@ -4,7 +4,7 @@ import { AsyncLocalStorage, AsyncResource } from "node:async_hooks";
 import { ignore, waitAtMost } from "./async.js";
 import { Load } from "./context.js";
 import { endAll, fill, giveUp, keepRenewing, type Lease, release, REPLY_MS } from "./leases.js";
-import { isShort, type LoadedRow, type Request } from "./request.js";
+import { isShort, type Request, type Rows } from "./request.js";
 import { valueAnswer } from "./server.js";
 
 // A reader that has its value waits this long for the fill, so that its next read is a hit.
@@ -13,9 +13,7 @@ const FILL_WAIT_MS = 1000;
 // Marks the async context in which `runRefresh` was given a refresh.
 const offered = new AsyncLocalStorage<object>();
 
-type Rows = Map<string, LoadedRow | Error>;
-
-/** Loads for a reader that is waiting. A key that has an old value keeps it if its load fails. */
+/** Loads inside the read. A key that has an old value keeps it if the database fails. */
 export async function loadNow(request: Request, leases: readonly Lease[]): Promise<void> {
   const { core, call, found, outer } = request;
   const load = new Load({
@@ -25,21 +23,25 @@ export async function loadNow(request: Request, leases: readonly Lease[]): Promi
     token: leases[0]?.token,
     hasSlot: outer?.fields.hasSlot ?? false,
     signal: call.cancelled,
+    viewBegan: request.viewBegan,
   });
-  request.hasLoaded = true;
-  const loaded = request.callLoader(load);
+  if (leases.some(({ key }) => found.has(key))) core.stats.refreshes++;
+  const loaded = request.load(load);
   const ended = finish(request, load, leases, loaded, keepRenewing(core, leases));
   outer?.lendPlace(ended);
 
+  const fail = (keys: readonly string[], error: unknown) => {
+    if (load.passes) for (const key of keys) found.delete(key);
+    if (!keys.every((key) => found.has(key))) request.fail(error);
+    else if (!call.cancelled.aborted) core.report(error);
+  };
   try {
     for (const [key, row] of await loaded) {
-      if (!(row instanceof Error)) found.set(key, { ...row, outcome: "loads", short: false });
-      else if (found.has(key)) core.report(row);
-      else request.fail(row);
+      if (row instanceof Error) fail([key], row);
+      else found.set(key, { ...row, outcome: "loads", short: false });
     }
   } catch (error) {
-    if (!leases.every(({ key }) => found.has(key))) request.fail(error);
-    else if (!call.cancelled.aborted) core.report(error);
+    fail(load.fields.keys, error);
   }
 
   core.background.add(ended, REPLY_MS);
@@ -84,9 +86,14 @@ export function refreshLater(request: Request, leases: readonly Lease[]): void {
   const refresh = async () => {
     if (started) return;
     started = true;
-    const keys = leases.map(({ key }) => key);
-    const { signal } = new AbortController();
-    const load = new Load({ owner: core, keys, token: leases[0]?.token, hasSlot: false, signal });
+    const load = new Load({
+      owner: core,
+      keys: leases.map(({ key }) => key),
+      token: leases[0]?.token,
+      hasSlot: false,
+      signal: new AbortController().signal,
+      viewBegan: request.viewBegan,
+    });
     const loaded = request.callLoader(load);
     const ended = finish(request, load, leases, loaded, stopRenewing);
     try {
@@ -125,11 +132,17 @@ async function finish(
 
   const lasting = new Set<string>();
   await endAll(leases, async (lease) => {
+    if (load.passes) {
+      await giveUp(core, "CG.PASS", lease);
+      return core.waiting.share(lease.key);
+    }
     const row = rows?.get(lease.key);
     if (!row || row instanceof Error) return giveUp(core, failure, lease);
     const filled = fill(core, lease, { ...row, ttlMs: request.options.ttlMs, short });
     await waitAtMost(FILL_WAIT_MS, filled);
-    core.waiting.share(lease.key, { answer: valueAnswer(row.bytes, row.tags), asked: lease.asked });
+    const reply = { answer: valueAnswer(row.bytes, row.tags), asked: lease.asked };
+    // Only the server knows whether an old view has missed a write.
+    core.waiting.share(lease.key, request.viewBegan === undefined ? reply : undefined);
     if ((await filled) && !short) lasting.add(lease.key);
   });
   return lasting;

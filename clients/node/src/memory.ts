@@ -17,6 +17,7 @@ interface Entry {
 /** A load under way. */
 interface Flight {
   token: string;
+  began: number;
   leaseEnd: number;
   invalidatedTags: Set<string>;
 }
@@ -35,7 +36,11 @@ function parse(args: Argument[]) {
 export class MemoryAdapter implements Adapter {
   readonly keyPrefix = "";
   readonly #entries = new Map<string, Entry>();
-  readonly #flights = new Map<string, Flight>();
+  readonly #flights = new Map<string, Flight[]>();
+  /** Until when every reader of a key gets a lease. */
+  readonly #passing = new Map<string, number>();
+  /** When each key and each tag was last written or invalidated, for AGE. */
+  readonly #changed = { keys: new Map<string, number>(), tags: new Map<string, number>() };
   /** Makes each waiter look at its key again. */
   readonly #wakers = new Set<() => void>();
   #tokens = 0;
@@ -70,27 +75,57 @@ export class MemoryAdapter implements Adapter {
     if (name === "CG.READ") return this.#lookUp(key) ?? ["ask", null, null];
     if (name === "CG.GET") return this.#get(key, parse(args).options, closed);
     if (name === "EXISTS") return Number(this.#entries.has(key));
-    if (name === "CG.DEL" || name === "CG.ADMIT") {
-      this.#entries.delete(key);
-      return this.#endFlight(key);
+    if (name === "CG.DEL" || name === "CG.ADMIT") return this.#write(key);
+
+    if (name === "CG.SET" || name === "CG.SETNULL") {
+      return this.#write(key, this.#toEntry(name, key, args, performance.now()));
     }
 
-    const isSet = name === "CG.SET" || name === "CG.SETNULL";
-    const flight = this.#flights.get(key);
-    if (!isSet && flight?.token !== args.shift()) return 0;
-    if (name === "CG.RENEW" && flight) {
+    const token = args.shift();
+    const flights = this.#flights.get(key) ?? [];
+    const flight = flights.find((each) => each.token === token);
+    if (!flight) return 0;
+    if (name === "CG.RENEW") {
       flight.leaseEnd = Math.max(flight.leaseEnd, Date.now() + Number(args[0]));
       return 1;
     }
-    this.#endFlight(key);
-    if (name === "CG.FAIL" || name === "CG.RELEASE") return 1;
+    if (name === "CG.PASS") this.#passing.set(key, Date.now() + NULL_TTL_MS);
+    this.#keepFlights(
+      key,
+      flights.filter((each) => each !== flight),
+    );
+    if (!name.startsWith("CG.FILL")) return 1;
 
+    const entry = this.#toEntry(name, key, args, flight.began);
+    if (!entry || entry.tags.some((tag) => flight.invalidatedTags.has(tag))) return 0;
+    this.#store(key, entry);
+    return 1;
+  }
+
+  /** Gives nothing if the key or a tag has changed within the AGE before `since`. */
+  #toEntry(name: string, key: string, args: Argument[], since: number): Entry | undefined {
     const value = name.endsWith("NULL") ? null : Buffer.from(args.shift() ?? "");
     const { options, tags } = parse(args);
-    if (!isSet && tags.some((tag) => flight?.invalidatedTags.has(tag))) return 0;
+    const viewBegan = options.has("AGE") ? since - Number(options.get("AGE")) : Infinity;
+    const changes = [
+      this.#changed.keys.get(key),
+      ...tags.map((tag) => this.#changed.tags.get(tag)),
+    ];
+    if (changes.some((at) => at !== undefined && at > viewBegan)) return undefined;
     const ttlMs = Number(options.get("PX") ?? (value ? TTL_MS : NULL_TTL_MS));
-    this.#entries.set(key, { value, tags, expires: Date.now() + ttlMs });
-    return 1;
+    return { value, tags, expires: Date.now() + ttlMs };
+  }
+
+  #write(key: string, entry?: Entry): void {
+    this.#changed.keys.set(key, performance.now());
+    this.#store(key, entry);
+  }
+
+  #store(key: string, entry: Entry | undefined): void {
+    if (entry) this.#entries.set(key, entry);
+    else this.#entries.delete(key);
+    this.#passing.delete(key);
+    this.#keepFlights(key, []);
   }
 
   #lookUp(key: string): unknown[] | undefined {
@@ -106,16 +141,19 @@ export class MemoryAdapter implements Adapter {
     const waitEnd = Date.now() + Number(options.get("WAIT") ?? 0);
     while (!closed?.aborted) {
       const found = this.#lookUp(key);
-      const flight = this.#flights.get(key);
-      const leaseMs = (flight?.leaseEnd ?? 0) - Date.now();
+      const flights = this.#flights.get(key) ?? [];
+      const isPassing = Date.now() < (this.#passing.get(key) ?? 0);
+      const leaseMs = isPassing ? 0 : (flights.at(-1)?.leaseEnd ?? 0) - Date.now();
       if (found && (leaseMs > 0 || !found[1] || !options.has("REFRESH"))) return found;
       if (leaseMs <= 0) {
         const token = String(++this.#tokens);
-        this.#flights.set(key, {
+        const flight = {
           token,
+          began: performance.now(),
           leaseEnd: Date.now() + LEASE_MS,
-          invalidatedTags: new Set(),
-        });
+          invalidatedTags: new Set<string>(),
+        };
+        this.#flights.set(key, isPassing ? [...flights, flight] : [flight]);
         return found ? ["refresh", found[1], token] : ["load", null, token];
       }
       if (Date.now() >= waitEnd) break;
@@ -131,13 +169,15 @@ export class MemoryAdapter implements Adapter {
     for (const [key, entry] of this.#entries) {
       if (entry.tags.some((tag) => tags.includes(tag))) this.#entries.delete(key);
     }
-    for (const flight of this.#flights.values()) {
+    for (const tag of tags) this.#changed.tags.set(tag, performance.now());
+    for (const flight of [...this.#flights.values()].flat()) {
       for (const tag of tags) flight.invalidatedTags.add(tag);
     }
   }
 
-  #endFlight(key: string): void {
-    this.#flights.delete(key);
+  #keepFlights(key: string, flights: Flight[]): void {
+    if (flights.length > 0) this.#flights.set(key, flights);
+    else this.#flights.delete(key);
     this.#wakers.forEach((wake) => wake());
   }
 }

@@ -22,7 +22,12 @@ export interface GuardOptions {
   maxLoadMs?: number;
   /** How many readers wait in each primary, each on its own connection. Default: 16. */
   waitConnections?: number;
-  /** How many refreshes run at once. Default: 32. */
+  /**
+   * The reader that finds a refresh due returns the old value at once, and its loader runs after
+   * the call has ended. Default: false, or true with `runRefresh`.
+   */
+  backgroundRefresh?: boolean;
+  /** How many background refreshes run at once. Default: 32. */
   maxRefreshes?: number;
   /** Memory for the local level, which keeps values and nulls in this process. Default: 0, none. */
   localBytes?: number;
@@ -33,14 +38,19 @@ export interface GuardOptions {
 }
 
 export interface CallOptions {
-  /** Default: 10,000. A load goes on after its reader times out, and still fills the key. */
+  /** Default: 10,000. The time that the call's own loader takes does not count. */
   timeoutMs?: number;
   /** Cancels the call. A loader finds it with `loadSignal()`. */
   signal?: AbortSignal;
 }
 
+interface AgeOption {
+  /** How long before this call its view of the database began, as in a transaction. */
+  ageMs?: number;
+}
+
 /** What every read takes. */
-export interface Options extends CallOptions {
+export interface Options extends CallOptions, AgeOption {
   /** How long a loaded value is fresh, if not for its policy's TTL. */
   ttlMs?: number;
   caller?: string;
@@ -56,13 +66,17 @@ export interface PageOptions extends Options {
   tags?: ReadonlyMap<string, readonly string[]>;
 }
 
-export interface CachedOptions<A extends unknown[], T> extends Omit<Options, "signal"> {
-  tags?: readonly string[] | ((...args: A) => readonly string[]);
+export interface CachedOptions<A extends unknown[], T, This = unknown> extends Omit<
+  Options,
+  "signal" | "ageMs"
+> {
+  tags?: readonly string[] | ((this: This, ...args: A) => readonly string[]);
+  ageMs?: number | ((this: This, ...args: A) => number | undefined);
   /** Default: JSON. */
   codec?: Codec<T>;
 }
 
-export interface SetOptions extends CallOptions {
+export interface SetOptions extends CallOptions, AgeOption {
   ttlMs?: number;
   tags?: readonly string[];
 }
@@ -89,23 +103,38 @@ export function toSettings(options: GuardOptions): Settings {
     if (Number.isSafeInteger(value) && value >= least) return value;
     throw new RangeError(`${name} must be an integer of at least ${least}, not ${value}`);
   };
+  const ms = (name: keyof GuardOptions, value: number) => {
+    if (Number.isFinite(value) && value > 0) return wholeMs(value);
+    throw new RangeError(`${name} must be a positive number, not ${value}`);
+  };
   return {
     onError: options.onError ?? console.warn.bind(console, "cacheguard:"),
     keyPrefix: options.keyPrefix ?? "",
     fallbackLoads: count("fallbackLoads", options.fallbackLoads ?? 0, 0),
-    breakerTimeoutMs: count("breakerTimeoutMs", options.breakerTimeoutMs ?? 1000, 1),
-    maxLoadMs: count("maxLoadMs", options.maxLoadMs ?? 60_000, 1),
+    breakerTimeoutMs: ms("breakerTimeoutMs", options.breakerTimeoutMs ?? 1000),
+    maxLoadMs: ms("maxLoadMs", options.maxLoadMs ?? 60_000),
     waitConnections: count("waitConnections", options.waitConnections ?? 16, 1),
+    backgroundRefresh: options.backgroundRefresh ?? options.runRefresh !== undefined,
     maxRefreshes: count("maxRefreshes", options.maxRefreshes ?? 32, 1),
     localBytes: count("localBytes", options.localBytes ?? 0, 0),
-    localTtlMs: count("localTtlMs", options.localTtlMs ?? 10_000, 1),
+    localTtlMs: ms("localTtlMs", options.localTtlMs ?? 10_000),
     runRefresh: options.runRefresh ?? ((refresh) => refresh()),
   };
 }
 
 export function checkDuration(name: string, ms: number | undefined): void {
-  if (ms === undefined || (Number.isInteger(ms) && ms > 0 && ms <= MAX_DURATION_MS)) return;
-  throw new RangeError(`${name} must be a positive integer, up to 36,500 days, not ${ms}`);
+  if (ms === undefined || (Number.isFinite(ms) && ms > 0 && ms <= MAX_DURATION_MS)) return;
+  throw new RangeError(`${name} must be a positive number, up to 36,500 days, not ${ms}`);
+}
+
+export function checkAge(ms: number): void {
+  if (Number.isFinite(ms) && ms >= 0 && ms < MAX_DURATION_MS) return;
+  throw new RangeError(`ageMs must be a number from 0 to 36,500 days, not ${ms}`);
+}
+
+/** The server takes neither fractions, such as that of 16.1 * 1000, nor 0. */
+export function wholeMs(ms: number): number {
+  return Math.max(1, Math.round(ms));
 }
 
 /** One that is used up, or has no end, is fine. */

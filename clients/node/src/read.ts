@@ -1,5 +1,6 @@
 /** The loop of one read: look the keys up, load those that fall to it, wait for the rest. */
 
+import { ageArguments } from "./age.js";
 import { ignore, nextEvent, sleep } from "./async.js";
 import type { Core } from "./core.js";
 import { closedError, DeadlineError, LoadFailedError, RejectedError } from "./errors.js";
@@ -24,7 +25,10 @@ export async function read(request: Request): Promise<void> {
     await call.run(() => (work = new ReadLoop(request).run()));
   } catch (error) {
     if (!call.isGone) throw error;
-    if (work) detach(request, work, error);
+    // The loader has the signal, and may be using what belongs to its caller.
+    await request.loading?.catch(ignore);
+    // A token that comes late is handed back.
+    if (work) core.background.add(work, REPLY_MS);
     const timedOut = error instanceof DeadlineError;
     if (timedOut && found.size === request.keys.length) return;
     if (timedOut) core.stats.deadlines++;
@@ -37,15 +41,6 @@ export async function read(request: Request): Promise<void> {
       parent.short ||= short;
     }
   }
-}
-
-/** The reader has gone, but its load still fills, and a token that comes late is handed back. */
-function detach({ core, call, hasLoaded }: Request, work: Promise<void>, thrown: unknown): void {
-  const reported = work.catch((error: unknown) => {
-    if (error === thrown || error instanceof DeadlineError || call.cancelled.aborted) return;
-    if (hasLoaded) core.report(error);
-  });
-  core.background.add(reported, REPLY_MS + (hasLoaded ? core.settings.maxLoadMs : 0));
 }
 
 class ReadLoop {
@@ -149,9 +144,10 @@ class ReadLoop {
     const request = this.#request;
     const leases = this.#leases.splice(0);
     if (leases.length === 0) return;
-    if (request.call.isGone || outer?.ended) await release(this.#core, leases);
     // In the background, a nested refresh would run on in a place that is no longer its own.
-    else if (!outer && leases.every(({ key }) => request.found.has(key))) {
+    const mayDefer = this.#core.settings.backgroundRefresh && !outer;
+    if (request.call.isGone || outer?.ended) await release(this.#core, leases);
+    else if (mayDefer && leases.every(({ key }) => request.found.has(key))) {
       refreshLater(request, leases);
     } else await loadNow(request, leases);
   }
@@ -216,7 +212,8 @@ class ReadLoop {
   async #take(key: string, { answer, asked, connection }: Reply): Promise<void> {
     const request = this.#request;
     const { status, detail } = answer;
-    const leases = hasToken(answer) ? [{ key, token: detail, asked, connection }] : [];
+    const age = ageArguments(request.viewBegan, performance.now());
+    const leases = hasToken(answer) ? [{ key, token: detail, asked, age, connection }] : [];
     const wasUndecodable = this.#undecodable.has(key);
     if (status === "load") {
       this.#leases.push(...leases);

@@ -1,6 +1,7 @@
 /** What one read asks for, and what it has found. */
 
 import type { Argument } from "./adapter.js";
+import { olderView } from "./age.js";
 import { Call } from "./call.js";
 import { type Codec, encode } from "./codec.js";
 import { Load } from "./context.js";
@@ -15,6 +16,7 @@ export interface RequestOptions extends Options {
   codec: Codec<unknown>;
   signatures?: ReadonlyMap<string, string | undefined>;
   tags: ReadonlyMap<string, readonly Tag[]>;
+  viewBegan?: number;
   /** If the one key's CG.READ was sent already, its call and its reply. */
   first?: { call: Call; answer: Promise<Answer> };
 }
@@ -34,6 +36,8 @@ export interface LoadedRow {
   tags: readonly Tag[];
 }
 
+export type Rows = Map<string, LoadedRow | Error>;
+
 export function isShort(answer: Answer): boolean {
   return answer.freshMs >= 0 && answer.freshMs <= SHORT_MS;
 }
@@ -48,7 +52,9 @@ export class Request {
   readonly found = new Map<string, Found>();
   /** A key's error is thrown once the other keys' tokens have been used. */
   failure?: { error: unknown };
-  hasLoaded = false;
+  readonly viewBegan?: number;
+  /** The latest call of the loader inside this read. */
+  loading?: Promise<unknown>;
   readonly #loader: BatchLoader<unknown>;
 
   constructor(core: Core, keys: string[], loader: BatchLoader<unknown>, options: RequestOptions) {
@@ -56,6 +62,7 @@ export class Request {
     this.keys = keys;
     this.options = options;
     this.call = options.first?.call ?? new Call(options, this.parent?.fields.signal);
+    this.viewBegan = olderView(options.viewBegan, this.parent?.fields.viewBegan);
     this.#loader = loader;
     for (const { fields } of this.parent?.enclosing(core) ?? []) {
       const own = keys.find((key) => fields.keys.includes(key));
@@ -83,8 +90,17 @@ export class Request {
     this.failure ??= { error };
   }
 
+  /** Calls the loader inside this read, whose timeout does not count that time. */
+  async load(load: Load): Promise<Rows> {
+    try {
+      return await (this.loading = this.call.untimed(() => this.callLoader(load)));
+    } finally {
+      if (load.passes && this.parent) this.parent.short = true;
+    }
+  }
+
   /** Gives a row or an error for each of the load's keys. */
-  async callLoader(load: Load): Promise<Map<string, LoadedRow | Error>> {
+  async callLoader(load: Load): Promise<Rows> {
     const { keys } = load.fields;
     try {
       const rows = await load.run(() => this.#loader([...keys]));
@@ -103,9 +119,14 @@ export class Request {
 
   #toRow(load: Load, key: string, row: unknown): LoadedRow | Error {
     if (row instanceof Error) return row;
-    const bytes = encode(this.options.codec, row);
     const tags = [...(this.options.tags.get(key) ?? []), ...load.tags];
-    // This reader gets what the others will get, in a copy of its own.
-    return { bytes, tags, value: this.decode(bytes && Buffer.from(bytes)) };
+    try {
+      const bytes = encode(this.options.codec, row);
+      // This reader gets what the others will get, in a copy of its own.
+      return { bytes, tags, value: this.decode(bytes && Buffer.from(bytes)) };
+    } catch (error) {
+      load.passes = true;
+      throw error;
+    }
   }
 }

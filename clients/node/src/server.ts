@@ -98,7 +98,7 @@ export class Server {
   }
 
   explain(error: unknown): unknown {
-    return this.#replied(error, /^ERR unknown command/)
+    return this.#replied(error, /^ERR unknown (command|option .AGE)/)
       ? new UnsupportedServerError(undefined, { cause: error })
       : error;
   }

@@ -2,7 +2,7 @@
 export interface Stats {
   /** From the cache, at once or after a wait. */
   hits: number;
-  /** With a value that was stale or due for a refresh. */
+  /** With an old value, which was stale or due for a refresh. */
   stale: number;
   /** As known to be absent. */
   nulls: number;
@@ -20,7 +20,7 @@ export interface Stats {
   deadlines: number;
   /** Commands sent with WAIT. */
   waits: number;
-  /** Background refreshes started. */
+  /** Refreshes started. */
   refreshes: number;
   /** Calls of a loader that threw. */
   loadErrors: number;

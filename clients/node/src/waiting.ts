@@ -8,7 +8,7 @@ import { after, ignore, nextEvent, onAbort, sleep } from "./async.js";
 import { type Borrowed, Connections } from "./connections.js";
 import type { Core } from "./core.js";
 import { release } from "./leases.js";
-import { type Answer, hasToken, toAnswer } from "./server.js";
+import { type Answer, ceilings, hasToken, toAnswer } from "./server.js";
 
 // For readers with no deadline.
 const LONGEST_WAIT_MS = 3_600_000;
@@ -63,8 +63,8 @@ export class Waiting {
     return undefined;
   }
 
-  /** Hands over what this process has loaded, which the server may not have stored. */
-  share(key: string, reply: Reply): void {
+  /** Says that this process's load has ended, with its value if the readers may have that. */
+  share(key: string, reply?: Reply): void {
     this.#lines.get(key)?.share(reply);
   }
 
@@ -81,6 +81,7 @@ class Line {
   readonly #waiters = new Map<Waiter, (reply?: Reply) => void>();
   readonly #stopped = new AbortController();
   #connection?: Borrowed;
+  #tokens = 0;
 
   constructor(core: Core, connections: Connections, key: string, onEmpty: () => void) {
     this.#core = core;
@@ -104,10 +105,10 @@ class Line {
     });
   }
 
-  share(reply: Reply): void {
-    this.#answerEarlier(reply);
+  share(reply?: Reply): void {
+    if (reply) this.#answerEarlier(reply);
     if (!this.#connection) {
-      // The rest need not stay in the queue for a connection: the key is filled.
+      // The rest need not stay in the queue for a connection: the load has ended.
       this.#dismiss();
       this.#stopped.abort();
     } else if (this.#waiters.size === 0) {
@@ -166,6 +167,8 @@ class Line {
       const [next] = this.#waiters.keys();
       if (next) this.#answer(next, { answer, asked, connection });
       else void release(this.#core, [{ key, token: answer.detail, asked, connection }]);
+      // After CG.PASS there is a token for everyone, and none needs a connection of its own.
+      if (++this.#tokens > 1 && ceilings(answer.detail) === 0) this.#dismiss();
     } else if (answer.status === "reject") {
       this.#answer(first, { answer, asked });
     } else if (answer.status !== "busy") {

@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
 import { it } from "node:test";
 import { createClient, RESP_TYPES } from "redis";
-import { startServer, waitUntil } from "./server.js";
+import { startServer, waitUntil } from "./server.mjs";
 
 const cache = await startServer();
 

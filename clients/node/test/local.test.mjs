@@ -10,7 +10,7 @@ import * as io from "cacheguard/ioredis";
 import * as node from "cacheguard/node-redis";
 import { Redis } from "ioredis";
 import { createClient, createClientPool } from "redis";
-import { PATIENCE_MS, startServer, waitUntil } from "./server.js";
+import { PATIENCE_MS, startServer, waitUntil } from "./server.mjs";
 
 const server = await startServer();
 const { path } = server;

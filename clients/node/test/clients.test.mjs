@@ -11,7 +11,7 @@ import * as io from "cacheguard/ioredis";
 import * as node from "cacheguard/node-redis";
 import { Redis } from "ioredis";
 import { createClient, createClientPool } from "redis";
-import { PATIENCE_MS, startServer, waitUntil } from "./server.js";
+import { PATIENCE_MS, startServer, waitUntil } from "./server.mjs";
 
 const server = await startServer();
 const { path } = server;
@@ -111,6 +111,33 @@ it("sets an absent row whatever the ttlMs", async (t) => {
   await guard.set("k", "old");
   await guard.set("k", null, { ttlMs: 3_600_000 });
   assert.equal(await guard.getOrLoad("k", unused), null);
+});
+
+it("takes milliseconds with a fraction", async (t) => {
+  const ms = 16.1 * 1000;
+  const settings = { maxLoadMs: ms, breakerTimeoutMs: ms, localTtlMs: ms };
+  const { guard, client } = await open(t, "ioredis", settings);
+  await server.policy("JITTER 0");
+  await guard.set("given", "v", { ttlMs: ms, timeoutMs: ms });
+  await guard.getOrLoad("loaded", () => "v", { ttlMs: ms, timeoutMs: ms });
+  await guard.drain();
+  for (const key of ["given", "loaded"]) {
+    const left = await client.pttl(key);
+    assert.ok(left > 0 && left <= 16_100, left);
+  }
+  await guard.invalidate("given", { holdMs: 0.1 });
+  await guard.set("aged", "v", { ageMs: ms });
+});
+
+it("gives a refresh's reader the error of a value that cannot be encoded", async (t) => {
+  const { guard } = await open(t, "ioredis");
+  await server.client.set("app:k", "old", "EX", 600);
+  await assert.rejects(
+    guard.getOrLoad("k", () => 7),
+    /codec/,
+  );
+  await guard.drain();
+  assert.equal(await server.count("CG.PASS"), 1);
 });
 
 it("waits in the database that ioredis has selected", async (t) => {

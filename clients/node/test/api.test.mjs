@@ -1,13 +1,15 @@
 // The calls as JavaScript sees them, with no server.
 
 import assert from "node:assert/strict";
+import { createRequire } from "node:module";
 import { it } from "node:test";
+import { setImmediate as nextTurn } from "node:timers/promises";
 import * as cacheguard from "cacheguard";
 import * as io from "cacheguard/ioredis";
 import * as node from "cacheguard/node-redis";
 import { Redis } from "ioredis";
 import { slotOf } from "../dist/slot.js";
-import { waitUntil } from "./server.js";
+import { waitUntil } from "./server.mjs";
 
 const { addTags, CacheGuard, CacheGuardError, json, loadSignal } = cacheguard;
 const { AbortController, AbortSignal } = globalThis;
@@ -20,6 +22,17 @@ it("exports the same names for each client", () => {
     assert.ok(library.CacheGuard.inMemory() instanceof CacheGuard);
   }
   assert.throws(() => new CacheGuard(new Redis({ lazyConnect: true })), /cacheguard\/ioredis/);
+});
+
+it("gives require the same copy as import", () => {
+  const require = createRequire(import.meta.url);
+  const imported = { "": cacheguard, "/ioredis": io, "/node-redis": node };
+  for (const [path, library] of Object.entries(imported)) {
+    for (const name of ["CacheGuard", "addTags", "DeadlineError"]) {
+      assert.ok(library[name]);
+      assert.equal(require(`cacheguard${path}`)[name], library[name]);
+    }
+  }
 });
 
 it("caches a function's results as JSON, falsy ones too", async () => {
@@ -93,11 +106,26 @@ it("cancels nested loads with their outer one, and starts none for an aborted si
   assert.equal(loadSignal(), undefined);
 });
 
+it("ends a cancelled call only once its loader has ended", async () => {
+  const controller = new AbortController();
+  let ended = false;
+  const heedless = async () => {
+    controller.abort(new Error("gone"));
+    await nextTurn();
+    ended = true;
+    return "v";
+  };
+  const { signal } = controller;
+  await assert.rejects(CacheGuard.inMemory().getOrLoad("k", heedless, { signal }), /gone/);
+  assert.ok(ended);
+});
+
 it("names a bad argument", async () => {
   const guard = CacheGuard.inMemory();
-  for (const ttlMs of [0, -1, 1.5, NaN, Infinity]) {
+  for (const ttlMs of [0, -1, "5", NaN, Infinity]) {
     await assert.rejects(guard.getOrLoad("k", unused, { ttlMs }), /RangeError: ttlMs/);
   }
+  await assert.rejects(guard.getOrLoad("k", unused, { ageMs: -1 }), /ageMs/);
   await assert.rejects(guard.getOrLoad(7, unused), /keys/);
   await assert.rejects(guard.getOrLoad("k", unused, { tags: "one" }), /tags/);
   await assert.rejects(guard.getOrLoadMany("keys", unused), /keys/);
