@@ -19,7 +19,7 @@
 ---@alias cacheguard.Rows table<string, string|false|nil> An absent row is nil or false.
 ---@alias cacheguard.BatchLoader fun(keys: string[]): cacheguard.Rows
 
-local cacheguard = {} -- luacheck: ignore 241 (the code pasted below reads it)
+local cacheguard = {}
 do
   local ERRORS = { busy = "LOADBUSY ", failed = "LOADFAILED ", reject = "REJECTED " }
   local REFUSALS = { "^READONLY", "^MISCONF", "^NOREPLICAS", "from read%-only scripts" }
@@ -28,7 +28,7 @@ do
   local SHORT_LIFETIME = { "PX", 1000, "JITTER", 0 }
 
   ---What the innermost running loader has used so far. Nil outside loaders.
-  ---@type { tags: string[], stale: boolean }?
+  ---@type { tags: string[], stale: boolean, passed: boolean }?
   local running
 
   ---@param list any[]
@@ -110,7 +110,10 @@ do
     for key, row in pairs(rows) do
       -- Rows filed under the wrong names would all be cached as absent.
       assert(tokens[key] ~= nil, "the loader returned a key that is not one of its keys")
-      assert(not row or type(row) == "string", "the loader returned a row that is not a string")
+      if row and type(row) ~= "string" then
+        cacheguard.dont_cache()
+        error("the loader returned a row that is not a string")
+      end
     end
     return rows
   end
@@ -123,12 +126,16 @@ do
   ---@param tags table<string, string[]>
   ---@return boolean ok
   ---@return any rows_or_error
+  ---@return boolean passed
   local function load_and_fill(loader, keys, tokens, ttl_ms, tags)
-    local outer, used = running, { tags = {}, stale = false }
+    local outer, used = running, { tags = {}, stale = false, passed = false }
     running = used
     local ok, rows = pcall(checked_rows, loader, keys, tokens)
     running = outer
     inherit(used.tags, used.stale)
+    if outer and (used.passed or used.stale) then
+      outer.stale = true
+    end
     local lifetime, null_lifetime = ttl_ms and { "PX", ttl_ms } or {}, {}
     if used.stale then
       null_lifetime = SHORT_LIFETIME
@@ -137,7 +144,9 @@ do
     for key, token in pairs(tokens) do
       local args = append({}, ok and rows[key] and lifetime or null_lifetime)
       append(args, tag_arguments(append(append({}, tags[key]), used.tags)))
-      if token and not ok then
+      if token and used.passed then
+        redis.call("CG.PASS", key, token)
+      elseif token and not ok then
         redis.call("CG.FAIL", key, token)
       elseif token and rows[key] then
         redis.call("CG.FILL", key, token, rows[key], unpack(args))
@@ -145,7 +154,7 @@ do
         redis.call("CG.FILLNULL", key, token, unpack(args))
       end
     end
-    return ok, rows
+    return ok, rows, used.passed
   end
 
   ---@param keys string[]
@@ -177,12 +186,12 @@ do
       end
     end
     if #missing > 0 then
-      local ok, rows = load_and_fill(loader, missing, tokens, ttl_ms, tags)
+      local ok, rows, passed = load_and_fill(loader, missing, tokens, ttl_ms, tags)
       if ok then
         for key in pairs(tokens) do
           page[key] = rows[key] or nil
         end
-      elseif must_load then
+      elseif must_load or passed then
         error(rows, 0)
       else
         inherit(old_tags, true)
@@ -236,5 +245,11 @@ do
     assert(running, "add_tags must be called inside a loader")
     check_tags({ ... }, select("#", ...))
     append(running.tags, { ... })
+  end
+
+  ---Inside a loader, keeps its rows or its error for this call alone. No backoff starts.
+  function cacheguard.dont_cache()
+    assert(running, "dont_cache must be called inside a loader")
+    running.passed = true
   end
 end

@@ -47,7 +47,7 @@ def test_a_busy_key_tells_the_client_how_long_to_pause(cache):
 
 @pytest.mark.parametrize(
     ("loader", "message"),
-    [("error('down')", "down"), ("redis.call('NOSUCH')", "Unknown"), ("return 7", "not a string")],
+    [("error('down')", "down"), ("redis.call('NOSUCH')", "Unknown")],
 )
 def test_a_loader_that_raises_fails_the_flight(cache, loader, message):
     cache.policy("BACKOFF 5s")
@@ -55,6 +55,23 @@ def test_a_loader_that_raises_fails_the_flight(cache, loader, message):
         read(cache, loader)
     with pytest.raises(redis.ResponseError, match=r"^LOADFAILED \d+"):
         read(cache, UNUSED)
+
+
+@pytest.mark.parametrize("old", [None, "old"], ids=["load", "refresh"])
+def test_what_must_not_or_cannot_be_cached_is_its_callers_alone(cache, old):
+    cache.policy("TTL 1h STALE 1h BACKOFF 1h")
+    if old:
+        cache.client.set(KEY, old, ex=600)
+    assert read(cache, "cacheguard.dont_cache() return 'mine'") == b"mine"
+    for loader, message in ("cacheguard.dont_cache() error('no')", "no"), ("return 7", "a string"):
+        with pytest.raises(redis.ResponseError, match=message):
+            read(cache, loader)
+    assert read(cache, "return 'new'") == read(cache, UNUSED) == b"new"
+
+
+def test_a_value_built_from_a_part_that_is_not_cached_is_fresh_for_a_second(cache):
+    assert read(cache, "return " + nested("cacheguard.dont_cache() return 'mine'")) == b"mine"
+    assert cache.client.pttl(KEY) <= 1000
 
 
 @pytest.mark.parametrize(("loader", "value"), [("return 'new'", b"new"), ("error('down')", b"old")])
