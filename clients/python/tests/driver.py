@@ -91,7 +91,8 @@ def connect(request):
 def open_guard(request):
     name = request["guard"]
     limits = "fallback_loads", "breaker_timeout_ms", "max_load_ms", "wait_connections"
-    settings = options(request, *limits, "max_refreshes", "local_bytes", "local_ttl_ms")
+    limits += "background_refresh", "max_refreshes", "local_bytes", "local_ttl_ms"
+    settings = options(request, *limits)
     settings["key_prefix"] = request.get("prefix", "")
     settings["on_error"] = lambda error: write(event="error", guard=name, message=describe(error))
     client = None if request["mode"] == "memory" else connect(request)
@@ -115,6 +116,8 @@ def obey(step):
         raise KeyboardInterrupt
     if step["op"] == "add_tags":
         cacheguard.add_tags(*step["tags"])
+    elif step["op"] == "dont_cache":
+        cacheguard.dont_cache()
     elif step["op"] != "return":
         start(step)
     return step["op"] == "return"
@@ -160,6 +163,7 @@ def call(request):
         work = timed_work.InThreads if BLOCKING else timed_work.InTasks
         return work(request, guard.get_or_load, guard.invalidate, client.get).run()
     shared = options(request, "timeout_ms", "ttl_ms", "caller", "tags", "signature", "signatures")
+    shared |= options(request, "age_ms")
     shared |= {"codec": Picky} if "codec" in request else {}
     if "context" in request:
         tenant.set(request["context"])

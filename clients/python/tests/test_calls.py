@@ -1,8 +1,9 @@
-"""The decorator, codecs, errors and arguments. They need no server."""
+"""The decorator, codecs, errors and arguments."""
 
 import copy
 import logging
 import pickle
+from datetime import timedelta
 
 import pytest
 import redis
@@ -81,7 +82,7 @@ def test_any_module_with_dumps_and_loads_is_a_codec(guard):
 
 
 def test_a_value_that_the_codec_refuses_is_not_cached(guard):
-    with pytest.raises(TypeError, match="not JSON serializable"):
+    with pytest.raises(TypeError, match="value is of type set"):
         guard.get_or_load("k", lambda _: {1}, codec=cacheguard.JSON)
     assert guard.get_or_load("k", lambda _: "v") == b"v"
 
@@ -126,6 +127,9 @@ async def coroutine_function():
         (lambda g: g.invalidate(["k"]), "not list"),
         (lambda g: g.invalidate("k", hold=-1), "hold"),
         (lambda g: g.invalidate("k", timeout=float("nan")), "timeout"),
+        (lambda g: g.get_or_load("k", pytest.fail, age=-1), "age"),
+        (lambda g: g.get_or_load("k", pytest.fail, ttl="1h"), "ttl is a number of seconds"),
+        (lambda g: CacheGuard.in_memory(background_refresh="no"), "background_refresh"),
         (lambda g: g.set("k", 7), "not int"),
         (lambda g: CacheGuard.in_memory(fallback_loads=-1), "fallback_loads"),
         (lambda g: CacheGuard.in_memory(wait_connections=0), "wait_connections"),
@@ -140,13 +144,28 @@ def test_misuse_gets_an_error_that_names_the_cause(guard, misuse, message):
         misuse(guard)
 
 
+def test_every_duration_may_be_a_timedelta(primary):
+    hour = timedelta(hours=1)
+    limits = {"breaker_timeout": hour, "max_load": hour, "local_ttl": hour}
+    with CacheGuard(primary.client, **limits) as guard:
+        guard.cached("p:cached", ttl=hour, timeout=hour)(lambda: 1)()
+        guard.get_or_load("p:one", lambda _: "v", ttl=hour, timeout=hour, age=timedelta())
+        guard.get_or_load_many(["p:page"], lambda _: {"p:page": "v"}, ttl=hour, timeout=hour)
+        guard.set("p:set", "v", ttl=hour, timeout=hour)
+        guard.invalidate("p:held", hold=hour, timeout=hour)
+        guard.admit("p:new", timeout=hour)
+    writes = primary.ran("CG.FILL") + primary.ran("CG.SET") + primary.ran("CG.DEL")
+    assert [b"3600000" in words for words in writes] == [True] * 5
+
+
 def test_a_closed_guard_refuses_calls_and_can_be_closed_again(guard):
     guard.close()
     with pytest.raises(cacheguard.CacheGuardError, match="closed"):
         guard.get_or_load("k", pytest.fail)
 
 
-def test_add_tags_outside_a_loader_does_nothing(guard):
+def test_add_tags_and_dont_cache_do_nothing_outside_a_loader(guard):
+    cacheguard.dont_cache()
     cacheguard.add_tags("tag")
     guard.get_or_load("k", lambda _: "v")
     guard.invalidate(tags=["tag"])

@@ -56,6 +56,33 @@ async def test_cached_coroutines_nest_through_gather():
 
 
 @in_a_loop
+async def test_a_load_and_a_refresh_run_in_their_readers_task(primary):
+    async def task_name(_):
+        return asyncio.current_task().get_name()
+
+    asyncio.current_task().set_name("reader")
+    primary.policy("TTL 1h STALE 1h")
+    primary.client.set("p:stale", "old", ex=600)
+    async with new_guard() as guard:
+        for key in "p:cold", "p:stale":
+            assert await guard.get_or_load(key, task_name) == b"reader"
+
+
+@in_a_loop
+async def test_a_cached_coroutine_gives_its_key_and_invalidates_itself():
+    prices = {7: 10}
+
+    @CacheGuard.in_memory().cached("price:{id}")
+    async def price(id):
+        return prices[id]
+
+    assert (await price(7), price.key(7)) == (10, "price:7")
+    prices[7] = 11
+    await price.invalidate(id=7)
+    assert await price(7) == 11
+
+
+@in_a_loop
 async def test_a_task_that_outlives_its_loader_is_not_nested():
     guard, go, tasks = CacheGuard.in_memory(), asyncio.Event(), []
 

@@ -61,7 +61,7 @@ def test_a_local_hit_refuses_what_a_miss_would(primary, guard):
     "bad", [{"local_bytes": -1}, {"local_bytes": 1.5}, {"local_ttl": 0}, {"local_ttl": None}]
 )
 def test_a_bad_option_is_named(bad):
-    with pytest.raises(ValueError, match=next(iter(bad))):
+    with pytest.raises((TypeError, ValueError), match=next(iter(bad))):
         CacheGuard.in_memory(**bad)
 
 

@@ -36,6 +36,14 @@ def test_merged_readers_each_get_a_value_of_their_own(primary, client):
         assert len({id(reader.result()) for reader in readers}) == 8
 
 
+def test_a_refresh_runs_in_its_readers_thread(client):
+    request = threading.local()
+    request.tenant = "acme"
+    client.set("p:1", "old", ex=600)
+    with CacheGuard(client) as guard:
+        assert guard.get_or_load("p:1", lambda _: request.tenant) == b"acme"
+
+
 def test_a_refresh_runs_on_the_applications_executor_inside_its_context_manager(client):
     events = []
 
@@ -72,7 +80,7 @@ def test_a_refresh_whose_executor_shuts_down_hands_its_token_back(primary, clien
 def test_close_ends_the_guards_threads(client):
     before = set(threading.enumerate())
     client.set("p:1", "old", ex=600)
-    with CacheGuard(client) as guard:
+    with CacheGuard(client, background_refresh=True) as guard:
         guard.get_or_load("p:1", lambda _: "new")
         guard.get_or_load("p:2", lambda _: "new")
         assert set(threading.enumerate()) - before
@@ -98,7 +106,7 @@ def test_a_process_that_exits_finishes_its_refresh(client):
         import sys, time
         sys.path[:] = {sys.path!r}
         import cacheguard, redis
-        guard = cacheguard.CacheGuard(redis.Redis({HOST!r}, {PRIMARY}))
+        guard = cacheguard.CacheGuard(redis.Redis({HOST!r}, {PRIMARY}), background_refresh=True)
         guard.get_or_load("p:1", lambda _: time.sleep(0.3) or "new")"""
     subprocess.run([sys.executable, "-c", program], check=True, timeout=PATIENCE)
     assert client.get("p:1") == b"new"
@@ -144,7 +152,7 @@ def test_a_guard_survives_fork_with_a_wait_and_a_refresh_under_way(primary, clie
     released, token = threading.Event(), primary.lease("p:busy")
     for key in "p:parent", "p:child":
         client.set(key, "old", ex=600)
-    with CacheGuard(client, wait_connections=1, max_refreshes=1) as guard:
+    with CacheGuard(client, wait_connections=1, background_refresh=True, max_refreshes=1) as guard:
         with ThreadPoolExecutor() as pool:
             guard.get_or_load("p:parent", slow)
             waiter = pool.submit(guard.get_or_load, "p:busy", pytest.fail, timeout=PATIENCE)

@@ -32,6 +32,16 @@ def blocking(guard: cacheguard.CacheGuard) -> None:
 
     assert_type(cacheguard.CacheGuard(redis.Redis()), cacheguard.CacheGuard)
     assert_type(product(7), Product | None)
+    assert_type(product.key(7), str)
+    product.invalidate("7")  # type: ignore[arg-type]
+
+    class Shop:
+        @guard.cached("price:{id}")
+        def price(self, id: int) -> int:
+            return id
+
+    assert_type(Shop().price(7), int)
+    assert_type(guard.get_or_load("k", load, codec=cacheguard.json_of(Product)), Product | None)
     product("7")  # type: ignore[arg-type]
     assert_type(guard.get_or_load("k", lambda _: "text"), bytes | None)
     assert_type(guard.get_or_load("k", load, codec=Products()), Product | None)
@@ -49,5 +59,6 @@ async def not_blocking() -> None:
         return {}
 
     assert_type(await names("tea"), list[str])
+    await names.invalidate("tea")
     page = await guard.get_or_load_many(["k"], load, codec=Products())
     assert_type(page, dict[str, Product | None])

@@ -9,15 +9,11 @@ import redis
 from asgiref.sync import async_to_sync
 from django.contrib.sessions.backends.cache import SessionStore
 from django.core.cache.backends.redis import RedisCache
-from django.core.exceptions import ImproperlyConfigured
 from django.db import transaction
 from django.http import HttpResponse
 from django.test import RequestFactory
 from django.views.decorators.cache import cache_page
 from processes import HOST, Redis, wait_until
-
-from cacheguard import UnsupportedServerError
-from cacheguard.django import CacheGuardCache
 
 VALUES = [7, -(2**70), True, None, 1.5, "7", b"", {"a": (1, 2)}]
 
@@ -164,28 +160,3 @@ def test_further_locations_are_replicas_that_answer_hits(configure, server):
         before = server.calls("cg.read", "cg.get", "cg.peek")
         assert cache.get("k") == cache.get_or_set("k", pytest.fail) == 1
         assert server.calls("cg.read", "cg.get", "cg.peek") == before
-
-
-def test_a_server_without_the_module_is_named_as_the_cause(configure):
-    with Redis(module=False) as plain:
-        cache = configure(plain.url)
-        calls = cache.get, cache.delete, cache.incr, lambda key: cache.get_or_set(key, dict)
-        for call in (*calls, lambda key: cache.get_many([key, "other"])):
-            with pytest.raises(UnsupportedServerError):
-                call("k")
-
-
-@pytest.mark.parametrize(
-    "options",
-    [
-        {"fallback_loads": -1},
-        {"wait_timeout": 0},
-        {"hold": -1},
-        {"on_error": 3},
-        {"hold": "1s"},
-        {"fallback_prefixes": "product:"},
-    ],
-)
-def test_a_bad_option_is_named(server, options):
-    with pytest.raises(ImproperlyConfigured, match=next(iter(options))):
-        CacheGuardCache(server.url, {"OPTIONS": options}).get("k")

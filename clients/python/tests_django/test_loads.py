@@ -4,18 +4,21 @@ import asyncio
 import contextvars
 import functools
 import threading
+import time
+from datetime import timedelta
 
 import pytest
 from asgiref.sync import ThreadSensitiveContext, async_to_sync, sync_to_async
 from django.core.cache import caches
-from django.db import connections
+from django.core.exceptions import PermissionDenied
+from django.db import DataError, OperationalError, connections
 from django.http import Http404
 from django.utils import timezone, translation
 from processes import PATIENCE, wait_until
 from store.models import Product
 
 import cacheguard
-from cacheguard.django import NoSuchRowError, cached
+from cacheguard.django import CacheGuardCache, NoSuchRowError, cached
 
 tenant = contextvars.ContextVar("tenant", default=None)
 
@@ -32,6 +35,12 @@ def get_or_set(request, cache):
             cache._shared.guard.drain()
 
     return call
+
+
+@pytest.fixture
+def in_background(configure):
+    """The cache, with `background_refresh`."""
+    return configure(background_refresh=True)
 
 
 def make_stale(cache, server, key):
@@ -121,8 +130,11 @@ def test_tags_are_given_learned_and_inherited(cache, get_or_set):
         assert cache.get("page") is None
 
 
-@pytest.mark.parametrize("error", [Http404("no"), Product.DoesNotExist("no")])
-def test_a_missing_row_is_no_failure(cache, server, get_or_set, error):
+@pytest.mark.parametrize(
+    "error",
+    [Http404("no"), Product.DoesNotExist("no"), PermissionDenied(), DataError(), KeyError()],
+)
+def test_an_error_that_is_not_the_databases_failure_is_its_readers_alone(server, get_or_set, error):
     def load():
         raise error
 
@@ -131,21 +143,62 @@ def test_a_missing_row_is_no_failure(cache, server, get_or_set, error):
         get_or_set("k", load)
     assert raised.value is error
     assert get_or_set("k", lambda: "inserted") == "inserted"
-    assert cache.stats()["load_errors"] == 0
 
 
-def test_any_other_error_backs_the_key_off(server, get_or_set):
+def test_a_value_that_cannot_be_pickled_starts_no_backoff(server, get_or_set):
     server.policy("BACKOFF 1h")
-    with pytest.raises(ZeroDivisionError):
-        get_or_set("k", lambda: 1 / 0)
+    with pytest.raises(TypeError, match="pickle"):
+        get_or_set("k", threading.Lock)
+    assert get_or_set("k", lambda: 1) == 1
+
+
+def test_readers_of_a_missing_row_load_side_by_side(cache, threads):
+    first, together = threading.Lock(), threading.Barrier(31)
+
+    def load():
+        if not first.acquire(blocking=False):
+            together.wait(PATIENCE)
+        raise Http404
+
+    readers = [threads.submit(lambda: caches["default"].get_or_set("k", load)) for _ in range(32)]
+    assert {type(reader.exception()) for reader in readers} == {Http404}
+
+
+def database_is_down():
+    raise OperationalError("down")
+
+
+def test_a_failing_database_backs_the_key_off(server, get_or_set):
+    server.policy("BACKOFF 1h")
+    with pytest.raises(OperationalError):
+        get_or_set("k", database_is_down)
     with pytest.raises(cacheguard.LoadFailedError):
         get_or_set("k", pytest.fail)
 
 
-def test_a_refresh_that_finds_no_row_drops_the_old_value(cache, server, get_or_set):
-    make_stale(cache, server, "k")
-    assert get_or_set("k", Product.objects.get) == "old"
-    assert cache.get("k") is None
+def test_a_refresh_gives_the_old_value_only_if_the_database_fails(
+    cache, server, get_or_set, errors
+):
+    make_stale(cache, server, "down")
+    assert get_or_set("down", database_is_down) == "old"
+    assert isinstance(errors.pop(), OperationalError)
+    make_stale(cache, server, "gone")
+    with pytest.raises(Product.DoesNotExist):
+        get_or_set("gone", Product.objects.get)
+    assert cache.get("gone") is None
+
+
+@pytest.mark.parametrize("given", [False, True], ids=["by default", "with wait_timeout"])
+def test_readers_outstay_the_timeout_while_the_loader_lives(server, monkeypatch, threads, given):
+    monkeypatch.setattr("cacheguard.django._shared.TIMEOUT", 0.5)
+    options = {"fallback_loads": 0} | ({"wait_timeout": 0.5} if given else {})
+    cache = CacheGuardCache(server.url, {"OPTIONS": options})
+    token = server.call("CG.GET", ":1:k")[2]
+    readers = [threads.submit(cache.get_or_set, "k", pytest.fail) for _ in range(4)]
+    time.sleep(1.6)
+    server.call("CG.FILL", ":1:k", token, 7)
+    for reader in readers:
+        assert isinstance(reader.exception(), TimeoutError) if given else reader.result() == 7
 
 
 def test_a_rejected_id_is_a_404(server, get_or_set):
@@ -155,7 +208,31 @@ def test_a_rejected_id_is_a_404(server, get_or_set):
     assert isinstance(raised.value, NoSuchRowError)
 
 
-def test_a_refresh_runs_as_its_request_would(cache, server, get_or_set):
+def test_a_refresh_sees_its_readers_thread_locals(cache, server, get_or_set):
+    """As django-multitenant keeps its tenant."""
+    request = threading.local()
+    request.tenant = "acme"
+    make_stale(cache, server, "invoices")
+    assert get_or_set("invoices", lambda: request.tenant) == "acme"
+    assert cache.get("invoices") == "acme"
+
+
+def test_an_async_loader_runs_in_its_readers_task(cache):
+    async def load():
+        return asyncio.current_task().get_name()
+
+    async def read():
+        asyncio.current_task().set_name("reader")
+        return await cache.aget_or_set("k", load)
+
+    assert asyncio.run(read()) == "reader"
+
+
+@pytest.mark.parametrize("flavour", ["sync", "async"])
+def test_a_background_refresh_runs_as_its_request_would(in_background, server, flavour):
+    cache = in_background
+    get_or_set = cache.get_or_set if flavour == "sync" else async_to_sync(cache.aget_or_set)
+
     def load():
         return translation.gettext("Monday"), timezone.get_current_timezone_name(), tenant.get()
 
@@ -166,10 +243,13 @@ def test_a_refresh_runs_as_its_request_would(cache, server, get_or_set):
 
     make_stale(cache, server, "nav:de")
     assert contextvars.copy_context().run(request) == "old"
+    cache._shared.guard.drain()
     assert cache.get("nav:de") == ("Montag", "+0100", "acme")
 
 
-def test_a_refresh_outlives_its_asgi_request_on_the_same_loop(cache, server):
+def test_a_background_refresh_outlives_its_asgi_request_on_the_same_loop(in_background, server):
+    cache = in_background
+
     async def story():
         loop, ended = asyncio.get_running_loop(), asyncio.Event()
 
@@ -190,8 +270,8 @@ def test_a_refresh_outlives_its_asgi_request_on_the_same_loop(cache, server):
 
 
 @pytest.mark.parametrize("flavour", ["sync", "wsgi", "asgi"])
-def test_refreshes_give_their_connections_back(cache, server, pooled, flavour):
-    together = threading.Barrier(5)
+def test_background_refreshes_give_their_connections_back(in_background, server, pooled, flavour):
+    cache, together = in_background, threading.Barrier(5)
 
     def load():
         together.wait(PATIENCE)
@@ -236,7 +316,7 @@ def test_the_ceiling_holds_and_nested_reads_share_its_place(cache, server, threa
 def test_the_decorator_caches_sync_and_async_functions(cache, server):
     prices = {7: 19}
 
-    @cached("price:{id}", tags=["product:{id}"], ttl=5000)
+    @cached("price:{id}", tags=["product:{id}"], ttl=timedelta(seconds=5000))
     def price(id):
         return prices.get(id)
 
@@ -252,6 +332,15 @@ def test_the_decorator_caches_sync_and_async_functions(cache, server):
     assert (price(id=7), price(8)) == (19, None)
     cache.invalidate(tags=["product:7"])
     assert async_to_sync(label)() == "21 EUR"
+    assert (price.key(7), label.key()) == ("price:7", "label:7")
+    prices[7] = 22
+    price.invalidate(7)
+
+    async def relabel():
+        await label.invalidate()
+        return await label()
+
+    assert async_to_sync(relabel)() == "22 EUR"
 
 
 def test_the_decorator_says_what_is_wrong():

@@ -6,7 +6,7 @@ from django.db.models import F
 from django.test.utils import CaptureQueriesContext
 from store.models import Note, Offer, Product
 
-from cacheguard.django import NoSuchRowError, invalidates
+from cacheguard.django import NoSuchRowError, cached, invalidates
 
 
 def fill(cache, *keys, tags=()):
@@ -29,6 +29,15 @@ def test_a_save_invalidates_the_names_that_the_row_had_and_has(cache, model):
     product.save()
     assert list(cache.get_many(filled)) == ["product:8", "with:shelf:4"]
     assert not [name for name in vars(product) if "cacheguard" in name]
+
+
+def test_the_hook_and_the_decorator_spell_a_key_alike(cache):
+    product = Product.objects.create(slug="a:b", price=10)
+    price = cached("slug:{slug}")(lambda slug: Product.objects.get(slug=slug).price)
+    assert price("a:b") == 10
+    product.price = 20
+    product.save()
+    assert price("a:b") == 20
 
 
 def test_a_name_that_the_database_computes_is_invalidated(cache):

@@ -74,7 +74,9 @@ class Process:
 
 
 class Shop:
-    def __init__(self, database, server, processes):
+    def __init__(self, database, server, processes, atomic):
+        # With ATOMIC_REQUESTS a view does not start until it has a connection.
+        self.readers_at_once = 2 * POOL if atomic else READERS
         self.database, self.server, self.processes = database, server, processes
 
     def one(self, query):
@@ -95,7 +97,7 @@ class Shop:
         before, queries = reads(), self.one("SELECT last_value FROM queries")
         with self.holding_queries():
             pages = [threads.submit(self.processes[n % 2].price, 7) for n in range(READERS)]
-            wait_until(lambda: reads() >= before + READERS)
+            wait_until(lambda: reads() >= before + self.readers_at_once)
         assert len({page.result() for page in pages}) == 1
         return self.one("SELECT last_value FROM queries") - queries
 
@@ -117,16 +119,18 @@ class Shop:
 
 
 @contextlib.contextmanager
-def open_shop(name, postgresql, folder):
+def open_shop(name, atomic, postgresql, folder):
+    dbname = f"{name}_{atomic}".lower()
+    settings = postgresql.settings(dbname, POOL) | {"ATOMIC_REQUESTS": atomic}
     address = {"host": HOST, "port": postgresql.port, "user": "shop", "autocommit": True}
     with psycopg.connect(dbname="postgres", **address) as admin:
-        admin.execute(f"CREATE DATABASE {name}")
+        admin.execute(f"CREATE DATABASE {dbname}")
     with contextlib.ExitStack() as stack:
         server = stack.enter_context(Redis())
         server.policy("")
         (folder / "test_settings.py").write_text(
             "from shop.settings import *\n"
-            f"DATABASES = { ({'default': postgresql.settings(name, POOL)}) }\n"
+            f"DATABASES = { ({'default': settings}) }\n"
             f"CACHES = { ({'default': CACHES[name] | {'LOCATION': server.url}}) }\n"
         )
         environment = os.environ | {
@@ -136,15 +140,21 @@ def open_shop(name, postgresql, folder):
         }
         migrate = [sys.executable, "-m", "django", "migrate", "--verbosity=0"]
         subprocess.run(migrate, env=environment, check=True)
-        database = stack.enter_context(psycopg.connect(dbname=name, **address))
+        database = stack.enter_context(psycopg.connect(dbname=dbname, **address))
         database.execute(COUNT_AND_HOLD)
         processes = [stack.enter_context(contextlib.closing(Process(environment))) for _ in "ab"]
-        yield Shop(database, server, processes)
+        yield Shop(database, server, processes, atomic)
 
 
-@pytest.mark.parametrize(("name", "expected"), [("stock", (200, 100)), ("cacheguard", (1, 0))])
-def test_the_shop(postgresql, tmp_path, name, expected):
-    with open_shop(name, postgresql, tmp_path) as shop, ThreadPoolExecutor(READERS) as threads:
+@pytest.mark.parametrize(
+    ("name", "atomic", "expected"),
+    [("stock", False, (200, 100)), ("cacheguard", False, (1, 0)), ("cacheguard", True, (1, 0))],
+)
+def test_the_shop(postgresql, tmp_path, name, atomic, expected):
+    with (
+        open_shop(name, atomic, postgresql, tmp_path) as shop,
+        ThreadPoolExecutor(READERS) as threads,
+    ):
         queries, stale = shop.queries_of_a_crowd(threads), shop.stale_after_races(threads)
         print(f"{name}: {READERS} readers, {queries} queries; {UPDATES} updates, {stale} stale")
         assert (queries, stale) == expected

@@ -37,7 +37,7 @@ def test_an_invalidation_takes_effect_after_the_commit(cache, warm, elsewhere, h
     with transaction.atomic():
         INVALIDATIONS[how]()
         assert cache.get("k") is None
-        assert cache.get_or_set("k", lambda: "new") == "new"
+        assert cache.get_or_set("k", lambda: "new", tags=["t"]) == "new"
         assert elsewhere(lambda: own.get("k")) == "old"
     assert cache.get("k") is None
 
@@ -65,8 +65,9 @@ def test_what_was_not_invalidated_is_still_a_hit(cache, warm):
         assert cache.delete("k") is False
 
 
-def test_a_transaction_that_has_invalidated_nothing_caches_as_usual(cache):
-    with rolled_back():
+def test_a_transaction_that_has_changed_nothing_caches_as_usual(cache):
+    with rolled_back(), transaction.atomic():
+        Product.objects.count()
         cache.get_or_set("a", lambda: 1)
         cache.set("b", 2)
     cache._shared.guard.drain()
@@ -153,18 +154,3 @@ def test_a_row_waits_only_for_its_own_database(cache, pooled, elsewhere):
             assert elsewhere(lambda: own.get(key)) == "old"
         assert cache.get(key) is None
     connections[pooled].close()
-
-
-@pytest.mark.parametrize("hold", [None, 3600])
-def test_a_snapshot_older_than_its_token_needs_a_hold(configure, server, pooled, elsewhere, hold):
-    cache, rows = configure(hold=hold), Product.objects.using(pooled)
-    product = rows.create(price=10)
-    key, product.price = f"product:{product.pk}", 20
-    with transaction.atomic(pooled), connections[pooled].cursor() as cursor:
-        cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
-        rows.count()
-        elsewhere(product.save)
-        assert cache.get_or_set(key, lambda: rows.get(pk=product.pk).price, 100_000) == 10
-    connections[pooled].close()
-    cache._shared.guard.drain()
-    assert (0 < server.client.ttl(f":1:{key}") <= 3600) == bool(hold)

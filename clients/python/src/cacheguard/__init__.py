@@ -8,6 +8,7 @@ def product(id: int) -> dict | None: ...
 
 from ._arguments import TIMEOUT
 from ._blocking import BatchLoader, CacheGuard, Loader
+from ._cached import Cached
 from ._codecs import JSON, Codec, Row
 from ._errors import (
     CacheGuardError,
@@ -17,7 +18,8 @@ from ._errors import (
     RejectedError,
     UnsupportedServerError,
 )
-from ._state import add_tags
+from ._state import add_tags, dont_cache
+from ._typed_json import json_of
 
 __all__ = [
     "JSON",
@@ -25,6 +27,7 @@ __all__ = [
     "BatchLoader",
     "CacheGuard",
     "CacheGuardError",
+    "Cached",
     "Codec",
     "DeadlineError",
     "LoadFailedError",
@@ -34,4 +37,6 @@ __all__ = [
     "Row",
     "UnsupportedServerError",
     "add_tags",
+    "dont_cache",
+    "json_of",
 ]

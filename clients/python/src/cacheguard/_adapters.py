@@ -7,6 +7,7 @@ from typing import Any
 
 from ._errors import DeadlineError, is_unavailable
 from ._protocol import UNKNOWN_NODE, Command, Connection
+from ._runtime import block
 from ._tracked_connections import Endpoint
 
 _ASK = [b"ask", None, None]
@@ -32,7 +33,7 @@ class _BlockingConnection:
         # Only `connect` asks a Sentinel for the address. Sending alone would use the default one.
         self._connection.connect()
         self._connection.send_command(*command)
-        if not self._connection.can_read(timeout=seconds):
+        if not block(self._connection.can_read, seconds):
             raise DeadlineError
         return self._connection.read_response(disable_decoding=True)
 

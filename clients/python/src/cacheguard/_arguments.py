@@ -1,19 +1,20 @@
 """Checks what the application passes, before anything is sent."""
 
-import inspect
 import logging
 import math
-import re
-import string
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from datetime import timedelta
 
 # Twice the default lease, so that a reader outlasts a loader that has died.
 TIMEOUT = 10.0
 _MAX_TAG_BYTES = 512
 
 Tags = Iterable[str | bytes]
+# A number counts seconds.
+Duration = float | timedelta
+# Called again and again during a wait, which it ends by raising.
+WaitCheck = Callable[[], None]
 
 
 def log_error(error: Exception) -> None:
@@ -33,11 +34,17 @@ class Settings:
     max_refreshes: int
     local_bytes: int
     local_ttl: float
+    background_refresh: bool
+    # For a framework: how long a reader outstays its timeout while the server says `busy`, and
+    # what gives the check for a wait that this thread is about to begin.
+    longest_wait: float = 0
+    wait_check: Callable[[], WaitCheck | None] | None = None
 
     def __post_init__(self) -> None:
         for name in "breaker_timeout", "max_load", "local_ttl":
-            if milliseconds(name, getattr(self, name)) is None:
-                raise ValueError(f"{name} must be a positive number of seconds, not None")
+            milliseconds(name, getattr(self, name))
+        if not isinstance(self.background_refresh, bool):
+            raise TypeError(f"background_refresh is True or False, not {self.background_refresh!r}")
         counts = {"fallback_loads": 0, "wait_connections": 1, "max_refreshes": 1, "local_bytes": 0}
         for name, least in counts.items():
             count = getattr(self, name)
@@ -45,24 +52,40 @@ class Settings:
                 raise ValueError(f"{name} must be a whole number, {least} or more, not {count!r}")
 
 
-def milliseconds(name: str, seconds: float | None) -> int | None:
-    if seconds is None:
+def seconds(name: str, duration: Duration) -> float:
+    if isinstance(duration, timedelta):
+        return duration.total_seconds()
+    try:
+        if not math.isnan(duration):
+            return float(duration)
+    except TypeError:
+        raise TypeError(f"{name} is a number of seconds or a timedelta, not {duration!r}") from None
+    raise ValueError(f"{name} must be a number of seconds, not nan")
+
+
+def milliseconds(name: str, duration: Duration | None) -> int | None:
+    if duration is None:
         return None
-    if not 0 < seconds < math.inf:
-        raise ValueError(f"{name} must be a positive number of seconds, not {seconds}")
-    return math.ceil(seconds * 1000)
+    if not 0 < (count := seconds(name, duration)) < math.inf:
+        raise ValueError(f"{name} must be a positive number of seconds, not {count}")
+    return math.ceil(count * 1000)
 
 
-def check_read(timeout: float, ttl: float | None, tags: Tags) -> list[bytes]:
-    """For a hit, which uses none of these, and must refuse what a miss would."""
-    check_timeout(timeout)
+def age_seconds(age: Duration | None) -> float | None:
+    if age is None:
+        return None
+    if not 0 <= (count := seconds("age", age)) < math.inf:
+        raise ValueError(f"age must be a number of seconds, 0 or more, not {count}")
+    return count
+
+
+def check_read(
+    timeout: Duration, ttl: Duration | None, age: Duration | None, tags: Tags
+) -> tuple[float, list[bytes]]:
+    """Gives the timeout and the tags. A hit uses no more, but must refuse what a miss would."""
     milliseconds("ttl", ttl)
-    return tag_list(tags)
-
-
-def check_timeout(timeout: float) -> None:
-    if math.isnan(timeout):
-        raise ValueError("timeout must be a number of seconds, not nan")
+    age_seconds(age)
+    return seconds("timeout", timeout), tag_list(tags)
 
 
 def tag_list(tags: Tags) -> list[bytes]:
@@ -76,36 +99,3 @@ def tag_list(tags: Tags) -> list[bytes]:
         if len(checked[-1]) > _MAX_TAG_BYTES:
             raise ValueError(f"a tag has at most {_MAX_TAG_BYTES} bytes, not {len(checked[-1])}")
     return checked
-
-
-class Templates:
-    """The key and the tags of a cached function, as `str.format` templates of its arguments."""
-
-    def __init__(self, key: str, tags: Iterable[str]) -> None:
-        if not isinstance(key, str):
-            raise TypeError('give the key\'s template: @guard.cached("product:{id}")')
-        self._key, self._tags = key, [tag.decode() for tag in tag_list(tags)]
-
-    def bind(self, function: Callable[..., Any]) -> Callable[[Any, Any], tuple[str, list[str]]]:
-        """Gives a function from a call's `args` and `kwargs` to its key and tags."""
-        signature = inspect.signature(function)
-        for template in self._key, *self._tags:
-            for _, field, _, _ in string.Formatter().parse(template):
-                name = None if field is None else re.split(r"[.\[]", field)[0]
-                if name is not None and name not in signature.parameters:
-                    raise ValueError(f"{template!r} names {name!r}, which is not a parameter")
-
-        names = list(signature.parameters)
-        plain = all(p.kind <= p.POSITIONAL_OR_KEYWORD for p in signature.parameters.values())
-
-        def fill(args: Any, kwargs: Any) -> tuple[str, list[str]]:
-            if plain and not kwargs and len(args) == len(names):
-                # `bind` takes longer than a local hit does.
-                values = dict(zip(names, args, strict=False))
-            else:
-                call = signature.bind(*args, **kwargs)
-                call.apply_defaults()
-                values = call.arguments
-            return self._key.format_map(values), [tag.format_map(values) for tag in self._tags]
-
-        return fill

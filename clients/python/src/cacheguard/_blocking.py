@@ -1,6 +1,5 @@
 """The guard for threads."""
 
-import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor
@@ -8,9 +7,20 @@ from contextlib import AbstractContextManager
 from time import monotonic
 from typing import Any, ParamSpec, TypeVar, overload
 
-from ._arguments import TIMEOUT, Settings, Tags, Templates, check_read, log_error, milliseconds
+from ._arguments import (
+    TIMEOUT,
+    Duration,
+    Settings,
+    Tags,
+    check_read,
+    log_error,
+    milliseconds,
+    seconds,
+)
+from ._cached import Cached, as_cached
 from ._codecs import JSON, MISSING, Codec, Row
 from ._guard import BaseGuard
+from ._keys import Templates
 from ._memory import Store
 from ._runtime import Runtime, Threads, as_coroutine, run_blocking
 from ._state import running_load
@@ -26,7 +36,8 @@ class CacheGuard(BaseGuard):
     """Share one between your threads. `client` is a `Redis`, a cluster or a Sentinel's client.
 
     `on_error` hears of what no reader can, such as a refresh or a fill that failed. `replica` is a
-    second client, which answers hits. A refresh runs on `executor`, inside `refresh_context()`.
+    second client, which answers hits. Giving `executor` or `refresh_context` turns on
+    `background_refresh`: a refresh then runs on the one, inside the other.
     """
 
     def __init__(
@@ -37,17 +48,28 @@ class CacheGuard(BaseGuard):
         key_prefix: str = "",
         replica: Any = None,
         fallback_loads: int = 0,
-        breaker_timeout: float = 1.0,
-        max_load: float = 60.0,
+        breaker_timeout: Duration = 1.0,
+        max_load: Duration = 60.0,
         wait_connections: int = 16,
+        background_refresh: bool = False,
         max_refreshes: int = 32,
         local_bytes: int = 0,
-        local_ttl: float = 10.0,
+        local_ttl: Duration = 10.0,
         executor: Executor | None = None,
         refresh_context: Callable[[], AbstractContextManager[object]] | None = None,
     ) -> None:
-        limits = fallback_loads, breaker_timeout, max_load, wait_connections, max_refreshes
-        settings = Settings(on_error, key_prefix, *limits, local_bytes, local_ttl)
+        settings = Settings(
+            on_error,
+            key_prefix,
+            fallback_loads,
+            seconds("breaker_timeout", breaker_timeout),
+            seconds("max_load", max_load),
+            wait_connections,
+            max_refreshes,
+            local_bytes,
+            seconds("local_ttl", local_ttl),
+            background_refresh or bool(executor or refresh_context),
+        )
         super().__init__(client, replica, settings, blocking=True)
         self._executor, self._refresh_context = executor, refresh_context
 
@@ -65,8 +87,9 @@ class CacheGuard(BaseGuard):
         key: str,
         loader: Loader,
         *,
-        timeout: float = ...,
-        ttl: float | None = ...,
+        timeout: Duration = ...,
+        ttl: Duration | None = ...,
+        age: Duration | None = ...,
         caller: str | None = ...,
         signature: str | None = ...,
         tags: Tags = ...,
@@ -78,8 +101,9 @@ class CacheGuard(BaseGuard):
         key: str,
         loader: Callable[[str], T | None],
         *,
-        timeout: float = ...,
-        ttl: float | None = ...,
+        timeout: Duration = ...,
+        ttl: Duration | None = ...,
+        age: Duration | None = ...,
         caller: str | None = ...,
         signature: str | None = ...,
         tags: Tags = ...,
@@ -91,8 +115,9 @@ class CacheGuard(BaseGuard):
         key: str,
         loader: Callable[[str], object],
         *,
-        timeout: float = TIMEOUT,
-        ttl: float | None = None,
+        timeout: Duration = TIMEOUT,
+        ttl: Duration | None = None,
+        age: Duration | None = None,
         caller: str | None = None,
         signature: str | None = None,
         tags: Tags = (),
@@ -100,26 +125,28 @@ class CacheGuard(BaseGuard):
     ) -> Any:
         """Gives the key's value, or None if its row is absent, as `loader(key)` does.
 
-        The timeout bounds the waiting. It cannot interrupt the loader, which runs in this thread.
+        The timeout bounds the waiting. It does not bound the loader, which runs in this thread.
+        `age` says how long ago the caller's view of the database, such as a transaction, began.
         """
         core = self._core()
         first = None
         # A hit stays in this function, because each call costs a tenth of a local one.
         if not (caller or signature or running_load.get()):
-            if tags != () or ttl is not None or timeout is not TIMEOUT:
-                tags = check_read(timeout, ttl, tags)
+            limit = TIMEOUT
+            if tags != () or ttl is not None or timeout is not TIMEOUT or age is not None:
+                limit, tags = check_read(timeout, ttl, age, tags)
             if core.local:
                 if (value := core.local.take(key, codec)) is not MISSING:
                     return value
-            elif (direct := core.direct) and timeout > 0:
+            elif (direct := core.direct) and limit > 0:
                 sent = monotonic()
-                reply = direct(core.context.name(key), timeout)
+                reply = direct(core.context.name(key), limit)
                 if (value := core.take_hit(reply, codec)) is not MISSING:
                     return value
                 first = None if reply is MISSING else (reply, sent)
         load = as_coroutine(loader)
         return run_blocking(
-            core.get(key, load, timeout, ttl, caller, signature, tags, codec, first)
+            core.get(key, load, timeout, ttl, age, caller, signature, tags, codec, first)
         )
 
     @overload
@@ -128,8 +155,9 @@ class CacheGuard(BaseGuard):
         keys: Iterable[str],
         loader: BatchLoader,
         *,
-        timeout: float = ...,
-        ttl: float | None = ...,
+        timeout: Duration = ...,
+        ttl: Duration | None = ...,
+        age: Duration | None = ...,
         caller: str | None = ...,
         signatures: Mapping[str, str] | None = ...,
         tags: Mapping[str, Tags] | None = ...,
@@ -141,8 +169,9 @@ class CacheGuard(BaseGuard):
         keys: Iterable[str],
         loader: Callable[[list[str]], Mapping[str, T | Exception | None]],
         *,
-        timeout: float = ...,
-        ttl: float | None = ...,
+        timeout: Duration = ...,
+        ttl: Duration | None = ...,
+        age: Duration | None = ...,
         caller: str | None = ...,
         signatures: Mapping[str, str] | None = ...,
         tags: Mapping[str, Tags] | None = ...,
@@ -154,8 +183,9 @@ class CacheGuard(BaseGuard):
         keys: Iterable[str],
         loader: Callable[[list[str]], Mapping[str, object]],
         *,
-        timeout: float = TIMEOUT,
-        ttl: float | None = None,
+        timeout: Duration = TIMEOUT,
+        ttl: Duration | None = None,
+        age: Duration | None = None,
         caller: str | None = None,
         signatures: Mapping[str, str] | None = None,
         tags: Mapping[str, Tags] | None = None,
@@ -168,7 +198,7 @@ class CacheGuard(BaseGuard):
         """
 
         core, load = self._core(), as_coroutine(loader)
-        page = core.get_many(keys, load, timeout, ttl, caller, signatures, tags, codec)
+        page = core.get_many(keys, load, timeout, ttl, age, caller, signatures, tags, codec)
         return run_blocking(page)
 
     def cached(
@@ -176,20 +206,20 @@ class CacheGuard(BaseGuard):
         template: str,
         *,
         tags: Iterable[str] = (),
-        ttl: float | None = None,
-        timeout: float = TIMEOUT,
+        ttl: Duration | None = None,
+        timeout: Duration = TIMEOUT,
         codec: Codec[Any] = JSON,
-    ) -> Callable[[Callable[P, T]], Callable[P, T]]:
+    ) -> Callable[[Callable[P, T]], Cached[P, T, None]]:
         """Caches a function. The key and the tags are `str.format` templates of its arguments."""
         milliseconds("ttl", ttl)
+        seconds("timeout", timeout)
         templates = Templates(template, tags)
 
-        def decorate(function: Callable[P, T]) -> Callable[P, T]:
+        def decorate(function: Callable[P, T]) -> Any:
             if inspect.iscoroutinefunction(function):
                 raise TypeError("an async function needs the CacheGuard of cacheguard.asyncio")
             fill = templates.bind(function)
 
-            @functools.wraps(function)
             def read(*args: P.args, **kwargs: P.kwargs) -> Any:
                 key, tags = fill(args, kwargs)
                 return self.get_or_load(
@@ -201,7 +231,7 @@ class CacheGuard(BaseGuard):
                     codec=codec,
                 )
 
-            return read
+            return as_cached(read, function, fill, self.invalidate)
 
         return decorate
 
@@ -210,21 +240,22 @@ class CacheGuard(BaseGuard):
         key: str,
         value: object,
         *,
-        ttl: float | None = None,
+        ttl: Duration | None = None,
+        age: Duration | None = None,
         tags: Tags = (),
         codec: Codec[Any] | None = None,
-        timeout: float = TIMEOUT,
+        timeout: Duration = TIMEOUT,
     ) -> None:
         """Stores a value, or for None that the row is absent."""
-        run_blocking(self._core().set(key, value, ttl, tags, codec, timeout))
+        run_blocking(self._core().set(key, value, ttl, age, tags, codec, timeout))
 
     def invalidate(
         self,
         *keys: str,
         tags: Tags = (),
         soft: bool = False,
-        hold: float | None = None,
-        timeout: float = TIMEOUT,
+        hold: Duration | None = None,
+        timeout: Duration = TIMEOUT,
     ) -> None:
         """Drops these keys, and every value with one of these tags. Call it after the commit.
 
@@ -232,7 +263,7 @@ class CacheGuard(BaseGuard):
         """
         run_blocking(self._core().invalidate(keys, tags, soft, hold, timeout))
 
-    def admit(self, key: str, *, timeout: float = TIMEOUT) -> None:
+    def admit(self, key: str, *, timeout: Duration = TIMEOUT) -> None:
         """Says that the key's row was inserted. It fails, and is retried, as `invalidate` is."""
         run_blocking(self._core().admit(key, timeout))
 

@@ -7,6 +7,7 @@ T = TypeVar("T")
 Row = bytes | str | None
 # In the place of a value, where None would mean an absent row.
 MISSING: Any = object()
+_JSON_SCALARS = frozenset((str, int, float, bool, type(None)))
 
 
 class Codec(Protocol[T]):
@@ -27,8 +28,32 @@ class _Bytes:
         return data
 
 
+def check_json(value: Any, path: str) -> None:
+    """Refuses what would come back from JSON as something else. A tuple may become a list."""
+    if type(value) is dict:
+        for key, each in value.items():
+            if type(key) is not str:
+                raise _not_json(f"the key {key!r} of {path}", key)
+            if type(each) not in _JSON_SCALARS:
+                check_json(each, f"{path}[{key!r}]")
+    elif type(value) in (list, tuple):
+        for place, each in enumerate(value):
+            if type(each) not in _JSON_SCALARS:
+                check_json(each, f"{path}[{place}]")
+    elif type(value) not in _JSON_SCALARS:
+        raise _not_json(path, value)
+
+
+def _not_json(what: str, value: object) -> TypeError:
+    return TypeError(
+        f"{what} is of type {type(value).__name__}, and would not come back from JSON as it is: "
+        "convert it, or use codec=cacheguard.json_of(its type) or codec=pickle"
+    )
+
+
 class _Json:
     def dumps(self, value: object, /) -> str:
+        check_json(value, "value")
         return json.dumps(value, separators=(",", ":"))
 
     def loads(self, data: bytes, /) -> Any:

@@ -47,8 +47,8 @@ class GuardContext:
 
     def spawn(
         self, work: Work, kind: Kind = "command", done: Callable[[], None] | None = None
-    ) -> Callable[[], None]:
-        """Starts work that `drain` waits for, and gives a way to cancel it."""
+    ) -> None:
+        """Starts work that `drain` waits for."""
         finished = self.runtime.signal()
         self.track(finished)
 
@@ -59,7 +59,7 @@ class GuardContext:
             finally:
                 self.untrack(finished)
 
-        return self.runtime.spawn(work, kind, finish)
+        self.runtime.spawn(work, kind, finish)
 
     def track(self, finished: Signal) -> None:
         with self._lock:

@@ -4,15 +4,15 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
-from ._arguments import Tags, check_timeout, milliseconds, tag_list
+from ._arguments import TIMEOUT, Duration, Tags, age_seconds, milliseconds, seconds, tag_list
 from ._codecs import BYTES, MISSING, Codec, encode
 from ._direct import DirectReader
-from ._errors import CacheGuardError, RejectedError
+from ._errors import CacheGuardError, RejectedError, explained
 from ._hit_connections import HitConnections
-from ._protocol import Command, Reply, parse
+from ._protocol import Command, Reply, age_option, parse
 from ._reading import Reading
 from ._sender import Sender
-from ._state import Read, enclosing_loads, running_load
+from ._state import Read, current_load, running_load, view_began
 from ._writing import Writing
 
 if TYPE_CHECKING:
@@ -27,20 +27,19 @@ class Core:
         sender: Sender,
         direct: DirectReader | None,
         tracking: "Tracking | None",
-        *,
-        cancels_loads: bool,
     ) -> None:
         self.context = context = sender.context
         self._sender, self.direct, self._tracking = sender, direct, tracking
         self.local = tracking.level if tracking else None
-        self._reading = Reading(context, sender, tracking, cancels_loads=cancels_loads)
+        self._reading = Reading(context, sender, tracking)
         self._writing = Writing(context, sender, self._drop_written)
 
-    def _check(self, timeout: float) -> None:
-        check_timeout(timeout)
+    def _check(self, timeout: Duration) -> float:
+        """Gives the timeout in seconds."""
         # A loader that `close` is waiting for may still read.
-        if self.context.closed.is_set() and not any(enclosing_loads(running_load.get())):
+        if self.context.closed.is_set() and not current_load():
             raise CacheGuardError("the guard is closed")
+        return seconds("timeout", timeout)
 
     def take_hit(self, reply: object, codec: Codec[Any] | None) -> Any:
         """Gives the value in a direct read's reply, or MISSING if `get` must deal with it."""
@@ -57,8 +56,9 @@ class Core:
         self,
         key: str,
         loader: Callable[[str], Awaitable[object]],
-        timeout: float,
-        ttl: float | None,
+        timeout: Duration,
+        ttl: Duration | None,
+        age: Duration | None,
         caller: str | None,
         signature: str | None,
         tags: Tags,
@@ -70,11 +70,12 @@ class Core:
         async def load(_: list[str]) -> dict[str, object]:
             return {key: await loader(key)}
 
-        self._check(timeout)
+        timeout = self._check(timeout)
         ttl_ms, by_key = milliseconds("ttl", ttl), {key: tag_list(tags)}
         read = Read(load, codec or BYTES, timeout, ttl_ms, caller, {key: signature}, by_key)
         if first:
             read.arrived = first[1]
+        read.view_began = view_began(read.arrived, age_seconds(age))
         await self._reading.read(read, [key], [first[0]] if first else None)
         if isinstance(value := read.found[key], RejectedError):
             raise value
@@ -84,14 +85,15 @@ class Core:
         self,
         keys: Iterable[str],
         loader: Callable[[list[str]], Awaitable[Mapping[str, object]]],
-        timeout: float,
-        ttl: float | None,
+        timeout: Duration,
+        ttl: Duration | None,
+        age: Duration | None,
         caller: str | None,
         signatures: Mapping[str, str] | None,
         tags: Mapping[str, Tags] | None,
         codec: Codec[Any] | None,
     ) -> dict[str, Any]:
-        self._check(timeout)
+        timeout = self._check(timeout)
         if isinstance(keys, str):
             raise TypeError("give a list of keys, or read one key with get_or_load")
         if not isinstance(tags, Mapping | None):
@@ -100,6 +102,7 @@ class Core:
         ttl_ms = milliseconds("ttl", ttl)
         by_key = {key: tag_list(each) for key, each in (tags or {}).items()}
         read = Read(loader, codec or BYTES, timeout, ttl_ms, caller, signatures or {}, by_key)
+        read.view_began = view_began(read.arrived, age_seconds(age))
         await self._reading.read(read, list(page))
         for key, value in read.found.items():
             if not isinstance(value, RejectedError):
@@ -108,13 +111,25 @@ class Core:
                 raise value
         return page
 
+    async def load_alone(
+        self, key: str, loader: Callable[[str], Awaitable[object]], tags: Tags, codec: Codec[Any]
+    ) -> Any:
+        """For a framework's reader that may neither wait nor share: no lease, and no fill."""
+
+        async def load(_: list[str]) -> dict[str, object]:
+            return {key: await loader(key)}
+
+        read = Read(load, codec, TIMEOUT, None, None, {}, {key: tag_list(tags)})
+        await self._reading.load_alone(read, key)
+        return read.found[key]
+
     async def look_up(self, keys: list[str], timeout: float) -> dict[str, Reply | Exception]:
         """CG.READ through the local level, for a framework's `get`. It takes no lease."""
 
         async def no_load(_: list[str]) -> dict[str, object]:
             raise AssertionError("a look-up loads nothing")
 
-        self._check(timeout)
+        timeout = self._check(timeout)
         read = Read(no_load, BYTES, timeout, None, None, {}, {})
         direct, sent = self.direct, None
         alone = len(keys) == 1 and timeout > 0 and not running_load.get()
@@ -155,12 +170,14 @@ class Core:
         self,
         key: str,
         value: object,
-        ttl: float | None,
+        ttl: Duration | None,
+        age: Duration | None,
         tags: Tags,
         codec: Codec[Any] | None,
-        timeout: float,
+        timeout: Duration,
     ) -> None:
-        self._check(timeout)
+        began = view_began(monotonic(), age_seconds(age))
+        timeout = self._check(timeout)
         if codec is None and not isinstance(value, bytes | str | None):
             raise TypeError(f"a value is bytes, str or None, not {type(value).__name__}")
         name, data = self.context.name(key), encode(codec or BYTES, value)
@@ -168,6 +185,7 @@ class Core:
         command: Command = ("CG.SETNULL", name) if data is None else ("CG.SET", name, data)
         if ttl_ms and data is not None:
             command += "PX", ttl_ms
+        command += age_option(began, monotonic())
         if checked:
             command += "TAGS", *checked
         # Never retried later: by then the value may be out of date.
@@ -176,12 +194,17 @@ class Core:
         finally:
             self.drop_local([key])
         if isinstance(reply, Exception):
-            raise reply
+            raise explained(reply)
 
     async def invalidate(
-        self, keys: tuple[str, ...], tags: Tags, soft: bool, hold: float | None, timeout: float
+        self,
+        keys: tuple[str, ...],
+        tags: Tags,
+        soft: bool,
+        hold: Duration | None,
+        timeout: Duration,
     ) -> None:
-        self._check(timeout)
+        timeout = self._check(timeout)
         options: Command = ("SOFT",) if soft else ()
         if hold:
             options += "HOLD", milliseconds("hold", hold)
@@ -192,8 +215,8 @@ class Core:
             commands.append(("CG.INVALIDATE", *options, "TAGS", *some))
         await self._writing.write(commands, timeout)
 
-    async def admit(self, key: str, timeout: float) -> None:
-        self._check(timeout)
+    async def admit(self, key: str, timeout: Duration) -> None:
+        timeout = self._check(timeout)
         await self._writing.write([("CG.ADMIT", self._name(key))], timeout)
 
     def _name(self, key: str) -> str:

@@ -54,7 +54,10 @@ class UnsupportedServerError(CacheGuardError):
     """The server lacks the module, or has one that is too old."""
 
     def __init__(self) -> None:
-        super().__init__("the server has no CG.READ: load the cacheguard module, or upgrade it")
+        super().__init__(
+            "the server has no CG.READ or no CG.PASS: load the cacheguard module, or upgrade it "
+            "if it is too old"
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (), self.__dict__
@@ -92,6 +95,15 @@ def is_unknown_command(error: BaseException) -> bool:
     # The last two come from a cluster client, which looks the command up itself.
     signs = "unknown command", "command doesn't exist", "not found in"
     return any(sign in str(error) for sign in signs)
+
+
+def explained(error: Exception) -> Exception:
+    """An UnsupportedServerError, if that is what the server's error means."""
+    if is_unknown_command(error) or "unknown option 'AGE'" in str(error):
+        unsupported = UnsupportedServerError()
+        unsupported.__cause__ = error
+        return unsupported
+    return error
 
 
 def is_unavailable(error: BaseException) -> bool:

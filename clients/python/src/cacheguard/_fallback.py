@@ -11,7 +11,7 @@ from ._context import GuardContext
 from ._errors import DeadlineError
 from ._loading import Loading
 from ._protocol import Reply
-from ._runtime import Slots
+from ._runtime import Slots, waiting_for_others
 from ._state import Load, Read, Round
 
 
@@ -21,7 +21,9 @@ class _Key:
 
     users: int = 0
     running: Load | None = None
-    # The last value that was loaded, and when its load began.
+    # Whether the last load was for its own reader alone. Loads then run side by side.
+    passed: bool = False
+    # The last value that was loaded, and when its view of the database began.
     reply: Reply | None = None
     began: float = -math.inf
 
@@ -41,7 +43,8 @@ class Fallback:
                 running = [self._running(key) for key in left]
                 if first := running[0] if all(running) else None:
                     replaced_in = first.began + self._context.settings.max_load - monotonic()
-                    await first.returned.wait(min(replaced_in, read.time_left()))
+                    with waiting_for_others(self._context.settings):
+                        await first.returned.wait(min(replaced_in, read.time_left()))
                 elif await self._load(read, left):
                     return
         finally:
@@ -56,7 +59,7 @@ class Fallback:
                     del self._keys[key]
 
     def _running(self, key: str) -> Load | None:
-        load = self._keys[key].running
+        load = None if self._keys[key].passed else self._keys[key].running
         return load if load and monotonic() - load.began < self._context.settings.max_load else None
 
     def _take_loaded(self, read: Read, keys: list[str]) -> list[str]:
@@ -72,8 +75,9 @@ class Fallback:
     async def _load(self, read: Read, keys: list[str]) -> bool:
         """Loads the keys that nobody else is loading. Tells whether one of them failed."""
         own_slot = not (read.outer and read.outer.has_slot)
-        if own_slot and not await self._slots.acquire(read.time_left()):
-            raise DeadlineError
+        with waiting_for_others(self._context.settings):
+            if own_slot and not await self._slots.acquire(read.time_left()):
+                raise DeadlineError
         load = None
         try:
             read.time_left()
@@ -108,11 +112,13 @@ class Fallback:
             return load
 
     def _publish(self, load: Load) -> None:
+        began = load.began if load.view_began is None else load.view_began
         with self._lock:
             for key in load.keys:
                 state = self._keys[key]
                 if state.running is load:
                     state.running = None
-                if key in load.data and load.began > state.began:
-                    state.reply, state.began = load.reply(key), load.began
+                state.passed = load.passed
+                if key in load.data and began > state.began:
+                    state.reply, state.began = load.reply(key), began
             self._use(list(load.keys), -1)

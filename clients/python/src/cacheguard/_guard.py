@@ -20,8 +20,6 @@ _inherited: list[Core] = []
 
 
 class BaseGuard:
-    _cancels_loads = True
-
     def __init__(self, client: Any, replica: Any, settings: Settings, *, blocking: bool) -> None:
         for each in (client, replica) if replica is not None else (client,):
             if not isinstance(each, Store):
@@ -37,18 +35,17 @@ class BaseGuard:
         runtime, settings = self._runtime(), self._settings
         if isinstance(self._client, Store):
             context = GuardContext(settings, runtime, MemoryAdapter(self._client, runtime))
-            return Core(Sender(context), None, None, cancels_loads=self._cancels_loads)
+            return Core(Sender(context), None, None)
         adapter = ClientAdapter(self._client, self._replica, blocking=runtime.blocking)
         batching = adapter if runtime.blocking else BatchingAdapter(adapter)
         sender = Sender(GuardContext(settings, runtime, batching))
         if not settings.local_bytes:
-            direct = direct_reader(sender, adapter)
-            return Core(sender, direct, None, cancels_loads=self._cancels_loads)
+            return Core(sender, direct_reader(sender, adapter), None)
         # Only a guard with a local level loads its cache library.
         from ._tracking import Tracking
 
         tracking = Tracking(sender, adapter)
-        core = Core(sender, None, tracking, cancels_loads=self._cancels_loads)
+        core = Core(sender, None, tracking)
         # Its threads would outlive a guard that is dropped without `close`.
         weakref.finalize(core, tracking.stop)
         return core

@@ -5,8 +5,8 @@ from time import monotonic
 
 from ._codecs import decode, encode
 from ._context import GuardContext
-from ._errors import CacheGuardError, DeadlineError
-from ._protocol import Command, Reply, parse
+from ._errors import CacheGuardError, explained
+from ._protocol import Command, Reply, age_option, parse
 from ._renewing import Renewer
 from ._runtime import Slots
 from ._sender import Sender
@@ -18,52 +18,29 @@ _FILL_WAIT = 1.0
 
 
 class Loading:
-    def __init__(
-        self, context: GuardContext, sender: Sender, waiting: Waiting, *, cancels_loads: bool
-    ) -> None:
+    def __init__(self, context: GuardContext, sender: Sender, waiting: Waiting) -> None:
         self._context, self._sender, self._waiting = context, sender, waiting
-        self._cancels_loads = cancels_loads
         self._renewer = Renewer(context, sender)
         self._refreshes = Slots(context.runtime, context.settings.max_refreshes)
 
     async def run(self, load: Load) -> None:
-        """Runs a load for a reader that waits for it. The outcome is left in `load`."""
-        read = load.read
-        read.load = load
+        """Runs a load in its reader's thread or task. The outcome is left in `load`."""
         if load.tokens:
             self._renewer.add(load)
-        if self._context.runtime.blocking:
-            await self._call(load)
-            # The deadline could not interrupt the loader, and may be long past.
-            patience = read.deadline - monotonic()
-            patience = patience if patience > 0 else _FILL_WAIT / 4
-            if not load.tokens:
-                return
-            self._context.spawn(self._end(load))
-        else:
-            await self._await_task(load)
-            patience = read.deadline - monotonic()
-        await load.ended.wait(min(patience, _FILL_WAIT))
-
-    async def _await_task(self, load: Load) -> None:
-        cancel = self._context.spawn(self._call_and_end(load), done=lambda: self._settle(load))
-        try:
-            in_time = await load.returned.wait(load.read.deadline - monotonic())
-        except BaseException:
-            load.cancelled = load.unattended = True
-            if self._cancels_loads and not load.returned.is_set():
-                cancel()
-            raise
-        if not in_time:
-            load.unattended = True
-            raise DeadlineError
+        await self._call(load)
+        if not load.tokens:
+            return
+        self._context.spawn(self._end(load))
+        if not load.cancelled:
+            # The deadline does not bound the loader, and may be long past.
+            left = load.read.deadline - monotonic()
+            await load.ended.wait(min(left, _FILL_WAIT) if left > 0 else _FILL_WAIT / 4)
 
     async def refresh(self, read: Read, todo: Round) -> None:
         """Starts a load in the background. With no room for it, the tokens stay in `todo`."""
         if not await self._refreshes.acquire(0):
             return
         load = Load(self._context, read, list(todo.tokens), todo, nested=False)
-        load.unattended = True
         self._context.count("refreshes")
         self._renewer.add(load)
 
@@ -71,7 +48,7 @@ class Loading:
             self._refreshes.release()
             self._settle(load)
 
-        self._context.spawn(self._call_and_end(load, refresh=True), "refresh", done)
+        self._context.spawn(self._call_and_end(load), "refresh", done)
 
     def _settle(self, load: Load) -> None:
         """Hands back the tokens of a load that was cancelled or refused before it could start."""
@@ -80,20 +57,19 @@ class Loading:
             self._mark_returned(load)
             self._context.spawn(self._end(load))
 
-    async def _call_and_end(self, load: Load, *, refresh: bool = False) -> None:
-        await self._call(load, refresh=refresh)
-        failure = load.error or next(iter(load.key_errors.values()), None)
-        if load.unattended and isinstance(failure, Exception):
-            self._context.report(failure)
+    async def _call_and_end(self, load: Load) -> None:
+        await self._call(load, in_background=True)
+        if isinstance(load.failure, Exception):
+            self._context.report(load.failure)
         await self._end(load)
 
-    async def _call(self, load: Load, *, refresh: bool = False) -> None:
+    async def _call(self, load: Load, *, in_background: bool = False) -> None:
         async def call() -> Mapping[str, object]:
             return await load.read.loader(list(load.keys))
 
         outer = running_load.set(load)
         try:
-            rows = await (self._context.runtime.around_refresh(call) if refresh else call())
+            rows = await (self._context.runtime.around_refresh(call) if in_background else call())
             _take_rows(load, rows)
         except BaseException as error:
             load.error = error
@@ -103,6 +79,8 @@ class Loading:
                 load.cancelled = True
         finally:
             running_load.reset(outer)
+            if load.passed and load.parent:
+                load.parent.short = True
             self._mark_returned(load)
 
     def _mark_returned(self, load: Load) -> None:
@@ -113,7 +91,7 @@ class Loading:
     async def _end(self, load: Load) -> None:
         clean = False
         try:
-            clean = not load.tokens or await self._end_tokens(load)
+            clean = await self._end_tokens(load)
         finally:
             self._renewer.remove(load)
             load.ended.set()
@@ -130,10 +108,12 @@ class Loading:
         for key, reply in zip(keys, replies, strict=True):
             if isinstance(reply, Exception):
                 if not unended:
-                    self._context.report(reply)
+                    self._context.report(explained(reply))
                 unended[self._context.name(key)] = load.tokens[key]
             if key in load.data:
-                self._waiting.share(key, load.reply(key), load.asked)
+                # A row from an old view of the database may be older than the readers that wait.
+                if reply == 1 or load.view_began is None:
+                    self._waiting.share(key, load.reply(key), load.asked)
                 if reply == 1:
                     stored.append(key)
                 else:
@@ -145,6 +125,8 @@ class Loading:
 
     def _last_command(self, load: Load, key: str) -> Command:
         name, token = self._context.name(key), load.tokens[key]
+        if load.passed:
+            return "CG.PASS", name, token
         if key not in load.data:
             return "CG.RELEASE" if load.cancelled else "CG.FAIL", name, token
         data, ttl = load.data[key], load.read.ttl_ms
@@ -153,6 +135,7 @@ class Loading:
             options += "PX", min(ttl or SHORT_MS, SHORT_MS), "JITTER", 0
         elif ttl and data is not None:
             options += "PX", ttl
+        options += age_option(load.view_began, load.began)
         if tags := load.tags(key):
             options += "TAGS", *tags
         if data is None:
@@ -176,7 +159,16 @@ def _take_rows(load: Load, rows: Mapping[str, object]) -> None:
         if key not in load.keys:
             raise ValueError(f"the loader returned {key!r}, which is not one of its keys")
     errors = {key: row for key, row in rows.items() if isinstance(row, Exception)}
-    data = {key: encode(load.read.codec, rows.get(key)) for key in load.keys if key not in errors}
-    # The loader's reader gets what a hit would give, and nothing is stored that cannot be read.
-    load.values = {key: decode(load.read.codec, each) for key, each in data.items()}
-    load.data, load.key_errors = data, errors
+    values = {key: rows.get(key) for key in load.keys if key not in errors}
+    try:
+        data = {key: encode(load.read.codec, value) for key, value in values.items()}
+        # The loader's reader gets what a hit would, and nothing is stored that cannot be read.
+        values = {key: decode(load.read.codec, each) for key, each in data.items()}
+    except Exception:
+        if not load.passed:
+            # The database has not failed, so no backoff starts.
+            load.passed = True
+            raise
+    load.values, load.key_errors = values, errors
+    if not load.passed:
+        load.data = data

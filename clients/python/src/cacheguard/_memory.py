@@ -1,6 +1,7 @@
 """The module's commands on a dictionary, with no policies, for `CacheGuard.in_memory`."""
 
 import itertools
+import math
 import threading
 from dataclasses import dataclass, field
 from time import monotonic
@@ -13,6 +14,7 @@ from ._runtime import Runtime, Signal
 _TTL_MS = 300_000
 _NULL_TTL_MS = 30_000
 _LEASE = 5.0
+_MAX_CHANGES = 100_000
 
 
 @dataclass
@@ -30,6 +32,7 @@ class _Flight:
     # The tags that were invalidated since the token was granted.
     fenced: set[bytes] = field(default_factory=set)
     failed: bool = False
+    granted: float = field(default_factory=monotonic)
 
 
 @dataclass
@@ -50,6 +53,11 @@ class MemoryAdapter:
         self._entries, self._lock, self._runtime = store.entries, store.lock, runtime
         self._flights: dict[str, _Flight] = {}
         self._tokens = itertools.count()
+        # The keys whose readers load side by side: until when, and their further loads.
+        self._passed: dict[str, tuple[float, dict[bytes, _Flight]]] = {}
+        # When each key, or each tag (as bytes), last changed, and the newest time forgotten.
+        self._changed: dict[str | bytes, float] = {}
+        self._forgotten = -math.inf
 
     def node(self, key: str) -> str:
         return ""
@@ -82,13 +90,32 @@ class MemoryAdapter:
             case "CG.GET":
                 return self._get(key, refresh="REFRESH" in rest)
             case "CG.SET" | "CG.SETNULL":
-                self._store(key, rest.pop(0) if verb == "CG.SET" else None, tuple(rest))
+                value = rest.pop(0) if verb == "CG.SET" else None
+                self._entries.pop(key, None)
+                if not self._is_too_old(key, tuple(rest), monotonic()):
+                    self._store(key, value, tuple(rest))
             case "CG.DEL" | "CG.ADMIT":
                 self._entries.pop(key, None)
             case _:
                 return self._use_token(verb, key, *rest)
         self._end_flight(key)
+        self._passed.pop(key, None)
+        self._note_change(key)
         return 1
+
+    def _note_change(self, name: str | bytes) -> None:
+        self._changed.pop(name, None)
+        self._changed[name] = monotonic()
+        if len(self._changed) > _MAX_CHANGES:
+            self._forgotten = self._changed.pop(next(iter(self._changed)))
+
+    def _is_too_old(self, key: str, words: Command, since: float) -> bool:
+        options, tags = _split_tags(words)
+        if "AGE" not in options:
+            return False
+        began = since - options[options.index("AGE") + 1] / 1000
+        names: list[str | bytes] = [key, *tags]
+        return any(self._changed.get(name, self._forgotten) >= began for name in names)
 
     def _cached(self, key: str) -> list[Any] | None:
         entry = self._entries.get(key)
@@ -106,22 +133,33 @@ class MemoryAdapter:
             return cached
         self._end_flight(key)
         token = b"%032x" % next(self._tokens)
-        self._flights[key] = _Flight(token, monotonic() + _LEASE, self._runtime.signal())
+        flight = _Flight(token, monotonic() + _LEASE, self._runtime.signal())
+        until, side_by_side = self._passed.get(key, (0, {}))
+        if monotonic() < until:
+            side_by_side[token] = flight
+        else:
+            self._flights[key] = flight
         return [b"refresh", cached[1], token] if cached else [b"load", None, token]
 
     def _use_token(self, verb: str, key: str, token: bytes, *rest: Any) -> int:
-        flight = self._flights.get(key)
+        _, side_by_side = self._passed.get(key, (0, {}))
+        flight = side_by_side.get(token) or self._flights.get(key)
         if not flight or flight.token != token:
             return 0
         if verb == "CG.RENEW":
             flight.lapses = max(flight.lapses, monotonic() + rest[0] / 1000)
             return 1
         flight.failed = verb == "CG.FAIL"
-        self._end_flight(key)
+        if not side_by_side.pop(token, None):
+            self._end_flight(key)
+        if verb == "CG.PASS":
+            self._passed[key] = monotonic() + _NULL_TTL_MS / 1000, side_by_side
         if verb in ("CG.FILL", "CG.FILLNULL"):
             value, options = (rest[0], rest[1:]) if verb == "CG.FILL" else (None, rest)
-            if flight.fenced.intersection(_split_tags(options)[1]):
+            fenced = flight.fenced.intersection(_split_tags(options)[1])
+            if fenced or self._is_too_old(key, options, flight.granted):
                 return 0
+            self._passed.pop(key, None)
             self._store(key, value, options)
         return 1
 
@@ -138,6 +176,9 @@ class MemoryAdapter:
     def _invalidate(self, tags: set[bytes]) -> int:
         for key in [key for key, entry in self._entries.items() if tags.intersection(entry.tags)]:
             del self._entries[key]
-        for flight in self._flights.values():
-            flight.fenced |= tags
+        for flights in [self._flights] + [each for _, each in self._passed.values()]:
+            for flight in flights.values():
+                flight.fenced |= tags
+        for tag in tags:
+            self._note_change(tag)
         return 1

@@ -1,9 +1,10 @@
 """The module's replies, and what the core needs from a client."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
-from ._errors import CacheGuardError, UnsupportedServerError, is_unknown_command
+from ._errors import CacheGuardError, explained
 
 # The name, then the key, with its prefix.
 Command = tuple[Any, ...]
@@ -26,18 +27,19 @@ def parse(raw: Any) -> Reply | Exception:
             return Reply(b"hit", raw)
         case [bytes() as status, value, detail, *meta] if len(meta) in (0, 2):
             return Reply(status, value, detail or b"", *meta)
-        case Exception() if is_unknown_command(raw):
-            error = UnsupportedServerError()
-            error.__cause__ = raw
-            return error
         case Exception():
-            return raw
+            return explained(raw)
     return CacheGuardError(f"unknown reply: {raw!r}")
 
 
 def token_of(reply: Reply | Exception) -> bytes | None:
     granted = isinstance(reply, Reply) and reply.status in (b"load", b"refresh")
     return reply.detail if isinstance(reply, Reply) and granted else None
+
+
+def age_option(view_began: float | None, now: float) -> Command:
+    """Tells the server how old the writer's view of the database is."""
+    return () if view_began is None else ("AGE", math.ceil((now - view_began) * 1000))
 
 
 def is_under_ceiling(token: bytes) -> bool:

@@ -17,8 +17,9 @@ from ._errors import (
 from ._fallback import Fallback
 from ._loading import Loading
 from ._protocol import Command, Reply, parse, token_of
+from ._runtime import waiting_for_others
 from ._sender import Sender
-from ._state import Load, Read, Round, enclosing_loads, running_load
+from ._state import Load, Read, Round, current_load, enclosing_loads, running_load
 from ._waiting import Waiting
 
 if TYPE_CHECKING:
@@ -36,16 +37,13 @@ class Reading:
         context: GuardContext,
         sender: Sender,
         tracking: "Tracking | None",
-        *,
-        cancels_loads: bool,
     ) -> None:
         self._context, self._sender, self._tracking = context, sender, tracking
         self.waiting = Waiting(context)
-        self._loading = Loading(context, sender, self.waiting, cancels_loads=cancels_loads)
+        self._loading = Loading(context, sender, self.waiting)
         self._fallback = Fallback(context, self._loading)
 
-    async def read(self, read: Read, keys: list[str], sent: list[Any] | None = None) -> None:
-        """Leaves every key in `read.found`, or raises. `sent` has CG.READ's replies, if it went."""
+    def _find_outer_loads(self, read: Read, keys: list[str]) -> None:
         for load in enclosing_loads(running_load.get()):
             read.parent = read.parent or load
             if load.context is self._context:
@@ -56,6 +54,10 @@ class Reading:
             # Whatever the answer: the outer value may be built from a rejection or a failure.
             given = (tag for key in keys for tag in read.tags.get(key, ()))
             read.parent.learned_tags.update(dict.fromkeys(given))
+
+    async def read(self, read: Read, keys: list[str], sent: list[Any] | None = None) -> None:
+        """Leaves every key in `read.found`, or raises. `sent` has CG.READ's replies, if it went."""
+        self._find_outer_loads(read, keys)
         try:
             todo = Round()
             if sent:
@@ -71,10 +73,19 @@ class Reading:
             self._context.count("deadlines")
             raise
 
+    async def load_alone(self, read: Read, key: str) -> None:
+        self._find_outer_loads(read, [key])
+        load = Load(self._context, read, [key], Round(), nested=True)
+        await self._loading.run(load)
+        if load.failure:
+            raise load.failure
+        read.answer(key, load.values[key], load.reply(key))
+        self._context.count("fallbacks")
+
     async def look_up(
         self, read: Read, keys: list[str], sent: dict[str, Reply | Exception] | None
     ) -> dict[str, Reply | Exception]:
-        read.parent = next(enclosing_loads(running_load.get()), None)
+        read.parent = current_load()
         replies = sent or await self._read_only(read, keys)
         for key, value in read.found.items():
             replies[key] = Reply(b"null" if value is None else b"hit", value)
@@ -113,9 +124,7 @@ class Reading:
         try:
             await self._read_missing(read, keys, Round(offline=offline))
         finally:
-            if turn and read.load and not read.load.returned.is_set():
-                read.load.after_return.append(turn.release)
-            elif turn:
+            if turn:
                 turn.release()
 
     async def _read_missing(self, read: Read, keys: list[str], todo: Round) -> None:
@@ -132,13 +141,29 @@ class Reading:
                 # Only now, with no token in hand: two pages could each hold what the other needs.
                 if busy:
                     key, pause = next(iter(busy.items()))
-                    reply = await self.waiting.wait(read, key, pause, todo)
+                    reply = await self._wait(read, key, pause, todo)
                     if reply and not self._note(read, todo, key, reply):
                         return
                 elif not loaded:
                     await self._context.sleep(min(_DECODE_PAUSE, read.time_left()))
         finally:
             await self._hand_back(todo)
+
+    async def _wait(self, read: Read, key: str, pause: float, todo: Round) -> Reply | None:
+        settings = self._context.settings
+        try:
+            with waiting_for_others(settings) as check:
+                if check:
+                    check()
+                reply = await self.waiting.wait(read, key, pause, todo)
+        except DeadlineError:
+            if monotonic() - read.arrived >= settings.longest_wait:
+                raise
+            reply = None
+        if (waited := monotonic() - read.arrived) < settings.longest_wait:
+            # The timeout starts anew, and still finds a server that has gone silent.
+            read.extension = waited
+        return reply
 
     async def _ask(self, read: Read, todo: Round, keys: list[str]) -> None:
         """Sends CG.GET for the keys so that all the tokens share one place."""
@@ -259,7 +284,8 @@ class Reading:
         only_refresh = todo.tokens.keys() <= todo.refreshable.keys()
         in_time = monotonic() < read.deadline
         # A nested refresh uses the outer load's place, so it must end before that load does.
-        if only_refresh and not (read.parent and in_time):
+        in_background = self._context.settings.background_refresh and not read.parent
+        if only_refresh and (in_background or not in_time):
             self._serve_old(read, todo)
             if in_time:
                 await self._loading.refresh(read, todo)
@@ -267,21 +293,17 @@ class Reading:
             return False
         read.time_left()
         load = Load(self._context, read, list(todo.tokens), todo, nested=True)
-        try:
-            await self._loading.run(load)
-        except DeadlineError:
-            if not only_refresh:
-                raise
-            self._serve_old(read, todo)
-            return True
+        if only_refresh:
+            self._context.count("refreshes")
+        await self._loading.run(load)
         for key, value in load.values.items():
             read.answer(key, value, load.reply(key))
             self._context.count("loads")
-        failure = load.error or next(iter(load.key_errors.values()), None)
-        if failure:
-            self._serve_old(read, todo)
+        if failure := load.failure:
             if not isinstance(failure, Exception):
                 raise failure
+            if not load.passed:
+                self._serve_old(read, todo)
             if all(key in read.found for key in load.keys):
                 self._context.report(failure)
             else:

@@ -9,10 +9,13 @@ import contextlib
 import contextvars
 import threading
 from collections import deque
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from time import monotonic
 from typing import Any, Literal, Protocol, TypeVar
+
+from ._arguments import Settings, WaitCheck
 
 T = TypeVar("T")
 Work = Coroutine[Any, Any, None]
@@ -21,6 +24,9 @@ Work = Coroutine[Any, Any, None]
 Kind = Literal["command", "refresh", "loop"]
 # Threads start on demand. The limit only matters if a frozen server holds this many.
 _MAX_COMMAND_THREADS = 4096
+_CHECK_INTERVAL = 0.01
+
+_wait_check = contextvars.ContextVar[WaitCheck | None]("cacheguard_wait_check", default=None)
 
 
 class Signal(Protocol):
@@ -38,11 +44,8 @@ class Runtime(Protocol):
 
     def signal(self) -> Signal: ...
 
-    def spawn(self, work: Work, kind: Kind, done: Callable[[], None]) -> Callable[[], None]:
-        """Runs `work` with a copy of this context, and gives a way to cancel it, if there is one.
-
-        `done` is always called, even if the work could not start.
-        """
+    def spawn(self, work: Work, kind: Kind, done: Callable[[], None]) -> None:
+        """Runs `work` with a copy of this context. `done` follows, even if it could not start."""
 
     async def around_refresh(self, loader: Callable[[], Awaitable[T]]) -> T: ...
 
@@ -78,6 +81,29 @@ def run_blocking(work: Coroutine[Any, Any, T]) -> T:
     raise AssertionError("the blocking core suspended")
 
 
+@contextlib.contextmanager
+def waiting_for_others(settings: Settings) -> Iterator[WaitCheck | None]:
+    """Marks a wait for other readers, which a framework's check may end."""
+    check = settings.wait_check() if settings.wait_check else None
+    before = _wait_check.set(check)
+    try:
+        yield check
+    finally:
+        _wait_check.reset(before)
+
+
+def block(wait: Callable[[float], bool], seconds: float) -> bool:
+    """Calls `wait(seconds)`: in short steps, if there is a check to make between them."""
+    if not (check := _wait_check.get()):
+        return wait(min(seconds, threading.TIMEOUT_MAX))
+    deadline = monotonic() + seconds
+    while not wait(max(0, min(deadline - monotonic(), _CHECK_INTERVAL))):
+        if monotonic() >= deadline:
+            return False
+        check()
+    return True
+
+
 class _ThreadSignal:
     def __init__(self) -> None:
         self._event = threading.Event()
@@ -89,7 +115,7 @@ class _ThreadSignal:
         return self._event.is_set()
 
     async def wait(self, seconds: float) -> bool:
-        return self._event.wait(min(seconds, threading.TIMEOUT_MAX))
+        return block(self._event.wait, seconds)
 
 
 class Threads:
@@ -109,7 +135,7 @@ class Threads:
     def signal(self) -> Signal:
         return _ThreadSignal()
 
-    def spawn(self, work: Work, kind: Kind, done: Callable[[], None]) -> Callable[[], None]:
+    def spawn(self, work: Work, kind: Kind, done: Callable[[], None]) -> None:
         context = _context_for(kind)
 
         def run() -> None:
@@ -134,7 +160,6 @@ class Threads:
         except Exception:
             # The executor refuses, as all do once the interpreter is exiting. A fill must still go.
             (run_and_finish if kind == "command" else finish)()
-        return lambda: None
 
     async def around_refresh(self, loader: Callable[[], Awaitable[T]]) -> T:
         with self._refresh_context():
@@ -190,7 +215,7 @@ class Tasks:
     def signal(self) -> Signal:
         return _TaskSignal()
 
-    def spawn(self, work: Work, kind: Kind, done: Callable[[], None]) -> Callable[[], None]:
+    def spawn(self, work: Work, kind: Kind, done: Callable[[], None]) -> None:
         task = _context_for(kind).run(asyncio.create_task, work)
         self._tasks.add(task)
 
@@ -198,11 +223,7 @@ class Tasks:
             self._tasks.remove(task)
             done()
 
-        def cancel() -> None:
-            task.cancel()
-
         task.add_done_callback(finish)
-        return cancel
 
     async def around_refresh(self, loader: Callable[[], Awaitable[T]]) -> T:
         async with self._refresh_context():

@@ -23,8 +23,28 @@ running_load: ContextVar["Load | None"] = ContextVar("cacheguard_load", default=
 def add_tags(*tags: str | bytes) -> None:
     """Tags the value that is being loaded. Outside a loader it does nothing."""
     checked = tag_list(tags)
-    if load := next(enclosing_loads(running_load.get()), None):
+    if load := current_load():
         load.learned_tags.update(dict.fromkeys(checked))
+
+
+def dont_cache() -> None:
+    """Keeps this loader's value or error for its own caller. Outside a loader it does nothing."""
+    if load := current_load():
+        load.passed = True
+
+
+def current_load() -> "Load | None":
+    load = running_load.get()
+    return load if load and not load.returned.is_set() else None
+
+
+def view_began(called: float, age: float | None) -> float | None:
+    """When a call's view of the database began: its own, or that of the load around it."""
+    own = None if age is None else called - age
+    load = current_load()
+    if not load or load.view_began is None:
+        return own
+    return load.view_began if own is None else min(own, load.view_began)
 
 
 def enclosing_loads(load: "Load | None") -> Iterator["Load"]:
@@ -44,11 +64,13 @@ class Read:
     signatures: Mapping[str, str | None]
     tags: Mapping[str, list[bytes]]
     arrived: float = field(default_factory=monotonic)
+    # When the caller's view of the database began, if that was before the call.
+    view_began: float | None = None
+    # How much later than its timeout the read may end.
+    extension: float = 0
     # The load that this read is inside, and the nearest one that belongs to the same guard.
     parent: "Load | None" = None
     outer: "Load | None" = None
-    # The last load that this read began in the foreground.
-    load: "Load | None" = None
     # Decoded values, None for absent rows, and RejectedErrors.
     found: dict[str, Any] = field(default_factory=dict)
     error: Exception | None = None
@@ -60,7 +82,7 @@ class Read:
 
     @property
     def deadline(self) -> float:
-        return self.arrived + self.timeout
+        return self.arrived + self.timeout + self.extension
 
     def time_left(self) -> float:
         left = self.deadline - monotonic()
@@ -115,7 +137,7 @@ class Round:
 
 
 class Load:
-    """One call of a loader. With no tokens it is a fallback, and stores nothing."""
+    """One call of a loader. With no tokens it stores nothing."""
 
     def __init__(
         self, context: GuardContext, read: Read, keys: list[str], todo: Round, *, nested: bool
@@ -123,6 +145,7 @@ class Load:
         self.context, self.read, self.keys = context, read, dict.fromkeys(keys)
         self.tokens, self.borrowed, self.asked = todo.tokens, todo.borrowed, todo.asked
         self.parent = read.parent if nested else None
+        self.view_began, self.is_refresh = read.view_began, bool(todo.refreshable)
         outer = read.outer if nested else None
         self.anchor: bytes | None = todo.anchor or (outer.anchor if outer else None)
         self.has_slot: bool = not self.tokens or bool(outer and outer.has_slot)
@@ -135,8 +158,8 @@ class Load:
         self.learned_tags: dict[bytes, None] = {}
         self.short = False
         self.cancelled = False
-        # Whether no reader is left to hear of a failure.
-        self.unattended = False
+        # Whether the outcome is for the loader's own caller alone.
+        self.passed = False
         self.returned = context.runtime.signal()
         self.after_return: list[Callable[[], None]] = []
         self.ended = context.runtime.signal()
@@ -148,11 +171,15 @@ class Load:
         # For a nested load: what the server says of each value that it stored.
         self.fresh: dict[str, int] = {}
 
+    @property
+    def failure(self) -> BaseException | None:
+        return self.error or next(iter(self.key_errors.values()), None)
+
     def tags(self, key: str) -> list[bytes]:
         return list(dict.fromkeys(self.read.tags.get(key, ())) | self.learned_tags)
 
     def reply(self, key: str) -> Reply:
         """The loaded value, as if the server had given it."""
-        data = self.data[key]
+        data = self.data.get(key)
         status = b"null" if data is None else b"hit"
         return Reply(status, data, b"", self.fresh.get(key, 0), self.tags(key))

@@ -1,16 +1,26 @@
 """The guard for asyncio: `cacheguard.CacheGuard` with async loaders, and every call awaited."""
 
 import asyncio
-import functools
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
 from time import monotonic
 from typing import Any, ParamSpec, TypeVar, overload
 
-from ._arguments import TIMEOUT, Settings, Tags, Templates, check_read, log_error, milliseconds
+from ._arguments import (
+    TIMEOUT,
+    Duration,
+    Settings,
+    Tags,
+    check_read,
+    log_error,
+    milliseconds,
+    seconds,
+)
+from ._cached import Cached, as_cached
 from ._codecs import JSON, MISSING, Codec, Row
 from ._core import Core
 from ._guard import BaseGuard
+from ._keys import Templates
 from ._memory import Store
 from ._runtime import Runtime, Tasks
 from ._state import running_load
@@ -27,7 +37,8 @@ BatchLoader = Callable[[list[str]], Awaitable[Mapping[str, Row | Exception]]]
 class CacheGuard(BaseGuard):
     """Share one between the tasks of an event loop. `client` is from `redis.asyncio`.
 
-    The options are those of the blocking guard. A refresh is a task, inside `refresh_context()`.
+    The options are those of the blocking guard. Giving `refresh_context` turns on
+    `background_refresh`: a refresh is then a task, inside that context.
     """
 
     def __init__(
@@ -38,16 +49,27 @@ class CacheGuard(BaseGuard):
         key_prefix: str = "",
         replica: Any = None,
         fallback_loads: int = 0,
-        breaker_timeout: float = 1.0,
-        max_load: float = 60.0,
+        breaker_timeout: Duration = 1.0,
+        max_load: Duration = 60.0,
         wait_connections: int = 16,
+        background_refresh: bool = False,
         max_refreshes: int = 32,
         local_bytes: int = 0,
-        local_ttl: float = 10.0,
+        local_ttl: Duration = 10.0,
         refresh_context: Callable[[], AbstractAsyncContextManager[object]] | None = None,
     ) -> None:
-        limits = fallback_loads, breaker_timeout, max_load, wait_connections, max_refreshes
-        settings = Settings(on_error, key_prefix, *limits, local_bytes, local_ttl)
+        settings = Settings(
+            on_error,
+            key_prefix,
+            fallback_loads,
+            seconds("breaker_timeout", breaker_timeout),
+            seconds("max_load", max_load),
+            wait_connections,
+            max_refreshes,
+            local_bytes,
+            seconds("local_ttl", local_ttl),
+            background_refresh or bool(refresh_context),
+        )
         super().__init__(client, replica, settings, blocking=False)
         self._refresh_context = refresh_context
         self._loop: tuple[asyncio.AbstractEventLoop, Core] | None = None
@@ -81,8 +103,9 @@ class CacheGuard(BaseGuard):
         key: str,
         loader: Loader,
         *,
-        timeout: float = ...,
-        ttl: float | None = ...,
+        timeout: Duration = ...,
+        ttl: Duration | None = ...,
+        age: Duration | None = ...,
         caller: str | None = ...,
         signature: str | None = ...,
         tags: Tags = ...,
@@ -94,8 +117,9 @@ class CacheGuard(BaseGuard):
         key: str,
         loader: Callable[[str], Awaitable[T | None]],
         *,
-        timeout: float = ...,
-        ttl: float | None = ...,
+        timeout: Duration = ...,
+        ttl: Duration | None = ...,
+        age: Duration | None = ...,
         caller: str | None = ...,
         signature: str | None = ...,
         tags: Tags = ...,
@@ -107,8 +131,9 @@ class CacheGuard(BaseGuard):
         key: str,
         loader: Callable[[str], Awaitable[object]],
         *,
-        timeout: float = TIMEOUT,
-        ttl: float | None = None,
+        timeout: Duration = TIMEOUT,
+        ttl: Duration | None = None,
+        age: Duration | None = None,
         caller: str | None = None,
         signature: str | None = None,
         tags: Tags = (),
@@ -116,25 +141,26 @@ class CacheGuard(BaseGuard):
     ) -> Any:
         """Gives the key's value, or None if its row is absent, as `loader(key)` does.
 
-        A load goes on past the timeout, and still fills the key. Cancelling the reader cancels
-        its load, and another reader takes over.
+        The timeout bounds the waiting. It does not bound the loader, which runs in this task.
+        Cancelling the reader cancels its load, and another reader takes over.
         """
         core = self._core_of_loop()
         first = None
         # A hit stays in this function, because each call costs a tenth of a local one.
         if not (caller or signature or running_load.get()):
-            if tags != () or ttl is not None or timeout is not TIMEOUT:
-                tags = check_read(timeout, ttl, tags)
+            limit = TIMEOUT
+            if tags != () or ttl is not None or timeout is not TIMEOUT or age is not None:
+                limit, tags = check_read(timeout, ttl, age, tags)
             if core.local:
                 if (value := core.local.take(key, codec)) is not MISSING:
                     return value
-            elif core.direct and timeout > 0:
+            elif core.direct and limit > 0:
                 sent = monotonic()
-                reply = await core.direct(core.context.name(key), timeout)
+                reply = await core.direct(core.context.name(key), limit)
                 if (value := core.take_hit(reply, codec)) is not MISSING:
                     return value
                 first = None if reply is MISSING else (reply, sent)
-        return await core.get(key, loader, timeout, ttl, caller, signature, tags, codec, first)
+        return await core.get(key, loader, timeout, ttl, age, caller, signature, tags, codec, first)
 
     @overload
     async def get_or_load_many(
@@ -142,8 +168,9 @@ class CacheGuard(BaseGuard):
         keys: Iterable[str],
         loader: BatchLoader,
         *,
-        timeout: float = ...,
-        ttl: float | None = ...,
+        timeout: Duration = ...,
+        ttl: Duration | None = ...,
+        age: Duration | None = ...,
         caller: str | None = ...,
         signatures: Mapping[str, str] | None = ...,
         tags: Mapping[str, Tags] | None = ...,
@@ -155,8 +182,9 @@ class CacheGuard(BaseGuard):
         keys: Iterable[str],
         loader: Callable[[list[str]], Awaitable[Mapping[str, T | Exception | None]]],
         *,
-        timeout: float = ...,
-        ttl: float | None = ...,
+        timeout: Duration = ...,
+        ttl: Duration | None = ...,
+        age: Duration | None = ...,
         caller: str | None = ...,
         signatures: Mapping[str, str] | None = ...,
         tags: Mapping[str, Tags] | None = ...,
@@ -168,8 +196,9 @@ class CacheGuard(BaseGuard):
         keys: Iterable[str],
         loader: Callable[[list[str]], Awaitable[Mapping[str, object]]],
         *,
-        timeout: float = TIMEOUT,
-        ttl: float | None = None,
+        timeout: Duration = TIMEOUT,
+        ttl: Duration | None = None,
+        age: Duration | None = None,
         caller: str | None = None,
         signatures: Mapping[str, str] | None = None,
         tags: Mapping[str, Tags] | None = None,
@@ -181,25 +210,25 @@ class CacheGuard(BaseGuard):
         A key that an id rule or an allow-list rejects counts as absent, and spoils no page.
         """
         core = self._core_of_loop()
-        return await core.get_many(keys, loader, timeout, ttl, caller, signatures, tags, codec)
+        return await core.get_many(keys, loader, timeout, ttl, age, caller, signatures, tags, codec)
 
     def cached(
         self,
         template: str,
         *,
         tags: Iterable[str] = (),
-        ttl: float | None = None,
-        timeout: float = TIMEOUT,
+        ttl: Duration | None = None,
+        timeout: Duration = TIMEOUT,
         codec: Codec[Any] = JSON,
-    ) -> Callable[[Callable[P, Awaitable[T]]], Callable[P, Coroutine[Any, Any, T]]]:
+    ) -> Callable[[Callable[P, Awaitable[T]]], Cached[P, Coroutine[Any, Any, T], Awaitable[None]]]:
         """Caches a function. The key and the tags are `str.format` templates of its arguments."""
         milliseconds("ttl", ttl)
+        seconds("timeout", timeout)
         templates = Templates(template, tags)
 
-        def decorate(function: Callable[P, Awaitable[T]]) -> Callable[P, Coroutine[Any, Any, T]]:
+        def decorate(function: Callable[P, Awaitable[T]]) -> Any:
             fill = templates.bind(function)
 
-            @functools.wraps(function)
             async def read(*args: P.args, **kwargs: P.kwargs) -> Any:
                 key, tags = fill(args, kwargs)
                 return await self.get_or_load(
@@ -211,7 +240,7 @@ class CacheGuard(BaseGuard):
                     codec=codec,
                 )
 
-            return read
+            return as_cached(read, function, fill, self.invalidate)
 
         return decorate
 
@@ -220,21 +249,22 @@ class CacheGuard(BaseGuard):
         key: str,
         value: object,
         *,
-        ttl: float | None = None,
+        ttl: Duration | None = None,
+        age: Duration | None = None,
         tags: Tags = (),
         codec: Codec[Any] | None = None,
-        timeout: float = TIMEOUT,
+        timeout: Duration = TIMEOUT,
     ) -> None:
         """Stores a value, or for None that the row is absent."""
-        await self._core_of_loop().set(key, value, ttl, tags, codec, timeout)
+        await self._core_of_loop().set(key, value, ttl, age, tags, codec, timeout)
 
     async def invalidate(
         self,
         *keys: str,
         tags: Tags = (),
         soft: bool = False,
-        hold: float | None = None,
-        timeout: float = TIMEOUT,
+        hold: Duration | None = None,
+        timeout: Duration = TIMEOUT,
     ) -> None:
         """Drops these keys, and every value with one of these tags. Call it after the commit.
 
@@ -242,7 +272,7 @@ class CacheGuard(BaseGuard):
         """
         await self._core_of_loop().invalidate(keys, tags, soft, hold, timeout)
 
-    async def admit(self, key: str, *, timeout: float = TIMEOUT) -> None:
+    async def admit(self, key: str, *, timeout: Duration = TIMEOUT) -> None:
         """Says that the key's row was inserted. It fails, and is retried, as `invalidate` is."""
         await self._core_of_loop().admit(key, timeout)
 

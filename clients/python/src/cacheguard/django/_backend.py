@@ -1,19 +1,24 @@
 """The backend: Django's cache calls, and when each of them takes effect."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import timedelta
 from functools import cached_property
+from time import monotonic
 from typing import Any
 
 from asgiref.sync import sync_to_async
 from django.core.cache.backends.base import DEFAULT_TIMEOUT
 from django.core.cache.backends.redis import RedisCache
 
-from .._arguments import Tags, milliseconds, tag_list
+from .._arguments import Duration, Tags, milliseconds, tag_list
 from .._errors import is_unavailable
 from .._state import add_tags
-from ._commands import Commands
-from ._loaders import GuardedRead, call_async
+from ._async_reads import call_async, read_async
+from ._commands import Commands, View
+from ._loaders import GuardedRead
 from ._outage import RENDERED
+from ._pools import pooled_connections
 from ._reading import read_or_fall_back, read_values
 from ._shared import OWN_OPTIONS, Shared, shared_for
 from ._transactions import Change, Pending, defer, in_transaction
@@ -22,12 +27,15 @@ from ._transactions import Change, Pending, defer, in_transaction
 _TEN_YEARS = 3650 * 24 * 3600
 _REMEMBERED_ADDS = 64
 _MISSING = object()
+# The cache has the only copy of these, so no race may delete one. `cached_db` has its own prefix.
+_SESSION = re.compile(r"django\.contrib\.sessions\.cache(?!d_db)")
 
 
 class CacheGuardCache(RedisCache):
     """The stock Redis backend's keys, encoding and options, with a guarded `get_or_set`."""
 
     _servers: Sequence[str]
+    _class: Any
     _cache: Any
 
     def __init__(self, server: Any, params: dict[str, Any]) -> None:
@@ -37,10 +45,13 @@ class CacheGuardCache(RedisCache):
         # Deleting a key that this thread has added is taken for the release of a lock. That must
         # not wait for a commit that may never come, nor be repeated when another has the lock.
         self._added: dict[str, None] = {}
+        if server:
+            # Django's system checks make each backend, so they meet bad settings and no module.
+            _ = self._shared
 
     @cached_property
     def _shared(self) -> Shared:
-        return shared_for(self._cache, self._servers, self._all_options)
+        return shared_for(self._class, self._servers, self._all_options)
 
     @cached_property
     def _commands(self) -> Commands:
@@ -50,6 +61,8 @@ class CacheGuardCache(RedisCache):
         return self.make_and_validate_key(key, version=version)
 
     def _seconds(self, timeout: Any) -> int | None:
+        if isinstance(timeout, timedelta):
+            timeout = timeout.total_seconds()
         seconds = self.get_backend_timeout(timeout)
         return None if seconds is None else int(seconds)
 
@@ -58,10 +71,14 @@ class CacheGuardCache(RedisCache):
 
     def _look_up(self, keys: Mapping[str, Any]) -> dict[str, bytes]:
         """`keys` are the application's, by their names on the server."""
+        pending = Pending(self._shared)
         if keys and self._shared.outage.covers(keys.values()):
-            pending = Pending(self._shared)
-            return read_or_fall_back(self._shared, self._commands, list(keys), pending)
-        return self._values(list(keys))
+            found = read_or_fall_back(self._shared, self._commands, list(keys), pending)
+        else:
+            found = read_values(self._commands, list(keys), pending)
+        if len(found) < len(keys):
+            pending.note_misses(keys, found)
+        return found
 
     def get(self, key: Any, default: Any = None, version: int | None = None) -> Any:
         name = self._name(key, version)
@@ -102,10 +119,14 @@ class CacheGuardCache(RedisCache):
         tags: Tags = (),
     ) -> Any:
         """`default` may be async too. Waiting holds up neither the loop nor the ORM's thread."""
-        found = await sync_to_async(self._begin_read)(key, default, timeout, version, tags)
+
+        def begin() -> tuple[Any, list[Any]]:
+            return self._begin_read(key, default, timeout, version, tags), pooled_connections()
+
+        found, pooled = await sync_to_async(begin)()
         if found is _MISSING:
             return await call_async(default) if callable(default) else default
-        return await found.run_async() if isinstance(found, GuardedRead) else found
+        return await read_async(found, pooled) if isinstance(found, GuardedRead) else found
 
     def _begin_read(
         self, key: Any, default: Any, timeout: Any, version: int | None, tags: Tags
@@ -113,13 +134,17 @@ class CacheGuardCache(RedisCache):
         """Gives a GuardedRead to run, or the value, or _MISSING if `default` is not to be kept."""
         name, seconds, checked = self._name(key, version), self._seconds(timeout), tag_list(tags)
         pending, loads = Pending(self._shared), callable(default) or bool(checked)
-        if loads and seconds != 0 and not pending:
+        read = _MISSING
+        if loads and seconds != 0:
             loader = default if callable(default) else lambda: default
             ttl = min(seconds or _TEN_YEARS, _TEN_YEARS)
-            return GuardedRead(self._shared, name, loader, ttl, checked)
+            view = pending.began, pending.is_private
+            read = GuardedRead(self._shared, self._commands, name, loader, ttl, checked, *view)
+            if not pending.is_private or self._shared.guard._core().is_down(name):
+                return read
         add_tags(*checked)
         try:
-            data = read_values(self._commands, [name], pending).get(name)
+            data = read_values(self._commands, [name], pending, can_load=loads).get(name)
             # A plain value, such as a counter's 0, needs no load and keeps its exact timeout.
             if data is None and not loads:
                 self._add(name, default, seconds, pending, wait_for_commit=bool(pending))
@@ -127,8 +152,8 @@ class CacheGuardCache(RedisCache):
         except Exception as error:
             if not (self._shared.falls_back and is_unavailable(error)):
                 raise
-            return _MISSING
-        return _MISSING if data is None else self._shared.encoding.loads(data)
+            return read
+        return read if data is None else self._shared.encoding.loads(data)
 
     def add(
         self, key: Any, value: Any, timeout: Any = DEFAULT_TIMEOUT, version: int | None = None
@@ -178,17 +203,45 @@ class CacheGuardCache(RedisCache):
         for name in encoded:
             self._added.pop(name, None)
 
-        def write() -> None:
-            if self._shared.outage.covers(keys.values()):
-                written = (name for name, key in keys.items() if not str(key).startswith(RENDERED))
-                self._commands.try_set(encoded, seconds, [n for n in written if n not in filled])
-            else:
-                self._commands.set(encoded, seconds)
+        pending, view = Pending(self._shared), None
+        missed = pending.take_misses(encoded)
+        is_session = any(_SESSION.match(str(key)) for key in keys.values())
+        if not is_session and (pending or (pending.began and len(missed) == len(encoded))):
+            view = View(pending.began or monotonic(), pending.is_private, missed)
 
-        if pending := Pending(self._shared):
-            self._later(pending, encoded, write)
+        def write(values: Mapping[str, Any]) -> None:
+            if self._shared.outage.covers(keys.values()):
+                written = (name for name in values if not str(keys[name]).startswith(RENDERED))
+                self._commands.try_set(
+                    values, seconds, view, [n for n in written if n not in filled]
+                )
+            else:
+                self._commands.set(values, seconds, view)
+
+        if pending:
+            self._set_after_commit(pending, dict(encoded), write)
         else:
-            write()
+            write(encoded)
+
+    def _set_after_commit(
+        self,
+        pending: Pending,
+        values: dict[str, bytes | None],
+        write: Callable[[Mapping[str, Any]], None],
+    ) -> None:
+        def make(_: float) -> None:
+            try:
+                if values:
+                    write(values)
+            except Exception:
+                # The row has changed, and nobody is left to hear that its old value stays.
+                self._shared.delete_later(list(values))
+                raise
+
+        def unset() -> None:
+            self._commands.unset(list(values))
+
+        pending.defer(Change(self._shared, make, values, is_set=True, before_last_commit=unset))
 
     def touch(self, key: Any, timeout: Any = DEFAULT_TIMEOUT, version: int | None = None) -> bool:
         name, seconds = self._name(key, version), self._seconds(timeout)
@@ -237,9 +290,9 @@ class CacheGuardCache(RedisCache):
         return await sync_to_async(self.incr_version)(key, delta, version)
 
     def _later(
-        self, pending: Pending, values: Mapping[str, bytes | None], write: Callable[[], object]
+        self, pending: Pending, values: dict[str, bytes | None], write: Callable[[], object]
     ) -> None:
-        pending.defer(Change(self._shared, lambda _: write(), values))
+        pending.defer(Change(self._shared, lambda _: values and write(), values))
 
     def delete(self, key: Any, version: int | None = None) -> bool:
         name = self._name(key, version)
@@ -282,7 +335,7 @@ class CacheGuardCache(RedisCache):
         *keys: Any,
         tags: Tags = (),
         soft: bool = False,
-        hold: float | None = None,
+        hold: Duration | None = None,
         version: int | None = None,
     ) -> None:
         """Drops these keys and the values with these tags: after the commit, if one is due."""
@@ -331,12 +384,14 @@ class CacheGuardCache(RedisCache):
         tags: Sequence[bytes] = (),
         *,
         soft: bool = False,
-        hold: float | None = None,
+        hold: Duration | None = None,
     ) -> Change:
         hold = self._shared.hold if hold is None else hold
         milliseconds("hold", hold or None)
 
-        def make(timeout: float) -> None:
-            self._shared.guard.invalidate(*names, tags=tags, soft=soft, hold=hold, timeout=timeout)
+        gone: dict[str, bytes | None] = dict.fromkeys(names)
 
-        return Change(self._shared, make, dict.fromkeys(names), tags)
+        def make(timeout: float) -> None:
+            self._shared.guard.invalidate(*gone, tags=tags, soft=soft, hold=hold, timeout=timeout)
+
+        return Change(self._shared, make, gone, tags)

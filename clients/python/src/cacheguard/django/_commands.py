@@ -4,62 +4,32 @@ They go through the stock backend's own client, so their timeouts and errors are
 """
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from time import monotonic
+from typing import Any, NamedTuple
 
 from .._errors import UnsupportedServerError, is_unavailable, is_unknown_command, may_pass
 from .._protocol import Reply, parse
 from .._runtime import run_blocking
+from . import _scripts as scripts
 from ._shared import Shared
+from ._transactions import Loaded
 
-# Not CG.SET NX, which adds the policy's STALE to the timeout.
-_ADD = """
-if redis.call('CG.PEEK', KEYS[1]) then return 0 end
-if ARGV[2] == '' then redis.call('SET', KEYS[1], ARGV[1])
-elseif ARGV[2] ~= '0' then redis.call('SET', KEYS[1], ARGV[1], 'EX', ARGV[2]) end
-return 1
-"""
-_TOUCH = """
-if not redis.call('CG.PEEK', KEYS[1]) then return 0 end
-if ARGV[1] == '' then return redis.call('PERSIST', KEYS[1]) end
-return redis.call('EXPIRE', KEYS[1], ARGV[1])
-"""
-_COPY = """
-redis.call('CG.DEL', KEYS[1])
-if not redis.call('CG.PEEK', KEYS[2]) then return 0 end
-redis.call('COPY', KEYS[2], KEYS[1])
-if ARGV[1] == '' then return redis.call('PERSIST', KEYS[1]) end
-return redis.call('EXPIRE', KEYS[1], ARGV[1])
-"""
-_DELETE = """
-local found = 0
-for _, key in ipairs(KEYS) do
-    if redis.call('CG.PEEK', key) then found = found + 1 end
-    redis.call('CG.DEL', key, unpack(ARGV))
-end
-return found
-"""
-# The sum is read back as text, because Lua's numbers have only 53 bits. INCRBY takes no tagged
-# value, so that becomes a string for a moment, and then gets its tags and its expiry back.
-_INCR = """
-local key = KEYS[1]
-local value = redis.call('CG.PEEK', key)
-if not value then return false end
-if redis.call('TYPE', key).ok == 'string' then
-    redis.call('INCRBY', key, ARGV[1])
-    return redis.call('GET', key)
-end
-local tags, left = redis.call('CG.READ', key, 'META')[5], redis.call('PTTL', key)
-if #tags == 0 then return false end
-redis.call('SET', key, value)
-local sum = redis.pcall('INCRBY', key, ARGV[1])
-value = redis.call('GET', key)
-redis.call('DEL', key)
-redis.call('CG.SET', key, value, 'TAGS', unpack(tags))
-if left < 0 then redis.call('PERSIST', key) else redis.call('PEXPIRE', key, left) end
-if type(sum) == 'table' then return sum end
-return value
-"""
+# The server stores no value with more, and many more would not fit Lua's stack.
+_MAX_TAGS = 4096
+
+
+class View(NamedTuple):
+    """The transaction from which values come."""
+
+    began: float
+    wrote: bool
+    # The keys whose values it built because `get` found none.
+    missed: Collection[str]
+
+
+def _life(seconds: int | None) -> int | str:
+    return "" if seconds is None else seconds * 1000
 
 
 @contextlib.contextmanager
@@ -115,7 +85,7 @@ class Commands:
         unchecked = self._peek(rejected, primary=True)
         return found | {name: Reply(b"hit", data) for name, data in unchecked.items()}
 
-    def _each(self, commands: list[tuple[str, ...]], *, primary: bool) -> list[Any]:
+    def _each(self, commands: list[tuple[Any, ...]], *, primary: bool) -> list[Any]:
         if not commands:
             return []
         client = self._only_client or self._stock.get_client(commands[0][1], write=primary)
@@ -125,53 +95,91 @@ class Commands:
             pipeline = client.pipeline(transaction=False)
             for command in commands:
                 pipeline.execute_command(*command, NEVER_DECODE=True)
-            return list(pipeline.execute())
+            # The pipeline's own error would start with other words than the server's.
+            replies = list(pipeline.execute(raise_on_error=False))
+            if errors := [reply for reply in replies if isinstance(reply, Exception)]:
+                raise errors[0]
+            return replies
 
     def add(self, name: str, data: bytes, seconds: int | None) -> bool:
-        return bool(self._script(_ADD, [name], data, "" if seconds is None else seconds))
+        return bool(self._script(scripts.ADD, [name], data, _life(seconds)))
 
-    def set(self, values: Mapping[str, bytes], seconds: int | None) -> None:
-        with self._writing(list(values)) as client:
-            target = client.pipeline() if len(values) > 1 else client
-            for name, data in values.items():
-                target.set(name, data, ex=seconds)
-            if target is not client:
-                target.execute()
+    def set(
+        self, values: Mapping[str, bytes], seconds: int | None, view: View | None = None
+    ) -> None:
+        if view:
+            pairs = (x for name, data in values.items() for x in (data, int(name in view.missed)))
+            arguments = _life(seconds), self._on_servers_clock(view.began), int(view.wrote), *pairs
+            self._script(scripts.SET_FROM_TRANSACTION, list(values), *arguments)
+        elif len(values) > 1:
+            self._script(scripts.SET_MANY, list(values), _life(seconds), *values.values())
+        else:
+            with self._writing(list(values)) as client:
+                client.set(*next(iter(values.items())), ex=seconds)
+
+    def fill(self, name: str, loaded: Loaded, began: float, *, for_another: bool = False) -> None:
+        """Stores what was loaded with no lease, unless the key or a tag changed since `began`."""
+        if len(loaded.tags) > _MAX_TAGS or self._shared.guard._core().is_down(name):
+            return
+        script = scripts.FILL_FOR_ANOTHER if for_another else scripts.FILL
+        options = "PX", loaded.ttl_ms, *(["TAGS", *loaded.tags] if loaded.tags else [])
+        self._script(script, [name], self._on_servers_clock(began), loaded.data, *options)
+
+    def _on_servers_clock(self, moment: float) -> int:
+        """In microseconds, and never too late. An age would leave out the time in transit."""
+        with self._writing(()) as client:
+            seconds, microseconds = client.time()
+        return int(seconds * 10**6 + microseconds - (monotonic() - moment) * 10**6)
 
     def try_set(
-        self, values: Mapping[str, bytes], seconds: int | None, replaced: Sequence[str]
+        self,
+        values: Mapping[str, bytes],
+        seconds: int | None,
+        view: View | None,
+        replaced: Sequence[str],
     ) -> None:
         """Goes on if the server cannot take them. The old values of `replaced` then go later."""
         if not replaced and self._shared.guard._core().is_down(next(iter(values))):
             return
         try:
-            self.set(values, seconds)
+            self.set(values, seconds, view)
         except Exception as error:
             if not may_pass(error):
                 raise
             self._shared.report(error)
             self._shared.delete_later(replaced)
 
+    def unset(self, names: Sequence[str]) -> None:
+        """Deletes with a plain DEL, which a later set does not take for a rival's change."""
+        if names:
+            with self._writing(names) as client:
+                client.delete(*names)
+
     def touch(self, name: str, seconds: int | None) -> bool:
-        return bool(self._script(_TOUCH, [name], "" if seconds is None else seconds))
+        return bool(self._script(scripts.TOUCH, [name], _life(seconds)))
 
     def copy(self, source: str, target: str, seconds: int | None) -> None:
         """With its tags. On the server, so that no invalidation falls between read and write."""
-        self._script(_COPY, [target, source], "" if seconds is None else seconds)
+        self._script(scripts.COPY, [target, source], _life(seconds))
 
     def incr(self, name: str, delta: int) -> int | None:
-        total = self._script(_INCR, [name], delta)
+        total = self._script(scripts.INCR, [name], delta)
         return None if total is None else int(total)
 
     def delete(self, names: Sequence[str], *, retry: bool) -> bool:
         """Tells whether any of the keys had a value."""
         hold = ("HOLD", self._shared.hold_ms) if self._shared.hold_ms else ()
+        pairs = [each for name in names for each in (("CG.PEEK", name), ("CG.DEL", name, *hold))]
         try:
-            return bool(self._script(_DELETE, names, *hold))
+            with self._writing(names):
+                replies = self._each(pairs, primary=True)
         except Exception as error:
             if retry and may_pass(error):
                 self._shared.delete_later(names)
             raise
+        # CG.DEL counts markers too. It tells which of two callers that saw the value deleted it.
+        outcomes = zip(replies[::2], replies[1::2], strict=True)
+        return any(value is not None and deleted for value, deleted in outcomes)
 
     def clear(self) -> bool:
         try:
@@ -187,6 +195,6 @@ class Commands:
     def _writing(self, names: Sequence[str]) -> Iterator[Any]:
         try:
             with _needing_module():
-                yield self._stock.get_client(names[0], write=True)
+                yield self._only_client or self._stock.get_client(write=True)
         finally:
             self._shared.guard._core().drop_local(names)

@@ -1,150 +1,139 @@
-"""Runs the `default` of `get_or_set`: for its reader, or in the background as its reader would.
+"""Runs the `default` of `get_or_set`, and decides what becomes of its value or its error."""
 
-Async readers use the process's one blocking guard too, from threads that do nothing else. So they
-share its connections, its bounds and its local level, whichever event loop they are on.
-"""
-
-import asyncio
-import concurrent.futures
-import contextvars
-import functools
-import inspect
-import os
+import contextlib
 import threading
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from time import monotonic
 from typing import Any
 
-from asgiref.sync import AsyncToSync, async_to_sync, sync_to_async
+from asgiref.sync import async_to_sync, sync_to_async
 from django.core.exceptions import ObjectDoesNotExist
-from django.db import connections
+from django.db import DatabaseError, InterfaceError, OperationalError, connections
 from django.http import Http404
 
 from .._errors import RejectedError
+from .._runtime import as_coroutine, run_blocking
+from .._state import SHORT_MS, current_load, dont_cache
+from ._commands import Commands
+from ._pools import MustNotWait, loading, pooled_connections
 from ._shared import Shared
-from ._transactions import Pending
-
-# Threads start on demand. A low limit would let readers that wait keep out the nested read that
-# they are waiting for.
-_MAX_THREADS = 4096
-_LOOP_CHECK = 0.5
+from ._transactions import Change, Loaded, Pending
 
 
 class NoSuchRowError(RejectedError, Http404, ObjectDoesNotExist):
     """An id rule or an allow-list says that the key has no row. A view answers 404."""
 
 
-class _NotStored(BaseException):
-    """Ends a load with no value and no failure: the guard releases its token, as if cancelled."""
-
-    def __init__(self, outcome: bytes | BaseException) -> None:
-        self.outcome = outcome
-
-
-@functools.cache
-def _threads(pid: int) -> concurrent.futures.ThreadPoolExecutor:
-    """By process, since a child of fork has none of its parent's threads."""
-    return concurrent.futures.ThreadPoolExecutor(_MAX_THREADS, "cacheguard-django")
-
-
-async def call_async(default: Callable[[], object]) -> Any:
-    """Calls it where it may use the ORM, and awaits its result if that is needed."""
-    value = await sync_to_async(lambda: default())()
-    return await value if inspect.isawaitable(value) else value
+def _is_database_failure(error: BaseException) -> bool:
+    """The other database errors, such as DataError, are about one query or one transaction."""
+    return any(
+        isinstance(each, OperationalError | InterfaceError) or type(each) is DatabaseError
+        for each in (error, error.__cause__)
+    )
 
 
 @dataclass
 class GuardedRead:
     shared: Shared
+    commands: Commands
     name: str
     default: Callable[[], object]
-    ttl: float
+    ttl: int
     tags: list[bytes]
+    # When the view of the reader's transaction began.
+    view_began: float | None
+    # Whether that transaction may have written. It then neither waits nor takes a lease.
+    alone: bool
+    # Whether the reader stopped waiting for a loader that has no database connection.
+    stands_in: bool = False
 
     def run(self) -> Any:
         def load() -> bytes:
-            return self._encode(self.default())
+            return self.encode(self.default())
 
-        return self._read(load, lambda: _refresh(sync_to_async(load), new_loop=True))
+        return self.read(load, lambda: refresh_in_thread(sync_to_async(load), new_loop=True))
 
-    async def run_async(self) -> Any:
-        loop = asyncio.get_running_loop()
-        # Under WSGI a loop ends with its view.
-        loop_lasts = loop not in AsyncToSync.loop_thread_executors
-        loading: asyncio.Task[Any] | None = None
-        reader_gone = False
-
-        async def load() -> bytes:
-            return await sync_to_async(self._encode)(await call_async(self.default))
-
-        async def load_for_reader() -> bytes:
-            nonlocal loading
-            if reader_gone:
-                raise asyncio.CancelledError
-            loading = asyncio.current_task()
-            return await load()
-
-        def refresh() -> bytes:
-            if not loop_lasts:
-                return _refresh(load, new_loop=True)
-            # On the reader's loop, to which the loader's own clients may be tied.
-            in_thread = sync_to_async(_refresh, thread_sensitive=False, executor=threads)
-            return _run_on(loop, in_thread(load, new_loop=False))
-
-        def read() -> Any:
-            return self._read(lambda: _run_on(loop, load_for_reader()), refresh)
-
-        threads = _threads(os.getpid())
-        try:
-            return await loop.run_in_executor(threads, contextvars.copy_context().run, read)
-        finally:
-            reader_gone = True
-            if loading:
-                loading.cancel()
-
-    def _encode(self, value: object) -> bytes:
+    def encode(self, value: object) -> bytes:
         """Part of the load, because pickling a QuerySet runs its query."""
-        data = self.shared.encoding.encode(value)
-        # The loader itself has invalidated something, in a transaction that may yet roll back.
-        if Pending(self.shared):
-            raise _NotStored(data)
+        data, load = self.shared.encoding.encode(value), current_load()
+        # Asked again, since the loader itself may have written.
+        pending = Pending(self.shared)
+        if not load or load.passed or not (pending.is_private or self.stands_in):
+            return data
+        loaded = Loaded(data, load.tags(self.name), SHORT_MS if load.short else self.ttl * 1000)
+        if pending.is_private:
+            fill_after_commit(self.shared, self.commands, pending, self.name, loaded)
+            dont_cache()
+        else:
+            began = self.view_began or load.began
+            with self.shared.reporting():
+                self.commands.fill(self.name, loaded, began, for_another=True)
         return data
 
-    def _read(self, load: Callable[[], bytes], refresh: Callable[[], bytes]) -> Any:
+    def read(self, load: Callable[[], bytes], refresh: Callable[[], bytes]) -> Any:
+        """`refresh` is for `background_refresh`."""
         shared, reader = self.shared, threading.get_ident()
 
         def loader(_: str) -> bytes:
-            in_background = threading.get_ident() != reader
             try:
-                return refresh() if in_background else load()
-            except (Http404, ObjectDoesNotExist) as error:
-                if in_background:
-                    # The row is gone, so its old value must go.
-                    with shared.reporting() as timeout:
-                        shared.guard.invalidate(self.name, timeout=timeout)
-                raise _NotStored(error) from None
+                if threading.get_ident() != reader:
+                    return refresh()
+                with loading(pooled_connections()):
+                    return load()
+            except Exception as error:
+                self._note_error(error)
+                raise
 
+        if not self.alone:
+            with contextlib.suppress(MustNotWait):
+                return self._read_with_others(loader)
+            self.stands_in = True
+        core = shared.guard._core()
+        return run_blocking(
+            core.load_alone(self.name, as_coroutine(loader), self.tags, shared.encoding)
+        )
+
+    def _read_with_others(self, loader: Callable[[str], bytes]) -> Any:
         try:
-            return shared.guard.get_or_load(
+            return self.shared.guard.get_or_load(
                 self.name,
                 loader,
-                timeout=shared.timeout,
+                timeout=self.shared.timeout,
                 ttl=self.ttl,
+                age=None if self.view_began is None else monotonic() - self.view_began,
                 tags=self.tags,
-                codec=shared.encoding,
+                codec=self.shared.encoding,
             )
         except RejectedError as error:
             if error.reason in ("id", "filter"):
                 raise NoSuchRowError(error.key, error.reason) from None
             raise
-        except _NotStored as ended:
-            outcome = ended.outcome
-        if isinstance(outcome, BaseException):
-            raise outcome
-        return shared.encoding.loads(outcome)
+
+    def _note_error(self, error: Exception) -> None:
+        if not _is_database_failure(error):
+            dont_cache()
+        load = current_load()
+        if isinstance(error, Http404 | ObjectDoesNotExist) and load and load.is_refresh:
+            # The row is gone, so its old value must go.
+            with self.shared.reporting() as timeout:
+                self.shared.guard.invalidate(self.name, timeout=timeout)
 
 
-def _refresh(load: Callable[[], Awaitable[bytes]], *, new_loop: bool) -> bytes:
+def fill_after_commit(
+    shared: Shared, commands: Commands, pending: Pending, name: str, loaded: Loaded
+) -> None:
+    """Until then only its own transaction gets the value."""
+    began, unwatched = pending.began or monotonic(), pending.is_unwatched
+
+    def fill(_: float) -> None:
+        if not unwatched:
+            commands.fill(name, loaded, began)
+
+    pending.defer(Change(shared, fill, loaded={name: loaded}, before_last_commit=lambda: None))
+
+
+def refresh_in_thread(load: Callable[[], Awaitable[bytes]], *, new_loop: bool) -> bytes:
     """Runs a load whose sync parts use this thread, and so this thread's database connections.
 
     asgiref shows the language, the time zone and other Locals only to threads that it has entered.
@@ -153,19 +142,3 @@ def _refresh(load: Callable[[], Awaitable[bytes]], *, new_loop: bool) -> bytes:
         return async_to_sync(load, force_new_loop=new_loop)()
     finally:
         connections.close_all()
-
-
-def _run_on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, bytes]) -> bytes:
-    """Runs it as a task with this thread's context, and waits for it while the loop is open."""
-    try:
-        future = asyncio.run_coroutine_threadsafe(work, loop)
-    except RuntimeError:
-        work.close()
-        raise _NotStored(asyncio.CancelledError()) from None
-    finished = threading.Event()
-    future.add_done_callback(lambda _: finished.set())
-    while not finished.wait(_LOOP_CHECK) and not loop.is_closed():
-        pass
-    if future.cancelled() or not future.done():
-        raise _NotStored(asyncio.CancelledError())
-    return future.result()

@@ -1,13 +1,12 @@
 """The hook that invalidates a row's keys and tags when it is saved or deleted."""
 
-import re
-import string
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from django.core.cache import DEFAULT_CACHE_ALIAS
 from django.db.models import Model, signals
 
+from .._keys import Template
 from ._decorator import backend
 
 M = TypeVar("M", bound=type[Model])
@@ -51,9 +50,10 @@ def invalidates(
 
 class _Hook:
     def __init__(self, keys: Sequence[str], tags: Sequence[str], cache: str) -> None:
-        self._keys, self._tags, self._cache = keys, tags, cache
-        parts = (part for each in (*keys, *tags) for part in string.Formatter().parse(each))
-        self.attributes = {re.split(r"[.\[]", f)[0] for _, f, _, _ in parts if f is not None}
+        self._keys = [Template(key, is_key=True) for key in keys]
+        self._tags = [Template(tag, is_key=False) for tag in tags]
+        self._cache = cache
+        self.attributes = {name for each in (*self._keys, *self._tags) for name in each.names}
         # Where a row carries its old names from one signal to the next.
         self._slot = f"_cacheguard_names_{id(self)}"
 
@@ -67,8 +67,8 @@ class _Hook:
 
     def _names(self, row: Model) -> _Names:
         values = {name: getattr(row, name) for name in self.attributes}
-        keys = {key.format_map(values) for key in self._keys}
-        return keys, {tag.format_map(values) for tag in self._tags}
+        keys = {key.fill(values) for key in self._keys}
+        return keys, {tag.fill(values) for tag in self._tags}
 
     def _stored_names(self, row: Model, using: str) -> _Names | None:
         """From the database, if names can change: the instance may be changed or out of date."""

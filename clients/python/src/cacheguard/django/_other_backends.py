@@ -14,8 +14,8 @@ from asgiref.sync import sync_to_async
 from django.core.cache.backends import locmem
 from django.core.cache.backends.base import DEFAULT_TIMEOUT, BaseCache
 
-from .._arguments import TIMEOUT, Tags, milliseconds, tag_list
-from ._loaders import call_async
+from .._arguments import TIMEOUT, Duration, Tags, milliseconds, tag_list
+from ._async_reads import call_async
 from ._transactions import Change, Pending, defer
 
 _MISSING = object()
@@ -74,7 +74,7 @@ class Unguarded:
         return value if learned else await sync_to_async(self._store)(key, value, timeout, version)
 
     def _store(self, key: Any, value: Any, timeout: Any, version: int | None) -> Any:
-        if Pending(_LOG):
+        if Pending(_LOG).is_private:
             return value
         self.cache.add(key, value, timeout, version)
         return self.cache.get(key, value, version)
@@ -87,6 +87,12 @@ class Unguarded:
         change = Change(_LOG, lambda _: self.cache.delete_many(keys, version))
         defer(change, using)
         change()
+
+    def invalidate(self, key: Any) -> None:
+        self.delete([key])
+
+    async def ainvalidate(self, key: Any) -> None:
+        await sync_to_async(self.invalidate)(key)
 
     def _row_changed(
         self, keys: Iterable[str], new_keys: Iterable[str], tags: Tags, using: str
@@ -124,7 +130,7 @@ class LocMemCache(locmem.LocMemCache):
         *keys: Any,
         tags: Tags = (),
         soft: bool = False,
-        hold: float | None = None,
+        hold: Duration | None = None,
         version: int | None = None,
     ) -> None:
         tag_list(tags)

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from .._errors import is_unavailable
-from .._state import SHORT_MS, enclosing_loads, running_load
+from .._protocol import Reply
+from .._state import SHORT_MS, current_load
 from ._commands import Commands
 from ._shared import Shared
 from ._transactions import Pending
@@ -13,7 +14,7 @@ def read_or_fall_back(
     shared: Shared, commands: Commands, names: Sequence[str], pending: Pending
 ) -> dict[str, bytes]:
     """As `read_values`, but while Redis is down the keys are missing, once there is a place."""
-    in_loader = any(enclosing_loads(running_load.get()))
+    in_loader = current_load()
     try:
         # These two read with plain commands, which know no breaker.
         if not ((in_loader or pending) and shared.guard._core().is_down(names[0])):
@@ -33,15 +34,32 @@ def _own_values(names: Sequence[str], pending: Pending) -> dict[str, bytes]:
 
 
 def read_values(
-    commands: Commands, names: Sequence[str], pending: Pending, *, breaker: bool = False
+    commands: Commands,
+    names: Sequence[str],
+    pending: Pending,
+    *,
+    breaker: bool = False,
+    can_load: bool = False,
 ) -> dict[str, bytes]:
-    """The keys that have values, as they will be once this thread's transaction has committed."""
-    load = next(enclosing_loads(running_load.get()), None)
-    if not load and not pending:
+    """The keys that have values, as they will be once this thread's transaction has committed.
+
+    With `can_load`, a value that is due for a refresh counts as missing.
+    """
+    load = current_load()
+    if not load and not pending.is_private:
         return commands.get(names, breaker=breaker)
     found = _own_values(names, pending)
-    for name, reply in commands.read([n for n in names if not pending.covers(n)]).items():
-        if reply.value is None or pending.has_invalidated(reply.tags):
+    replies = {
+        name: Reply(b"hit", loaded.data, tags=loaded.tags)
+        for name in names
+        if (loaded := pending.own_load(name))
+    }
+    unknown = [name for name in names if name not in replies and not pending.covers(name)]
+    for name, reply in commands.read(unknown).items():
+        if not pending.has_invalidated(reply.tags) and not (can_load and reply.status == b"ask"):
+            replies[name] = reply
+    for name, reply in replies.items():
+        if reply.value is None:
             continue
         found[name] = reply.value
         # What is built from a cached value inherits from it.

@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import dataclasses
 import logging
 import math
 import threading
@@ -12,22 +13,30 @@ from typing import Any
 from django.core.exceptions import ImproperlyConfigured
 from django.utils.module_loading import import_string
 
-from .._arguments import TIMEOUT, log_error, milliseconds
+from .._arguments import TIMEOUT, log_error, milliseconds, seconds
 from .._blocking import CacheGuard
-from .._errors import DeadlineError, may_pass
+from .._errors import DeadlineError, UnsupportedServerError, is_unknown_command, may_pass
+from .._runtime import run_blocking
+from ._options import refuse_django_redis_options
 from ._outage import Outage
+from ._pools import wait_check
 
 _GUARD_OPTIONS = (
     *("on_error", "fallback_loads", "breaker_timeout", "max_load"),
-    *("wait_connections", "max_refreshes", "local_bytes", "local_ttl"),
+    *("wait_connections", "background_refresh", "max_refreshes", "local_bytes", "local_ttl"),
 )
 # The other OPTIONS are the stock backend's.
 OWN_OPTIONS = (*_GUARD_OPTIONS, "wait_timeout", "hold", "fallback_prefixes")
-_DURATIONS = "wait_timeout", "hold", "breaker_timeout", "max_load", "local_ttl"
 _FALLBACK_LOADS = 4
 # After an invalidation has failed, those of the next second go straight to the guard's retry queue.
 # Otherwise a commit of a hundred rows would wait for a silent server a hundred times.
 _QUEUE_ONLY = 1.0
+# The longest that a silent server holds up the start.
+_MODULE_CHECK = 1.0
+
+
+class _NoModuleError(UnsupportedServerError, ImproperlyConfigured):
+    pass
 
 
 class Encoding:
@@ -51,12 +60,9 @@ class Shared:
     """What all the backend objects with the same servers and options use."""
 
     def __init__(self, stock: Any, servers: Sequence[str], options: Mapping[str, Any]) -> None:
-        for name in options.keys() & _DURATIONS:
-            if not isinstance(options[name], int | float) and (name != "hold" or options[name]):
-                raise TypeError(f"{name} is a number of seconds, not {options[name]!r}")
         self.encoding = Encoding(stock._serializer)
-        self.timeout: float = options.get("wait_timeout", TIMEOUT)
-        self.hold: float | None = options.get("hold") or None
+        self.timeout = seconds("wait_timeout", options.get("wait_timeout", TIMEOUT))
+        self.hold = seconds("hold", options.get("hold") or 0) or None
         milliseconds("wait_timeout", self.timeout)
         self.hold_ms = milliseconds("hold", self.hold)
 
@@ -69,12 +75,29 @@ class Shared:
         self._on_error: Callable[[Exception], None] = on_error
         replica = stock.get_client() if len(servers) > 1 else None
         primary = stock.get_client(write=True)
+        # redis-py would refuse an unknown option only at the first command.
+        primary.connection_pool.connection_class(**primary.connection_pool.connection_kwargs)
         self.guard = CacheGuard(primary, replica=replica, on_error=on_error, **given)
-        settings = self.guard._core().context.settings
+        longest_wait = 0 if "wait_timeout" in options else self.guard._settings.max_load
+        self.guard._settings = settings = dataclasses.replace(
+            self.guard._settings, longest_wait=longest_wait, wait_check=wait_check
+        )
         prefixes = options.get("fallback_prefixes", ())
         self.outage = Outage(prefixes, settings.fallback_loads, settings.max_load)
         self.has_local_level = bool(given.get("local_bytes"))
         self._failed_at = -math.inf
+
+    def check_module(self) -> None:
+        """Raises if the server says that it lacks the module. A server that is down may have it."""
+        connection = self.guard._core().context.adapter.connection("", _MODULE_CHECK)
+        try:
+            # The newest command that the backend needs. With a token of no load it does nothing.
+            run_blocking(connection.call(("CG.PASS", "cacheguard", "0" * 32), _MODULE_CHECK))
+        except Exception as error:
+            if is_unknown_command(error):
+                raise _NoModuleError from None
+        finally:
+            run_blocking(connection.close())
 
     def report(self, error: Exception) -> None:
         try:
@@ -109,17 +132,19 @@ _known: list[tuple[object, Shared]] = []
 _lock = threading.Lock()
 
 
-def shared_for(stock: Any, servers: Sequence[str], options: Mapping[str, Any]) -> Shared:
-    """`stock` is the asking backend's RedisCacheClient, whose kind and options the guard's has."""
-    identity = type(stock), list(servers), dict(options)
+def shared_for(client_class: Any, servers: Sequence[str], options: Mapping[str, Any]) -> Shared:
+    """`client_class` is the asking backend's kind of RedisCacheClient."""
+    identity = client_class, list(servers), dict(options)
     # No lock for the usual case, so that a child of fork does not find it taken.
     if shared := _find(identity):
         return shared
+    refuse_django_redis_options(options)
     stock_options = {name: value for name, value in options.items() if name not in OWN_OPTIONS}
     try:
-        new = Shared(type(stock)(servers, **stock_options), servers, options)
+        new = Shared(client_class(servers, **stock_options), servers, options)
     except (ImportError, TypeError, ValueError) as error:
         raise ImproperlyConfigured(f"bad settings for CacheGuardCache: {error}") from error
+    new.check_module()
     with _lock:
         if shared := _find(identity):
             return shared

@@ -3,6 +3,8 @@ import redis
 from database import Database, unused
 from servers import HOST, PATIENCE, PRIMARY
 
+import cacheguard
+
 KEYS = [f"p:{n}" for n in range(1, 51)]
 ROWS = {key: key.encode() for key in KEYS}
 
@@ -37,14 +39,14 @@ def test_overlapping_pages_on_a_small_pool_load_each_key_once(guard, start):
     assert sorted(key for query in db.queries for key in query) == sorted(KEYS)
 
 
-def test_a_rejected_id_is_absent_but_a_bad_signature_fails_the_page(guard, cache, helper):
+def test_a_rejected_id_is_absent_but_a_bad_signature_fails_the_page(guard, cache):
     cache.config("cacheguard.secret", "s3cret")
     cache.policy("IDRULE int SIGNED yes")
     keys = ["p:1", "p:x"]
     signatures = {key: cache.nodes[0].execute_command("CG.SIGN", key).decode() for key in keys}
     page = guard.get_or_load_many(keys, Database(ROWS).many, signatures=signatures)
     assert page == {"p:1": b"p:1", "p:x": None}
-    with pytest.raises(helper.RejectedError, match="signature"):
+    with pytest.raises(cacheguard.RejectedError, match="signature"):
         guard.get_or_load_many([*keys, "p:2"], unused, signatures=signatures)
 
 
@@ -63,8 +65,11 @@ def test_a_key_of_another_type_strands_no_other_key(guard, cache):
     assert cache.client.get("p:50") == b"p:50"
 
 
-@pytest.mark.parametrize(("rows", "error"), [({1: b"v"}, ValueError), ({"p:1": 7}, TypeError)])
-def test_a_loader_that_returns_the_wrong_thing_caches_nothing(guard, cache, rows, error):
+@pytest.mark.parametrize(
+    ("rows", "error", "end"),
+    [({1: b"v"}, ValueError, "CG.FAIL"), ({"p:1": 7}, TypeError, "CG.PASS")],
+)
+def test_a_loader_that_returns_the_wrong_thing_caches_nothing(guard, cache, rows, error, end):
     with pytest.raises(error, match="the loader returned"):
         guard.get_or_load_many(["p:1", "p:2"], lambda _: rows)
-    assert len(cache.ran("CG.FAIL")) == 2
+    assert len(cache.ran(end)) == 2

@@ -1,11 +1,8 @@
-import asyncio
-
 import pytest
-import redis.asyncio
 from database import Database, broken, unused
-from servers import HOST, PATIENCE, PRIMARY, SENTINEL, wait_until
+from servers import HOST, PATIENCE, SENTINEL, wait_until
 
-import cacheguard_asyncio
+import cacheguard
 
 
 def test_any_bytes_are_loaded_once_and_stored_as_they_are(guard, cache):
@@ -34,46 +31,26 @@ def test_a_lapsed_lease_passes_to_a_reader(guard, cache):
     assert guard.get_or_load("p:1", lambda _: "mine") == b"mine"
 
 
-def test_a_reader_outlasts_the_deadline_of_the_one_that_polled_for_it(guard, cache, helper, start):
+def test_a_reader_outlasts_the_deadline_of_the_one_that_waited_for_it(guard, cache, start):
     token = cache.lease("p:1")
     hasty = start(guard.get_or_load, "p:1", unused, timeout=0.3)
     wait_until(lambda: len(cache.ran("CG.GET")) > 1 or hasty.done())
     patient = start(guard.get_or_load, "p:1", unused, timeout=PATIENCE)
-    assert isinstance(hasty.exception(), helper.DeadlineError)
+    assert isinstance(hasty.exception(), cacheguard.DeadlineError)
     cache.call("CG.FILL", "p:1", token, "theirs")
     assert patient.result() == b"theirs"
 
 
-def test_a_loader_that_raises_fails_the_flight(guard, cache, helper):
+def test_a_loader_that_raises_fails_the_flight(guard, cache):
     cache.policy("BACKOFF 5s")
     with pytest.raises(OSError, match="down"):
         guard.get_or_load("p:1", broken)
-    with pytest.raises(helper.LoadFailedError) as failure:
+    with pytest.raises(cacheguard.LoadFailedError) as failure:
         guard.get_or_load("p:1", unused)
     assert 0 < failure.value.retry_after <= 5
 
 
-def test_a_stale_value_is_served_while_it_is_refreshed_in_the_background(guard, cache):
-    cache.policy("TTL 1h STALE 1h")
-    cache.client.set("p:1", "old", ex=600)
-    db = Database({"p:1": b"new"}, held=True)
-    assert guard.get_or_load("p:1", db.one) == b"old"
-    assert guard.get_or_load("p:1", unused) == b"old"
-    db.release()
-    guard.drain()
-    assert cache.client.get("p:1") == b"new"
-
-
-def test_a_failed_refresh_is_reported_to_on_error_and_the_server(guard, cache, errors):
-    cache.policy("TTL 1h STALE 1h")
-    cache.client.set("p:1", "old", ex=600)
-    assert guard.get_or_load("p:1", broken) == b"old"
-    guard.drain()
-    assert isinstance(errors.pop(), OSError)
-    assert len(cache.ran("CG.FAIL")) == 1
-
-
-def test_each_reader_is_judged_by_its_own_id_signature_and_caller(guard, cache, helper):
+def test_each_reader_is_judged_by_its_own_id_signature_and_caller(guard, cache):
     cache.config("cacheguard.secret", "s3cret")
     cache.policy("IDRULE int SIGNED yes")
     cache.everywhere("CG.BAN", "scraper", "1h")
@@ -82,7 +59,7 @@ def test_each_reader_is_judged_by_its_own_id_signature_and_caller(guard, cache, 
         signature = cache.nodes[0].execute_command("CG.SIGN", key).decode()
         try:
             return guard.get_or_load(key, lambda _: "v", **{"signature": signature, **options})
-        except helper.RejectedError as error:
+        except cacheguard.RejectedError as error:
             return error.reason
 
     assert read("p:1", caller="shopper") == b"v"
@@ -94,29 +71,3 @@ def test_each_reader_is_judged_by_its_own_id_signature_and_caller(guard, cache, 
 def test_a_sentinel_client_works(primary, library, guard_for):
     guard = guard_for(library.Sentinel([(HOST, SENTINEL)]).master_for("cache"))
     assert guard.get_or_load("p:1", lambda _: "v") == primary.client.get("p:1") == b"v"
-
-
-@pytest.mark.parametrize("cancel", [False, True], ids=["timed out", "cancelled"])
-def test_an_asyncio_load_outlives_its_reader(primary, cancel):
-    async def scenario():
-        began, released = asyncio.Event(), asyncio.Event()
-
-        async def slow(_):
-            began.set()
-            await released.wait()
-            return "v"
-
-        async with redis.asyncio.Redis(host=HOST, port=PRIMARY) as client:
-            guard = cacheguard_asyncio.CacheGuard(client)
-            timeout = PATIENCE if cancel else 2
-            reader = asyncio.create_task(guard.get_or_load("p:1", slow, timeout=timeout))
-            await began.wait()
-            if cancel:
-                reader.cancel()
-            with pytest.raises(asyncio.CancelledError if cancel else TimeoutError):
-                await reader
-            released.set()
-            await guard.drain()
-
-    asyncio.run(asyncio.wait_for(scenario(), PATIENCE))
-    assert primary.client.get("p:1") == b"v"

@@ -1,4 +1,4 @@
-"""What version 0.1 offered, tested on today's library and on the files that users copied then.
+"""Tests that the blocking guard and the asyncio one both pass, with each kind of client.
 
 The asyncio guards are driven from threads, through `Blocking`.
 """
@@ -13,7 +13,7 @@ import redis.asyncio
 from servers import CLUSTER, HOST, PATIENCE, PRIMARY, Cache
 
 import cacheguard
-import cacheguard_asyncio
+import cacheguard.asyncio
 
 SETUPS = {
     "resp2": {"protocol": 2},
@@ -51,14 +51,14 @@ def loop():
     return loop
 
 
-@pytest.fixture(params=[cacheguard, cacheguard_asyncio], ids=["sync", "asyncio"])
-def helper(request):
+@pytest.fixture(params=[cacheguard, cacheguard.asyncio], ids=["sync", "asyncio"])
+def package(request):
     return request.param
 
 
 @pytest.fixture
-def library(helper):
-    return redis.asyncio if helper.__name__.endswith("asyncio") else redis
+def library(package):
+    return redis.asyncio if package.__name__.endswith("asyncio") else redis
 
 
 @pytest.fixture
@@ -70,11 +70,11 @@ def errors():
 
 
 @pytest.fixture
-def guard_for(helper, library, loop, errors):
+def guard_for(package, library, loop, errors):
     made = []
 
     def make(client):
-        guard = helper.CacheGuard(client, on_error=errors.append)
+        guard = package.CacheGuard(client, on_error=errors.append)
         made.append((client, guard if library is redis else Blocking(loop, guard)))
         return made[-1][1]
 
