@@ -59,6 +59,11 @@ impl<'a> Options<'a> {
         })
     }
 
+    /// The next word, whatever it is.
+    pub fn word(&mut self) -> Option<&'a Str> {
+        self.rest.split_off_first().copied()
+    }
+
     /// The value that follows the keyword `name`.
     #[inline]
     pub fn value(&mut self, name: &str) -> Result<&'a [u8], Error> {

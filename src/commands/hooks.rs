@@ -1,6 +1,6 @@
 //! What the module does about the server's events.
 
-use super::{bloom, watch};
+use super::{bloom, plain, watch};
 use crate::engine::cluster::NodeId;
 use crate::engine::tags::{Header, TagSet};
 use crate::engine::time::Clock;
@@ -90,6 +90,7 @@ impl Hooks for Context {
 
     fn on_cron(&self) {
         events::cron(self);
+        plain::users::log_if_due(self);
     }
 
     fn on_timer(&self) {

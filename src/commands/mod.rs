@@ -7,6 +7,7 @@ mod fill;
 mod gate;
 mod hooks;
 mod loads;
+mod plain;
 mod policy;
 mod read;
 mod server;
@@ -24,6 +25,11 @@ mod write;
 use crate::host::Context;
 
 pub fn load(ctx: &Context) -> Result<(), String> {
+    // Redis 7.0 would go on calling the filter of a module that it has unloaded.
+    register(ctx).inspect_err(|_| ctx.set_filtering(false))
+}
+
+fn register(ctx: &Context) -> Result<(), String> {
     store::check_replicable(ctx)?;
     state::init(ctx)?;
     settings::load(ctx)?;

@@ -18,6 +18,8 @@ const HELP: &[&str] = &[
     "    Show the prefixes that have a policy.",
     "CHECK <policies>",
     "    Validate a value for cacheguard.policies without applying it, and show its canonical form.",
+    "USERS [<policies>]",
+    "    Show the ACL users whose plain commands would be refused, with the rules that they lack.",
     "HELP",
     "    Print this help.",
 ];

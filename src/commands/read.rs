@@ -124,7 +124,9 @@ pub fn reply(ctx: &Context, response: Response<Str>) {
     ctx.reply_bulk(response.answer.name());
     ctx.reply_optional(response.value, reply_content);
     match response.answer {
-        Answer::Hit | Answer::Stale | Answer::Null | Answer::Ask => ctx.reply_nil(),
+        Answer::Hit | Answer::Stale | Answer::Null | Answer::Ask | Answer::Unleased => {
+            ctx.reply_nil()
+        }
         Answer::Refresh(token) | Answer::Load(token) => ctx.reply_bulk(token.text()),
         Answer::Busy(ms) | Answer::Failed(ms) => ctx.reply_bulk(itoa::Buffer::new().format(ms)),
         Answer::Reject(why) => ctx.reply_bulk(why.name()),

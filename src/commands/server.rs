@@ -3,15 +3,19 @@
 use std::cell::RefMut;
 
 use super::state::state;
-use super::{allow_list, read, store, tags, unconfirmed, watch};
+use super::{allow_list, plain, read, store, tags, unconfirmed, watch};
 use crate::engine::cluster::{ClusterNode, NodeId};
+use crate::engine::plain::{PlainCaller, Waiting};
 use crate::engine::tags::{Invalidation, TagSet};
 use crate::engine::time::{Clock, Ms};
 use crate::engine::{DoubtNews, KeyRef, KeyState, Woken, Write};
 use crate::filter::Membership;
 use crate::host::{Context, OpenKey, OwnedStr, Parked, Str, Tagged, log_warning};
 use crate::node::tags::Unconfirmed;
-use crate::node::{self, ClientId, Content, Host, Node, Response, Stored, TimerId};
+use crate::node::{
+    self, AllowLists, ClientId, Clients, Cluster, Content, Host, Keyspace, Log, Node, PlainReply,
+    Replication, Response, Scans, Stored, TimerId, Timers,
+};
 
 #[inline(always)]
 fn stored<'a>((state, tagged): (KeyState<'a>, Option<&'a Tagged>)) -> Stored<'a, Str> {
@@ -34,15 +38,16 @@ impl node::OpenKey<Str> for OpenKey<'_> {
 }
 
 impl Host for Context {
-    type Str = Str;
-    type OwnedStr = OwnedStr;
-    type Key<'a> = OpenKey<'a>;
-    type Client = Parked;
-
     #[inline(always)]
     fn node(&self) -> RefMut<'_, Node<Parked>> {
         RefMut::map(state(self), |state| &mut state.node)
     }
+}
+
+impl Keyspace for Context {
+    type Str = Str;
+    type OwnedStr = OwnedStr;
+    type Key<'a> = OpenKey<'a>;
 
     fn string(bytes: &[u8]) -> OwnedStr {
         OwnedStr::new(bytes)
@@ -81,14 +86,12 @@ impl Host for Context {
         store::store_tagged(self, key, name, (value, tags), expires_at);
     }
 
-    fn replicate_invalidation(&self, invalidation: &Invalidation, unix: Ms) {
-        tags::replicate(self, invalidation, unix);
+    fn memory_full(&self) -> bool {
+        Context::memory_full(self)
     }
+}
 
-    fn replicate_doubt(&self, news: &DoubtNews) {
-        unconfirmed::replicate(self, news);
-    }
-
+impl Scans for Context {
     fn scan_values(&self, restart: bool, visit: &mut dyn FnMut(KeyRef)) -> bool {
         Context::scan_values(self, restart, visit)
     }
@@ -104,15 +107,9 @@ impl Host for Context {
     fn drop_freed_values(&self) {
         Context::drop_freed_values(self);
     }
+}
 
-    fn memory_full(&self) -> bool {
-        Context::memory_full(self)
-    }
-
-    fn writes_paused(&self) -> bool {
-        Context::writes_paused(self)
-    }
-
+impl AllowLists for Context {
     fn look_up_id(&self, list: &[u8], id: &[u8]) -> Membership {
         allow_list::look_up(self, &OwnedStr::new(list), id)
     }
@@ -120,6 +117,24 @@ impl Host for Context {
     fn add_id(&self, list: &[u8], id: &[u8]) -> bool {
         allow_list::add_missing(self, &OwnedStr::new(list), id)
     }
+}
+
+impl Replication for Context {
+    fn replicate_invalidation(&self, invalidation: &Invalidation, unix: Ms) {
+        tags::replicate(self, invalidation, unix);
+    }
+
+    fn replicate_doubt(&self, news: &DoubtNews) {
+        unconfirmed::replicate(self, news);
+    }
+
+    fn writes_paused(&self) -> bool {
+        Context::writes_paused(self)
+    }
+}
+
+impl Clients for Context {
+    type Client = Parked;
 
     #[inline(always)]
     fn reply(&self, response: Response<Str>) {
@@ -129,6 +144,10 @@ impl Host for Context {
     #[inline(always)]
     fn reply_value(&self, value: Content<Str>) {
         read::reply_content(self, value);
+    }
+
+    fn reply_plain(&self, reply: PlainReply<Str>) {
+        plain::reply(self, reply);
     }
 
     fn reply_invalidated(&self, result: Result<(), Unconfirmed>) {
@@ -148,10 +167,28 @@ impl Host for Context {
         client.wake(move |ctx| read::reply(ctx, Response::of_waiter(ctx.mono(), &woken, meta)));
     }
 
+    fn wake_plain(&self, client: Parked, woken: Woken) {
+        client.wake(move |ctx| plain::reply(ctx, PlainReply::of_waiter(&woken)));
+    }
+
     fn wake_invalidated(&self, client: Parked, result: Result<(), Unconfirmed>) {
         client.wake(move |ctx| tags::reply(ctx, result));
     }
 
+    fn plain_caller(&self) -> PlainCaller {
+        PlainCaller {
+            connection: self.client_id(),
+            cannot_load: !Context::may_block(self) || Context::writes_paused(self),
+            caches_replies: self.client_uses_tracking(),
+        }
+    }
+
+    fn senders(&self, waiting: Vec<Waiting>) -> Vec<Waiting> {
+        plain::senders(self, waiting)
+    }
+}
+
+impl Timers for Context {
     fn start_timer(&self, delay: Ms) -> TimerId {
         Context::start_timer(self, delay)
     }
@@ -159,7 +196,9 @@ impl Host for Context {
     fn stop_timer(&self, timer: TimerId) {
         Context::stop_timer(self, timer);
     }
+}
 
+impl Cluster for Context {
     fn my_id(&self) -> NodeId {
         self.my_cluster_id()
     }
@@ -175,7 +214,9 @@ impl Host for Context {
     fn send(&self, to: &NodeId, payload: &[u8]) {
         self.send_cluster_message(to, payload);
     }
+}
 
+impl Log for Context {
     fn warn(&self, message: &str) {
         log_warning(message);
     }

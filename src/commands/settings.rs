@@ -41,7 +41,7 @@ static NUMBERS: [Number; 6] = [
     number!(c"alert-window", alert_window_seconds, 1..=86_400, false),
 ];
 
-static FLAGS: [Flag; 3] = [
+static FLAGS: [Flag; 4] = [
     Flag {
         name: c"bf-aliases",
         only_at_load: true,
@@ -59,6 +59,12 @@ static FLAGS: [Flag; 3] = [
         only_at_load: false,
         get: |ctx| state(ctx).staged.settings.trust_failovers,
         set: |ctx, value| state(ctx).staged.settings.trust_failovers = value,
+    },
+    Flag {
+        name: c"plain-commands",
+        only_at_load: false,
+        get: |ctx| state(ctx).staged.settings.plain_commands,
+        set: |ctx, value| state(ctx).staged.settings.plain_commands = value,
     },
 ];
 
@@ -93,7 +99,9 @@ pub fn load(ctx: &Context) -> Result<(), String> {
 pub fn install(ctx: &Context, config: Config) -> Result<(), Error> {
     ctx.engine().configure(ctx.mono(), config.clone())?;
     events::update_pool_share(ctx);
+    ctx.set_filtering(config.settings.plain_commands);
     let state = &mut *state(ctx);
+    state.plain_users.next_check = 0;
     state.staged = config;
     state.policies_digest.take();
     Ok(())

@@ -3,6 +3,7 @@
 use std::cell::{OnceCell, RefMut};
 
 use super::bloom::BulkJobs;
+use super::plain::users;
 use crate::engine::time::Clock;
 use crate::engine::{Config, Engine};
 use crate::host::{Context, Parked, ServerCell, usage};
@@ -15,6 +16,7 @@ pub struct State {
     pub staged: Config,
     pub policies_digest: OnceCell<String>,
     pub bulk_jobs: BulkJobs,
+    pub plain_users: users::Watch,
 }
 
 static STATE: ServerCell<State> = ServerCell::new();
@@ -30,6 +32,7 @@ pub fn init(ctx: &Context) -> Result<(), String> {
         staged: Config::default(),
         policies_digest: OnceCell::new(),
         bulk_jobs: BulkJobs::default(),
+        plain_users: users::Watch::default(),
     };
     STATE.set(ctx, state);
     Ok(())

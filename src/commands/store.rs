@@ -5,7 +5,7 @@
 
 use crate::engine::tags::{Header, TagSet};
 use crate::engine::time::{Clock, Ms};
-use crate::engine::{Marker, Write};
+use crate::engine::{KeyRef, Marker, Write};
 use crate::host::{Context, EventClass, OpenKey, OwnedStr, ShortArgs, Str, Tagged, word};
 
 /// The server replicates a module's write only under a name that it knows. Without one of these,
@@ -43,6 +43,7 @@ pub fn apply(ctx: &Context, mut key: OpenKey, name: &Str, write: Write, value: O
             expires_at,
         } => {
             key.set_marker(marker, account, name.bytes().len());
+            note_own_key(ctx, name);
             key.set_expiry(expires_at);
             replicate_marker(ctx, name, marker, expires_at);
             match marker {
@@ -71,6 +72,11 @@ pub fn apply(ctx: &Context, mut key: OpenKey, name: &Str, write: Write, value: O
     ctx.close_and_announce(key, name, events);
 }
 
+fn note_own_key(ctx: &Context, name: &Str) {
+    let (db, name) = (ctx.db(), name.bytes());
+    ctx.own_keys().add(KeyRef { db, name });
+}
+
 fn replicate_marker(ctx: &Context, name: &Str, marker: Marker, expires_at: Option<Ms>) {
     let command = c"CG.MARK";
     match (marker, expires_at) {
@@ -97,6 +103,7 @@ pub fn store_tagged(
     // A copy, since the server may have left spare room in an argument, and may move it.
     let copy = value.map(|value| OwnedStr::new(value.bytes()));
     key.set_tagged(Tagged::new(copy, tags));
+    note_own_key(ctx, name);
     key.set_expiry(expires_at);
     let value = value.unwrap_or_else(|| word!(ctx, ""));
     match expires_at {

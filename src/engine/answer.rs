@@ -18,6 +18,8 @@ pub enum Answer {
     Reject(Rejection),
     /// For `CG.READ`: only `CG.GET` can answer.
     Ask,
+    /// For a plain `GET`: it must load, though it has no lease.
+    Unleased,
 }
 
 impl Answer {
@@ -34,7 +36,7 @@ impl Answer {
             Self::Hit => Status::Hit,
             Self::Stale => Status::Stale,
             Self::Refresh(_) => Status::Refresh,
-            Self::Load(_) => Status::Load,
+            Self::Load(_) | Self::Unleased => Status::Load,
             Self::Null => Status::Null,
             Self::Busy(_) => Status::Busy,
             Self::Failed(_) => Status::Failed,

@@ -58,6 +58,8 @@ pub enum Kind {
     NullMarker,
     Backoff,
     Pass,
+    /// Plain readers that got nil, and have yet to set the key.
+    OwedSets,
     Hold,
     RefreshDelay,
 }
@@ -75,7 +77,7 @@ impl Kind {
             Self::Flight => 900,
             Self::Token => 400,
             Self::LoadingMarker | Self::NullMarker => 150,
-            Self::Backoff | Self::Pass | Self::Hold | Self::RefreshDelay => 300,
+            Self::Backoff | Self::Pass | Self::OwedSets | Self::Hold | Self::RefreshDelay => 300,
         }
     }
 

@@ -24,6 +24,7 @@ pub struct Settings {
     pub bf_aliases: bool,
     pub trust_snapshots: bool,
     pub trust_failovers: bool,
+    pub plain_commands: bool,
 }
 
 impl Default for Settings {
@@ -39,6 +40,7 @@ impl Default for Settings {
             bf_aliases: false,
             trust_snapshots: false,
             trust_failovers: false,
+            plain_commands: true,
         }
     }
 }
@@ -75,6 +77,9 @@ impl Config {
                 Setting::Signed(true) if secrets == 0 => {
                     Err(Error("SIGNED yes needs cacheguard.secret to be set".into()))
                 }
+                Setting::Plain(true) if !self.settings.plain_commands => Err(Error(
+                    "PLAIN yes needs cacheguard.plain-commands yes".into(),
+                )),
                 Setting::Allow(Some(list)) if cluster && !list.is_per_slot() => Err(Error(
                     "in a cluster ALLOW must contain {}, as in ids:{}".into(),
                 )),

@@ -83,6 +83,26 @@ impl<T> ExpiringMap<T> {
         self.by_key.insert_new(key, entry);
     }
 
+    /// As [`Self::insert`]. False if an entry that had not ended was dropped.
+    pub fn insert_or_drop_oldest(
+        &mut self,
+        now: Ms,
+        budget: &Budget,
+        account: Account,
+        key: KeyRef,
+        entry: (Ms, T),
+    ) -> bool {
+        let mut fitted = true;
+        self.insert(budget, account, key, entry, |_, end| fitted &= end <= now);
+        fitted
+    }
+
+    #[inline]
+    pub fn get_mut(&mut self, now: Ms, key: KeyRef) -> Option<&mut T> {
+        self.get(now, key)?;
+        self.by_key.get_mut(&key).map(|entry| &mut entry.value)
+    }
+
     /// The entry's end and its value, unless it has ended.
     #[inline]
     pub fn get(&self, now: Ms, key: KeyRef) -> Option<(Ms, &T)> {

@@ -218,11 +218,7 @@ impl Engine {
     pub(super) fn start_passing(&mut self, now: Ms, key: KeyRef, policy: PolicyId) -> Ms {
         let policy = &mut self.policies[policy];
         let (until, account) = (now + policy.policy.null_ttl, policy.account(key.name));
-        let mut fitted = true;
-        (self.passes).insert(&self.budget, account, key, (until, ()), |_, end| {
-            fitted &= end <= now;
-        });
-        if !fitted {
+        if !(self.passes).insert_or_drop_oldest(now, &self.budget, account, key, (until, ())) {
             self.overflows.record(now, policy, Table::Passes);
         }
         until

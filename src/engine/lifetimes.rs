@@ -46,12 +46,7 @@ impl Lifetimes {
         is_hot: impl FnOnce() -> bool,
     ) -> Option<Ms> {
         let rules = &policy.policy;
-        let ttl = lifetime.ttl.or_else(|| {
-            let hot = rules.hot_ttl.filter(|_| is_hot());
-            let campaign = rules.campaign_ttl.filter(|_| rules.in_campaign(unix));
-            let longer = hot.max(campaign);
-            longer.map_or(rules.ttl, |ttl| ttl.max(rules.ttl)).ms()
-        })?;
+        let ttl = (lifetime.ttl).or_else(|| rules.longest_ttl(rules.ttl, unix, is_hot).ms())?;
         Some(self.spread(policy, ttl, lifetime.jitter, Ms::MAX))
     }
 

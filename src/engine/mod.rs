@@ -29,6 +29,7 @@ mod invalidate;
 mod key;
 mod lifetimes;
 mod overflow;
+pub mod plain;
 pub mod policy;
 mod poll;
 mod read;
@@ -69,6 +70,7 @@ use flight::Flights;
 use gate::Gate;
 use lifetimes::Lifetimes;
 use overflow::OverflowLog;
+use plain::Plain;
 use policy::PolicyTable;
 use tags::Tags;
 use time::{Ms, Now};
@@ -93,6 +95,7 @@ pub struct Engine {
     changes: Changes,
     doubts: Doubts,
     link: Link,
+    plain: Plain,
     tags: Tags,
     /// How many `CG.INVALIDATE`s this node has taken.
     invalidations: u64,
@@ -136,6 +139,7 @@ impl Engine {
             changes: Changes::new(rng.u64(..)),
             doubts: Doubts::new(rng.u64(..)),
             link: Link::default(),
+            plain: Plain::new(),
             overflows: OverflowLog::default(),
             next_task: 0,
             rng,
@@ -249,6 +253,7 @@ impl Engine {
     pub fn databases_changed(&mut self, now: Ms, databases: Databases) {
         self.backoffs.end_in(databases);
         self.passes.flush(databases);
+        self.plain.databases_changed(databases);
         self.changes.note_unknown(now);
         self.doubts.scan_soon();
         self.flights.databases_changed(now, databases);
@@ -300,7 +305,8 @@ impl Engine {
         if self.primary && !self.loading {
             self.doubts.end_empty();
         }
-        self.flights.shrink();
+        self.plain.tick(now.mono, &self.flights);
+        self.flights.tick(now.mono);
         self.tick_tags(now);
         self.gate.bans.tick(now.mono);
         let window = self.config.settings.alert_window_seconds * 1000;

@@ -13,6 +13,7 @@ pub(super) enum Table {
     NullMarkers,
     Backoffs,
     Passes,
+    OwedSets,
     Holds,
     Invalidations,
     RefreshDelays,
@@ -35,6 +36,11 @@ impl Table {
             ],
             Self::Backoffs => ["backoffs", "the oldest end early", BYTES],
             Self::Passes => ["passes", "the oldest end early", BYTES],
+            Self::OwedSets => [
+                "plain loads",
+                "a delete no longer stops the oldest from being stored",
+                BYTES,
+            ],
             Self::Holds => ["holds", "some also apply to other keys there", BYTES],
             Self::Invalidations => [
                 "recent invalidations",

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use super::cluster::NodeId;
 use super::flight::{WaitEnd, Waiter};
 use super::gate::Reader;
+use super::plain::Waiting;
 use super::tags::{Invalidation, TagSet};
 use super::time::{Ms, Now, earlier};
 use super::{Answer, DoubtNews, Engine, Key, KeyRef, KeyState, Outcome, Row, WaiterId, Write};
@@ -33,6 +34,9 @@ pub enum Task {
     Resume(WaiterId, Key),
     /// Look at the key, and call [`Engine::remove_marker`] with this id.
     RemoveMarker(Key, u64),
+
+    /// Call [`Engine::connection_sent_more`] for those that have sent more commands.
+    CheckConnections(Vec<Waiting>),
 
     /// Some invalidated values were marked, and there is nothing for the caller to do.
     Marked,
@@ -69,7 +73,8 @@ impl Engine {
         let writes = self.flights.has_writes().then_some(writable_at);
         let tags = self.tags.next_wake(self.primary, writable_at);
         let scans = earlier(tags, self.doubts_due(writable_at));
-        earlier(earlier(self.flights.next_due(), writes), scans)
+        let waits = earlier(self.flights.next_due(), self.plain.next_due());
+        earlier(earlier(waits, writes), scans)
     }
 
     /// The next task that is due. Tasks that may write are held back unless `writable`.
@@ -78,7 +83,7 @@ impl Engine {
             return Some(Task::Done);
         }
         // The kinds take turns, so that many tasks of one kind delay no other.
-        const KINDS: usize = 7;
+        const KINDS: usize = 8;
         (0..KINDS).find_map(|_| {
             self.next_task = (self.next_task + 1) % KINDS;
             match self.next_task {
@@ -98,6 +103,7 @@ impl Engine {
                 4 => self.tags.poll_sweep(now.mono, writable && self.primary),
                 5 => self.flights.run_batch(now.mono).then_some(Task::Batch),
                 6 => self.poll_doubts(now.mono, writable),
+                7 => self.plain.poll(now.mono, &self.flights),
                 _ => None,
             }
         })
@@ -110,12 +116,18 @@ impl Engine {
                 answer: (row.value.as_ref()).map_or(Answer::Null, |_| Answer::Hit),
                 row: Some(row),
             },
+            WaitEnd::Released(why) => {
+                if self.flights.is_passing(waiter.key.as_ref()) {
+                    self.start_passing(now, waiter.key.as_ref(), waiter.policy);
+                }
+                self.plain_released(now, &waiter, why).into()
+            }
+            WaitEnd::Failed(_) if waiter.options.plain => Answer::Unleased.into(),
             WaitEnd::Failed(ms) => Answer::Failed(ms).into(),
             WaitEnd::Shed => self.shed(now, waiter.policy, None).into(),
             WaitEnd::Busy => self.busy(now, waiter.policy, None).into(),
         };
-        self.count_waiter(now, &waiter, woken.answer);
-        Some(Task::Answer(id, woken))
+        Some(Task::Answer(id, self.conclude(now, &waiter, woken)))
     }
 
     fn next_to_resume(&mut self, now: Ms) -> Option<Task> {
@@ -126,12 +138,17 @@ impl Engine {
         })
     }
 
-    fn count_waiter(&mut self, now: Ms, waiter: &Waiter, answer: Answer) {
-        if !matches!(answer, Answer::Busy(_)) {
+    /// The last step of every wait.
+    fn conclude(&mut self, now: Ms, waiter: &Waiter, mut woken: Woken) -> Woken {
+        if waiter.options.plain {
+            self.plain_woken(now, waiter, &mut woken);
+        }
+        if !matches!(woken.answer, Answer::Busy(_)) {
             self.traffic.add_heat_quietly(now, waiter.key.as_ref());
         }
         let meter = &mut self.policies[waiter.policy].meter;
-        (self.traffic).count(now, meter, waiter.caller.as_deref(), answer);
+        (self.traffic).count(now, meter, waiter.caller.as_deref(), woken.answer);
+        woken
     }
 
     /// Goes on with the waiter of a [`Task::Resume`]. Gives its answer, unless it still waits.
@@ -162,7 +179,7 @@ impl Engine {
             // In a cluster only an existing marker proves that the slot is still here. A flight that
             // began under `MARKERS no` has none, so it must not write its first one now.
             let markers = self.policies[reader.policy].policy.markers;
-            if self.cluster && state == KeyState::Missing && markers {
+            if self.cluster && state == KeyState::Missing && markers && !waiter.options.plain {
                 self.flights.key_changed(reader.key);
                 return (None, None);
             }
@@ -174,7 +191,6 @@ impl Engine {
             (Answer::Load(token), write)
         };
         self.flights.remove_waiter(id);
-        self.count_waiter(now.mono, &waiter, answer);
         let row = matches!(state, KeyState::Value { .. } | KeyState::Null { .. }).then(|| {
             let fresh = self.fresh_for(now, &reader, answer, state.expires_at());
             Rc::new(Row {
@@ -183,7 +199,10 @@ impl Engine {
                 tags: (tags.into_iter().flat_map(TagSet::names).map(Box::from)).collect(),
             })
         });
-        (Some(Woken { answer, row }), write)
+        (
+            Some(self.conclude(now.mono, &waiter, Woken { answer, row })),
+            write,
+        )
     }
 
     /// Deletes the marker of a [`Task::RemoveMarker`], unless the key has moved on.
@@ -198,8 +217,7 @@ impl Engine {
             return Answer::Busy(1);
         };
         let answer = self.busy(now, waiter.policy, None);
-        self.count_waiter(now, &waiter, answer);
-        answer
+        self.conclude(now, &waiter, answer.into()).answer
     }
 
     /// The waiter's connection has gone, so it gets no answer.
@@ -209,6 +227,7 @@ impl Engine {
 
     /// Ends the `BOUND` leases of a connection.
     pub fn connection_closed(&mut self, now: Ms, connection: u64) {
+        self.plain.connection_closed(connection);
         self.flights.connection_closed(now, connection);
     }
 }

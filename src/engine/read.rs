@@ -32,6 +32,8 @@ pub struct ReadOptions {
     /// The connection that a `BOUND` lease ends with.
     pub connection: Option<u64>,
     pub refresh: bool,
+    /// It is a plain `GET`. Its lease is implied, and nothing is written for it.
+    pub plain: bool,
     pub within: Option<Token>,
     /// How many leases the same command has got for other keys. It must leave room for as many.
     pub leases_taken: u64,
@@ -84,10 +86,13 @@ impl Engine {
         &mut self,
         clock: &impl Clock,
         reader: &mut Reader,
-        expires_at: Option<Ms>,
+        (bytes, expires_at): (&[u8], Option<Ms>),
     ) -> bool {
         let policy = &mut self.policies[reader.policy];
-        if !policy.is_plainly_fresh(clock, expires_at) || self.doubts.cover(reader.key) {
+        if !policy.is_plainly_fresh(clock, expires_at)
+            || policy.policy.placeholder() == Some(bytes)
+            || self.doubts.cover(reader.key)
+        {
             return false;
         }
         if (!READ_ONLY && self.traffic.take_extension(reader.key))
@@ -102,14 +107,12 @@ impl Engine {
 
     /// What a null is to its readers. It counts as missing if it is unconfirmed, or older than
     /// `max-null-ttl`, as when readers have extended its TTL.
-    pub fn null_state(&self, now: Now, key: KeyRef, stored: KeyState) -> KeyState<'static> {
-        let KeyState::Null {
-            expires_at,
-            stored_at,
-        } = stored
-        else {
-            return KeyState::Missing;
-        };
+    pub fn null_state(
+        &self,
+        now: Now,
+        key: KeyRef,
+        (stored_at, expires_at): (Ms, Option<Ms>),
+    ) -> KeyState<'static> {
         let end = stored_at + self.config.settings.max_null_ttl();
         match end.checked_sub(now.mono) {
             Some(left) if !self.doubts.cover(key) => KeyState::Null {
@@ -212,7 +215,7 @@ impl Engine {
         }
         Decision {
             outcome: Outcome::Answer(answer),
-            write: self.hot_extension(now, reader, state.expires_at()),
+            write: (self.hot_extension(now, reader, state.expires_at())).filter(|_| !options.plain),
         }
     }
 
@@ -258,7 +261,10 @@ impl Engine {
         let (key, policy) = (reader.key, reader.policy);
         let current = self.flights.current(now, key, state);
         if let Some(left) = self.backoffs.left(now, key, state) {
-            return Answer::Failed(left).into();
+            return match options.plain {
+                true => Answer::Unleased.into(),
+                false => Answer::Failed(left).into(),
+            };
         }
         let may_lease = self.flights.may_lease(key, policy, current, options);
         if !may_lease && (self.flights).would_wait_too_long(now.mono, policy, current, options) {
@@ -267,6 +273,10 @@ impl Engine {
         let flight = (may_lease || options.wait > 0)
             .then(|| current.or_else(|| self.open_flight(now.mono, reader, state, options)));
         let Some(flight) = flight.flatten() else {
+            if options.plain {
+                let lacks_place = !may_lease && self.flights.lacks_place(policy, current);
+                return (self.plain_without_lease(now.mono, policy, current, lacks_place)).into();
+            }
             return self.busy(now.mono, policy, current).into();
         };
         if reader.audited {

@@ -91,6 +91,7 @@ impl Engine {
             + self.passes.len()
             + self.changes.records()
             + self.doubts.records()
+            + self.plain.records()
             + self.lifetimes.records()
             + self.tags.records()
     }

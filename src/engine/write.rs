@@ -69,8 +69,9 @@ impl Engine {
     }
 
     /// An application says that the key's row has changed.
-    fn change_reported(&mut self, now: Ms, key: KeyRef) {
+    pub(super) fn row_changed(&mut self, now: Ms, key: KeyRef) {
         self.changes.note(now, key);
+        self.plain.key_deleted(now, key);
         self.key_changed(key);
     }
 
@@ -79,14 +80,17 @@ impl Engine {
     pub fn set(
         &mut self,
         now: Now,
-        key: KeyRef,
+        (key, value): (KeyRef, &[u8]),
         state: KeyState,
         options: &WriteOptions,
         condition: Option<Condition>,
     ) -> (bool, Option<Write>) {
-        let too_old = self.is_too_old(now.mono, key, options);
+        let answered = self.answer_implied_load(now.mono, key, value);
+        let too_old = self.is_too_old(now.mono, key, options)
+            || answered.is_some_and(|answered| !answered.keep);
         // Even when it declines, the caller has seen a row that a load under way may have missed.
-        self.change_reported(now.mono, key);
+        self.changes.note(now.mono, key);
+        self.key_changed(key);
         let present = matches!(state, KeyState::Value { .. } | KeyState::Other { .. });
         if condition.is_some_and(|condition| present != (condition == Condition::IfPresent)) {
             return (false, None);
@@ -107,7 +111,7 @@ impl Engine {
         memory_full: bool,
     ) -> Option<Write> {
         let too_old = self.is_too_old(now.mono, key, options);
-        self.change_reported(now.mono, key);
+        self.row_changed(now.mono, key);
         let storing = self.storing(key, options);
         let replaces_null = matches!(state, KeyState::Null { .. }) && options.tags.is_empty();
         let write = (!memory_full && !too_old && self.can_set_tags(&storing))
@@ -165,7 +169,7 @@ impl Engine {
         soft: bool,
         hold: Ms,
     ) -> Option<Write> {
-        self.change_reported(now.mono, key);
+        self.row_changed(now.mono, key);
         let policy = self.policies.of(key.name);
         let policy = &mut self.policies[policy];
         if hold > 0 && !(self.lifetimes).hold(now.mono, &self.budget, policy, key, hold) {
@@ -249,8 +253,21 @@ impl Engine {
         let (key, policy) = (storing.key, &mut self.policies[storing.policy]);
         let is_hot = || (self.traffic.hot).is_hot(now.mono, key.db, key.name, policy.policy.hot);
         let fresh = (self.lifetimes).fresh_time(now.unix, policy, storing.options.lifetime, is_hot);
-        let fresh = fresh.into_iter().chain(storing.hold_left).min();
-        let held = fresh == storing.hold_left;
+        self.write_fresh_for(now, (key, storing.policy), fresh, storing.hold_left)
+    }
+
+    /// As [`Self::value_write`], once it is known how long the value would be fresh with no `HOLD`.
+    #[inline]
+    pub(super) fn write_fresh_for(
+        &mut self,
+        now: Now,
+        (key, policy): (KeyRef, PolicyId),
+        fresh: Option<Ms>,
+        hold_left: Option<Ms>,
+    ) -> Option<Write> {
+        let policy = &mut self.policies[policy];
+        let fresh = fresh.into_iter().chain(hold_left).min();
+        let held = fresh == hold_left;
         if !(self.lifetimes).value_stored(now.mono, &self.budget, policy, key, (fresh, held)) {
             (self.overflows).record(now.mono, policy, Table::RefreshDelays);
         }

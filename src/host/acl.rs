@@ -4,6 +4,7 @@ use std::io;
 
 use redis_module::raw;
 
+use super::call::Part;
 use super::{Context, OwnedStr, Refusal, Str};
 
 /// Commands of `@admin` that hardly any rule names.
@@ -30,6 +31,39 @@ impl Context {
         )))
     }
 
+    /// Refuses a command that stands for `original`, unless the client could have run that one.
+    pub fn check_original(&self, original: &str, args: &[&Str]) -> Result<(), Refusal> {
+        let Some(user) = self.user() else {
+            return Ok(());
+        };
+        let name = OwnedStr::new(original);
+        match self.may_run(&user, &[&[&*name], args].concat()) {
+            Some(true) => Ok(()),
+            Some(false) => Err(Refusal::Message(format!(
+                "NOPERM this user has no permissions to run the '{original}' command"
+            ))),
+            None => Err(Refusal::new(format!("unknown command '{original}'"))),
+        }
+    }
+
+    /// Each user's name and key patterns. None if `ACL` has been renamed.
+    pub fn users(&self) -> Vec<(OwnedStr, Vec<Vec<u8>>)> {
+        let describe = |name: &[u8]| {
+            let reply = self.ask(c"ACL", &[b"GETUSER", name])?;
+            let words = rules(reply.whole(), "keys").flat_map(|keys| keys.split(|b| *b == b' '));
+            let patterns = words.filter_map(|word| word.splitn(2, |b| *b == b'~').nth(1));
+            Some((OwnedStr::new(name), patterns.map(Vec::from).collect()))
+        };
+        let Some(names) = self.ask(c"ACL", &[b"USERS"]) else {
+            return Vec::new();
+        };
+        names
+            .whole()
+            .items()
+            .filter_map(|name| describe(name.text()?))
+            .collect()
+    }
+
     /// `None` for a client with no user, such as a primary or another module.
     fn user(&self) -> Option<OwnedStr> {
         let in_script = self.flags() & raw::REDISMODULE_CTX_FLAGS_LUA != 0;
@@ -49,7 +83,7 @@ impl Context {
     }
 
     /// `None` if the user or the command does not exist.
-    pub(super) fn may_run(&self, user: &Str, args: &[&Str]) -> Option<bool> {
+    pub fn may_run(&self, user: &Str, args: &[&Str]) -> Option<bool> {
         // SAFETY: the name and the arguments are live, `&Str` is the server's pointer, and the server
         // only reads them. The handle is freed once.
         unsafe {
@@ -72,14 +106,14 @@ impl Context {
         let Some(reply) = self.ask(c"ACL", &[b"GETUSER", user.bytes()]) else {
             return true;
         };
-        let selectors = reply
-            .whole()
-            .field("selectors")
-            .into_iter()
-            .flat_map(|all| all.items());
-        let mut rules = (selectors.chain([reply.whole()]))
-            .filter_map(|selector| selector.field("commands")?.text())
+        let mut words = rules(reply.whole(), "commands")
             .flat_map(|rules| rules.split(|byte| matches!(byte, b' ' | b'|')));
-        rules.any(|rule| rule.strip_prefix(b"+") == Some(command))
+        words.any(|word| word.strip_prefix(b"+") == Some(command))
     }
+}
+
+/// One field of a reply to `ACL GETUSER`, for the user and for each of its selectors.
+fn rules<'a>(user: Part<'a>, field: &'static str) -> impl Iterator<Item = &'a [u8]> {
+    let selectors = user.field("selectors").into_iter().flat_map(Part::items);
+    (selectors.chain([user])).filter_map(move |selector| selector.field(field)?.text())
 }

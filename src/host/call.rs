@@ -25,6 +25,18 @@ impl Context {
         self.call(command, c"v", &args)
     }
 
+    /// Runs a write as if the client had sent it, but for the ACL check, and passes its reply on.
+    pub fn run_and_reply(&self, command: &CStr, args: &[&Str]) {
+        // Replicate it, give errors as replies, and speak the client's protocol.
+        match self.call(command, c"!E0v", args) {
+            // SAFETY: the context and the reply are live.
+            Some(reply) => unsafe {
+                api!(RedisModule_ReplyWithCallReply)(self.0, reply.0.0.as_ptr());
+            },
+            None => self.reply_internal_error(),
+        }
+    }
+
     /// `format` is the server's letters for options, and then `v`. With `None`, `errno` says why.
     pub(super) fn call(&self, command: &CStr, format: &CStr, args: &[&Str]) -> Option<Called<'_>> {
         assert_no_key_is_open();

@@ -33,6 +33,10 @@ pub enum Access {
     Admin,
     /// For administrators, and replicated.
     AdminWrite,
+    /// As the server's own `GET`, `SET` and `DEL`.
+    Get,
+    Set,
+    Del,
 }
 
 /// Which arguments are keys, and what is done to them.
@@ -46,6 +50,7 @@ pub enum Keys {
     ReadWrite,
     /// Every argument.
     ReadWriteAll,
+    WriteAll,
 }
 
 pub trait Handler {
@@ -138,11 +143,14 @@ impl Context {
             Access::Write => (c"write fast", c"write fast"),
             Access::Grow => (c"write deny-oom", c"write slow"),
             Access::Admin => (c"admin allow-stale allow-loading", c"admin dangerous slow"),
+            Access::Get => (c"readonly fast", c"read string fast"),
+            Access::Set => (c"write deny-oom", c"write string slow"),
+            Access::Del => (c"write", c"keyspace write slow"),
             Access::AdminWrite => (c"admin write", c"admin dangerous slow"),
         };
         let (first, last) = match command.keys {
             Keys::None => (0, 0),
-            Keys::ReadWriteAll => (1, -1),
+            Keys::ReadWriteAll | Keys::WriteAll => (1, -1),
             _ => (1, 1),
         };
         let entry = command.entry.0;
@@ -214,6 +222,7 @@ fn document(handle: *mut RedisModuleCommand, command: &Command) -> c_int {
         Keys::Write => Some((write, 0)),
         Keys::ReadWrite => Some((write | read, 0)),
         Keys::ReadWriteAll => Some((write | read, -1)),
+        Keys::WriteAll => Some((write, -1)),
     };
     // SAFETY: the structure holds only integers and raw pointers. Zeros end the array.
     let mut specs: [raw::RedisModuleCommandKeySpec; 2] = unsafe { std::mem::zeroed() };

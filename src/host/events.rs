@@ -137,6 +137,7 @@ unsafe extern "C" fn on_event(
     ctx.callback(|| match (event.id, subevent) {
         (raw::REDISMODULE_EVENT_CRON_LOOP, _) => {
             ctx.note_time();
+            ctx.own_keys().shrink();
             ctx.on_cron();
         }
         (raw::REDISMODULE_EVENT_CONFIG, _) => ctx.on_config_change(),
@@ -150,16 +151,19 @@ unsafe extern "C" fn on_event(
         (raw::REDISMODULE_EVENT_FLUSHDB, raw::REDISMODULE_SUBEVENT_FLUSHDB_START) => {
             // SAFETY: version 1 of this event carries this structure.
             let flushed = unsafe { (*data.cast::<raw::RedisModuleFlushInfo>()).dbnum };
-            ctx.on_databases_change(match flushed {
+            let databases = match flushed {
                 -1 => Databases::All,
                 db => Databases::One(db),
-            });
+            };
+            ctx.own_keys().flush(databases);
+            ctx.on_databases_change(databases);
         }
         (raw::REDISMODULE_EVENT_SWAPDB, _) => {
             // SAFETY: version 1 of this event carries this structure.
             let swap = unsafe { *data.cast::<raw::RedisModuleSwapDbInfo>() };
             ctx.on_databases_change(Databases::One(swap.dbnum_first));
             ctx.on_databases_change(Databases::One(swap.dbnum_second));
+            ctx.own_keys().swap(swap.dbnum_first, swap.dbnum_second);
             ctx.on_databases_swapped();
         }
         (raw::REDISMODULE_EVENT_LOADING, _) => {

@@ -13,15 +13,16 @@ use std::sync::atomic::{AtomicPtr, Ordering};
 use std::sync::{Arc, LazyLock};
 
 use redis_module::raw::{
-    self, RedisModuleDigest, RedisModuleIO, RedisModuleString, RedisModuleType,
+    self, RedisModuleDigest, RedisModuleIO, RedisModuleKeyOptCtx, RedisModuleString,
+    RedisModuleType,
 };
 
 use super::context::monotonic_time;
 use super::guard::guard;
-use super::{Context, Str, log_warning};
+use super::{Context, log_warning, own_keys};
 use crate::engine::budget::{ACCOUNTS, Account, Charge, Usage};
 use crate::engine::time::Ms;
-use crate::engine::{MARKER_ID_MAX, Marker, OWN_MARKER_ID_MAX};
+use crate::engine::{KeyRef, MARKER_ID_MAX, Marker, OWN_MARKER_ID_MAX};
 
 const FORMAT: c_int = 1;
 const _: () = assert!(usize::BITS >= 64, "a marker needs a 64-bit pointer");
@@ -138,14 +139,8 @@ pub(super) unsafe fn from_raw(value: *const c_void) -> Held {
 }
 
 /// For a marker that comes with no command of ours, and so with no policy.
-///
-/// # Safety
-/// `name` must be null or a live string.
-unsafe fn into_raw_for(marker: Marker, name: *const RedisModuleString) -> *mut c_void {
-    // SAFETY: the caller's promise.
-    let name = (!name.is_null()).then(|| unsafe { Str::from_raw(name) }.bytes());
-    let name = name.unwrap_or_default();
-    into_raw(marker, Account::of_key(name), name.len())
+fn into_raw_for(marker: Marker, key: KeyRef) -> *mut c_void {
+    into_raw(marker, Account::of_key(key.name), key.name.len())
 }
 
 pub(super) fn data_type() -> *mut RedisModuleType {
@@ -162,7 +157,8 @@ impl Context {
             mem_usage: Some(memory_usage),
             digest: Some(digest),
             free: Some(free),
-            copy: Some(copy),
+            copy2: Some(copy),
+            unlink2: Some(own_keys::unlink),
             // SAFETY: every other field is an integer or an optional function, for which zero is none.
             ..unsafe { std::mem::zeroed() }
         };
@@ -190,7 +186,7 @@ unsafe extern "C" fn load(io: *mut RedisModuleIO, format: c_int) -> *mut c_void 
         // SAFETY: `io` is live, and so is its key's name. A failed read gives 0, which is no marker.
         unsafe {
             let marker = from_code(api!(RedisModule_LoadUnsigned)(io))?;
-            Some(into_raw_for(marker, api!(RedisModule_GetKeyNameFromIO)(io)))
+            Some(into_raw_for(marker, own_keys::add_loaded(io)))
         }
     });
     marker.flatten().unwrap_or(ptr::null_mut())
@@ -243,13 +239,10 @@ unsafe extern "C" fn free(value: *mut c_void) {
     });
 }
 
-unsafe extern "C" fn copy(
-    _: *mut RedisModuleString,
-    to: *mut RedisModuleString,
-    value: *const c_void,
-) -> *mut c_void {
-    // SAFETY: `to` and `value` are the server's.
-    guard(|| unsafe { into_raw_for(from_raw(value).marker(), to) }).unwrap_or(ptr::null_mut())
+unsafe extern "C" fn copy(keys: *mut RedisModuleKeyOptCtx, value: *const c_void) -> *mut c_void {
+    // SAFETY: `keys` and `value` are the server's.
+    guard(|| unsafe { into_raw_for(from_raw(value).marker(), own_keys::add_copied(keys)) })
+        .unwrap_or(ptr::null_mut())
 }
 
 #[cfg(test)]

@@ -18,8 +18,7 @@ use redis_module::raw::{
 
 use super::context::monotonic_time;
 use super::guard::guard;
-use super::{Context, Hooks, OwnedStr, Str, log_warning};
-use crate::engine::KeyRef;
+use super::{Context, Hooks, OwnedStr, Str, log_warning, own_keys};
 use crate::engine::tags::{Header, TagSet, Validity};
 use crate::engine::time::{Clock, Ms};
 
@@ -97,6 +96,7 @@ impl Context {
             digest: Some(digest),
             free: Some(free),
             copy2: Some(copy),
+            unlink2: Some(own_keys::unlink),
             defrag: Some(defrag),
             // SAFETY: every other field is an integer or an optional function, for which zero is none.
             ..unsafe { std::mem::zeroed() }
@@ -149,17 +149,6 @@ unsafe fn with<T>(value: *const c_void, read: impl FnOnce(&Tagged) -> T) -> Opti
     guard(|| read(unsafe { &*value.cast() }))
 }
 
-/// # Safety
-/// `name` must be null or a string that is live for `'a`.
-unsafe fn key_ref<'a>(db: c_int, name: *const RedisModuleString) -> KeyRef<'a> {
-    // SAFETY: the caller's promise.
-    let name = (!name.is_null()).then(|| unsafe { Str::from_raw(name) }.bytes());
-    KeyRef {
-        db: db.max(0),
-        name: name.unwrap_or_default(),
-    }
-}
-
 unsafe extern "C" fn load(io: *mut RedisModuleIO, format: c_int) -> *mut c_void {
     let read = |ctx: &Context| {
         if format != FORMAT {
@@ -172,11 +161,8 @@ unsafe extern "C" fn load(io: *mut RedisModuleIO, format: c_int) -> *mut c_void 
         let next = || unsafe { OwnedStr::from_raw(api!(RedisModule_LoadString)(io)) };
         let (header, value) = (next()?, next()?);
         let header = Header::decode(header.bytes())?;
-        // SAFETY: `io` is live, and so is its key's name.
-        let key = unsafe {
-            let name = api!(RedisModule_GetKeyNameFromIO)(io);
-            key_ref(api!(RedisModule_GetDbIdFromIO)(io), name)
-        };
+        // SAFETY: `io` is this callback's.
+        let key = unsafe { own_keys::add_loaded(io) };
         let value = (!header.is_null).then_some(value);
         // No timer runs during a load, and the data that it replaces must not stay beside it.
         ctx.drop_freed_values();
@@ -285,8 +271,7 @@ unsafe extern "C" fn copy(keys: *mut RedisModuleKeyOptCtx, value: *const c_void)
     // SAFETY: `keys` and `value` are the server's, and it holds its lock.
     let copied = unsafe {
         with(value, |tagged| {
-            let name = api!(RedisModule_GetToKeyNameFromOptCtx)(keys);
-            let to = key_ref(api!(RedisModule_GetToDbIdFromOptCtx)(keys), name);
+            let to = own_keys::add_copied(keys);
             let ctx = Context::shared();
             ctx.callback(|| Tagged {
                 value: tagged

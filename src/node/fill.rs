@@ -92,7 +92,7 @@ fn use_token<H: Host>(
 }
 
 /// Adds the id of a key that an audit has found to be real.
-fn add_to_list(host: &impl Host, key: &[u8]) {
+pub(super) fn add_to_list(host: &impl Host, key: &[u8]) {
     let Some(ListEntry { list, id: Some(id) }) = host.engine().list_entry(key) else {
         return;
     };

@@ -8,6 +8,7 @@
 pub mod events;
 pub mod fill;
 mod host;
+pub mod plain;
 pub mod read;
 pub mod tags;
 pub mod timer;
@@ -15,7 +16,10 @@ pub mod unconfirmed;
 pub mod waiters;
 pub mod write;
 
-pub use host::{ClientId, Content, Host, Meta, OpenKey, Response, Stored, TagNames, TimerId};
+pub use host::{
+    AllowLists, ClientId, Clients, Cluster, Content, Host, Keyspace, Log, Meta, OpenKey,
+    PlainReply, Replication, Response, Scans, Stored, TagNames, TimerId, Timers,
+};
 pub use timer::after_callback;
 
 use crate::engine::time::Ms;

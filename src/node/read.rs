@@ -80,7 +80,8 @@ pub fn peek<H: Host>(
     Ok(())
 }
 
-/// What a key holds for its readers and their loads: as [`resolve`], but some nulls are missing.
+/// What a key holds for its readers and their loads: as [`resolve`], but a policy's `ABSENT` is a
+/// null, and some nulls are missing.
 #[inline]
 pub(super) fn resolve_for_reader<'a, H: Host>(
     host: &H,
@@ -88,26 +89,36 @@ pub(super) fn resolve_for_reader<'a, H: Host>(
     stored: Stored<'a, H::Str>,
 ) -> Stored<'a, H::Str> {
     let stored = resolve(host, name, stored);
-    let KeyState::Null { .. } = stored.state else {
-        return stored;
+    let engine = &host.node().engine;
+    let null = match stored.state {
+        KeyState::Value { bytes, expires_at }
+            if engine.placeholder(name.as_ref()) == Some(bytes) =>
+        {
+            (host.mono(), expires_at)
+        }
+        KeyState::Null {
+            stored_at,
+            expires_at,
+        } => (stored_at, expires_at),
+        _ => return stored,
     };
-    match (host.node().engine).null_state(host.now(), key_ref(host, name), stored.state) {
+    match engine.null_state(host.now(), key_ref(host, name), null) {
         KeyState::Missing => Stored::untagged(KeyState::Missing),
         state => Stored { state, ..stored },
     }
 }
 
 #[inline(always)]
-fn is_quick_hit<const READ_ONLY: bool, H: Host>(
+pub(super) fn is_quick_hit<const READ_ONLY: bool, H: Host>(
     host: &H,
     reader: &mut Reader,
     stored: &Stored<H::Str>,
 ) -> bool {
-    let KeyState::Value { expires_at, .. } = stored.state else {
+    let KeyState::Value { bytes, expires_at } = stored.state else {
         return false;
     };
     (stored.tags).is_none_or(|tags| tags.validity() == Validity::Valid)
-        && (host.node().engine).quick_hit::<READ_ONLY>(host, reader, expires_at)
+        && (host.node().engine).quick_hit::<READ_ONLY>(host, reader, (bytes, expires_at))
 }
 
 /// `None` if the reader has been rejected, and told so.
@@ -210,7 +221,11 @@ fn read_slowly<H: Host>(
 }
 
 /// Asks the policy's list, if it has one, about a miss. When in doubt the read goes on.
-fn consult_list(host: &impl Host, reader: &mut Reader, read_only: bool) -> Result<(), Rejection> {
+pub(super) fn consult_list(
+    host: &impl Host,
+    reader: &mut Reader,
+    read_only: bool,
+) -> Result<(), Rejection> {
     let Some(ListEntry { list, id }) = host.engine().list_entry_for(reader) else {
         return Ok(());
     };

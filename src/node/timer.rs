@@ -7,7 +7,7 @@
 use super::read::resolve_for_reader;
 use super::tags::{self, Unconfirmed};
 use super::write::write;
-use super::{Host, Node, OpenKey, TimerId, unconfirmed, waiters};
+use super::{Host, Node, OpenKey, TimerId, plain, unconfirmed, waiters};
 use crate::engine::time::{Ms, earlier};
 use crate::engine::{Engine, Key, Task, WaiterId, Woken};
 
@@ -134,6 +134,11 @@ pub fn run(host: &impl Host, limit: usize) {
             Task::Answer(waiter, woken) => answer(host, waiter, woken),
             Task::Resume(waiter, key) => resume(host, waiter, &key),
             Task::RemoveMarker(key, marker) => remove_marker(host, &key, marker),
+            Task::CheckConnections(waiting) => {
+                let cost = WRITE_COST * waiting.len();
+                plain::check_connections(host, waiting);
+                cost
+            }
             Task::Batch => 4 * BATCH_COST,
             Task::Marked => BATCH_COST / 2,
             Task::Sweep(key, number) => {

@@ -3,13 +3,14 @@
 use hashbrown::HashMap;
 
 use super::tags::Unconfirmed;
-use super::{ClientId, Host, Response};
+use super::{ClientId, Host, PlainReply, Response};
 use crate::engine::{Answer, WaiterId, Woken};
 
 /// What a client waits for.
 #[derive(Clone, Copy)]
 pub(super) enum Wait {
     Read { meta: bool },
+    Plain,
     Invalidation,
 }
 
@@ -66,6 +67,7 @@ fn wake(host: &impl Host, waiter: WaiterId, woken: Woken, confirmed: Result<(), 
     let parked = host.node().parked.take(waiter);
     match parked.map(|parked| (parked.client, parked.wait)) {
         Some((client, Wait::Read { meta })) => host.wake(client, woken, meta),
+        Some((client, Wait::Plain)) => host.wake_plain(client, woken),
         Some((client, Wait::Invalidation)) => host.wake_invalidated(client, confirmed),
         None => {}
     }
@@ -92,6 +94,10 @@ pub fn interrupted(host: &impl Host, client: ClientId) {
     let parked = host.node().parked.take_by_client(client);
     let (answer, meta) = match parked.map(|(waiter, parked)| (waiter, parked.wait)) {
         Some((waiter, Wait::Read { meta })) => (host.engine().interrupt(host.mono(), waiter), meta),
+        Some((waiter, Wait::Plain)) => {
+            let answer = host.engine().interrupt(host.mono(), waiter);
+            return host.reply_plain(PlainReply::new(answer, None));
+        }
         Some((_, Wait::Invalidation)) => {
             return host.reply_invalidated(Err(Unconfirmed::Interrupted));
         }

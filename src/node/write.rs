@@ -23,7 +23,7 @@ pub fn set<H: Host>(
         (Some(value), &options.tags),
         |engine, now, key, state| {
             let write;
-            (holds, write) = engine.set(now, key, state, options, condition);
+            (holds, write) = engine.set(now, (key, value.as_ref()), state, options, condition);
             write
         },
     );

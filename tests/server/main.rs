@@ -27,6 +27,7 @@ mod panics;
 mod passing;
 mod pause;
 mod persistence;
+mod plain;
 mod plain_commands;
 mod policies;
 mod ports;

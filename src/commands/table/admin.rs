@@ -1,7 +1,7 @@
 //! The commands for operators, and those that only name a key.
 
 use super::{CALLER, VALUE};
-use crate::commands::{gate, loads, policy, unconfirmed, watch};
+use crate::commands::{gate, loads, plain, policy, unconfirmed, watch};
 use crate::host::{Access, Command, Entry, Keys, Param, admin_handler, handler};
 
 /// A cache key that is only named, never opened, so any node can answer.
@@ -93,6 +93,16 @@ pub const COMMANDS: &[Command] = &[
         params: &[Param::text(c"policies")],
         summary: c"Validates a value for cacheguard.policies without applying it.",
         complexity: c"O(N) in the policies",
+    },
+    Command {
+        name: "cg.policy|users",
+        entry: admin_handler!(plain::users::list),
+        access: Access::Admin,
+        arity: -2,
+        keys: Keys::None,
+        params: &[Param::text(c"policies").optional()],
+        summary: c"Names the ACL users whose plain commands would be refused under PLAIN.",
+        complexity: c"O(N) in the users",
     },
     Command {
         name: "cg.policy|help",

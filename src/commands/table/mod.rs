@@ -2,6 +2,7 @@
 
 mod admin;
 mod keys;
+mod plain;
 
 use crate::host::{Command, Param};
 
@@ -9,5 +10,8 @@ const VALUE: Param = Param::text(c"value");
 const CALLER: Param = Param::text(c"caller");
 
 pub fn commands() -> impl Iterator<Item = &'static Command> {
-    keys::COMMANDS.iter().chain(admin::COMMANDS)
+    keys::COMMANDS
+        .iter()
+        .chain(plain::COMMANDS)
+        .chain(admin::COMMANDS)
 }

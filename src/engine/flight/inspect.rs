@@ -89,6 +89,7 @@ impl Flights {
             self.deadlines.len(),
             self.idle.len(),
             self.bound.len(),
+            self.implied.records(),
             self.ceilings.records(),
             self.answered.len(),
             self.restarts.len(),

@@ -220,6 +220,8 @@ impl Flights {
             renewed_until: lease_until,
             leased: true,
             used: false,
+            implied: options.plain,
+            short_place: 0,
             running: true,
             place: CeilingIndex::NONE,
             inherited,
@@ -236,6 +238,9 @@ impl Flights {
             serial: id.0,
             ceilings: inherited.with(load.own_ceiling),
         };
+        if options.plain {
+            self.implied.add(load.key.as_ref(), id);
+        }
         self.loads.insert_new(id, load);
         self.deadlines.insert((lease_until, Deadline::Load(id)));
         if let Some(connection) = options.connection {
@@ -244,7 +249,8 @@ impl Flights {
         if passing.is_some() {
             self.step_aside(flight_id, id);
         }
-        (token, self.mark(flight_id, now.unix + lease + TOKEN_GRACE))
+        let write = (!options.plain).then(|| self.mark(flight_id, now.unix + lease + TOKEN_GRACE));
+        (token, write.flatten())
     }
 
     /// The write that makes a first load's marker last until `expires_at`, if it needs one.

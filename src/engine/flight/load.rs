@@ -31,6 +31,10 @@ pub(in crate::engine) struct Load {
     pub(super) leased: bool,
     /// Its token has been used, and it stays only to keep its flight and the marker.
     pub(super) used: bool,
+    /// It is a plain reader's, and ends with its lease.
+    pub(super) implied: bool,
+    /// For an implied one: how long it keeps its place if places are short.
+    pub(super) short_place: Ms,
     /// Whether its query is taken to be running.
     pub(super) running: bool,
     /// The ceiling at which it takes a place of its own while it runs.
@@ -93,7 +97,7 @@ impl Flights {
             self.update_load(now, id);
         }
         let load = self.loads.get(&id).filter(|load| {
-            !load.used
+            !(load.used || load.implied)
                 && load.key.as_ref() == key
                 && load.inherited.with(load.own_ceiling) == token.ceilings
         })?;
@@ -114,6 +118,9 @@ impl Flights {
     pub(super) fn age(&mut self, now: Ms, id: LoadId) {
         self.recount(id);
         let load = &self.loads[&id];
+        if load.implied {
+            return self.age_implied(now, id);
+        }
         let (flight, void_at) = (load.flight, load.lease_until + TOKEN_GRACE);
         let drained_at = load.renewed_until + self.by_policy[load.policy].drain;
         let draining = load.has_place() && now < drained_at;
@@ -139,6 +146,20 @@ impl Flights {
         if let Some(flight) = flight {
             self.settle(flight);
         }
+    }
+
+    fn age_implied(&mut self, now: Ms, id: LoadId) {
+        self.stop(id);
+        let load = &self.loads[&id];
+        if now < load.lease_until {
+            return self.reschedule(id, load.lease_until);
+        }
+        let flight = load.flight;
+        self.by_policy[load.policy].leases_lapsed += 1;
+        self.implied_lease_lapsed(now, id);
+        self.leave_flight(now, id);
+        self.destroy(id);
+        flight.inspect(|flight| self.settle(*flight));
     }
 
     pub(super) fn end_lease(&mut self, now: Ms, id: LoadId) {
@@ -189,6 +210,9 @@ impl Flights {
         self.recount(id);
         let mut load = self.loads.remove(&id).expect("the load exists");
         self.deadlines.remove(&(load.due, Deadline::Load(id)));
+        if load.implied {
+            self.implied.remove(load.key.as_ref(), id);
+        }
         if let Some(connection) = load.connection {
             self.bound.remove(&(connection, id));
         }

@@ -9,6 +9,7 @@
 //! flight ends with `settle`, the one place that decides what becomes of a free lease.
 
 mod backlog;
+mod implied;
 mod inspect;
 mod lease;
 mod load;
@@ -21,6 +22,7 @@ use std::collections::{BTreeSet, VecDeque};
 
 use hashbrown::HashMap;
 
+pub(super) use implied::Release;
 pub use inspect::LoadInfo;
 pub(super) use lease::Opening;
 pub use load::TOKEN_GRACE;
@@ -36,6 +38,7 @@ use super::sharded::{ShardKey, ShardedMap};
 use super::time::{Ms, Now};
 use super::{Key, KeyRef, KeyState};
 use backlog::Backlog;
+use implied::Implied;
 use load::Load;
 use rules::ByPolicy;
 use waiter::Answered;
@@ -125,6 +128,7 @@ pub(super) struct Flights {
     bound: BTreeSet<(u64, LoadId)>,
     /// Loads of unconfirmed values under no ceiling. Some may have ended.
     reconfirming: Vec<LoadId>,
+    implied: Implied,
 
     /// Waiters whose answer is known, still to be told.
     answered: VecDeque<Answered>,
@@ -166,6 +170,7 @@ impl Flights {
             idle: BTreeSet::new(),
             bound: BTreeSet::new(),
             reconfirming: Vec::new(),
+            implied: Implied::new(nonce),
             answered: VecDeque::new(),
             restarts: BTreeSet::new(),
             leftover_markers: VecDeque::new(),
@@ -237,6 +242,11 @@ impl Flights {
         let flight = self.all.get_mut(&id).expect("the flight is open");
         if flight.fingerprint.take().is_some() {
             self.current.remove(&flight.key);
+        }
+        // No fill will answer the waiters of an implied load, so they start again at once.
+        if let Some(holder) = flight.holder.take_if(|holder| self.loads[holder].implied) {
+            let account = flight.account;
+            self.detach(holder, account);
         }
         self.settle(id);
     }
@@ -317,7 +327,7 @@ impl Flights {
     pub fn meet_deadline(&mut self, now: Ms) -> bool {
         match self.deadlines.first() {
             Some(&(at, Deadline::Load(id))) if at <= now => self.age(now, id),
-            Some(&(at, Deadline::Wait(id))) if at <= now => self.time_out(id),
+            Some(&(at, Deadline::Wait(id))) if at <= now => self.time_out(now, id),
             Some(&(at, Deadline::Shed(id))) if at <= now => self.shed(id),
             _ => return false,
         }
@@ -339,7 +349,9 @@ impl Flights {
         !self.restarts.is_empty() || self.ceilings.may_serve() || !self.leftover_markers.is_empty()
     }
 
-    pub fn shrink(&mut self) {
+    /// Housekeeping.
+    pub fn tick(&mut self, now: Ms) {
+        self.implied.remove_ended(now);
         self.all.shrink();
         self.current.shrink();
         self.loads.shrink();

@@ -1,6 +1,7 @@
 //! Flights whose results are not cached, so that readers gain nothing by waiting for each other.
 
 use super::{FlightId, Flights, LoadId};
+use crate::engine::KeyRef;
 use crate::engine::time::Ms;
 
 /// Past this many loads side by side, each new token makes the one before it void.
@@ -16,6 +17,15 @@ impl Flights {
             flight.others.push(holder);
             self.start_waits_for_place(now, id);
         }
+    }
+
+    pub fn pass_and_settle(&mut self, now: Ms, id: FlightId, until: Ms) {
+        self.pass_until(now, id, until);
+        self.settle(id);
+    }
+
+    pub fn is_passing(&self, key: KeyRef) -> bool {
+        (self.current.get(&key)).is_some_and(|id| self.all[id].passing.is_some())
     }
 
     pub(super) fn end_passing_if_over(&mut self, now: Ms, id: FlightId) {

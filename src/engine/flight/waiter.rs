@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use super::{Deadline, FlightId, Flights, TOKEN_GRACE, sorted};
+use super::{Deadline, FlightId, Flights, Release, TOKEN_GRACE, sorted};
 use crate::engine::gate::Reader;
 use crate::engine::policy::PolicyId;
 use crate::engine::time::{Ms, Now};
@@ -48,6 +48,7 @@ pub(in crate::engine) enum WaitEnd {
     Failed(Ms),
     Shed,
     Busy,
+    Released(Release),
 }
 
 pub(super) struct Answered {
@@ -94,7 +95,7 @@ impl Flights {
         // A flight that only queues needs a marker too: when its turn comes, the marker is the
         // proof that the key's slot is still here.
         let until = (now.unix + options.wait.min(TOKEN_GRACE)).next_multiple_of(QUEUE_MARKER_STEP);
-        let write = only_queues.then(|| self.mark(flight_id, until));
+        let write = (only_queues && !options.plain).then(|| self.mark(flight_id, until));
         (id, write.flatten())
     }
 
@@ -147,16 +148,40 @@ impl Flights {
 
     pub(super) fn restart_waiters(&mut self, id: FlightId) {
         if self.cluster {
-            // The slot may have moved, and only a new command is redirected.
+            // The slot may have moved, and only a new command is redirected. A plain reader cannot be
+            // told to ask again, but nothing is written for it either.
+            let plain = self.take_plain_waiters(id);
+            self.restarts.extend(plain);
             return self.answer_waiters(id, || WaitEnd::Busy);
         }
         let waiters = std::mem::take(&mut self.flight(id).waiters);
         self.restarts.extend(waiters);
     }
 
-    pub(super) fn time_out(&mut self, id: WaiterId) {
-        self.deadlines
-            .remove(&(self.waiters[&id].until, Deadline::Wait(id)));
+    fn take_plain_waiters(&mut self, id: FlightId) -> BTreeSet<WaiterId> {
+        let flight = self.all.get_mut(&id).expect("the flight is open");
+        let waiters = std::mem::take(&mut flight.waiters).into_iter();
+        let plain;
+        (plain, flight.waiters) = waiters.partition(|id| self.waiters[id].options.plain);
+        plain
+    }
+
+    /// The flight must have some, and must then be settled.
+    pub(super) fn answer_plain_waiters(&mut self, id: FlightId, end: WaitEnd) {
+        let waiters = self.take_plain_waiters(id);
+        self.answered.push_back(Answered { end, waiters });
+    }
+
+    pub fn has_waiter(&self, id: WaiterId) -> bool {
+        self.waiters.contains_key(&id)
+    }
+
+    pub(super) fn time_out(&mut self, now: Ms, id: WaiterId) {
+        let waiter = &self.waiters[&id];
+        self.deadlines.remove(&(waiter.until, Deadline::Wait(id)));
+        if waiter.options.plain {
+            return self.time_out_plain(now, id);
+        }
         self.end_wait(id, WaitEnd::Busy);
     }
 

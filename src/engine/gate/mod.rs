@@ -38,6 +38,8 @@ pub struct Reader<'a> {
     pub(super) audited: bool,
     /// Already counted in `would_reject`.
     pub(super) would_reject: bool,
+    /// False for a plain `GET` that no reply could turn away.
+    pub(super) can_be_refused: bool,
 }
 
 impl<'a> Reader<'a> {
@@ -50,12 +52,22 @@ impl<'a> Reader<'a> {
             turned_hot: false,
             audited: false,
             would_reject: false,
+            can_be_refused: true,
         }
+    }
+
+    pub(super) fn check_id(&mut self, policy: &mut PolicyState) -> Result<(), Rejection> {
+        let rules = &policy.policy;
+        let id = id::extract(self.key.name, rules.id_rule_offset, rules.id_field);
+        if !rules.id_rule.accepts(id) {
+            return self.reject(policy, Rejection::Id);
+        }
+        Ok(())
     }
 
     /// Rejects the read, or under `ENFORCE no` only counts that it would have.
     fn reject(&mut self, policy: &mut PolicyState, why: Rejection) -> Result<(), Rejection> {
-        if policy.policy.enforce {
+        if policy.policy.enforce && self.can_be_refused {
             return Err(why);
         }
         if !std::mem::replace(&mut self.would_reject, true) {
@@ -120,11 +132,7 @@ impl Gate {
         {
             return reader.reject(policy, Rejection::Signature);
         }
-        let id = id::extract(name, rules.id_rule_offset, rules.id_field);
-        if !rules.id_rule.accepts(id) {
-            return reader.reject(policy, Rejection::Id);
-        }
-        Ok(())
+        reader.check_id(policy)
     }
 }
 

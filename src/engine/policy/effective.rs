@@ -44,6 +44,9 @@ pub struct Policy {
     pub hot_ttl: Option<Ttl>,
     pub campaign: Option<RangeInclusive<u64>>,
     pub campaign_ttl: Option<Ttl>,
+    pub plain: bool,
+    pub plain_wait: Ms,
+    pub absent: Option<Box<[u8]>>,
 }
 
 impl Policy {
@@ -82,7 +85,24 @@ impl Policy {
             Setting::HotTtl(ttl) => self.hot_ttl = Some(ttl),
             Setting::Campaign(span) => self.campaign = Some(span),
             Setting::CampaignTtl(ttl) => self.campaign_ttl = Some(ttl),
+            Setting::Plain(flag) => self.plain = flag,
+            Setting::PlainWait(ms) => self.plain_wait = ms,
+            Setting::Absent(bytes) => self.absent = Some(bytes),
         }
+    }
+
+    /// The bytes that stand for an absent row, under `PLAIN`.
+    #[inline(always)]
+    pub fn placeholder(&self) -> Option<&[u8]> {
+        self.absent.as_deref().filter(|_| self.plain)
+    }
+
+    /// The longest of `ttl`, `HOTTTL` and `CAMPAIGNTTL` that applies. `is_hot` is called only if it
+    /// matters.
+    pub fn longest_ttl(&self, ttl: Ttl, unix: Ms, is_hot: impl FnOnce() -> bool) -> Ttl {
+        let hot = self.hot_ttl.filter(|_| is_hot());
+        let campaign = self.campaign_ttl.filter(|_| self.in_campaign(unix));
+        hot.max(campaign).map_or(ttl, |longer| longer.max(ttl))
     }
 
     pub fn in_campaign(&self, unix: Ms) -> bool {

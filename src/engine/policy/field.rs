@@ -60,6 +60,9 @@ fields! {
     HotTtl "HOTTTL" Ttl, None, Ttl::parse;
     Campaign "CAMPAIGN" RangeInclusive<u64>, None, parse_campaign;
     CampaignTtl "CAMPAIGNTTL" Ttl, None, Ttl::parse;
+    Plain "PLAIN" bool, Some(false), parse_flag;
+    PlainWait "PLAINWAIT" Ms, Some(900), parse_duration;
+    Absent "ABSENT" Box<[u8]>, None, parse_placeholder;
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -85,7 +88,7 @@ impl Setting {
     pub fn text(&self) -> Vec<u8> {
         let text = match self {
             Self::Allow(Some(list)) => return list.text().to_vec(),
-            Self::Pool(name) => return name.to_vec(),
+            Self::Pool(bytes) | Self::Absent(bytes) => return bytes.to_vec(),
             Self::Allow(None) | Self::IdField(None) => String::new(),
             Self::Ttl(ttl) | Self::HotTtl(ttl) | Self::CampaignTtl(ttl) => ttl.to_string(),
             Self::Jitter(jitter) => jitter.to_string(),
@@ -96,9 +99,10 @@ impl Setting {
             | Self::Lease(ms)
             | Self::Backoff(ms)
             | Self::MaxWait(ms)
+            | Self::PlainWait(ms)
             | Self::Drain(ms) => format_duration(*ms),
             Self::MaxLoads(count) | Self::Audit(count) | Self::Hot(count) => count.to_string(),
-            Self::Markers(flag) | Self::Signed(flag) | Self::Enforce(flag) => {
+            Self::Markers(flag) | Self::Signed(flag) | Self::Enforce(flag) | Self::Plain(flag) => {
                 if *flag { "yes" } else { "no" }.to_owned()
             }
             Self::IdRule(rule) => rule.to_string(),
@@ -121,6 +125,18 @@ fn parse_pool(name: &str, text: &[u8]) -> Result<Box<[u8]>, Error> {
     if text.is_empty() || text.len() > MAX_BYTES {
         let expected = format!("a name of 1 to {MAX_BYTES} bytes");
         return Err(Error::invalid(name, text, &expected));
+    }
+    Ok(text.into())
+}
+
+fn parse_placeholder(name: &str, text: &[u8]) -> Result<Box<[u8]>, Error> {
+    const MAX_BYTES: usize = 1024;
+    if text.len() > MAX_BYTES {
+        return Err(Error::invalid(
+            name,
+            text,
+            &format!("at most {MAX_BYTES} bytes"),
+        ));
     }
     Ok(text.into())
 }

@@ -94,6 +94,11 @@ impl Policies {
         setting.filter(|setting| !matches!(setting, Setting::Allow(None) | Setting::IdField(None)))
     }
 
+    /// The prefixes that set `PLAIN yes` themselves.
+    pub fn plain_prefixes(&self) -> impl Iterator<Item = &[u8]> {
+        (self.prefixes()).filter(|prefix| self.declared(prefix).any(|s| *s == Setting::Plain(true)))
+    }
+
     /// The `MAXLOADS` and the `POOL` that this very prefix sets.
     fn declared_ceiling(&self, prefix: &[u8]) -> (Option<u64>, Option<&[u8]>) {
         let (mut max_loads, mut pool) = (None, None);

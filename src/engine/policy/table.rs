@@ -101,6 +101,7 @@ pub struct PolicyTable {
     trie: Rc<Trie>,
     /// In the order of their [`CeilingIndex`].
     ceilings: Vec<CeilingRules>,
+    pub has_plain: bool,
 }
 
 impl PolicyTable {
@@ -143,6 +144,7 @@ impl PolicyTable {
             ceilings[state.policy.ceiling.position()].estimates_waits = true;
         }
         Self {
+            has_plain: states.iter().any(|state| state.policy.plain),
             states,
             trie,
             ceilings,
@@ -170,6 +172,12 @@ impl PolicyTable {
     #[inline]
     pub fn of(&self, key: &[u8]) -> PolicyId {
         self.trie.longest(key)
+    }
+
+    /// The policy that covers a key, if it has `PLAIN yes`.
+    #[inline(always)]
+    pub fn plain_of(&self, key: &[u8]) -> Option<PolicyId> {
+        (self.has_plain.then(|| self.of(key))).filter(|id| self[*id].policy.plain)
     }
 
     pub fn exactly(&self, prefix: &[u8]) -> Option<PolicyId> {

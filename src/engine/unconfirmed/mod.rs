@@ -16,7 +16,7 @@ use doubts::Step;
 
 use super::policy::show_prefix;
 use super::time::Ms;
-use super::{Engine, KeyRef, Task, quote};
+use super::{Databases, Engine, KeyRef, Task, quote};
 
 impl Engine {
     /// `CG.RECONFIRM`. The caller must replicate [`Self::take_doubt_news`].
@@ -67,6 +67,7 @@ impl Engine {
     /// Any row under the prefix may have changed, so no load that began earlier is stored.
     fn prefix_changed(&mut self, now: Ms, prefix: &[u8]) {
         self.changes.note_unknown(now);
+        self.plain.databases_changed(Databases::All);
         self.flights.prefix_changed(now, prefix);
     }
 

@@ -59,10 +59,14 @@ pub enum Event {
     Overflow,
     /// `CG.PASS` with a known token.
     Pass,
+    /// A plain `GET` got nil without a lease, so its query is neither shared nor counted.
+    Unleased,
+    /// One of those found no place free under its ceiling.
+    OverCeiling,
 }
 
 impl Event {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 12] = [
         Self::Fill,
         Self::FillRefused,
         Self::LeaseLapsed,
@@ -73,6 +77,8 @@ impl Event {
         Self::Shed,
         Self::Overflow,
         Self::Pass,
+        Self::Unleased,
+        Self::OverCeiling,
     ];
 
     /// The field of `CG.STATS`.
@@ -88,6 +94,8 @@ impl Event {
             Self::Shed => "shed",
             Self::Overflow => "overflows",
             Self::Pass => "passes",
+            Self::Unleased => "unleased",
+            Self::OverCeiling => "over_ceiling",
         }
     }
 }

@@ -3,12 +3,16 @@
 use std::cell::RefMut;
 
 use cacheguard::engine::cluster::{ClusterNode, NodeId};
+use cacheguard::engine::plain::{PlainCaller, Waiting};
 use cacheguard::engine::tags::{Invalidation, TagSet};
 use cacheguard::engine::time::{Clock, Ms, Now};
 use cacheguard::engine::{Answer, DoubtNews, Key, KeyRef, Marker, Woken, Write};
 use cacheguard::filter::Membership;
 use cacheguard::node::tags::Unconfirmed;
-use cacheguard::node::{self, ClientId, Host, Node, Response, TimerId, events};
+use cacheguard::node::{
+    self, AllowLists, ClientId, Clients, Cluster, Host, Keyspace, Log, Node, PlainReply,
+    Replication, Response, Scans, TimerId, Timers, events,
+};
 
 use super::call::{Call, SimKey};
 use super::{Content, Entry, Event, Fault, Member, Outcome, Replicated, Tags, Version};
@@ -45,17 +49,18 @@ fn value_of(response: Response<[u8]>) -> (Option<Version>, Option<Ms>, Tags) {
 }
 
 impl Host for Call<'_> {
+    fn node(&self) -> RefMut<'_, Node<ClientId>> {
+        self.node.borrow_mut()
+    }
+}
+
+impl Keyspace for Call<'_> {
     type Str = [u8];
     type OwnedStr = Box<[u8]>;
     type Key<'k>
         = SimKey<'k>
     where
         Self: 'k;
-    type Client = ClientId;
-
-    fn node(&self) -> RefMut<'_, Node<ClientId>> {
-        self.node.borrow_mut()
-    }
 
     fn string(bytes: &[u8]) -> Box<[u8]> {
         bytes.into()
@@ -165,18 +170,12 @@ impl Host for Call<'_> {
         server.replicate_key(id);
     }
 
-    fn replicate_invalidation(&self, invalidation: &Invalidation, unix: Ms) {
-        let mut server = self.server.borrow_mut();
-        assert!(!server.paused, "a write during a pause crashes the server");
-        let invalidation = Invalidation {
-            hold: 0,
-            ..invalidation.clone()
-        };
-        server.replicate(|_| Replicated::MarkTags(invalidation, unix));
+    fn memory_full(&self) -> bool {
+        self.server.borrow().memory_full
     }
+}
 
-    fn replicate_doubt(&self, _: &DoubtNews) {}
-
+impl Scans for Call<'_> {
     fn scan_values(&self, _: bool, _: &mut dyn FnMut(KeyRef)) -> bool {
         true
     }
@@ -200,28 +199,9 @@ impl Host for Call<'_> {
         let freed = &mut self.server.borrow_mut().keyspace.freed;
         freed.as_mut().map(Vec::pop);
     }
+}
 
-    fn reply_invalidated(&self, result: Result<(), Unconfirmed>) {
-        assert_eq!(result, Ok(()), "only a call that has waited can fail");
-    }
-
-    fn wake_invalidated(&self, client: ClientId, result: Result<(), Unconfirmed>) {
-        let confirmed = result.is_ok();
-        (self.server.borrow_mut().events).push(Event::Invalidated { client, confirmed });
-    }
-
-    fn send(&self, to: &NodeId, payload: &[u8]) {
-        self.server.borrow_mut().sent.push((*to, payload.to_vec()));
-    }
-
-    fn memory_full(&self) -> bool {
-        self.server.borrow().memory_full
-    }
-
-    fn writes_paused(&self) -> bool {
-        self.server.borrow().paused
-    }
-
+impl AllowLists for Call<'_> {
     fn look_up_id(&self, _: &[u8], id: &[u8]) -> Membership {
         assert!(!self.key_is_open.get(), "a key is still open");
         match &self.server.borrow().allow_list {
@@ -236,6 +216,28 @@ impl Host for Call<'_> {
         let list = &mut self.server.borrow_mut().allow_list;
         list.as_mut().is_some_and(|ids| ids.insert(id.to_vec()))
     }
+}
+
+impl Replication for Call<'_> {
+    fn replicate_invalidation(&self, invalidation: &Invalidation, unix: Ms) {
+        let mut server = self.server.borrow_mut();
+        assert!(!server.paused, "a write during a pause crashes the server");
+        let invalidation = Invalidation {
+            hold: 0,
+            ..invalidation.clone()
+        };
+        server.replicate(|_| Replicated::MarkTags(invalidation, unix));
+    }
+
+    fn replicate_doubt(&self, _: &DoubtNews) {}
+
+    fn writes_paused(&self) -> bool {
+        self.server.borrow().paused
+    }
+}
+
+impl Clients for Call<'_> {
+    type Client = ClientId;
 
     fn reply(&self, response: Response<[u8]>) {
         let earlier = self.outcome.replace(Some(Outcome::Answer(response.answer)));
@@ -249,6 +251,14 @@ impl Host for Call<'_> {
             value: Some(value),
             meta: None,
         });
+    }
+
+    fn reply_plain(&self, _: PlainReply<[u8]>) {
+        unreachable!("no plain reader is simulated");
+    }
+
+    fn reply_invalidated(&self, result: Result<(), Unconfirmed>) {
+        assert_eq!(result, Ok(()), "only a call that has waited can fail");
     }
 
     fn may_block(&self) -> bool {
@@ -277,6 +287,25 @@ impl Host for Call<'_> {
         }
     }
 
+    fn wake_plain(&self, _: ClientId, _: Woken) {
+        unreachable!("no plain reader is simulated");
+    }
+
+    fn wake_invalidated(&self, client: ClientId, result: Result<(), Unconfirmed>) {
+        let confirmed = result.is_ok();
+        (self.server.borrow_mut().events).push(Event::Invalidated { client, confirmed });
+    }
+
+    fn plain_caller(&self) -> PlainCaller {
+        PlainCaller::default()
+    }
+
+    fn senders(&self, _: Vec<Waiting>) -> Vec<Waiting> {
+        Vec::new()
+    }
+}
+
+impl Timers for Call<'_> {
     fn start_timer(&self, delay: Ms) -> TimerId {
         assert!(delay < 30 * 60_000, "Redis 7.0 spins on so long a timer");
         let mut server = self.server.borrow_mut();
@@ -290,7 +319,9 @@ impl Host for Call<'_> {
         let stopped = self.server.borrow_mut().timer.take();
         assert_eq!(stopped.map(|(_, id)| id), Some(timer));
     }
+}
 
+impl Cluster for Call<'_> {
     fn my_id(&self) -> NodeId {
         self.server.borrow().id
     }
@@ -305,6 +336,12 @@ impl Host for Call<'_> {
         Some(server.members.iter().flat_map(Member::line).collect())
     }
 
+    fn send(&self, to: &NodeId, payload: &[u8]) {
+        self.server.borrow_mut().sent.push((*to, payload.to_vec()));
+    }
+}
+
+impl Log for Call<'_> {
     fn warn(&self, message: &str) {
         self.server.borrow_mut().log.push(message.to_owned());
     }

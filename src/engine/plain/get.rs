@@ -1,0 +1,237 @@
+//! What a plain `GET` is told.
+
+use std::rc::Rc;
+
+use super::Waiting;
+use super::owed::Expected;
+use crate::engine::flight::{FlightId, Release, Waiter};
+use crate::engine::gate::Reader;
+use crate::engine::overflow::Table;
+use crate::engine::policy::{PolicyId, PolicyState};
+use crate::engine::time::{Ms, Now};
+use crate::engine::watch::Event;
+use crate::engine::{Answer, Engine, KeyRef, KeyState, Outcome, ReadOptions, Row, Woken};
+
+/// A load that has taken this many times the 99th percentile is unlikely to end in a `SET`.
+const OVERDUE_LOADS: Ms = 2;
+/// The fence waits twice as long again, and at least this long.
+const LEAST_FENCE: Ms = 1000;
+/// How long a short place lasts until a load has been timed.
+const FIRST_SHORT_PLACE: Ms = 10;
+
+/// What the server knows of the client that sent a plain `GET`.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct PlainCaller {
+    pub connection: u64,
+    /// It is in `MULTI` or a script, or writes are paused. So it takes no lease, and waits for none.
+    pub cannot_load: bool,
+    /// It uses `CLIENT TRACKING`. The `SET` that ended its wait would use up its one invalidation, and
+    /// it would keep the value for good. It would keep a rejection too.
+    pub caches_replies: bool,
+}
+
+impl PolicyState {
+    fn overdue_after(&self) -> Ms {
+        OVERDUE_LOADS * self.meter.load_percentile(99).unwrap_or(0)
+    }
+
+    /// Long enough for most loads.
+    fn short_place(&self) -> Ms {
+        let typical = self.meter.typical_load().map(|ms| 2 * ms);
+        (self.meter.load_percentile(90).max(typical)).map_or(FIRST_SHORT_PLACE, |ms| ms + 1)
+    }
+}
+
+impl Engine {
+    /// `None` unless the key's policy has `PLAIN yes`.
+    #[inline(always)]
+    pub fn plain_reader<'a>(&self, key: KeyRef<'a>) -> Option<Reader<'a>> {
+        let policy = self.policies.plain_of(key.name)?;
+        Some(Reader::new(key, policy, None))
+    }
+
+    /// For a miss: whether the policy's id rule lets the reader go on. If not, that is counted.
+    pub fn plain_id_passes(&mut self, now: Ms, reader: &mut Reader, caller: PlainCaller) -> bool {
+        let policy = &mut self.policies[reader.policy];
+        reader.can_be_refused = policy.policy.absent.is_some() && !caller.caches_replies;
+        let checked = reader.check_id(policy).inspect_err(|why| {
+            (self.traffic).count(now, &mut policy.meter, None, Answer::Reject(*why));
+        });
+        checked.is_ok()
+    }
+
+    /// The reply is the value for `hit` and `stale`, the placeholder or nil for `null`, an error for
+    /// `failed`, and otherwise nil. It never writes.
+    pub fn plain_read(
+        &mut self,
+        now: Now,
+        reader: &mut Reader,
+        state: KeyState,
+        caller: PlainCaller,
+    ) -> Outcome {
+        // An id that the gate would reject must not use up flights and places.
+        let is_junk = reader.would_reject && self.policies[reader.policy].policy.enforce;
+        let outcome = if caller.cannot_load || !self.primary || is_junk {
+            Outcome::Answer(self.read_without_lease(now, reader, state))
+        } else {
+            let options = self.plain_options(now, reader, state, caller);
+            self.read(now, reader, state, &options).outcome
+        };
+        match outcome {
+            Outcome::Answer(answer) => {
+                self.plain_answered(now.mono, reader.key, reader.policy, answer)
+            }
+            Outcome::Parked(waiter) => self.plain.patience.watch(Waiting {
+                waiter,
+                connection: caller.connection,
+                key_len: reader.key.name.len(),
+            }),
+        }
+        outcome
+    }
+
+    fn read_without_lease(&mut self, now: Now, reader: &Reader, state: KeyState) -> Answer {
+        let answer = match state {
+            KeyState::Value { expires_at, .. } => self.age_of(now, reader, expires_at).answer,
+            KeyState::Null { .. } => Answer::Null,
+            _ => Answer::Unleased,
+        };
+        if !reader.turned_hot {
+            self.traffic.add_heat_quietly(now.mono, reader.key);
+        }
+        let meter = &mut self.policies[reader.policy].meter;
+        self.traffic.count(now.mono, meter, None, answer);
+        answer
+    }
+
+    fn plain_options(
+        &mut self,
+        now: Now,
+        reader: &Reader,
+        state: KeyState,
+        caller: PlainCaller,
+    ) -> ReadOptions {
+        let mut options = ReadOptions {
+            connection: Some(caller.connection),
+            plain: true,
+            ..ReadOptions::default()
+        };
+        if !state.is_miss() {
+            return options;
+        }
+        self.meet_some_deadlines(now.mono);
+        let flight = self.flights.current(now, reader.key, state);
+        let lease = flight.and_then(|flight| self.flights.implied_lease(flight));
+        let policy = &self.policies[reader.policy];
+        let holds_lease = lease.is_some_and(|(_, holder)| holder == caller.connection);
+        let account = policy.account(reader.key.name);
+        if !caller.caches_replies
+            && (self.plain.patience).may_wait(now.mono, caller.connection, account, holds_lease)
+        {
+            options.wait = policy.policy.plain_wait;
+        }
+        let is_overdue = |(granted_at, _)| {
+            let age = now.mono - granted_at;
+            options.wait > 0 && age > options.wait && age > policy.overdue_after()
+        };
+        // A key that is read again and again, and never set, goes on passing.
+        if lease.is_some_and(is_overdue) || self.passes.get(now.mono, reader.key).is_some() {
+            let until = self.start_passing(now.mono, reader.key, reader.policy);
+            flight.inspect(|flight| self.flights.pass_and_settle(now.mono, *flight, until));
+        }
+        options
+    }
+
+    /// For a cold plain reader that can have no lease, and waits no longer.
+    pub(in crate::engine) fn plain_without_lease(
+        &mut self,
+        now: Ms,
+        policy: PolicyId,
+        flight: Option<FlightId>,
+        lacks_place: bool,
+    ) -> Answer {
+        if lacks_place {
+            if self.policies[policy].policy.max_wait > 0 {
+                return self.shed(now, policy, flight);
+            }
+            self.policies[policy].meter.note(Event::OverCeiling);
+        }
+        Answer::Unleased
+    }
+
+    /// Learns from a plain wait that has ended with no value, and gives its answer.
+    pub(in crate::engine) fn plain_released(
+        &mut self,
+        now: Ms,
+        waiter: &Waiter,
+        why: Release,
+    ) -> Answer {
+        let (key, policy) = (waiter.key.as_ref(), waiter.policy);
+        let connection = waiter.options.connection.unwrap_or_default();
+        let account = self.policies[policy].account(key.name);
+        match why {
+            Release::NoSet { loader } => {
+                let for_itself = (loader == connection).then_some(account);
+                (self.plain.patience).waited_in_vain(now, connection, for_itself);
+            }
+            Release::SlowLoad | Release::SentMore { .. } => {
+                self.plain.patience.waited_in_vain(now, connection, None);
+            }
+            // With `MAXWAIT` the ceiling is to hold even when the database has turned slow.
+            Release::NoPlace if self.policies[policy].policy.max_wait == 0 => {
+                self.flights.shorten_places(now, policy);
+            }
+            Release::NoPlace => {}
+        }
+        let lacks_place = matches!(
+            why,
+            Release::NoPlace | Release::SentMore { lacks_place: true }
+        );
+        self.plain_without_lease(now, policy, None, lacks_place)
+    }
+
+    /// A connection of a [`crate::engine::Task::CheckConnections`] has sent more commands.
+    pub fn connection_sent_more(&mut self, waiting: Waiting) {
+        self.flights.release_sender(waiting.waiter);
+    }
+
+    /// Makes a waiter's answer one that [`Self::plain_read`] could have given.
+    pub(in crate::engine) fn plain_woken(&mut self, now: Ms, waiter: &Waiter, woken: &mut Woken) {
+        match woken.answer {
+            Answer::Busy(_) => woken.answer = Answer::Unleased,
+            Answer::Null => {
+                woken.row = Some(Rc::new(Row {
+                    value: self.policies[waiter.policy]
+                        .policy
+                        .placeholder()
+                        .map(Box::from),
+                    fresh_until: 0,
+                    tags: Box::default(),
+                }));
+            }
+            _ => {}
+        }
+        self.plain_answered(now, waiter.key.as_ref(), waiter.policy, woken.answer);
+    }
+
+    /// Notes that a `SET` is to come, if the reader has got nil.
+    fn plain_answered(&mut self, now: Ms, key: KeyRef, id: PolicyId, answer: Answer) {
+        let policy = &mut self.policies[id];
+        match answer {
+            Answer::Load(token) | Answer::Refresh(token) => {
+                self.flights.set_short_place(token, || policy.short_place());
+            }
+            Answer::Unleased => policy.meter.note(Event::Unleased),
+            Answer::Null if policy.policy.absent.is_none() => {}
+            _ => return,
+        }
+        let expected = Expected {
+            likely_by: now + LEAST_FENCE.max(2 * policy.overdue_after()),
+            overdue_at: now + policy.policy.lease + policy.policy.drain,
+        };
+        let owner = (&self.budget, policy.account(key.name));
+        if self.primary && !self.plain.owed.add(now, owner, key, expected) {
+            self.overflows.record(now, policy, Table::OwedSets);
+        }
+    }
+}

@@ -1,0 +1,220 @@
+//! The `SET`s that plain readers owe, and which of them may be kept.
+//!
+//! Each reader that gets nil will query and set the key, perhaps from another connection, so nothing
+//! says which `SET` answers which read. If the key is deleted meanwhile, the `SET`s owed until then
+//! are *void*, and any of the next ones may be among them. So none is kept until one of these holds:
+//!
+//! - No `SET` is owed, or the last void one is overdue.
+//! - More `SET`s in a row have had the same value than there are void ones. One of them is new.
+//! - The key is so busy that neither happens, and loads usually end far sooner.
+
+use siphasher::sip::SipHasher13;
+
+use crate::engine::KeyRef;
+use crate::engine::budget::{Account, Budget, Kind};
+use crate::engine::expiring::ExpiringMap;
+use crate::engine::flushes::{Databases, Flushes};
+use crate::engine::time::Ms;
+
+/// A key is busy once it has lost this many `SET`s beyond the void ones.
+const LOST_BY_A_BUSY_KEY: u32 = 16;
+/// More void ones than this are from readers that never set the key, as while its row was absent.
+const MOST_VOID_AWAITED: u32 = 64;
+
+/// When the `SET` of a reader that gets nil now has very likely come, and when it is overdue.
+#[derive(Clone, Copy)]
+pub(super) struct Expected {
+    pub likely_by: Ms,
+    pub overdue_at: Ms,
+}
+
+#[derive(Clone, Copy)]
+struct Void {
+    count: u32,
+    expected: Expected,
+    lost: u32,
+    /// The hash of the last value, and how many in a row had it.
+    run: (u64, u32),
+}
+
+#[derive(Clone, Copy)]
+struct Owed {
+    count: u32,
+    /// For the last reader.
+    expected: Expected,
+    void: Option<Void>,
+    /// Says which flushes it has seen.
+    serial: u64,
+}
+
+impl Owed {
+    fn make_void(&mut self) {
+        self.void = Some(Void {
+            count: self.count,
+            expected: self.expected,
+            lost: 0,
+            run: (0, 0),
+        });
+    }
+
+    fn may_keep(&mut self, now: Ms, value: &[u8]) -> bool {
+        let is_over = |void: &mut Void| {
+            let is_busy = void.lost >= void.count.min(MOST_VOID_AWAITED) + LOST_BY_A_BUSY_KEY;
+            now >= void.expected.overdue_at || (is_busy && now >= void.expected.likely_by)
+        };
+        self.void.take_if(is_over);
+        let Some(void) = &mut self.void else {
+            return true;
+        };
+        let hash = SipHasher13::new().hash(value);
+        void.run = (
+            hash,
+            if void.run.0 == hash {
+                void.run.1 + 1
+            } else {
+                1
+            },
+        );
+        let is_new = void.run.1 > void.count;
+        void.lost += u32::from(!is_new);
+        is_new
+    }
+}
+
+/// What becomes of a `SET` that was owed.
+pub(super) struct Payment {
+    pub keep: bool,
+    pub still_owed: u32,
+}
+
+pub(super) struct OwedSets {
+    by_key: ExpiringMap<Owed>,
+    serial: u64,
+    flushes: Flushes,
+}
+
+impl OwedSets {
+    pub fn new() -> Self {
+        Self {
+            by_key: ExpiringMap::new(Kind::OwedSets),
+            serial: 0,
+            flushes: Flushes::default(),
+        }
+    }
+
+    fn get(&mut self, now: Ms, key: KeyRef) -> Option<&mut Owed> {
+        let owed = self.by_key.get_mut(now, key)?;
+        if self.flushes.covers(key.db, owed.serial) {
+            self.serial += 1;
+            owed.serial = self.serial;
+            owed.make_void();
+        }
+        Some(owed)
+    }
+
+    /// A reader has got nil. False if an older key was forgotten for want of room.
+    pub fn add(
+        &mut self,
+        now: Ms,
+        (budget, account): (&Budget, Account),
+        key: KeyRef,
+        expected: Expected,
+    ) -> bool {
+        let earlier = self.get(now, key).copied();
+        self.serial += 1;
+        let owed = Owed {
+            count: earlier.map_or(1, |owed| owed.count.saturating_add(1)),
+            expected,
+            void: earlier.and_then(|owed| owed.void),
+            serial: self.serial,
+        };
+        (self.by_key).insert_or_drop_oldest(now, budget, account, key, (expected.overdue_at, owed))
+    }
+
+    pub fn key_deleted(&mut self, now: Ms, key: KeyRef) {
+        if let Some(owed) = self.get(now, key) {
+            owed.make_void();
+        }
+    }
+
+    pub fn databases_changed(&mut self, databases: Databases) {
+        self.flushes.note(databases, self.serial);
+    }
+
+    /// A `SET` has come. `None` if none was owed.
+    pub fn pay(&mut self, now: Ms, key: KeyRef, value: &[u8]) -> Option<Payment> {
+        let owed = self.get(now, key)?;
+        owed.count -= 1;
+        let (keep, still_owed) = (owed.may_keep(now, value), owed.count);
+        if still_owed == 0 {
+            self.by_key.remove(key);
+        }
+        Some(Payment { keep, still_owed })
+    }
+
+    pub fn remove_ended(&mut self, now: Ms) {
+        self.by_key.remove_ended(now);
+    }
+
+    pub fn len(&self) -> usize {
+        self.by_key.len()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const KEY: KeyRef = KeyRef { db: 0, name: b"k" };
+
+    fn read(owed: &mut OwedSets, now: Ms) {
+        let expected = Expected {
+            likely_by: now + 1000,
+            overdue_at: now + 15_000,
+        };
+        let budget = Budget::new(Default::default());
+        assert!(owed.add(now, (&budget, Account::default()), KEY, expected));
+    }
+
+    fn keeps(owed: &mut OwedSets, now: Ms, value: u64) -> bool {
+        (owed.pay(now, KEY, &value.to_be_bytes())).is_none_or(|payment| payment.keep)
+    }
+
+    fn after_a_delete_during(loads: usize) -> OwedSets {
+        let mut owed = OwedSets::new();
+        (0..loads).for_each(|_| read(&mut owed, 0));
+        owed.key_deleted(0, KEY);
+        owed
+    }
+
+    #[test]
+    fn an_old_value_is_not_kept_in_whichever_order_the_sets_come() {
+        for values in [[1, 1, 2], [1, 2, 1], [2, 1, 1]] {
+            let mut owed = after_a_delete_during(2);
+            read(&mut owed, 1);
+            assert!(values.iter().all(|value| !keeps(&mut owed, 5000, *value)));
+            read(&mut owed, 5000);
+            assert!(keeps(&mut owed, 5000, 3));
+        }
+    }
+
+    #[test]
+    fn a_value_that_came_more_often_than_there_are_void_sets_is_kept() {
+        let mut owed = after_a_delete_during(1);
+        (0..3).for_each(|_| read(&mut owed, 1));
+        assert_eq!(
+            [2, 2, 2, 1].map(|value| keeps(&mut owed, 2, value)),
+            [false, true, true, false]
+        );
+    }
+
+    #[test]
+    fn a_busy_key_whose_values_all_differ_is_cached_again_after_the_likely_time() {
+        let mut owed = after_a_delete_during(1);
+        let first_kept = (1..).find(|now| {
+            read(&mut owed, *now);
+            keeps(&mut owed, *now, *now)
+        });
+        assert_eq!(first_kept, Some(1000));
+    }
+}

@@ -1,0 +1,73 @@
+//! Keeps [`OwnKeys`] in step with the keyspace.
+//!
+//! A name is added where a marker or a tagged value is made, and removed when the server unlinks it.
+//! Nothing tells us where `RENAME` or `MOVE` puts one. A value that is loaded and then not stored,
+//! such as an expired one, leaves its name until a flush. That only makes its `GET` slower.
+
+use std::cell::RefMut;
+use std::ffi::{c_int, c_void};
+
+use redis_module::raw::{RedisModuleIO, RedisModuleKeyOptCtx, RedisModuleString};
+
+use super::guard::guard;
+use super::{Context, ServerCell, Str};
+use crate::engine::KeyRef;
+use crate::engine::plain::OwnKeys;
+
+static OWN_KEYS: ServerCell<OwnKeys> = ServerCell::new();
+
+impl Context {
+    #[inline(always)]
+    pub fn own_keys(&self) -> RefMut<'_, OwnKeys> {
+        OWN_KEYS.borrow_or_init(self, OwnKeys::default)
+    }
+}
+
+/// # Safety
+/// `name` must be null or a string that is live for `'a`.
+unsafe fn key_ref<'a>(db: c_int, name: *const RedisModuleString) -> KeyRef<'a> {
+    // SAFETY: the caller's promise.
+    let name = (!name.is_null()).then(|| unsafe { Str::from_raw(name) }.bytes());
+    KeyRef {
+        db: db.max(0),
+        name: name.unwrap_or_default(),
+    }
+}
+
+/// Adds the key that a value is being loaded for, and gives it.
+///
+/// # Safety
+/// `io` must be that of the running `rdb_load` callback, which must outlast `'a`.
+pub(super) unsafe fn add_loaded<'a>(io: *mut RedisModuleIO) -> KeyRef<'a> {
+    // SAFETY: the caller's promise. The server loads values under its lock.
+    unsafe {
+        let name = api!(RedisModule_GetKeyNameFromIO)(io);
+        let key = key_ref(api!(RedisModule_GetDbIdFromIO)(io), name);
+        Context::shared().own_keys().add(key);
+        key
+    }
+}
+
+/// Adds the key that a value is being copied to, and gives it.
+///
+/// # Safety
+/// `keys` must be that of the running `copy2` callback, which must outlast `'a`.
+pub(super) unsafe fn add_copied<'a>(keys: *mut RedisModuleKeyOptCtx) -> KeyRef<'a> {
+    // SAFETY: the caller's promise. The server copies values under its lock.
+    unsafe {
+        let name = api!(RedisModule_GetToKeyNameFromOptCtx)(keys);
+        let key = key_ref(api!(RedisModule_GetToDbIdFromOptCtx)(keys), name);
+        Context::shared().own_keys().add(key);
+        key
+    }
+}
+
+/// The `unlink2` callback of both types.
+pub(super) unsafe extern "C" fn unlink(keys: *mut RedisModuleKeyOptCtx, _: *const c_void) {
+    // SAFETY: `keys` is the server's, and it unlinks keys under its lock.
+    guard(|| unsafe {
+        let name = api!(RedisModule_GetKeyNameFromOptCtx)(keys);
+        let key = key_ref(api!(RedisModule_GetDbIdFromOptCtx)(keys), name);
+        Context::shared().own_keys().remove(key);
+    });
+}
