@@ -17,14 +17,26 @@ final class LateFills {
   private enum Outcome {
     STORED,
     REFUSED,
+    BUSY,
     NO_TOKEN
   }
 
   private LateFills() {}
 
-  /** Stores the row, unless the key has a fresh value or a loader, or has changed. */
+  /**
+   * Stores the row, unless the key has a fresh value or has changed. It overtakes a load under way,
+   * which may be waiting for a database connection that this row's reader holds.
+   */
   static CompletableFuture<?> offer(Engine engine, Fill fill, Command get) {
-    return tryOnce(engine, fill, get);
+    if (engine.breakers.isOpen(get.key)) {
+      return completedFuture(null);
+    }
+    return tryOnce(engine, fill, get)
+        .thenCompose(
+            outcome ->
+                outcome == Outcome.BUSY
+                    ? delete(engine, get.key).thenCompose(gone -> tryOnce(engine, fill, get))
+                    : completedFuture(outcome));
   }
 
   /** Stores the row over any value. If it cannot, the key is left with no value. */
@@ -40,16 +52,19 @@ final class LateFills {
               if (outcome == Outcome.STORED) {
                 return completedFuture(null);
               }
-              // A plain DEL is no change for AGE, so it refuses no other reader's row.
-              CompletableFuture<Object> deleted =
-                  engine
-                      .router
-                      .send(new Command("DEL", key))
-                      .whenComplete((reply, error) -> engine.local.drop(key));
               return outcome == Outcome.REFUSED || tries == MAX_TRIES
-                  ? deleted.thenRun(() -> {})
-                  : deleted.thenCompose(gone -> replace(engine, fill, tries + 1));
+                  ? delete(engine, key)
+                  : delete(engine, key).thenCompose(gone -> replace(engine, fill, tries + 1));
             });
+  }
+
+  /** A plain {@code DEL} is no change for {@code AGE}, so it outdates no other reader's row. */
+  private static CompletableFuture<Void> delete(Engine engine, byte[] key) {
+    return engine
+        .router
+        .send(new Command("DEL", key))
+        .whenComplete((reply, error) -> engine.local.drop(key))
+        .thenRun(() -> {});
   }
 
   private static CompletableFuture<Outcome> tryOnce(Engine engine, Fill fill, Command get) {
@@ -61,7 +76,8 @@ final class LateFills {
             reply ->
                 reply.hasToken()
                     ? send(engine, fill, new Grant(fill.key(), reply))
-                    : completedFuture(Outcome.NO_TOKEN));
+                    : completedFuture(
+                        reply.status() == Reply.Status.BUSY ? Outcome.BUSY : Outcome.NO_TOKEN));
   }
 
   private static CompletableFuture<Outcome> send(Engine engine, Fill fill, Grant grant) {

@@ -38,6 +38,7 @@ final class Load<T> {
 
   private CompletableFuture<? extends Map<String, ? extends T>> query;
   private volatile boolean cancelled;
+  private boolean offersRows;
 
   /** The rows, and the keys that failed. Set once the loader has ended. */
   final Map<String, Row<T>> rows = new LinkedHashMap<>();
@@ -77,10 +78,12 @@ final class Load<T> {
     return new Load<>(request, claim.keys, null, claim, context);
   }
 
-  /** A load that no other reader knows of, and that stores nothing. */
-  static <T> Load<T> alone(Request<T> request, List<String> keys) {
+  /** A load that no other reader knows of. It may offer its rows to the cache when it has ended. */
+  static <T> Load<T> alone(Request<T> request, List<String> keys, boolean offersRows) {
     var context = new LoadContext(request, keys, request.enclosingToken(), request.sharesSlot());
-    return new Load<>(request, keys, null, null, context);
+    var load = new Load<>(request, keys, null, null, context);
+    load.offersRows = offersRows;
+    return load;
   }
 
   /** Calls the loader in this thread. When the result has completed, call {@link #finish}. */
@@ -155,7 +158,8 @@ final class Load<T> {
     if (claim != null) {
       engine.fallbacks.finish(claim, fallbackResult());
     }
-    ended.complete(null);
+    Loop.all(offersRows ? offerRows() : List.of())
+        .whenComplete((done, error) -> ended.complete(null));
   }
 
   /** Tells of failures that no reader is left to see. */
@@ -197,7 +201,9 @@ final class Load<T> {
   Fill fill(String key) {
     Reply row = rows.get(key).reply();
     Duration ttl = context.ttl != null || row.value() == null ? context.ttl : request.options.ttl;
-    return new Fill(key, row.value(), ttl, context.isShortLived(), context.view, row.tags());
+    // With no token, only its age fences it.
+    View view = hasTokens() ? context.view : context.view.older(new View(began));
+    return new Fill(key, row.value(), ttl, context.isShortLived(), view, row.tags());
   }
 
   private void takeRows(Map<String, ? extends T> values) {
@@ -227,6 +233,13 @@ final class Load<T> {
     Set<ByteBuffer> tags = new LinkedHashSet<>(Command.tags(request.options.tagsOf(key)));
     tags.addAll(context.tags());
     return List.copyOf(tags);
+  }
+
+  private List<? extends CompletableFuture<?>> offerRows() {
+    return rows.keySet().stream()
+        .filter(key -> !isPassed(key))
+        .map(key -> engine.track(LateFills.offer(engine, fill(key), request.get(key, null))))
+        .toList();
   }
 
   private Fallbacks.Result fallbackResult() {

@@ -253,7 +253,7 @@ final class Read<T> {
           if (!wait.isCancelled()) {
             then.accept(wait.join());
           } else if (!isOver()) {
-            load(Load.alone(request, answers.missing()));
+            load(Load.alone(request, answers.missing(), true));
           }
         });
     if (waitLimit != null && waitLimit.isDone()) {

@@ -109,7 +109,8 @@ public final class ReadOptions {
      * Limits the wait for other readers, for a reader that holds what their loaders may need, such
      * as a database connection. The function is called when the read first has to wait, in a
      * blocking reader's own thread. When its future completes, the reader runs its own loader,
-     * outside the ceiling, and stores nothing. The future is cancelled when the read ends.
+     * outside the ceiling, and stores its result if the key still has no value. The future is
+     * cancelled when the read ends.
      */
     public Builder waitLimit(Supplier<? extends CompletableFuture<?>> waitLimit) {
       this.waitLimit = requireNonNull(waitLimit, "waitLimit");

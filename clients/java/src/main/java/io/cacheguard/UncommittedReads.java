@@ -102,7 +102,7 @@ public final class UncommittedReads {
     }
     Request<T> request = guard.one(key, codec, options, same -> completedFuture(loader.load(same)));
     long began = step;
-    Load<T> load = Load.alone(request, request.keys);
+    Load<T> load = Load.alone(request, request.keys, false);
     load.start();
     load.finish();
     var answers = new Answers<>(request);
@@ -125,7 +125,7 @@ public final class UncommittedReads {
     List<CompletableFuture<?>> fills = new ArrayList<>();
     for (Kept row : kept.values()) {
       Fill fill = row.fill();
-      if (!isHiddenSince(0, fill.key(), fill.tags()) && !engine.breakers.isOpen(row.get().key)) {
+      if (!isHiddenSince(0, fill.key(), fill.tags())) {
         fills.add(LateFills.offer(engine, fill, row.get()));
       }
     }

@@ -358,7 +358,7 @@ class ThreadsTest extends WithEachClient {
   }
 
   @Test
-  void aReaderAtItsWaitLimitLoadsForItselfAndStoresNothing() {
+  void aReaderAtItsWaitLimitOvertakesTheLoader() {
     CacheGuard guard = guard(builder -> builder);
     var query = new Query();
     var loader = guard.getOrLoadAsync("key", TEXT, PATIENT, query::start);
@@ -371,11 +371,11 @@ class ThreadsTest extends WithEachClient {
     limit.complete(null);
 
     assertEquals("own", waiter.result.join());
-    assertEquals("again", guard.getOrLoad("key", TEXT, options, key -> "again"));
+    guard.drain();
     query.row.complete("row");
     assertEquals("row", loader.join());
-    until(() -> server.admin.type("key").equals("string"));
-    assertEquals("row", server.admin.get("key"));
+    guard.drain();
+    assertEquals("own", server.admin.get("key"));
   }
 
   @Test
