@@ -10,16 +10,25 @@ import org.springframework.core.task.TaskDecorator;
 
 /**
  * Stands in for the caller of a method that returns a future, who has gone by the time of a miss.
- * Only a thread that the caller itself makes gets its inheritable thread-locals. So one is made for
- * each call, and started only if the method has to run.
+ * Only a thread that the caller itself makes gets its inheritable thread-locals. So it makes one
+ * while it would be waiting for Redis, and that is started only if the method has to run.
  */
 final class CallerThread {
+  private final Thread caller = Thread.currentThread();
+  private final CompletableFuture<Thread> made = new CompletableFuture<>();
   private Runnable task;
-  private final Thread thread = new Thread(() -> task.run(), "cacheguard-spring-load");
   private final TaskDecorator decorator;
 
   CallerThread(TaskDecorator decorator) {
     this.decorator = decorator;
+  }
+
+  /** The caller must do this before it leaves, unless the method will not be called. */
+  void make() {
+    if (!made.isDone()) {
+      made.completeAsync(
+          () -> new Thread(() -> task.run(), "cacheguard-spring-load"), Runnable::run);
+    }
   }
 
   /**
@@ -46,6 +55,10 @@ final class CallerThread {
               }
             }
           };
+      if (Thread.currentThread() == caller) {
+        make();
+      }
+      Thread thread = made.join();
       thread.setDaemon(true);
       thread.start();
     } catch (RuntimeException | OutOfMemoryError notStarted) {

@@ -29,6 +29,11 @@ final class DatabaseUse {
     REQUEST_BEGAN.remove();
   }
 
+  static boolean isOfEarlierRequest(long time) {
+    Long request = REQUEST_BEGAN.get();
+    return request != null && time - request < 0;
+  }
+
   static void noteIdle() {
     if (SUSPENDED.get() == 0) {
       LAST_SEEN_IDLE.set(System.nanoTime());

@@ -5,9 +5,7 @@ import static java.util.concurrent.CompletableFuture.completedFuture;
 import io.cacheguard.Codec;
 import io.cacheguard.Found;
 import io.cacheguard.ValueChanges;
-import io.cacheguard.WriteOptions;
 import java.time.Duration;
-import java.util.ArrayList;
 import java.util.List;
 import java.util.Optional;
 import java.util.concurrent.Callable;
@@ -17,7 +15,6 @@ import java.util.function.Supplier;
 import org.springframework.data.redis.cache.CacheStatistics;
 import org.springframework.data.redis.cache.CacheStatisticsCollector;
 import org.springframework.data.redis.cache.RedisCache;
-import org.springframework.util.Assert;
 
 /** A cache with the keys, bytes and lifetimes of Spring's own, whose calls go through the guard. */
 final class GuardedCache extends RedisCache {
@@ -29,9 +26,10 @@ final class GuardedCache extends RedisCache {
    *
    * @param tags gives the tags of a value
    * @param began by {@link System#nanoTime}, or null if no put is made of the method's result
+   * @param isRead whether the method is a cacheable one, whose puts are of rows that it has read
    */
-  record Call(Function<Object, List<String>> tags, Long began) {
-    static final Call NONE = new Call(value -> List.of(), null);
+  record Call(Function<Object, List<String>> tags, Long began, boolean isRead) {
+    static final Call NONE = new Call(value -> List.of(), null, false);
   }
 
   /** For Spring's "never expires": the guard leaves a write with no lifetime to the policy. */
@@ -41,9 +39,8 @@ final class GuardedCache extends RedisCache {
   private static final Duration NULL_TTL = Duration.ofSeconds(30);
 
   final GuardedCaches shared;
-  final Function<Object, List<String>> tags;
+  final Call call;
 
-  private final Call call;
   private final Codec<Entry> codec = Codec.of(Entry::bytes, this::decode);
   private final CacheStatisticsCollector statistics;
 
@@ -53,7 +50,6 @@ final class GuardedCache extends RedisCache {
     this.shared = shared;
     this.statistics = statistics;
     this.call = call;
-    tags = call.tags();
   }
 
   GuardedCache forCall(Call call) {
@@ -87,32 +83,17 @@ final class GuardedCache extends RedisCache {
   @Override
   protected Object lookup(Object key) {
     String redisKey = redisKey(key);
-    return storeValue(
+    Optional<Found<Entry>> found =
         TransactionWrites.mayHaveWritten()
             ? TransactionWrites.forReading(shared.guard).find(redisKey, codec, shared.readOptions)
-            : shared.guard.getIfPresent(redisKey, codec, shared.readOptions));
+            : shared.guard.getIfPresent(redisKey, codec, shared.readOptions);
+    shared.misses.noteLookUp(redisKey, found.isPresent());
+    return storeValue(found);
   }
 
   @Override
   public void put(Object key, Object value) {
-    Assert.isTrue(
-        value != null || isAllowNullValues(),
-        () -> "The cache '" + getName() + "' does not allow null values");
-    Entry entry = value == null ? null : entry(value);
-    if (call.began() != null && !comesBack(entry)) {
-      evict(key);
-      return;
-    }
-    List<String> allTags = new ArrayList<>(tags.apply(value));
-    Long viewBegan = viewOfPut(allTags);
-    if (viewBegan != null) {
-      allTags.add(cacheTag());
-    }
-    var options = WriteOptions.builder().tags(allTags);
-    Optional.ofNullable(ttl(key, value)).ifPresent(options::ttl);
-    byte[] bytes = entry == null ? null : entry.bytes();
-    shared.writes.set(redisKey(key), bytes, options, viewBegan);
-    statistics.incPuts(getName());
+    new GuardedPut(this, key, value).send();
   }
 
   /**
@@ -138,12 +119,14 @@ final class GuardedCache extends RedisCache {
   @Override
   public void evict(Object key) {
     statistics.incDeletes(getName());
+    shared.misses.forget(redisKey(key));
     shared.writes.invalidate(redisKey(key));
   }
 
   @Override
   public boolean evictIfPresent(Object key) {
     statistics.incDeletes(getName());
+    shared.misses.forget(redisKey(key));
     return shared.writes.invalidateNow(redisKey(key));
   }
 
@@ -154,6 +137,7 @@ final class GuardedCache extends RedisCache {
 
   @Override
   public void clear(String pattern) {
+    shared.misses.forgetAll();
     String start = pattern.split("[*?\\[\\\\]", 2)[0];
     if (pattern.equals(start)) {
       evict(pattern);
@@ -167,6 +151,7 @@ final class GuardedCache extends RedisCache {
 
   @Override
   public boolean invalidate() {
+    shared.misses.forgetAll();
     return shared.writes.invalidatePrefix(redisKey(""), cacheTag(), true);
   }
 
@@ -248,24 +233,11 @@ final class GuardedCache extends RedisCache {
     statistics.incPuts(getName());
   }
 
-  /** Returns since when a change by anyone else outdates a put, or null if none does. */
-  private Long viewOfPut(List<String> putTags) {
-    if (!TransactionWrites.isInTransaction()) {
-      return call.began();
-    }
-    TransactionWrites transaction = TransactionWrites.open();
-    if (call.began() != null) {
-      return call.began() - transaction.viewBegan < 0 ? call.began() : transaction.viewBegan;
-    }
-    // Code that clears a cache and fills it again must not be outdated by its own clearing.
-    PendingKeys pending = transaction.keysOf(shared.guard);
-    boolean refills =
-        pending.hasEvicted(cacheTag()) || putTags.stream().anyMatch(pending::hasEvicted);
-    return refills ? null : transaction.viewBegan;
-  }
-
   /** Returns null for a miss, and Spring's stand-in for a cached null. */
-  private Object storeValue(Optional<Found<Entry>> found) {
+  private Object storeValue(Optional<Found<Entry>> lookUp) {
+    // A cacheable method can load again what is due for a refresh. Other callers may not be able
+    // to.
+    Optional<Found<Entry>> found = lookUp.filter(hit -> hit.fresh() || !call.isRead());
     countRead(found.isPresent());
     return found
         .map(hit -> preProcessCacheValue(hit.value() == null ? null : hit.value().value()))

@@ -24,6 +24,7 @@ import org.springframework.cache.interceptor.CacheOperationInvoker.ThrowableWrap
 import org.springframework.cache.interceptor.CachePutOperation;
 import org.springframework.cache.interceptor.CacheableOperation;
 import org.springframework.core.KotlinDetector;
+import org.springframework.core.ReactiveAdapter;
 import org.springframework.core.ReactiveAdapterRegistry;
 import org.springframework.util.Assert;
 import org.springframework.util.CollectionUtils;
@@ -120,6 +121,10 @@ final class GuardedCacheInterceptor extends CacheInterceptor {
     if (isFuture(returnType)) {
       return retrieve(reads, 0, method);
     }
+    ReactiveAdapter reactive = ReactiveAdapterRegistry.getSharedInstance().getAdapter(returnType);
+    if (reactive != null) {
+      return ReactiveRead.of(reads, reactive, method);
+    }
     Object value = get(reads, 0, method);
     return returnType == Optional.class && !(value instanceof Optional)
         ? Optional.ofNullable(value)
@@ -169,13 +174,14 @@ final class GuardedCacheInterceptor extends CacheInterceptor {
     Context(CacheOperationMetadata metadata, Object[] args, Object target, Class<?> type) {
       super(metadata, args, target);
       var tags = tagExpressions.of(getMethod(), type);
-      boolean takesOver = canTakeOver(type);
+      boolean takesOver = canTakeOver(args, target, type);
       GuardedCache.Call call = GuardedCache.Call.NONE;
       if (tags.isPresent() || !takesOver) {
         call =
             new GuardedCache.Call(
                 value -> tags.map(each -> each.evaluate(target, args, value)).orElse(List.of()),
-                takesOver ? null : DatabaseUse.viewBeganOrNow());
+                takesOver ? null : DatabaseUse.viewBeganOrNow(),
+                operations(type).stream().anyMatch(CacheableOperation.class::isInstance));
       }
       for (Cache cache : super.getCaches()) {
         if (cache instanceof GuardedCache plain) {
@@ -253,15 +259,25 @@ final class GuardedCacheInterceptor extends CacheInterceptor {
       }
     }
 
-    private boolean canTakeOver(Class<?> type) {
-      if (!(getOperation() instanceof CacheableOperation cacheable) || isReactive(getMethod())) {
+    private Collection<CacheOperation> operations(Class<?> type) {
+      return getCacheOperationSource().getCacheOperations(getMethod(), type);
+    }
+
+    /** Whether this put can follow, as far as is known before the method has run. */
+    private boolean mayPut() {
+      return getOperation().getCondition().contains("#result") || isConditionPassing(null);
+    }
+
+    private boolean canTakeOver(Object[] args, Object target, Class<?> type) {
+      if (!(getOperation() instanceof CacheableOperation cacheable)
+          || KotlinDetector.isSuspendingFunction(getMethod())) {
         return false;
       }
-      Collection<CacheOperation> all =
-          getCacheOperationSource().getCacheOperations(getMethod(), type);
+      Collection<CacheOperation> all = operations(type);
       for (CacheOperation other : all) {
         // Beside a put the method always runs. Spring reports a wrong use of sync.
-        if (other instanceof CachePutOperation
+        if ((other instanceof CachePutOperation
+                && getOperationContext(other, getMethod(), args, target, type).mayPut())
             || (all.size() > 1 && other instanceof CacheableOperation read && read.isSync())) {
           return false;
         }

@@ -34,6 +34,7 @@ final class GuardedCaches {
   final ReadOptions blockingReadOptions;
 
   final ConnectionWaits connectionWaits;
+  final Misses misses;
   final DatabaseFailures databaseFailures;
   final TaskDecorator decorator;
   private final Set<String> cachesWithChangedValues = ConcurrentHashMap.newKeySet();
@@ -52,6 +53,7 @@ final class GuardedCaches {
     this.decorator = decorator;
     databaseFailures = new DatabaseFailures(properties.backoffTypes());
     connectionWaits = new ConnectionWaits(properties.waitWithConnection());
+    misses = new Misses(properties.maxLoad());
     var options =
         ReadOptions.builder()
             .timeout(properties.timeout())

@@ -7,6 +7,7 @@ import io.cacheguard.Codec;
 import io.cacheguard.Found;
 import io.cacheguard.LoadContext;
 import io.cacheguard.RecursiveLoadException;
+import io.cacheguard.spring.GuardedCache.Call;
 import io.cacheguard.spring.GuardedCache.Entry;
 import java.time.Duration;
 import java.util.Arrays;
@@ -17,6 +18,7 @@ import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionException;
 import java.util.concurrent.CompletionStage;
 import java.util.function.BiConsumer;
+import java.util.function.Consumer;
 import java.util.function.Predicate;
 import java.util.function.Supplier;
 import org.springframework.cache.Cache.ValueRetrievalException;
@@ -53,12 +55,30 @@ final class GuardedRead {
       Object key,
       Predicate<Object> storable,
       BiConsumer<RuntimeException, Entry> errorHandler) {
+    this(cache, key, cache.redisKey(key), storable, errorHandler);
+  }
+
+  private GuardedRead(
+      GuardedCache cache,
+      Object key,
+      String redisKey,
+      Predicate<Object> storable,
+      BiConsumer<RuntimeException, Entry> errorHandler) {
     this.cache = cache;
     this.key = key;
+    this.redisKey = redisKey;
     this.storable = storable;
     this.errorHandler = errorHandler;
     shared = cache.shared;
-    redisKey = cache.redisKey(key);
+  }
+
+  /** Returns a new read of the same key. */
+  GuardedRead again() {
+    return new GuardedRead(cache, key, redisKey, storable, errorHandler);
+  }
+
+  boolean mayRefreshInBackground() {
+    return shared.properties.backgroundRefresh();
   }
 
   /** Returns the value. The method's exception comes in a {@link ValueRetrievalException}. */
@@ -99,11 +119,13 @@ final class GuardedRead {
     }
     var caller = new CallerThread(shared.decorator);
     List<String> holdTags = holdTags();
-    return shared
-        .guard
-        .getOrLoadAsync(
-            redisKey, codec, shared.readOptions, unused -> loadLater(caller, holdTags, method))
-        .thenApply(this::valueOf)
+    CompletableFuture<Entry> read =
+        shared.guard.getOrLoadAsync(
+            redisKey, codec, shared.readOptions, unused -> loadLater(caller, holdTags, method));
+    if (!read.isDone() || mayRefreshInBackground()) {
+      caller.make();
+    }
+    return read.thenApply(this::valueOf)
         .exceptionallyCompose(
             wrapped -> {
               Throwable error = unwrap(wrapped);
@@ -119,6 +141,45 @@ final class GuardedRead {
                   ? completedFuture(loaded.value())
                   : caller.call(() -> start(method)).thenApply(value -> passTags(outer, value));
             });
+  }
+
+  /**
+   * Reads for a reactive transaction, which waits for nobody and shares nothing before its commit.
+   *
+   * @param afterCommit is given the put of what the method has returned
+   */
+  CompletableFuture<Object> retrieveAlone(
+      Supplier<? extends CompletionStage<?>> method, Consumer<Runnable> afterCommit) {
+    GuardedCache aged = cache.forCall(new Call(cache.call.tags(), System.nanoTime(), true));
+    Consumer<Object> putLater =
+        value -> {
+          try {
+            if (isStorable(value)) {
+              afterCommit.accept(new GuardedPut(aged, key, value)::send);
+            }
+          } catch (RuntimeException error) {
+            errorHandler.accept(error, new Entry(value, null));
+          }
+        };
+    return aged.retrieve(key)
+        .exceptionally(
+            error -> {
+              handle(
+                  unwrap(error) instanceof RuntimeException ofCache
+                      ? ofCache
+                      : new CompletionException(error));
+              return null;
+            })
+        .thenCompose(
+            hit ->
+                hit != null
+                    ? completedFuture(hit.get())
+                    : start(method)
+                        .thenApply(
+                            value -> {
+                              putLater.accept(value);
+                              return value;
+                            }));
   }
 
   boolean hasLoaded() {
@@ -162,7 +223,9 @@ final class GuardedRead {
     if (viewBegan != null) {
       load.setAge(DatabaseUse.ageOf(viewBegan));
     }
-    load.addTags(viewBegan == null ? holdTags() : List.of(cache.cacheTag()));
+    // A reader with a connection may have stopped waiting, and then has no lease to fence it.
+    boolean hasAge = viewBegan != null || DatabaseUse.mayHoldConnection();
+    load.addTags(hasAge ? List.of(cache.cacheTag()) : holdTags());
     Object value;
     try {
       value = call(method);
@@ -210,8 +273,8 @@ final class GuardedRead {
   private Entry store(LoadContext load, Object value, Predicate<Entry> isWanted) {
     Entry entry = null;
     try {
-      load.addTags(cache.tags.apply(value));
-      if (!storable.test(value) || (value == null && !cache.isAllowNullValues())) {
+      load.addTags(cache.call.tags().apply(value));
+      if (!isStorable(value)) {
         // It need not be serializable, so the guard is not shown it.
         load.skipOwnStore();
         return null;
@@ -233,6 +296,10 @@ final class GuardedRead {
     } finally {
       loaded = entry == null ? new Entry(value, null) : entry;
     }
+  }
+
+  private boolean isStorable(Object value) {
+    return storable.test(value) && (value != null || cache.isAllowNullValues());
   }
 
   /** The method's caller gets its own result, and not a copy. */
@@ -267,11 +334,11 @@ final class GuardedRead {
   }
 
   private Object passTags(Optional<LoadContext> outer, Object value) {
-    outer.ifPresent(load -> load.addTags(cache.tags.apply(value)));
+    outer.ifPresent(load -> load.addTags(cache.call.tags().apply(value)));
     return value;
   }
 
-  private static Throwable unwrap(Throwable error) {
+  static Throwable unwrap(Throwable error) {
     return error instanceof CompletionException && error.getCause() != null
         ? error.getCause()
         : error;

@@ -29,6 +29,7 @@ import java.util.stream.IntStream;
 import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.MethodSource;
 import org.junit.jupiter.params.provider.ValueSource;
 import org.springframework.dao.DataAccessResourceFailureException;
 import org.springframework.dao.OptimisticLockingFailureException;
@@ -46,7 +47,7 @@ class CacheableTest extends Shared {
   }
 
   @ParameterizedTest
-  @ValueSource(strings = {"plain", "sync", "future", "future sync"})
+  @MethodSource("styles")
   void anEvictionDuringALoadKeepsTheOldRowOut(String style) {
     var row = new CompletableFuture<Object>();
     var read = findSeven(style, row);
@@ -59,7 +60,7 @@ class CacheableTest extends Shared {
   }
 
   @ParameterizedTest
-  @ValueSource(strings = {"plain", "sync", "future", "future sync"})
+  @MethodSource("styles")
   void anExceptionThatIsAnAnswerReachesEveryReader(String style) {
     REDIS.send("CG.POLICY SET shop: BACKOFF 1h");
     var notFound = new Exception("no such product");
@@ -69,7 +70,7 @@ class CacheableTest extends Shared {
   }
 
   @ParameterizedTest
-  @ValueSource(strings = {"plain", "sync", "future", "future sync"})
+  @MethodSource("styles")
   void aFailingDatabaseIsSparedThoughTheErrorHandlerHidesErrors(String style) {
     REDIS.send("CG.POLICY SET shop: BACKOFF 1h");
     var down = new DataAccessResourceFailureException("no connection");

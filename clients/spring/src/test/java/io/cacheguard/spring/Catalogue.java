@@ -8,6 +8,7 @@ import org.springframework.cache.annotation.CacheEvict;
 import org.springframework.cache.annotation.CachePut;
 import org.springframework.cache.annotation.Cacheable;
 import org.springframework.transaction.annotation.Transactional;
+import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
 
 /** A method for each use of the annotations. A test gives each call its body. */
@@ -37,6 +38,28 @@ class Catalogue {
   @CacheTags("'product:' + #id")
   public Mono<String> findMono(String id, Mono<String> query) {
     return query;
+  }
+
+  @Cacheable(cacheNames = "products", key = "#id", unless = "#result == 'draft'")
+  public Mono<Object> findReactively(String id, Mono<Object> query) {
+    return query;
+  }
+
+  @Cacheable(cacheNames = "pages", key = "#id")
+  public Flux<String> list(String id, Flux<String> query) {
+    return query;
+  }
+
+  @Cacheable(cacheNames = "products", key = "#id")
+  @CachePut(cacheNames = "pages", key = "#id")
+  public String findAndPut(String id, Supplier<String> query) {
+    return query.get();
+  }
+
+  @Cacheable(cacheNames = "products", key = "#id", condition = "!#reload")
+  @CachePut(cacheNames = "products", key = "#id", condition = "#reload")
+  public Object findOrReload(String id, boolean reload, Callable<?> query) throws Exception {
+    return query.call();
   }
 
   @Cacheable(cacheNames = "products", key = "#id")

@@ -250,8 +250,8 @@ class DatabaseTest extends Shared {
 
     assertEquals("old", cachedName());
 
-    REDIS.send("CG.RELEASE shop:products::busy " + token);
     holders.forEach(read -> assertEquals("own", read.join()));
+    REDIS.send("CG.RELEASE shop:products::busy " + token);
   }
 
   @ParameterizedTest

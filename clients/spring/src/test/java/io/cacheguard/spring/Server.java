@@ -100,9 +100,17 @@ final class Server implements AutoCloseable {
 
   /** How often a command has run since the statistics were reset. */
   long calls(String command) {
+    return info("commandstats", "cmdstat_" + command + ":calls=");
+  }
+
+  long blockedClients() {
+    return info("clients", "blocked_clients:");
+  }
+
+  private long info(String section, String label) {
     Matcher line =
-        Pattern.compile("(?i)cmdstat_" + Pattern.quote(command) + ":calls=(\\d+)")
-            .matcher(send("INFO commandstats"));
+        Pattern.compile("(?im)^" + Pattern.quote(label) + "(\\d+)")
+            .matcher(send("INFO " + section));
     return line.find() ? Long.parseLong(line.group(1)) : 0;
   }
 

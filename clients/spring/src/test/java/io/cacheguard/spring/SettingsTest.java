@@ -28,6 +28,7 @@ import java.util.stream.IntStream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
+import org.junit.jupiter.params.provider.MethodSource;
 import org.junit.jupiter.params.provider.ValueSource;
 import org.springframework.boot.SpringBootVersion;
 import org.springframework.boot.context.properties.bind.Binder;
@@ -59,7 +60,7 @@ class SettingsTest extends Shared {
   }
 
   @ParameterizedTest
-  @ValueSource(strings = {"plain", "sync", "future", "future sync"})
+  @MethodSource("styles")
   void readersInTwoApplicationsMakeOneQuery(String style) {
     var queries = new AtomicInteger();
     var row = new CompletableFuture<Object>();
@@ -76,26 +77,6 @@ class SettingsTest extends Shared {
     row.complete("teapot");
     reads.forEach(read -> assertEquals("teapot", read.join()));
     assertEquals(1, queries.get());
-  }
-
-  @Test
-  void springsOwnCacheWorksBesideTheGuardedOne() {
-    REDIS.send("CG.POLICY SET shop: MARKERS no");
-    Cache stock =
-        RedisCacheManager.builder(Other.APPLICATION.getBean(RedisConnectionFactory.class))
-            .cacheDefaults(
-                RedisCacheConfiguration.defaultCacheConfig().prefixCacheNameWith("shop:"))
-            .build()
-            .getCache("products");
-    stock.put("7", "teapot");
-    stock.put("404", null);
-    assertEquals("teapot", read("7", "not asked"));
-    assertNull(read("404", "not asked"));
-
-    assertEquals(
-        "cup", CATALOGUE.findPublished("8", () -> stock.get("8") == null ? "cup" : "marker"));
-    drain();
-    assertEquals("cup", stock.get("8").get());
   }
 
   @Test
@@ -155,7 +136,7 @@ class SettingsTest extends Shared {
   @ParameterizedTest
   @CsvSource({"a,2", "a*,1", "*:de,2"})
   void aPatternClearsOnlyTheKeysThatMatch(String pattern, int left) {
-    var text = (RedisCache) otherCache("text");
+    var text = (RedisCache) otherCache("patterns");
     List.of("a", "ab", "nav:de").forEach(key -> text.put(key, "cup"));
     text.clear(pattern);
     until(() -> REDIS.number("DBSIZE") < 3);

@@ -32,6 +32,7 @@ import org.springframework.data.redis.serializer.RedisSerializationContext.Seria
 import org.springframework.data.redis.serializer.RedisSerializer;
 import org.springframework.transaction.PlatformTransactionManager;
 import org.springframework.transaction.support.TransactionTemplate;
+import reactor.core.publisher.Mono;
 
 /**
  * One server and two applications for most of the tests, since they are slow to start. One has
@@ -118,11 +119,7 @@ abstract class Shared {
   }
 
   static void untilWaiting(int connections) {
-    until(
-        () ->
-            REDIS
-                .send("INFO clients")
-                .matches("(?s).*\\sblocked_clients:" + connections + "\\s.*"));
+    until(() -> REDIS.blockedClients() == connections);
   }
 
   /** Waits until the server no longer takes earlier changes for ones within a new call's age. */
@@ -131,9 +128,16 @@ abstract class Shared {
     until(() -> System.nanoTime() - began > Duration.ofMillis(100).toNanos());
   }
 
-  /** Reads in one of the four ways, as a future. */
+  static List<String> styles() {
+    return List.of("plain", "sync", "future", "future sync", "mono", "beside a put");
+  }
+
+  /** Reads in one of the {@link #styles}, as a future. */
   static CompletableFuture<Object> find(
       Catalogue catalogue, String style, String id, Supplier<CompletableFuture<Object>> query) {
+    if (style.equals("mono")) {
+      return catalogue.findReactively(id, Mono.fromFuture(query)).toFuture();
+    }
     if (style.startsWith("future")) {
       return style.endsWith("sync")
           ? catalogue.findLaterSync(id, query)
@@ -150,9 +154,11 @@ abstract class Shared {
     return Support.inThread(
         () -> {
           try {
-            return style.equals("sync")
-                ? catalogue.findSync(id, blocking)
-                : catalogue.find(id, blocking);
+            return switch (style) {
+              case "sync" -> catalogue.findSync(id, blocking);
+              case "beside a put" -> catalogue.findOrReload(id, false, blocking);
+              default -> catalogue.find(id, blocking);
+            };
           } catch (Exception error) {
             throw new CompletionException(error);
           }

@@ -48,7 +48,8 @@ final class Support {
             "spring.data.redis.timeout=60s",
             "spring.data.redis.connect-timeout=60s",
             "spring.autoconfigure.exclude="
-                + "org.springframework.boot.autoconfigure.orm.jpa.HibernateJpaAutoConfiguration",
+                + "org.springframework.boot.autoconfigure.orm.jpa.HibernateJpaAutoConfiguration,"
+                + "org.springframework.boot.autoconfigure.r2dbc.R2dbcAutoConfiguration",
             "cacheguard.wait-with-connection=5m",
             "cacheguard.breaker-timeout=30s",
             "cacheguard.write-timeout=30s")

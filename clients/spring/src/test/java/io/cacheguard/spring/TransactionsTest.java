@@ -14,6 +14,8 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.ValueSource;
+import org.springframework.cache.Cache;
+import org.springframework.cache.CacheManager;
 import org.springframework.transaction.TransactionDefinition;
 import org.springframework.transaction.support.TransactionSynchronization;
 import org.springframework.transaction.support.TransactionSynchronizationManager;
@@ -303,14 +305,16 @@ class TransactionsTest extends Shared {
   @ParameterizedTest
   @ValueSource(booleans = {true, false})
   void aHoldLimitsTheLifeOfWhatALaggingReplicaGives(boolean all) {
+    // A hold outlasts the test, so each has a cache of its own.
+    Cache cache = Other.APPLICATION.getBean(CacheManager.class).getCache("held-" + all);
     if (all) {
-      Other.CATALOGUE.deleteAll();
+      cache.clear();
     } else {
-      Other.CATALOGUE.delete("held");
+      cache.evict("7");
     }
-    Other.CATALOGUE.findPublished("held", () -> "from a replica");
+    cache.get("7", () -> "from a replica");
     Other.APPLICATION.getBean(CacheGuard.class).drain();
-    long ttl = REDIS.number("TTL shop:products::held");
+    long ttl = REDIS.number("TTL shop:held-" + all + "::7");
     assertTrue(ttl > 0 && ttl <= 3600, "" + ttl);
   }
 }

@@ -1,0 +1,125 @@
+package io.cacheguard.spring;
+
+import static io.cacheguard.spring.Support.until;
+import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertNull;
+import static org.junit.jupiter.api.Assertions.assertThrows;
+
+import io.r2dbc.spi.ConnectionFactories;
+import java.util.List;
+import java.util.concurrent.CopyOnWriteArrayList;
+import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.concurrent.atomic.AtomicInteger;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.ValueSource;
+import org.springframework.dao.DataAccessResourceFailureException;
+import org.springframework.r2dbc.connection.R2dbcTransactionManager;
+import org.springframework.transaction.reactive.TransactionalOperator;
+import reactor.core.publisher.Flux;
+import reactor.core.publisher.Mono;
+import reactor.core.publisher.Sinks;
+import reactor.core.scheduler.Schedulers;
+
+class ReactiveTest extends Shared {
+  private static Object find(Object inDatabase) {
+    return CATALOGUE.findReactively("7", Mono.justOrEmpty(inDatabase)).block();
+  }
+
+  private static List<String> list(Flux<String> query) {
+    return CATALOGUE.list("7", query).collectList().block();
+  }
+
+  @Test
+  void aFluxStreamsToItsOwnSubscriberAndIsLoadedOnceForAll() {
+    Sinks.Many<String> rows = Sinks.many().unicast().onBackpressureBuffer();
+    List<String> seen = new CopyOnWriteArrayList<>();
+    CATALOGUE.list("7", rows.asFlux()).subscribe(seen::add);
+    rows.tryEmitNext("teapot");
+    until(() -> seen.size() == 1);
+    var waiter = Support.inThread(() -> list(Flux.just("not asked")));
+    untilWaiting(1);
+    rows.tryEmitNext("cup");
+    rows.tryEmitComplete();
+
+    assertEquals(List.of("teapot", "cup"), waiter.join());
+    assertEquals(List.of("teapot", "cup"), seen);
+  }
+
+  @Test
+  void aFailedRefreshNeverMixesTheOldListWithTheNew() {
+    REDIS.send("CG.POLICY SET shop: STALE 1h BACKOFF 1ms");
+    list(Flux.just("old"));
+    drain();
+    REDIS.send("CG.DEL shop:pages::7 SOFT");
+    Flux<String> broken =
+        Flux.just("new").concatWith(Mono.error(new DataAccessResourceFailureException("")));
+    assertThrows(DataAccessResourceFailureException.class, () -> list(broken));
+    assertEquals(List.of("old"), list(broken.skip(1)));
+    REDIS.send("CG.SET shop:pages::7 ends-the-backoff");
+  }
+
+  @Test
+  void aVetoIsNotCachedAndAnEmptyMonoIs() {
+    assertEquals("draft", find("draft"));
+    assertNull(find(null));
+    assertNull(find("not asked"));
+  }
+
+  @Test
+  void theMethodHasItsSubscribersContext() {
+    Mono<Object> query = Mono.deferContextual(context -> Mono.just(context.get("tenant")));
+    assertEquals(
+        "acme",
+        CATALOGUE.findReactively("7", query).contextWrite(c -> c.put("tenant", "acme")).block());
+  }
+
+  @Test
+  void eachSubscriptionReadsAnew() {
+    var queries = new AtomicInteger();
+    Mono<Object> read = CATALOGUE.findReactively("7", Mono.fromSupplier(queries::incrementAndGet));
+    assertEquals(List.of(1, 1), List.of(read.block(), read.block()));
+    CATALOGUE.delete("7");
+    assertEquals(2, read.block());
+  }
+
+  @Test
+  void aCancelledMonoStopsItsQueryAndFreesTheKey() {
+    var running = new AtomicBoolean();
+    Mono<Object> query =
+        Mono.never().doOnSubscribe(s -> running.set(true)).doOnCancel(() -> running.set(false));
+    var subscription = CATALOGUE.findReactively("7", query).subscribe();
+    until(running::get);
+    subscription.dispose();
+    until(() -> !running.get());
+    assertEquals("teapot", find("teapot"));
+  }
+
+  @Test
+  void aReadInAnotherThreadIsStillNested() {
+    REDIS.send("CG.POLICY SET shop: MAXLOADS 1");
+    Flux<String> parts =
+        CATALOGUE.findMono("7", Mono.just("old")).subscribeOn(Schedulers.parallel()).flux();
+    assertEquals(List.of("old"), list(parts));
+    CATALOGUE.invalidate("product:7", () -> {});
+    assertEquals(List.of("new"), list(Flux.just("new")));
+  }
+
+  @ParameterizedTest
+  @ValueSource(booleans = {true, false})
+  void whatAReactiveTransactionLoadsIsStoredOnlyAfterItsCommit(boolean commit) {
+    var manager = new R2dbcTransactionManager(ConnectionFactories.get("r2dbc:h2:mem:///reactive"));
+    TransactionalOperator.create(manager)
+        .execute(
+            transaction -> {
+              if (!commit) {
+                transaction.setRollbackOnly();
+              }
+              return CATALOGUE
+                  .findReactively("7", Mono.just("own"))
+                  .doOnNext(row -> assertEquals(0, REDIS.number("DBSIZE")));
+            })
+        .blockLast();
+    assertEquals(commit ? "own" : "other", find("other"));
+  }
+}
