@@ -19,6 +19,7 @@ node       |                      | Node.js 20 or later, with npm
 go         |                      | Go 1.26 or later
 java       | default-jdk-headless | a JDK, 17 or later
 maven      | maven                | Maven 3.8 or later
+php        | php-cli php-redis    | PHP 8, with the extensions redis and pcntl
 luacheck   | lua-check            | luacheck
 shellcheck | shellcheck           | ShellCheck
 valgrind   | valgrind             | Valgrind
@@ -61,6 +62,7 @@ is_met() {
     go) at_least 1.26 env GOTOOLCHAIN=local go version ;;
     java) at_least 17 javac -version ;;
     maven) at_least 3.8 mvn --batch-mode --version ;;
+    php) php --ri redis &>/dev/null && php --ri pcntl &>/dev/null ;;
     luacheck | promtool | openssl | shellcheck | valgrind) have "$1" ;;
     *) die "no such need: $1" ;;
     esac

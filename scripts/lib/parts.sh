@@ -24,6 +24,7 @@ need_for() {
         java) needs+=(python java maven) ;;
         spring) needs+=(java maven postgresql) ;;
         python) needs+=(python postgresql) ;;
+        plain) needs+=(python node go php) ;;
         go | node) needs+=(python "$part") ;;
         *) needs+=(python) ;;
         esac
