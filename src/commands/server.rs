@@ -176,10 +176,11 @@ impl Clients for Context {
     }
 
     fn plain_caller(&self) -> PlainCaller {
+        let uses_tracking = self.client_uses_tracking();
         PlainCaller {
             connection: self.client_id(),
-            cannot_load: !Context::may_block(self) || Context::writes_paused(self),
-            caches_replies: self.client_uses_tracking(),
+            cannot_load: uses_tracking.is_none() || Context::writes_paused(self),
+            caches_replies: uses_tracking != Some(false),
         }
     }
 

@@ -54,6 +54,7 @@ pub use command::{Access, Command, Entry, Handler, Keys};
 pub(crate) use command::{admin_handler, handler};
 pub use command_filter::{Filtered, Renaming};
 pub use config::{Flag, Number, Text};
+pub use connections::Input;
 pub use context::{Context, EventClass, ShortArgs, log_warning};
 pub use events::Hooks;
 pub use guard::panics;

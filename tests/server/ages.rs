@@ -4,19 +4,23 @@ use cacheguard_harness::{Client, Cluster, Server, wait_until};
 
 use crate::support::*;
 
+/// The server counts back from when a command arrives, which is later than when it was made.
+const MARGIN_MS: u128 = 250;
+
 /// An `AGE` that reaches back to the call that made this, and no further than the server's start.
 struct Transaction(std::time::Instant);
 
 impl Transaction {
     fn begin() -> Self {
         let began = std::time::Instant::now();
-        // The server counts whole milliseconds, and takes a change in the same one to be later.
-        wait_until("the clock moves", || began.elapsed().as_millis() > 200);
+        wait_until("earlier changes are out of reach", || {
+            began.elapsed().as_millis() > 2 * MARGIN_MS
+        });
         Self(std::time::Instant::now())
     }
 
     fn age(&self) -> u128 {
-        self.0.elapsed().as_millis() + 1
+        self.0.elapsed().as_millis() + MARGIN_MS
     }
 
     /// Loads the key, and gives the reply to its fill.

@@ -10,7 +10,7 @@ use std::ffi::CStr;
 use super::read::reply_content;
 use super::state::state;
 use crate::engine::plain::Waiting;
-use crate::host::{Context, Filtered, Refusal, Renaming, Str};
+use crate::host::{Context, Filtered, Input, Refusal, Renaming, Str};
 use crate::node::{PlainReply, plain};
 
 const GET: &str = "cg.plainget";
@@ -73,11 +73,15 @@ pub fn reply(ctx: &Context, reply: PlainReply<Str>) {
 pub fn senders(ctx: &Context, mut waiting: Vec<Waiting>) -> Vec<Waiting> {
     let inputs = ctx.inputs(waiting.iter().map(|waiting| waiting.connection));
     waiting.retain(|waiting| {
-        let own_bytes = (GET.len() + waiting.key_len) as u64;
-        let input = inputs
-            .iter()
-            .find(|input| input.connection == waiting.connection);
-        input.is_some_and(|input| input.buffered_bytes > 0 || input.argument_bytes > own_bytes)
+        let is_sender = |input: &Input| {
+            let arguments = GET.len() + waiting.key_len;
+            let sent =
+                format!("*2\r\n$3\r\nGET\r\n${}\r\n\r\n", waiting.key_len).len() + waiting.key_len;
+            input.buffered_bytes + input.unsent_bytes > 0
+                || input.argument_bytes > arguments as u64
+                || input.first_bytes > Some(sent as u64)
+        };
+        (inputs.iter()).any(|input| input.connection == waiting.connection && is_sender(input))
     });
     waiting
 }

@@ -25,7 +25,7 @@ pub struct PlainCaller {
     pub connection: u64,
     /// It is in `MULTI` or a script, or writes are paused. So it takes no lease, and waits for none.
     pub cannot_load: bool,
-    /// It uses `CLIENT TRACKING`. The `SET` that ended its wait would use up its one invalidation, and
+    /// It may use `CLIENT TRACKING`. The `SET` that ended its wait would use up its one invalidation, and
     /// it would keep the value for good. It would keep a rejection too.
     pub caches_replies: bool,
 }

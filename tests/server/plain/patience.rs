@@ -40,6 +40,11 @@ fn so_is_one_whose_next_command_came_in_the_same_packet() {
         replies,
         [Reply::Nil, Reply::Nil, Reply::Simple("OK".into())]
     );
+    let _loader = loader(&server, "p:2");
+    let replies = server
+        .client()
+        .pipeline(["GET p:2", "ECHO something"].map(String::from));
+    assert_eq!(replies[0], Reply::Nil);
 }
 
 #[test]
