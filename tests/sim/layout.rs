@@ -14,6 +14,7 @@ pub struct Declared {
     pub stale: Option<Ms>,
     /// `Some(None)` is `AHEAD auto`.
     pub ahead: Option<Option<Ms>>,
+    pub null_ttl: Option<Ms>,
     pub lease: Option<Ms>,
     pub drain: Option<Ms>,
     pub max_loads: Option<u64>,
@@ -44,6 +45,7 @@ pub struct Rules {
     pub stale: Ms,
     /// `None` for `AHEAD auto`.
     pub ahead: Option<Ms>,
+    pub null_ttl: Ms,
     pub lease: Ms,
     pub drain: Ms,
     pub ceiling: Option<Ceiling>,
@@ -86,7 +88,6 @@ impl Layout {
         let mut rest = format!("IDFIELD -1 TTL {}", rng.choice(ttls).unwrap());
         for choices in [
             &["JITTER 0", "JITTER 50%"][..],
-            &["NULLTTL 30ms", "NULLTTL 500ms"],
             &["BACKOFF 0", "BACKOFF 10ms"],
             &["HOT 5", "HOT 20", "HOT 1000"],
         ] {
@@ -95,6 +96,7 @@ impl Layout {
         Declared {
             stale: maybe(rng, &[0, 50, 1000, 100_000]),
             ahead: maybe(rng, &[Some(0), None, Some(100)]),
+            null_ttl: maybe(rng, &[30, 500]),
             lease: maybe(rng, &[5, 50, 50, 400]),
             drain: maybe(rng, &[0, 30, 30, 300, 70_000]),
             max_loads: maybe(rng, &[0, 1, 2, 3, 5]),
@@ -128,6 +130,7 @@ impl Layout {
             for (field, value) in [
                 ("STALE", set.stale.map(ms)),
                 ("AHEAD", set.ahead.map(|by| by.map_or("auto".into(), ms))),
+                ("NULLTTL", set.null_ttl.map(ms)),
                 ("LEASE", set.lease.map(ms)),
                 ("DRAIN", set.drain.map(ms)),
                 ("MAXLOADS", set.max_loads.map(number)),
@@ -168,6 +171,7 @@ impl Layout {
         let mut rules = Rules {
             stale: 0,
             ahead: None,
+            null_ttl: 30_000,
             lease: 5000,
             drain: 10_000,
             ceiling: None,
@@ -184,6 +188,7 @@ impl Layout {
                 rules = Rules {
                     stale: set.stale.unwrap_or(rules.stale),
                     ahead: set.ahead.unwrap_or(rules.ahead),
+                    null_ttl: set.null_ttl.unwrap_or(rules.null_ttl),
                     lease: set.lease.unwrap_or(rules.lease),
                     drain: set.drain.unwrap_or(rules.drain),
                     ceiling: self.declared_ceiling(prefix).unwrap_or(rules.ceiling),

@@ -67,7 +67,7 @@ impl Ledger {
         for grant in &mut self.grants {
             grant.must_hold_place &= grant.is_running(now, self.rules)
                 && (grant.must_have_own_place(self.rules)
-                    || (grant.standing == Standing::Good && grant.is_leased(now)));
+                    || (grant.must_be_good(now) && grant.is_leased(now)));
         }
     }
 
@@ -97,26 +97,35 @@ impl Oracle {
     }
 
     /// Whether the loads that `counts` picks, and `more`, are too many for the key or its ceiling.
-    fn exceeds(&self, key: KeyId, more: usize, counts: fn(&Grant, Rules) -> bool) -> bool {
+    /// A key that `passes` has no limit of its own.
+    fn exceeds(
+        &self,
+        key: KeyId,
+        more: usize,
+        passes: bool,
+        counts: fn(&Grant, Rules) -> bool,
+    ) -> bool {
         let Some(ceiling) = self.keys[key].rules.ceiling else {
             return false;
         };
         let loads = |ledger: &Ledger| ledger.loads(self.now.mono, counts);
         let sharing = (self.keys.iter()).filter(|ledger| ledger.rules.ceiling == Some(ceiling));
-        loads(&self.keys[key]) + more > LOADS_PER_KEY
+        (!passes && loads(&self.keys[key]) + more > LOADS_PER_KEY)
             || sharing.map(loads).sum::<usize>() + more > ceiling.max_loads as usize
     }
 
     pub(super) fn check_ceiling(&self, key: KeyId) {
+        let passes = self.keys[key].passing.is_possible(self.now.mono);
         assert!(
-            !self.exceeds(key, 0, Grant::must_have_own_place),
+            !self.exceeds(key, 0, passes, Grant::must_have_own_place),
             "promise 4: too many loads under {:?}",
             self.keys[key].rules
         );
     }
 
     pub(super) fn ceiling_may_be_reached(&self, key: KeyId) -> bool {
-        self.exceeds(key, 1, Grant::may_have_own_place)
+        let passes = self.keys[key].passing.is_certain(self.now.mono);
+        self.exceeds(key, 1, passes, Grant::may_have_own_place)
     }
 
     /// The timer has caught up, so what has drained is gone for good.
@@ -143,7 +152,9 @@ impl Oracle {
     pub(super) fn may_shed_at_once(&self, key: KeyId, options: ReadOptions) -> bool {
         self.keys[key].rules.max_wait > 0
             && self.longest_wait(key, options).is_some()
-            && !self.has_lease(key, |grant| grant.standing == Standing::Good)
+            && !self.has_lease(key, |grant| {
+                grant.standing == Standing::Good && !grant.side_by_side
+            })
             && (!self.settled || self.ceiling_may_be_reached(key))
     }
 

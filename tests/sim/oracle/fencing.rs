@@ -23,7 +23,7 @@ impl Grant {
     pub(super) fn must_be_good(&self, now: Ms) -> bool {
         self.standing == Standing::Good
             && self.may_be_good(now)
-            && (self.is_leased(now) || !self.droppable)
+            && ((self.is_leased(now) && !self.side_by_side) || !self.droppable)
     }
 }
 
@@ -77,7 +77,9 @@ impl Oracle {
         let ledger = &mut self.keys[key];
         ledger.entry = entry;
         ledger.changes += 1;
+        ledger.passing.may_have_ended();
         if announced {
+            ledger.passing.end();
             return ledger.void_all();
         }
         let content = |entry: Option<Entry>| entry.map(|entry| entry.content);
@@ -121,7 +123,9 @@ impl Oracle {
         let mut rivals = 0;
         for grant in &ledger.grants {
             assert!(
-                grant.standing != Standing::Good || !grant.is_leased(now.mono),
+                grant.standing != Standing::Good
+                    || !grant.is_leased(now.mono)
+                    || grant.side_by_side,
                 "promise 1: {token:?} was granted during the lease of {grant:?}"
             );
             rivals += usize::from(grant.standing != Standing::Void);
@@ -142,6 +146,7 @@ impl Oracle {
             must_hold_place: true,
             may_hold_place: true,
             droppable: self.small_tables || rivals >= SURELY_KEPT,
+            side_by_side: ledger.passing.is_possible(now.mono),
         });
         if !inherited.may_cover(rules) {
             self.check_ceiling(key);
@@ -198,8 +203,10 @@ impl Oracle {
             }
         }
         if accepted || grant.must_be_good(now.mono) {
+            ledger.passing.end();
             ledger.void_all();
         } else {
+            ledger.passing.may_have_ended();
             ledger.demote(Standing::Good, Standing::Uncertain);
         }
     }
@@ -212,7 +219,7 @@ impl Oracle {
         self.handed_back(used);
     }
 
-    /// `CG.FAIL` or `CG.RELEASE`.
+    /// `CG.FAIL`, `CG.RELEASE` or `CG.PASS`.
     pub(super) fn handed_back(&mut self, used: TokenUse) {
         let TokenUse {
             key,

@@ -9,6 +9,7 @@ mod ceiling;
 mod counts;
 mod fencing;
 mod gate;
+mod passing;
 mod read_only;
 mod readers;
 
@@ -23,6 +24,7 @@ use crate::layout::{PREFIXES, Rules};
 use crate::server::{Entry, Event, KeyId, Outcome, Version};
 use ceiling::Places;
 use counts::Counts;
+use passing::Passing;
 
 /// How long a token outlives its lease.
 const GRACE: Ms = 60_000;
@@ -63,6 +65,8 @@ struct Grant {
     may_hold_place: bool,
     /// A table's bound may drop it once its lease has lapsed.
     droppable: bool,
+    /// After a `CG.PASS` it may be running beside other loads, with a lease that holds nobody back.
+    side_by_side: bool,
 }
 
 struct Ledger {
@@ -77,6 +81,7 @@ struct Ledger {
     hold_until: Ms,
     last_failure: Option<Ms>,
     was_audited: bool,
+    passing: Passing,
     /// Counts what may have ended a flight. Readers parked at one count share a flight.
     changes: u64,
 }
@@ -133,6 +138,7 @@ impl Oracle {
             hold_until: 0,
             last_failure: None,
             was_audited: false,
+            passing: Passing::default(),
             changes: 0,
         };
         Self {
@@ -205,6 +211,7 @@ impl Oracle {
             }
             Event::Failed(used) => self.failed(used),
             Event::Released(used) => self.handed_back(used),
+            Event::Passed(used) => self.passed(used),
             Event::LoadsDropped(key) => self.loads_dropped(key),
             Event::Renewed { used, lease } => self.renewed(used, lease),
             Event::Closed(connection) => self.closed(connection),
@@ -212,7 +219,9 @@ impl Oracle {
                 self.primary = primary;
                 (self.parked.iter_mut()).for_each(|parked| parked.may_be_sent_away = true);
             }
-            Event::Invalidated { .. } => unreachable!("this world has no tags"),
+            Event::Invalidated { .. } | Event::PlainWoken { .. } => {
+                unreachable!("this world has no tags and no plain readers")
+            }
             Event::Paused => self.resumes_at = now.mono + PAUSE_POLL,
             Event::Settled if now.mono < self.resumes_at => return self.settled = false,
             Event::Settled => {

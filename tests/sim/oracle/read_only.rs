@@ -43,6 +43,8 @@ impl Oracle {
         let left = ledger.time_left(self.now);
         let allowed = match answer {
             Answer::Hit if left < Ms::MAX => left.saturating_sub(self.longest_ahead(key))..=left,
+            // It ends at `max-null-ttl`.
+            Answer::Null if left == Ms::MAX => 0..=left - 1,
             Answer::Hit | Answer::Null => left..=left,
             _ => 0..=0,
         };

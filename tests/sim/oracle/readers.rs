@@ -47,7 +47,7 @@ impl Oracle {
                     && (1..=LONGEST_RETRY).contains(&ms)
                     && (self.may_back_off(key, ms) || self.may_shed_at_once(key, options))
             }
-            Answer::Reject(_) | Answer::Ask => false,
+            Answer::Reject(_) | Answer::Ask | Answer::Unleased => false,
         };
         assert!(truthful, "promise 3: {answer:?} for {state:?}");
         self.check_value_and_fresh(key, answer, reply);
@@ -191,7 +191,7 @@ impl Oracle {
                 && (!placed || self.inherited(parked.options).must_cover(ledger.rules))
         });
         assert!(
-            passed_over.is_none(),
+            passed_over.is_none() || ledger.passing.is_possible(self.now.mono),
             "promise 3: {passed_over:?} was passed over"
         );
     }
@@ -222,7 +222,8 @@ impl Oracle {
     ) -> bool {
         !self.settled
             || self.small_tables
-            || self.has_lease(key, in_the_way)
+            || (self.has_lease(key, in_the_way)
+                && !self.keys[key].passing.is_certain(self.now.mono))
             || (!placed && self.ceiling_may_be_reached(key))
     }
 

@@ -9,7 +9,7 @@ const ROW: u8 = 1;
 
 fn load_tagged(server: &mut Server, key: KeyId) {
     let token = server.lease(key);
-    assert!(server.fill_tagged(key, token, Some(1), Tags::of_rows(ROW)));
+    assert!(server.fill_tagged(key, token, Some(1), Tags::of_rows(ROW), 0));
 }
 
 #[test]
@@ -23,7 +23,7 @@ fn a_fenced_fill_answers_only_the_waiters_from_before_its_token() {
     };
     let (next, last) = (server.wait(key), server.wait(key));
     server.invalidate_tags(ROW, false, 0);
-    assert!(!server.fill_tagged(key, token, Some(1), Tags::of_rows(ROW)));
+    assert!(!server.fill_tagged(key, token, Some(1), Tags::of_rows(ROW), 0));
     let mut woken = server.woken();
     woken.sort_by_key(|(waiter, _)| *waiter);
     let [answered, (loader, Answer::Load(token))] = woken[..] else {
@@ -33,7 +33,7 @@ fn a_fenced_fill_answers_only_the_waiters_from_before_its_token() {
 
     // So nobody waits for a third load, even if the second is fenced too.
     server.invalidate_tags(ROW, false, 0);
-    assert!(!server.fill_tagged(key, token, Some(2), Tags::of_rows(ROW)));
+    assert!(!server.fill_tagged(key, token, Some(2), Tags::of_rows(ROW), 0));
     assert_eq!(server.woken(), [(last, Answer::Hit)]);
 }
 
@@ -48,7 +48,7 @@ fn a_load_that_is_renewed_for_an_hour_is_still_fenced_and_only_by_its_own_tags()
             assert!(server.renew(key, token, None));
         }
         assert_eq!(
-            server.fill_tagged(key, token, Some(1), Tags::of_rows(rows)),
+            server.fill_tagged(key, token, Some(1), Tags::of_rows(rows), 0),
             stored
         );
         server.check_nothing_is_left();
@@ -107,7 +107,7 @@ fn a_call_that_a_primary_never_confirms_fails_in_two_seconds_and_is_given_up_aft
     let client = server.invalidate_tags(ROW, false, 0).expect("it waits");
     server.pass(1999);
     let token = server.lease(key);
-    assert!(!server.fill_tagged(key, token, Some(1), Tags::of_rows(ROW)));
+    assert!(!server.fill_tagged(key, token, Some(1), Tags::of_rows(ROW), 0));
     let reply = |server: &mut Server| {
         server.events.drain(..).find_map(|event| match event {
             Event::Invalidated { client, confirmed } => Some((client, confirmed)),

@@ -4,11 +4,12 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use cacheguard::engine::KeyState;
+use cacheguard::engine::plain::PlainCaller;
 use cacheguard::engine::tags::TagSet;
 use cacheguard::engine::time::Ms;
 use cacheguard::node::{self, ClientId, Node, OpenKey, Stored};
 
-use super::{Entry, KeyId, Outcome, Server, Tags, Version, state_of};
+use super::{Entry, Got, KeyId, Outcome, Server, Tags, Version, state_of};
 
 pub struct Call<'a> {
     pub(super) node: &'a RefCell<Node<ClientId>>,
@@ -19,6 +20,9 @@ pub struct Call<'a> {
     pub outcome: Cell<Option<Outcome>>,
     /// The value, the `fresh` and the tags that came with it.
     pub value: Cell<(Option<Version>, Option<Ms>, Tags)>,
+    /// Who has sent a plain `GET`, and its reply unless that was a quick hit.
+    pub caller: Cell<PlainCaller>,
+    pub got: Cell<Option<Got>>,
     pub wrote: Cell<bool>,
     /// Whether a write is a change to the key, and not the module's own for a reader or a token.
     pub is_change: Cell<bool>,
@@ -38,6 +42,8 @@ impl Server {
             key_is_open: Cell::new(false),
             outcome: Cell::new(None),
             value: Cell::default(),
+            caller: Cell::default(),
+            got: Cell::new(None),
             wrote: Cell::new(false),
             is_change: Cell::new(false),
             shown: Cell::new(None),
@@ -65,6 +71,7 @@ pub struct SimKey<'a> {
     pub(super) id: KeyId,
     pub(super) entry: Option<Entry>,
     pub(super) tags: Option<Rc<TagSet>>,
+    pub(super) stored_at: Ms,
     pub(super) is_open: &'a Cell<bool>,
 }
 
@@ -76,7 +83,10 @@ impl Drop for SimKey<'_> {
 
 impl OpenKey<[u8]> for SimKey<'_> {
     fn stored(&self) -> Stored<'_, [u8]> {
-        let state = state_of(&self.entry);
+        let mut state = state_of(&self.entry);
+        if let KeyState::Null { stored_at, .. } = &mut state {
+            *stored_at = self.stored_at;
+        }
         Stored {
             state,
             tags: self.tags.as_deref(),

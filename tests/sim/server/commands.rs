@@ -137,11 +137,23 @@ impl Server {
 
     /// `CG.RELEASE`.
     pub fn release(&mut self, key: KeyId, token: Token) -> bool {
-        let used = self.use_token(key, token, |host, name, token| {
-            fill::release(host, name, token)
-        });
+        let used = self.hand_back(key, token, self.fault == Some(Fault::TakesReleaseForPass));
         self.events.push(Event::Released(used));
         used.accepted
+    }
+
+    /// `CG.PASS`.
+    pub fn pass_load(&mut self, key: KeyId, token: Token) -> bool {
+        let used = self.hand_back(key, token, self.fault != Some(Fault::TakesPassForRelease));
+        self.events.push(Event::Passed(used));
+        used.accepted
+    }
+
+    fn hand_back(&mut self, key: KeyId, token: Token, passes: bool) -> TokenUse {
+        self.use_token(key, token, |host, name, token| match passes {
+            true => fill::pass(host, name, token),
+            false => fill::release(host, name, token),
+        })
     }
 
     /// `CG.DROPLOADS`.

@@ -25,6 +25,14 @@ pub struct Reply {
     pub listed: Option<bool>,
 }
 
+/// What a plain `GET` got.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Got {
+    Value(Version),
+    Nil,
+    Overloaded,
+}
+
 /// A command with a token, and what came of it.
 #[derive(Debug, Clone, Copy)]
 pub struct TokenUse {
@@ -68,6 +76,12 @@ pub enum Event {
         fresh: Option<Ms>,
         tags: Tags,
     },
+    PlainWoken {
+        waiter: ClientId,
+        got: Got,
+        /// `CG.LOADS` would show a load for it.
+        leased: bool,
+    },
     /// A `CG.INVALIDATE` that had to wait has got OK, or else `TRYAGAIN`.
     Invalidated {
         client: ClientId,
@@ -89,6 +103,7 @@ pub enum Event {
     },
     Failed(TokenUse),
     Released(TokenUse),
+    Passed(TokenUse),
     /// `CG.DROPLOADS` has covered the key.
     LoadsDropped(KeyId),
     Renewed {

@@ -3,19 +3,17 @@
 use std::cell::RefMut;
 
 use cacheguard::engine::cluster::{ClusterNode, NodeId};
-use cacheguard::engine::plain::{PlainCaller, Waiting};
 use cacheguard::engine::tags::{Invalidation, TagSet};
 use cacheguard::engine::time::{Clock, Ms, Now};
-use cacheguard::engine::{Answer, DoubtNews, Key, KeyRef, Marker, Woken, Write};
+use cacheguard::engine::{DoubtNews, Key, Marker, Write};
 use cacheguard::filter::Membership;
-use cacheguard::node::tags::Unconfirmed;
 use cacheguard::node::{
-    self, AllowLists, ClientId, Clients, Cluster, Host, Keyspace, Log, Node, PlainReply,
-    Replication, Response, Scans, TimerId, Timers, events,
+    AllowLists, ClientId, Cluster, Host, Keyspace, Log, Node, Replication, TimerId, Timers, events,
 };
 
 use super::call::{Call, SimKey};
-use super::{Content, Entry, Event, Fault, Member, Outcome, Replicated, Tags, Version};
+use super::keyspace::version;
+use super::{Content, Entry, Event, Fault, Member, Replicated};
 
 impl Clock for Call<'_> {
     fn mono(&self) -> Ms {
@@ -29,23 +27,6 @@ impl Clock for Call<'_> {
     fn now(&self) -> Now {
         self.server.borrow().now
     }
-}
-
-fn version(bytes: &[u8]) -> Version {
-    Version::from_be_bytes(bytes.try_into().expect("a value is a version"))
-}
-
-fn value_of(response: Response<[u8]>) -> (Option<Version>, Option<Ms>, Tags) {
-    let value = response.value.map(|value| {
-        let (node::Content::Bytes(bytes) | node::Content::Shared(bytes)) = value;
-        version(bytes)
-    });
-    let tags = response.meta.map(|meta| Tags::parse(meta.tags));
-    (
-        value,
-        response.meta.map(|meta| meta.fresh),
-        tags.unwrap_or_default(),
-    )
 }
 
 impl Host for Call<'_> {
@@ -88,6 +69,7 @@ impl Keyspace for Call<'_> {
             id,
             entry: self.shown.get().unwrap_or(entry),
             tags: entry.and(server.keyspace.tags(id)),
+            stored_at: server.keyspace.stored_at(id),
             is_open: &self.key_is_open,
         }
     }
@@ -175,32 +157,6 @@ impl Keyspace for Call<'_> {
     }
 }
 
-impl Scans for Call<'_> {
-    fn scan_values(&self, _: bool, _: &mut dyn FnMut(KeyRef)) -> bool {
-        true
-    }
-
-    fn scan_tagged_values(&self) -> bool {
-        let keyspace = &self.server.borrow().keyspace;
-        for (key, name) in keyspace.names.iter().enumerate() {
-            keyspace
-                .tags(key)
-                .inspect(|tags| tags.found_at(name.as_ref()));
-        }
-        true
-    }
-
-    fn has_freed_values(&self) -> bool {
-        let freed = &self.server.borrow().keyspace.freed;
-        freed.as_ref().is_some_and(|freed| !freed.is_empty())
-    }
-
-    fn drop_freed_values(&self) {
-        let freed = &mut self.server.borrow_mut().keyspace.freed;
-        freed.as_mut().map(Vec::pop);
-    }
-}
-
 impl AllowLists for Call<'_> {
     fn look_up_id(&self, _: &[u8], id: &[u8]) -> Membership {
         assert!(!self.key_is_open.get(), "a key is still open");
@@ -229,79 +185,14 @@ impl Replication for Call<'_> {
         server.replicate(|_| Replicated::MarkTags(invalidation, unix));
     }
 
-    fn replicate_doubt(&self, _: &DoubtNews) {}
+    fn replicate_doubt(&self, news: &DoubtNews) {
+        let mut server = self.server.borrow_mut();
+        assert!(!server.paused, "a write during a pause crashes the server");
+        server.replicate(|_| Replicated::Doubt(news.clone()));
+    }
 
     fn writes_paused(&self) -> bool {
         self.server.borrow().paused
-    }
-}
-
-impl Clients for Call<'_> {
-    type Client = ClientId;
-
-    fn reply(&self, response: Response<[u8]>) {
-        let earlier = self.outcome.replace(Some(Outcome::Answer(response.answer)));
-        assert_eq!(earlier, None, "a read is answered once");
-        self.value.set(value_of(response));
-    }
-
-    fn reply_value(&self, value: node::Content<[u8]>) {
-        self.reply(Response {
-            answer: Answer::Hit,
-            value: Some(value),
-            meta: None,
-        });
-    }
-
-    fn reply_plain(&self, _: PlainReply<[u8]>) {
-        unreachable!("no plain reader is simulated");
-    }
-
-    fn reply_invalidated(&self, result: Result<(), Unconfirmed>) {
-        assert_eq!(result, Ok(()), "only a call that has waited can fail");
-    }
-
-    fn may_block(&self) -> bool {
-        true
-    }
-
-    fn park(&self) -> (ClientId, ClientId) {
-        let mut server = self.server.borrow_mut();
-        server.last_id += 1;
-        let client = server.last_id as ClientId;
-        self.outcome.set(Some(Outcome::Parked(client)));
-        (client, client)
-    }
-
-    fn wake(&self, waiter: ClientId, woken: Woken, meta: bool) {
-        let mut server = self.server.borrow_mut();
-        let (version, fresh, tags) = value_of(Response::of_waiter(server.now.mono, &woken, meta));
-        if server.fault != Some(Fault::LosesWakeUps) {
-            server.events.push(Event::Woken {
-                waiter,
-                answer: woken.answer,
-                version,
-                fresh,
-                tags,
-            });
-        }
-    }
-
-    fn wake_plain(&self, _: ClientId, _: Woken) {
-        unreachable!("no plain reader is simulated");
-    }
-
-    fn wake_invalidated(&self, client: ClientId, result: Result<(), Unconfirmed>) {
-        let confirmed = result.is_ok();
-        (self.server.borrow_mut().events).push(Event::Invalidated { client, confirmed });
-    }
-
-    fn plain_caller(&self) -> PlainCaller {
-        PlainCaller::default()
-    }
-
-    fn senders(&self, _: Vec<Waiting>) -> Vec<Waiting> {
-        Vec::new()
     }
 }
 
@@ -333,7 +224,8 @@ impl Cluster for Call<'_> {
 
     fn cluster_nodes_text(&self) -> Option<Vec<u8>> {
         let server = self.server.borrow();
-        Some(server.members.iter().flat_map(Member::line).collect())
+        let line = |member: &Member| member.line(member.node.id == server.id);
+        Some(server.members.iter().flat_map(line).collect())
     }
 
     fn send(&self, to: &NodeId, payload: &[u8]) {

@@ -15,6 +15,10 @@ pub type KeyId = usize;
 /// The version of the row that a value was made from.
 pub type Version = u64;
 
+pub fn version(bytes: &[u8]) -> Version {
+    Version::from_be_bytes(bytes.try_into().expect("a value is a version"))
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Content {
     Value([u8; 8]),
@@ -45,6 +49,7 @@ impl Entry {
     }
 }
 
+/// An entry does not say when its null was stored.
 pub fn state_of(entry: &Option<Entry>) -> KeyState<'_> {
     let Some(Entry {
         content,
@@ -58,7 +63,7 @@ pub fn state_of(entry: &Option<Entry>) -> KeyState<'_> {
         Content::Value(bytes) => KeyState::Value { bytes, expires_at },
         Content::Null => KeyState::Null {
             expires_at,
-            stored_at: Ms::MAX / 2,
+            stored_at: 0,
         },
         Content::Loading(id) => KeyState::Loading {
             id: *id,
@@ -72,6 +77,9 @@ pub struct Keyspace {
     ids: HashMap<Key, KeyId>,
     pub names: Vec<Key>,
     entries: Vec<Option<Entry>>,
+    /// The monotonic clock, and what it showed as each key was written.
+    pub now: Ms,
+    stored_at: Vec<Ms>,
     /// What each key's marker takes from the budget.
     charges: Vec<Option<Charge>>,
     tags: Vec<Option<Rc<TagSet>>>,
@@ -81,11 +89,13 @@ pub struct Keyspace {
 }
 
 impl Keyspace {
-    pub fn new(usage: Arc<Usage>) -> Self {
+    pub fn new(usage: Arc<Usage>, now: Ms) -> Self {
         Self {
             ids: HashMap::new(),
             names: Vec::new(),
             entries: Vec::new(),
+            now,
+            stored_at: Vec::new(),
             charges: Vec::new(),
             tags: Vec::new(),
             freed: None,
@@ -97,6 +107,7 @@ impl Keyspace {
         *self.ids.entry(key).or_insert_with_key(|key| {
             self.names.push(key.clone());
             self.entries.push(None);
+            self.stored_at.push(0);
             self.charges.push(None);
             self.tags.push(None);
             self.names.len() - 1
@@ -106,6 +117,10 @@ impl Keyspace {
     /// Does not look at the expiry time.
     pub fn get(&self, key: KeyId) -> Option<Entry> {
         self.entries[key]
+    }
+
+    pub fn stored_at(&self, key: KeyId) -> Ms {
+        self.stored_at[key]
     }
 
     pub fn null_markers(&self) -> u64 {
@@ -131,6 +146,7 @@ impl Keyspace {
     pub fn rename(&mut self, from: KeyId, to: KeyId) {
         self.put(to, None, None);
         self.entries.swap(from, to);
+        self.stored_at.swap(from, to);
         self.charges.swap(from, to);
         self.tags.swap(from, to);
     }
@@ -143,7 +159,7 @@ impl Keyspace {
             _ => None,
         };
         let new = marker(entry);
-        self.entries[key] = entry;
+        (self.entries[key], self.stored_at[key]) = (entry, self.now);
         if let (Some(tags), Some(freed)) = (self.tags[key].take(), &mut self.freed) {
             freed.push(tags);
         }

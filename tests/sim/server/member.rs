@@ -34,10 +34,11 @@ impl Member {
     }
 
     /// Its line of `CLUSTER NODES`.
-    pub(super) fn line(&self) -> Vec<u8> {
+    pub(super) fn line(&self, is_myself: bool) -> Vec<u8> {
+        let myself = if is_myself { "myself," } else { "" };
         let role = if self.node.primary { "master" } else { "slave" };
-        let slots = if self.serves_slots { " 0" } else { "" };
-        let rest = format!(" :0@0 {role} - 0 0 1 connected{slots}\n");
+        let slots = if self.serves_slots { " 0-16383" } else { "" };
+        let rest = format!(" :0@0 {myself}{role} - 0 0 1 connected{slots}\n");
         [&self.node.id, rest.as_bytes()].concat()
     }
 }

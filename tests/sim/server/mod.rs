@@ -4,14 +4,19 @@
 //! writes, flushes and changes of role. Its timer fires only if the node has set it.
 
 mod call;
+mod clients;
 mod commands;
 mod event;
+mod fault;
 mod host;
 mod keyspace;
 mod member;
+mod plain;
 mod replication;
+mod scans;
 mod tagged;
 mod timer;
+mod unconfirmed;
 
 use std::cell::{RefCell, RefMut};
 use std::collections::{BTreeSet, VecDeque};
@@ -25,45 +30,17 @@ use cacheguard::engine::time::{Clock, Ms, Now};
 use cacheguard::engine::{Config, Databases, Engine, Key, Settings, Token};
 use cacheguard::node::{ClientId, Host, Node, TimerId, events};
 
-pub use event::{Event, Outcome, Reply, TokenUse};
+pub use event::{Event, Got, Outcome, Reply, TokenUse};
+pub use fault::Fault;
 use keyspace::Keyspace;
 pub use keyspace::{Content, Entry, KeyId, Version, state_of};
 pub use member::{Member, node_id};
+pub use plain::{PLACEHOLDER, PlainOutcome};
 pub use replication::{Payload, Replicated};
 pub use tagged::Tags;
+pub use unconfirmed::Link;
 
-/// Ways for the server to fail in what it owes the node.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Fault {
-    WithholdsStringEvents,
-    WithholdsFlushEvents,
-    /// A fill is shown the key as it was at its last read.
-    HidesChangesFromFills,
-    WithholdsDisconnects,
-    LosesWakeUps,
-    /// The timer is not looked at after a fill.
-    ForgetsTheTimerAfterFills,
-    IgnoresWithin,
-    /// Every read is taken to be `WITHIN` the last load that was granted at once.
-    GrantsWithinToAnyone,
-    /// `CG.RENEW` of a void token does nothing.
-    IgnoresVoidRenewals,
-    /// The node is not told that it has become a replica.
-    WithholdsDemotions,
-    /// A replica ignores `CG.MARKTAGS`.
-    IgnoresReplicatedTags,
-    /// `RESTORE` takes every payload to be newer than any invalidation.
-    TakesPayloadsForNew,
-    /// An invalidation is one plain round.
-    LeavesOutTheSecondRound,
-    /// An invalidation is two plain rounds.
-    LeavesOutTheClosing,
-    /// Tokens that were granted while a tag was closed are not fenced when it reopens.
-    LeavesOutTheSecondFence,
-    LeavesOutBothFences,
-    /// Confirmations do not say in which run of a node they were made.
-    HidesRestarts,
-}
+const STARTED_AT: Ms = 1000;
 
 pub struct Server {
     node: Rc<RefCell<Node<ClientId>>>,
@@ -86,8 +63,12 @@ pub struct Server {
     /// It is fed by a primary, and so hides an expired key until that deletes it.
     pub has_primary: bool,
     pub primary: bool,
+    /// The connections that have sent more commands behind one that waits.
+    pub senders: BTreeSet<u64>,
     paused: bool,
     keyspace: Keyspace,
+    /// How many keys the scan for unconfirmed values has passed.
+    scanned: usize,
     /// When the node's timer fires.
     timer: Option<(Ms, TimerId)>,
     /// Numbers timers and parked clients.
@@ -111,7 +92,7 @@ impl Server {
             asks_for_meta: false,
             last_token: None,
             now: Now {
-                mono: 1000,
+                mono: STARTED_AT,
                 unix: 1_800_000_000_000,
             },
             memory_full: false,
@@ -123,8 +104,10 @@ impl Server {
             stream: None,
             has_primary: false,
             primary: true,
+            senders: BTreeSet::new(),
             paused: false,
-            keyspace: Keyspace::new(usage),
+            keyspace: Keyspace::new(usage, STARTED_AT),
+            scanned: 0,
             timer: None,
             last_id: 0,
             last_read: Vec::new(),
@@ -181,6 +164,7 @@ impl Server {
     pub fn skip(&mut self, span: Ms) {
         self.now.mono += span;
         self.now.unix += span;
+        self.keyspace.now = self.now.mono;
     }
 
     pub fn open(&mut self, key: KeyId) -> Option<Entry> {
@@ -201,9 +185,17 @@ impl Server {
         self.note_change(key, false);
     }
 
-    /// A plain `SET`.
+    /// `PERSIST`, which leaves the value or the marker as it is.
+    pub fn persist(&mut self, key: KeyId) {
+        self.keyspace.set_expiry(key, None);
+        self.replicate(|_| Replicated::Expiry(key, None));
+        self.note_change(key, false);
+    }
+
+    /// A `SET` that the command filter leaves alone.
     pub fn set_string(&mut self, key: KeyId, entry: Entry) {
         self.keyspace.put(key, Some(entry), None);
+        self.replicate_key(key);
         if self.fault != Some(Fault::WithholdsStringEvents) {
             self.command(key, |host, name| events::string_written(host, name));
         }

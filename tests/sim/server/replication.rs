@@ -2,6 +2,7 @@
 
 use cacheguard::engine::tags::{Header, Invalidation};
 use cacheguard::engine::time::{Clock, Ms};
+use cacheguard::engine::{DoubtNews, Marker};
 use cacheguard::node::{Host, tags};
 
 use super::{Content, Entry, Fault, KeyId, Server};
@@ -16,11 +17,12 @@ pub struct Payload {
 
 #[derive(Debug)]
 pub enum Replicated {
-    /// `SET`, `CG.MARK`, `CG.SETTAGGED`, `RESTORE` or, with no payload, `UNLINK`.
+    /// `SET`, `CG.MARK`, `CG.SETTAGGED`, `RESTORE` of a tagged value or, with no payload, `UNLINK`.
     Put(KeyId, Option<Payload>),
     Expiry(KeyId, Option<Ms>),
     Rename(KeyId, KeyId),
     MarkTags(Invalidation, Ms),
+    Doubt(DoubtNews),
 }
 
 impl Server {
@@ -92,7 +94,14 @@ impl Server {
                 })
                 .expect("a replica takes what its primary sends");
             }
-            Replicated::Put(key, payload) => self.restore(key, payload),
+            Replicated::Put(key, Some(Payload { entry, .. })) => match entry.content {
+                Content::Value(_) => self.set_string(key, entry),
+                Content::Null => self.mark(key, Marker::Null, entry.expires_at),
+                Content::Loading(id) => self.mark(key, Marker::Loading(id), entry.expires_at),
+                Content::Hash => self.change_silently(key, Some(entry)),
+            },
+            Replicated::Put(key, None) => self.restore(key, None),
+            Replicated::Doubt(news) => self.hear(&news),
             Replicated::Expiry(key, expires_at) => self.keyspace.set_expiry(key, expires_at),
             Replicated::Rename(from, to) => self.keyspace.rename(from, to),
             Replicated::MarkTags(..) if self.fault == Some(Fault::IgnoresReplicatedTags) => {}

@@ -1,4 +1,4 @@
-//! Commands with tags, and the cluster bus.
+//! Commands with tags or an `AGE`, and the cluster bus.
 
 use cacheguard::engine::cluster::NodeId;
 use cacheguard::engine::tags::{Invalidation, TagList, Validity};
@@ -7,7 +7,7 @@ use cacheguard::engine::ttl::Lifetime;
 use cacheguard::engine::{Token, WriteOptions};
 use cacheguard::node::{ClientId, Host, TagNames, fill, tags, write};
 
-use super::{Entry, KeyId, Outcome, Replicated, Server, Version};
+use super::{Entry, Fault, KeyId, Outcome, Replicated, Server, Version};
 
 /// The tags of a write or a reply.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -43,17 +43,26 @@ impl Tags {
         }
     }
 
-    fn with_options<T>(self, run: impl FnOnce(&WriteOptions) -> T) -> T {
+    fn with_options<T>(self, age: Ms, run: impl FnOnce(&WriteOptions) -> T) -> T {
         let names = self.names();
         run(&WriteOptions {
             lifetime: Lifetime::default(),
-            age: 0,
+            age,
             tags: TagList::new(names.iter().map(|name| &**name)).unwrap(),
         })
     }
 }
 
 impl Server {
+    fn age_as_sent(&self, age: Ms) -> Ms {
+        match self.fault {
+            Some(Fault::IgnoresAge) => 0,
+            Some(Fault::ShortensAge) if age > 1 => age - 1,
+            Some(Fault::LengthensAge) if age > 0 => age + 1,
+            _ => age,
+        }
+    }
+
     /// `CG.FILL`, or with no version `CG.FILLNULL`.
     pub fn fill_tagged(
         &mut self,
@@ -61,11 +70,13 @@ impl Server {
         token: Token,
         version: Option<Version>,
         tags: Tags,
+        age: Ms,
     ) -> bool {
+        let age = self.age_as_sent(age);
         let bytes = version.map(Version::to_be_bytes);
         let value = bytes.as_ref().map(|bytes| &bytes[..]);
         self.command(key, |host, name| {
-            tags.with_options(|options| {
+            tags.with_options(age, |options| {
                 fill::fill(host, name, token.text().as_ref(), value, options)
             })
         })
@@ -73,9 +84,10 @@ impl Server {
     }
 
     /// `CG.SET`.
-    pub fn set_tagged(&mut self, key: KeyId, version: Version, tags: Tags) {
+    pub fn set_tagged(&mut self, key: KeyId, version: Version, tags: Tags, age: Ms) {
+        let age = self.age_as_sent(age);
         self.change(key, |host, name| {
-            tags.with_options(|options| {
+            tags.with_options(age, |options| {
                 write::set(host, name, &version.to_be_bytes(), options, None)
             })
         });

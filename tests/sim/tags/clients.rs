@@ -173,7 +173,7 @@ impl TaggedCluster {
         };
         let token = self.token_to_use(node, &load);
         let server = &mut self.nodes[node].server;
-        let stored = server.fill_tagged(key, token, (!is_null).then_some(value), tags);
+        let stored = server.fill_tagged(key, token, (!is_null).then_some(value), tags, 0);
         self.log(format_args!(
             "node {node} key {key} {token:?} value {value} {:?} stored: {stored}",
             load.versions

@@ -73,7 +73,7 @@ impl TaggedCluster {
                 panic!("promise 3: key {key} cannot be loaded");
             };
             let tags = Tags::of_rows(1 << row_of(key));
-            let stored = server.fill_tagged(key, token, Some(0), tags);
+            let stored = server.fill_tagged(key, token, Some(0), tags, 0);
             assert!(stored, "promise 3: key {key} cannot be stored");
             assert_eq!(server.read_only(key).tags, tags);
         }

@@ -139,7 +139,7 @@ impl TaggedCluster {
             _ => {
                 let value = self.oracle.add_value(self.oracle.query(row_of(key)));
                 let tags = Tags::of_rows(1 << row_of(key));
-                self.nodes[node].server.set_tagged(key, value, tags);
+                self.nodes[node].server.set_tagged(key, value, tags, 0);
             }
         }
     }

@@ -26,12 +26,13 @@ type Action = fn(&mut World);
 
 /// Each with its greatest weight. A seed draws its own weights, and leaves some actions out, since
 /// a rare fault needs a long run of steps that nothing else disturbs.
-const ACTIONS: [(Action, u32); 18] = [
+const ACTIONS: [(Action, u32); 19] = [
     (World::read, 600),
     (World::advance, 400),
     (World::read_then_get, 200),
     (World::renew, 30),
     (World::cancel, 30),
+    (World::pass, 20),
     (World::commit, 60),
     (World::invalidate, 120),
     (World::evict, 20),
@@ -77,7 +78,7 @@ pub struct World {
 
 impl Simulation for World {
     const TEST: &str = "one_node";
-    const KINDS: usize = 33;
+    const KINDS: usize = 34;
 
     fn new(seed: u64, sabotage: Sabotage, verbose: bool) -> Self {
         let mut rng = Rng::with_seed(seed);
@@ -91,7 +92,11 @@ impl Simulation for World {
         for (key, name) in names.iter().enumerate() {
             assert_eq!(server.key(key as i32 % 2, name), key);
         }
-        let mut settings = Settings::default();
+        // No null lives so long. A story shows how one ends.
+        let mut settings = Settings {
+            max_null_ttl_seconds: 86_400,
+            ..Settings::default()
+        };
         if few_flights {
             settings.max_flights = rng.u64(1..5);
         }

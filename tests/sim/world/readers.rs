@@ -7,7 +7,7 @@ use cacheguard::node::ClientId;
 
 use super::World;
 use crate::database::Row;
-use crate::server::{KeyId, Outcome};
+use crate::server::{KeyId, Outcome, Server};
 
 pub(super) struct Client {
     connection: u64,
@@ -44,7 +44,7 @@ impl World {
             refresh: rng.u8(..12) == 0,
             within: outer.filter(|_| rng.u32(..100) < self.nested),
             waited: rng.choice([0, 0, 0, 3, 100]).unwrap(),
-            leases_taken: 0,
+            ..ReadOptions::default()
         };
         // A parked client sends nothing, so this is another reader, which does not wait.
         if self.clients[client].parked.is_some() {
@@ -75,9 +75,17 @@ impl World {
     }
 
     pub(super) fn cancel(&mut self) {
+        self.hand_back(Server::release);
+    }
+
+    pub(super) fn pass(&mut self) {
+        self.hand_back(Server::pass_load);
+    }
+
+    fn hand_back(&mut self, command: fn(&mut Server, KeyId, Token) -> bool) {
         if let Some(id @ (_, token)) = self.any_load() {
             let key = self.loads.remove(&id).expect("it was just found").key;
-            self.server.release(key, token);
+            command(&mut self.server, key, token);
             self.spent = Some((key, token));
         }
     }
