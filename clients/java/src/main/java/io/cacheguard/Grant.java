@@ -7,8 +7,15 @@ package io.cacheguard;
  * @param onEnd frees the connection that won it, once the token has ended
  */
 record Grant(String key, Reply reply, Runnable onEnd) {
+  /** A token that is longer than this names the ceilings that it is under. */
+  private static final int PLAIN_TOKEN_LENGTH = 32;
+
   Grant(String key, Reply reply) {
     this(key, reply, () -> {});
+  }
+
+  static boolean isUnderCeiling(byte[] token) {
+    return token.length > PLAIN_TOKEN_LENGTH;
   }
 
   byte[] token() {

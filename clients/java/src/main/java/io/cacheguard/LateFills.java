@@ -14,7 +14,7 @@ final class LateFills {
   /** Each try voids the lease that stood in the way of the one before. */
   private static final int MAX_TRIES = 3;
 
-  private enum Outcome {
+  enum Outcome {
     STORED,
     REFUSED,
     BUSY,
@@ -75,14 +75,15 @@ final class LateFills {
         .thenCompose(
             reply ->
                 reply.hasToken()
-                    ? send(engine, fill, new Grant(fill.key(), reply))
+                    ? send(engine, fill, new Grant(fill.key(), reply), System.nanoTime())
                     : completedFuture(
                         reply.status() == Reply.Status.BUSY ? Outcome.BUSY : Outcome.NO_TOKEN));
   }
 
-  private static CompletableFuture<Outcome> send(Engine engine, Fill fill, Grant grant) {
+  /** Stores the row with a token that had arrived by that time. */
+  static CompletableFuture<Outcome> send(Engine engine, Fill fill, Grant grant, long arrived) {
     return engine
-        .endToken(grant, fill.command(engine, grant, System.nanoTime()))
+        .endToken(grant, fill.command(engine, grant, arrived))
         .whenComplete(
             (reply, error) -> {
               if (error != null) {

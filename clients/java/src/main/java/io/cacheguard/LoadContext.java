@@ -23,9 +23,6 @@ import java.util.concurrent.Executor;
 public final class LoadContext {
   private static final ThreadLocal<LoadContext> CURRENT = new ThreadLocal<>();
 
-  /** A token that is longer than this names the ceilings that it is under. */
-  private static final int PLAIN_TOKEN_LENGTH = 32;
-
   private final Engine engine;
   private final LoadContext outer;
   private final Set<String> keys;
@@ -150,7 +147,7 @@ public final class LoadContext {
 
   /** Whether loads inside this one are limited by a place or a slot that they would share. */
   boolean takesTurns() {
-    return hasSlot || (token != null && token.length > PLAIN_TOKEN_LENGTH);
+    return hasSlot || (token != null && Grant.isUnderCeiling(token));
   }
 
   void checkKey(String key) {

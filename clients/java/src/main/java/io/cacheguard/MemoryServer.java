@@ -148,7 +148,7 @@ final class MemoryServer {
       return;
     }
     if (entry != null && entry.value() != null && free && options.words().contains("REFRESH")) {
-      reply.complete(reply("refresh", entry.value(), grant(key, connection)));
+      reply.complete(reply("refresh", entry.value(), grant(key, options, connection)));
     } else if (entry != null) {
       List<Object> found = reply(entry.value() == null ? "null" : "hit", entry.value(), null);
       found.set(3, entry.expires() - now());
@@ -157,7 +157,7 @@ final class MemoryServer {
     } else if (!mayLease) {
       reply.complete(reply("ask", null, null));
     } else if (free) {
-      reply.complete(reply("load", null, grant(key, connection)));
+      reply.complete(reply("load", null, grant(key, options, connection)));
     } else if (options.words().contains("WAIT")) {
       // The guard ends a wait at its deadline by closing the connection.
       var woken = new CompletableFuture<Object>();
@@ -178,12 +178,12 @@ final class MemoryServer {
     }
   }
 
-  private String grant(String key, Object connection) {
+  private String grant(String key, Options options, Object connection) {
     var lease = new Lease();
     lease.key = key;
     lease.connection = connection;
     lease.granted = now();
-    lease.expires = lease.granted + LEASE;
+    lease.expires = lease.granted + options.number("LEASE", LEASE);
     String token = Long.toString(++tokens);
     byToken.put(token, lease);
     byKey.put(key, lease);

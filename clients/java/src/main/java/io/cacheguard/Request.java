@@ -92,6 +92,11 @@ final class Request<T> {
         .option("WITHIN", within == null ? enclosingToken() : within);
   }
 
+  /** Returns a {@code CG.GET} whose lease lapses at once, so that no other reader waits for it. */
+  Command getLapsing(String key) {
+    return command("CG.GET", key).option("LEASE", "1");
+  }
+
   /** Sends a read to the primary, unless its breaker is open. A late token is handed back. */
   CompletableFuture<Reply> ask(String key, Command command) {
     if (engine.breakers.isOpen(command.key)) {

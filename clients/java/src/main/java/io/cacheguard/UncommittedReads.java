@@ -1,6 +1,7 @@
 package io.cacheguard;
 
 import static java.util.concurrent.CompletableFuture.completedFuture;
+import static java.util.concurrent.TimeUnit.NANOSECONDS;
 
 import java.nio.ByteBuffer;
 import java.time.Duration;
@@ -12,6 +13,8 @@ import java.util.List;
 import java.util.Map;
 import java.util.Optional;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ExecutionException;
+import java.util.concurrent.TimeoutException;
 
 /**
  * The reads of one transaction that may have written to the database. It belongs to one thread.
@@ -19,7 +22,8 @@ import java.util.concurrent.CompletableFuture;
  * <p>They get hits as usual, except for what the transaction has hidden because it will invalidate
  * it. On a miss the loader runs at once, outside the ceiling, and no other reader gets its result.
  * That is kept here until {@link #storeAsync}, so each key is loaded once. Give each read the
- * transaction's {@linkplain ReadOptions.Builder#age age}. After a rollback, just drop this object.
+ * transaction's {@linkplain ReadOptions.Builder#age age}. After a rollback, call {@link
+ * #forgetLoads}.
  */
 public final class UncommittedReads {
   /** Past this, further rows are neither kept nor stored. */
@@ -28,8 +32,17 @@ public final class UncommittedReads {
   /** About what keeping a row costs beside its key and its value. */
   private static final int ROW_BYTES = 300;
 
-  /** A loaded row, the command that asks for its token, and when its load began. */
-  private record Kept(Fill fill, Command get, long step) {}
+  /**
+   * A loaded row.
+   *
+   * @param lapsed a token from before the load, or null
+   * @param get asks for a token after the commit, if there is none
+   * @param step when its load began
+   */
+  private record Kept(Fill fill, Lapsed lapsed, Command get, long step) {}
+
+  /** It keeps no reader waiting, but any change voids it: also a plain DEL, which no age shows. */
+  private record Lapsed(Grant grant, long arrived) {}
 
   private final CacheGuard guard;
   private final Engine engine;
@@ -63,8 +76,9 @@ public final class UncommittedReads {
     Command.tags(tags.stream()).forEach(tag -> hiddenTags.put(tag, ++step));
   }
 
-  /** Forgets all that was loaded, as a rollback to a savepoint needs. */
+  /** Forgets all that was loaded. Call it after a rollback, to a savepoint too. */
   public void forgetLoads() {
+    kept.values().forEach(row -> release(row.lapsed()));
     kept.clear();
     keptBytes = 0;
   }
@@ -102,16 +116,19 @@ public final class UncommittedReads {
     }
     Request<T> request = guard.one(key, codec, options, same -> completedFuture(loader.load(same)));
     long began = step;
+    Lapsed lapsed = isHiddenSince(0, key, List.of()) ? null : takeLapsedToken(request, key);
     Load<T> load = Load.alone(request, request.keys, false);
     load.start();
     load.finish();
     var answers = new Answers<>(request);
     answers.take(load);
+    if (answers.error() != null || load.isPassed(key)) {
+      release(lapsed);
+    } else {
+      keep(new Kept(load.fill(key), lapsed, request.get(key, null), began));
+    }
     if (answers.error() != null) {
       throw Failures.unchecked(answers.error());
-    }
-    if (!load.isPassed(key)) {
-      keep(new Kept(load.fill(key), request.get(key, null), began));
     }
     return answers.inOrder().get(key);
   }
@@ -125,11 +142,16 @@ public final class UncommittedReads {
     List<CompletableFuture<?>> fills = new ArrayList<>();
     for (Kept row : kept.values()) {
       Fill fill = row.fill();
-      if (!isHiddenSince(0, fill.key(), fill.tags())) {
+      if (isHiddenSince(0, fill.key(), fill.tags())) {
+        fills.add(release(row.lapsed()));
+      } else if (row.lapsed() == null) {
         fills.add(LateFills.offer(engine, fill, row.get()));
+      } else {
+        fills.add(LateFills.send(engine, fill, row.lapsed().grant(), row.lapsed().arrived()));
       }
     }
-    forgetLoads();
+    kept.clear();
+    keptBytes = 0;
     return engine.trackUnlimited(
         engine
             .loop
@@ -141,12 +163,38 @@ public final class UncommittedReads {
                 }));
   }
 
+  /** Returns null if there is none, or if it would keep a place until the commit. */
+  private Lapsed takeLapsedToken(Request<?> request, String key) {
+    CompletableFuture<Reply> asked = request.ask(key, request.getLapsing(key));
+    try {
+      var grant = new Grant(key, asked.get(request.timeLeft().toNanos(), NANOSECONDS));
+      if (grant.reply().hasToken() && !Grant.isUnderCeiling(grant.token())) {
+        return new Lapsed(grant, System.nanoTime());
+      }
+    } catch (InterruptedException interrupted) {
+      Thread.currentThread().interrupt();
+    } catch (ExecutionException | TimeoutException unanswered) {
+      Engine.LOG.log(System.Logger.Level.DEBUG, "loading without a token", unanswered);
+    }
+    engine.releaseLate(key, asked);
+    return null;
+  }
+
+  private CompletableFuture<?> release(Lapsed lapsed) {
+    return lapsed == null ? completedFuture(null) : engine.release(lapsed.grant());
+  }
+
   private void keep(Kept row) {
     Kept replaced = kept.remove(row.fill().key());
-    keptBytes -= replaced == null ? 0 : bytesOf(replaced.fill());
+    if (replaced != null) {
+      release(replaced.lapsed());
+      keptBytes -= bytesOf(replaced.fill());
+    }
     if (keptBytes + bytesOf(row.fill()) <= MAX_KEPT_BYTES) {
       kept.put(row.fill().key(), row);
       keptBytes += bytesOf(row.fill());
+    } else {
+      release(row.lapsed());
     }
   }
 

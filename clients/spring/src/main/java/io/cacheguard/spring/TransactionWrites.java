@@ -178,6 +178,7 @@ final class TransactionWrites implements TransactionSynchronization {
       pending.values().forEach(PendingKeys::storeLoads);
       return;
     }
+    pending.values().forEach(keys -> keys.reads.forgetLoads());
     if (hasChanged) {
       // A cached method around the transaction may return rows that are now undone.
       LoadContext.current().ifPresent(LoadContext::skipStore);

@@ -114,6 +114,17 @@ class PlainCommandsTest {
                 .forEach(read -> assertEquals("teapot", read.join())));
   }
 
+  /** Loads each key after that step. */
+  private void assertOneStallAtMost(StringRedisTemplate cache, Consumer<Integer> step) {
+    Consumer<Integer> load =
+        id -> {
+          product(cache, id, () -> "teapot");
+          assertEquals("teapot", product(cache, id, () -> "not asked"));
+        };
+    long stalls = stalls(step.andThen(load));
+    assertTrue(stalls <= 1, stalls + " stalls");
+  }
+
   private void assertOneQueryFor(List<StringRedisTemplate> readers) {
     var row = new CompletableFuture<String>();
     List<CompletableFuture<String>> reads = new ArrayList<>();
@@ -178,14 +189,7 @@ class PlainCommandsTest {
   void aThreadThatAsksTwiceStallsOnceAtMost(String client) {
     policy(STALL, "");
     StringRedisTemplate cache = process(client);
-    long stalls =
-        stalls(
-            id -> {
-              assertNull(cache.opsForValue().get("product:" + id));
-              product(cache, id, () -> "teapot");
-              assertEquals("teapot", product(cache, id, () -> "not asked"));
-            });
-    assertTrue(stalls <= 1, stalls + " stalls");
+    assertOneStallAtMost(cache, id -> assertNull(cache.opsForValue().get("product:" + id)));
   }
 
   @ParameterizedTest
@@ -193,15 +197,10 @@ class PlainCommandsTest {
   void realKeysLoadAfterAFloodOfIdsThatAreNeverSet(String client) {
     policy(STALL, " MAXLOADS 4");
     StringRedisTemplate cache = process(client);
-    long stalls =
-        stalls(
-            id -> {
-              IntStream.range(0, 50)
-                  .forEach(n -> product(cache, "junk" + id + "-" + n, () -> null));
-              product(cache, id, () -> "teapot");
-              assertEquals("teapot", product(cache, id, () -> "not asked"));
-            });
-    assertTrue(stalls <= 1, stalls + " stalls");
+    assertOneStallAtMost(
+        cache,
+        id ->
+            IntStream.range(0, 50).forEach(n -> product(cache, "junk" + id + "-" + n, () -> null)));
   }
 
   @ParameterizedTest

@@ -46,7 +46,7 @@ class TransactionsTest extends Shared {
           assertEquals("new", read("7", "new"));
           assertEquals("new", CATALOGUE.page("7", () -> "new"));
           assertEquals("new", CATALOGUE.findLater("7", () -> completedFuture("new")).join());
-          assertEquals(1, REDIS.number("DBSIZE"));
+          assertEquals("null", REDIS.send("CG.PEEK shop:pages::7"));
         });
     assertEquals(commit ? "new" : "old", read("7", write.equals("put") ? "not asked" : "new"));
   }
@@ -128,10 +128,36 @@ class TransactionsTest extends Shared {
         () -> {
           assertEquals("own", read("7", "own"));
           assertEquals("own", read("7", "not asked"));
-          assertEquals(0, REDIS.number("DBSIZE"));
+          assertEquals("draft", othersRead("7", "draft"));
+          assertEquals("own", read("8", "own"));
         });
     drain();
-    assertEquals(commit ? "own" : "other", read("7", "other"));
+    assertEquals(commit ? "own" : "other", read("8", "other"));
+  }
+
+  @Test
+  void aPlainDeleteBeforeTheCommitKeepsWhatWasLoadedOut() {
+    transaction(
+        true,
+        () -> {
+          read("7", "old");
+          REDIS.send("DEL shop:products::7");
+        });
+    assertEquals("new", read("7", "new"));
+  }
+
+  @Test
+  void underACeilingATransactionKeepsNoPlace() {
+    REDIS.send("CG.POLICY SET shop: MAXLOADS 1 DRAIN 1h");
+    transaction(
+        true,
+        () -> {
+          read("7", "teapot");
+          assertEquals("cup", othersRead("8", "cup"));
+          drain();
+        });
+    drain();
+    assertEquals("teapot", read("7", "not asked"));
   }
 
   @Test
@@ -264,6 +290,7 @@ class TransactionsTest extends Shared {
           assertEquals("inner", othersRead("8", "not asked"));
           assertEquals("uncommitted", read("9", "uncommitted"));
         });
+    drain();
     assertEquals(1, REDIS.number("DBSIZE"));
   }
 
