@@ -22,8 +22,8 @@ Exit codes:
     0  done, and nothing needs attention
     1  failed: bad input, or a server refused
     2  wrong command line
-    3  needs attention: an alert, an avalanche, nodes that differ, keys that came back after a
-       purge, a target missed in the drill
+    3  needs attention: an alert, an avalanche, nodes that differ, users that PLAIN refuses, keys
+       that came back after a purge, a target missed in the drill
     4  the module is not loaded on a node
     5  a node cannot be reached, or refused the login
   130  interrupted";

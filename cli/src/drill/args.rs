@@ -8,7 +8,7 @@ use super::disasters::Disaster;
 use crate::text::Output;
 
 const EXAMPLES: &str = "\
-The drill starts a Redis of its own and creates a table of its own, and removes both.
+The drill starts servers of its own and creates a table of its own, and removes them.
 It exits with 0 if every promise is kept, with 3 if one is broken, and with 1 if it cannot run.
 
 Examples:

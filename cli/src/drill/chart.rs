@@ -12,7 +12,7 @@ use super::disasters::Disaster;
 use super::query_log::STEP;
 use super::report::{Outcome, Report, Row};
 
-const PANEL: (u32, u32) = (480, 230);
+const PANEL: (u32, u32) = (480, 266);
 const HEADER: u32 = 64;
 const FONT: &str = "sans-serif";
 const TEXT: RGBColor = RGBColor(0x24, 0x29, 0x2f);
@@ -21,10 +21,11 @@ const GRID: RGBColor = RGBColor(0xe6, 0xe9, 0xed);
 
 type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 
-/// Vermilion and blue, which stay apart for colour-blind readers.
+/// Vermilion, green and blue, which stay apart for colour-blind readers.
 fn colour(side: Side) -> RGBColor {
     match side {
-        Side::Plain => RGBColor(0xd5, 0x5e, 0x00),
+        Side::Stock => RGBColor(0xd5, 0x5e, 0x00),
+        Side::PlainPolicy => RGBColor(0x00, 0x9e, 0x73),
         Side::Cacheguard => RGBColor(0x00, 0x72, 0xb2),
     }
 }
@@ -63,7 +64,10 @@ fn draw_panel(area: &Area<'_>, row: &Row) -> Result<()> {
     area.draw_text(&row.disaster.to_string(), &bold(19, TEXT), (16, 12))?;
     area.draw_text(&row.description, &regular(15, GREY), (16, 32))?;
 
-    let timelines = row.sides().map(|(_, outcome)| &outcome.queries_per_100ms);
+    let timelines: Vec<_> = row
+        .sides()
+        .map(|(_, outcome)| &outcome.queries_per_100ms)
+        .collect();
     let steps = timelines
         .iter()
         .map(|timeline| timeline.len())
@@ -71,7 +75,7 @@ fn draw_panel(area: &Area<'_>, row: &Row) -> Result<()> {
     let peak = timelines.into_iter().flatten().copied().fold(1, u64::max);
     let seconds = |step: usize| step as f64 * STEP.as_secs_f64();
     let mut chart = ChartBuilder::on(area)
-        .margin_top(72)
+        .margin_top(108)
         .margin_right(24)
         .x_label_area_size(28)
         .y_label_area_size(60)
@@ -90,7 +94,7 @@ fn draw_panel(area: &Area<'_>, row: &Row) -> Result<()> {
         .y_label_formatter(&|&count| HumanCount(count).to_string())
         .draw()?;
 
-    for ((side, outcome), x) in row.sides().into_iter().zip([16, 250]) {
+    for ((side, outcome), y) in row.sides().zip([51, 69, 87]) {
         let points = outcome
             .queries_per_100ms
             .iter()
@@ -101,7 +105,7 @@ fn draw_panel(area: &Area<'_>, row: &Row) -> Result<()> {
         let series = AreaSeries::new(points.chain([end]), 0, colour.mix(0.25));
         chart.draw_series(series.border_style(colour.stroke_width(2)))?;
         let legend = format!("{side}: {}", main_figure(row.disaster, outcome));
-        area.draw_text(&legend, &bold(14, colour), (x, 51))?;
+        area.draw_text(&legend, &bold(14, colour), (16, y))?;
     }
     Ok(())
 }

@@ -71,7 +71,7 @@ pub struct Database {
 }
 
 impl Database {
-    /// Opens the whole pool now, so that neither side pays for connecting.
+    /// Opens the whole pool now, so that no side pays for connecting.
     pub async fn connect(location: Location, pool: u32, delay: Duration) -> Result<Self> {
         let mut writer = location.connect().await?;
         if let Location::Sqlite(_) = location {

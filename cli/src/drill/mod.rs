@@ -1,4 +1,5 @@
-//! The drill: ten cache disasters, each run with plain `GET`/`SETEX` and with cacheguard.
+//! The drill: ten cache disasters, each run with `GET` and `SETEX` on a stock server, with the
+//! same code under `PLAIN yes`, and with the client library.
 //!
 //! It flushes its Redis and rewrites its table, so it only ever uses ones that it made itself
 //! (`server`, `database`). `disasters` has the steps of each, and `targets` checks the results.
@@ -43,7 +44,7 @@ use database::{Database, Location};
 use disasters::Disaster;
 use report::{Report, Row, Setup};
 use run::{Environment, Run};
-use server::Server;
+use server::{Server, find_module};
 use size::Size;
 
 /// How soon a signal is noticed.
@@ -72,7 +73,7 @@ async fn unless_interrupted<T>(
     let mut work = pin!(work);
     loop {
         let polled = timeout(SIGNAL_POLL, &mut work).await;
-        // The signal comes first: Ctrl-C also stops the server, and that is no error to report.
+        // The signal comes first: Ctrl-C also stops the servers, and that is no error to report.
         interrupt.check()?;
         if let Ok(result) = polled {
             return result;
@@ -80,24 +81,25 @@ async fn unless_interrupted<T>(
     }
 }
 
-/// Owns all that must be cleaned up: the directory and the server go when dropped, and the table
+/// Owns all that must be cleaned up: the directory and the servers go when dropped, and the table
 /// is dropped however the drill ends.
 async fn set_up_and_run(args: &Args) -> Result<Report> {
     let interrupt = Interrupt::catch()?.with_hangup()?;
     let size = Size::new(args.scale).within_open_file_limit(args.pool)?;
     let dir = TempDir::with_prefix("cacheguard-drill-").context("no temporary directory")?;
     let location = Location::new(args.database.as_deref(), dir.path())?;
-    let server = Server::start(
-        args.server.as_deref(),
-        args.module.as_deref(),
-        dir.path(),
-        size.breakdown_readers,
-    );
-    let server = unless_interrupted(&interrupt, server).await?;
+    let start = async |module, name: &str| {
+        let (program, dir) = (args.server.as_deref(), dir.path().join(name));
+        let server = Server::start(program, module, &dir, size.breakdown_readers);
+        unless_interrupted(&interrupt, server).await
+    };
+    let server = start(Some(find_module(args.module.as_deref())?), "guarded").await?;
+    let stock_server = start(None, "stock").await?;
     let database = Database::connect(location, args.pool, Duration::from_millis(args.delay));
     let database = unless_interrupted(&interrupt, database).await?;
     let env = Rc::new(Environment {
         server,
+        stock_server,
         database: Arc::new(database),
         size,
         policy: args.policy.clone().unwrap_or_default(),
@@ -108,7 +110,10 @@ async fn set_up_and_run(args: &Args) -> Result<Report> {
     let runs = async {
         match run_all(&env, args).await {
             Ok(report) => Ok(report),
-            Err(error) => Err(env.server.explain(error).await),
+            Err(error) => Err(env
+                .stock_server
+                .explain(env.server.explain(error).await)
+                .await),
         }
     };
     let report = unless_interrupted(&interrupt, runs).await;
@@ -144,13 +149,20 @@ async fn run_all(env: &Rc<Environment>, args: &Args) -> Result<Report> {
         let description = disaster.description(&env.size);
         let (number, count) = (index + 1, disasters.len());
         note(format!("[{number}/{count}] {disaster}: {description}"));
-        let plain = disaster.run(env, Side::Plain).await?;
+        let stock = disaster.run(env, Side::Stock).await?;
+        let plain_policy = match disaster.has_plain_policy() {
+            true => Some(disaster.run(env, Side::PlainPolicy).await?),
+            false => None,
+        };
         let cacheguard = disaster.run(env, Side::Cacheguard).await?;
+        let check = |side, outcome| targets::check(disaster, side, &env.size, &stock, outcome);
         rows.push(Row {
             disaster,
             description,
-            promise: targets::check(disaster, &env.size, &plain, &cacheguard),
-            plain,
+            promise: check(Side::Cacheguard, &cacheguard),
+            plain_policy_promise: plain_policy.as_ref().map(|o| check(Side::PlainPolicy, o)),
+            stock,
+            plain_policy,
             cacheguard,
         });
     }

@@ -1,6 +1,6 @@
 //! The results, as `--json` and as a table.
 
-use std::fmt;
+use std::{fmt, iter};
 
 use indicatif::HumanCount;
 use serde::Serialize;
@@ -33,8 +33,14 @@ pub struct Row {
     pub disaster: Disaster,
     #[serde(rename = "story")]
     pub description: String,
-    pub plain: Outcome,
+    #[serde(rename = "plain")]
+    pub stock: Outcome,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub plain_policy: Option<Outcome>,
     pub cacheguard: Outcome,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub plain_policy_promise: Option<Promise>,
+    /// The library's.
     pub promise: Promise,
 }
 
@@ -81,8 +87,12 @@ pub struct SlowDatabase {
 
 impl Report {
     pub fn new(setup: Setup, disasters: Vec<Row>) -> Self {
+        let kept = disasters
+            .iter()
+            .flat_map(Row::promises)
+            .all(|(_, promise)| promise.kept);
         Self {
-            kept: disasters.iter().all(|row| row.promise.kept),
+            kept,
             setup,
             disasters,
         }
@@ -90,11 +100,21 @@ impl Report {
 }
 
 impl Row {
-    pub fn sides(&self) -> [(Side, &Outcome); 2] {
-        [
-            (Side::Plain, &self.plain),
-            (Side::Cacheguard, &self.cacheguard),
-        ]
+    pub fn sides(&self) -> impl Iterator<Item = (Side, &Outcome)> {
+        let plain = self
+            .plain_policy
+            .iter()
+            .map(|outcome| (Side::PlainPolicy, outcome));
+        let first = [(Side::Stock, &self.stock)].into_iter().chain(plain);
+        first.chain([(Side::Cacheguard, &self.cacheguard)])
+    }
+
+    fn promises(&self) -> impl Iterator<Item = (Side, &Promise)> {
+        let plain = self
+            .plain_policy_promise
+            .iter()
+            .map(|promise| (Side::PlainPolicy, promise));
+        plain.chain([(Side::Cacheguard, &self.promise)])
     }
 }
 
@@ -126,18 +146,20 @@ impl text::Report for Report {
             .into();
         let mut results = Vec::new();
         for row in &self.disasters {
-            let names = [row.disaster.to_string(), String::new()];
-            for (name, (side, outcome)) in names.into_iter().zip(row.sides()) {
+            let names = || iter::once(row.disaster.to_string()).chain(iter::repeat(String::new()));
+            for (name, (side, outcome)) in names().zip(row.sides()) {
                 figures.push([vec![name, side.to_string()], outcome.cells()].concat());
             }
-            let promise = &row.promise;
-            results.push(vec![
-                row.disaster.to_string(),
-                if promise.kept { "kept" } else { "BROKEN" }.to_owned(),
-                format!("{}: {}", promise.target, promise.measured),
-            ]);
+            for (name, (side, promise)) in names().zip(row.promises()) {
+                results.push(vec![
+                    name,
+                    side.to_string(),
+                    if promise.kept { "kept" } else { "BROKEN" }.to_owned(),
+                    format!("{}: {}", promise.target, promise.measured),
+                ]);
+            }
         }
-        [table(&figures, 2), table(&results, 3)].join(&String::new())
+        [table(&figures, 2), table(&results, 4)].join(&String::new())
     }
 }
 

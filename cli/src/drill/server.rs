@@ -1,5 +1,5 @@
-//! A throwaway server with the module. It is the only Redis that the drill can reach: there is no
-//! option for an address, and every connection presents a password that only this server has.
+//! A throwaway server. The drill can reach no other kind: there is no option for an address, and
+//! every connection presents a password that only this server has.
 
 use std::cell::RefCell;
 use std::env::consts::DLL_SUFFIX;
@@ -33,19 +33,20 @@ pub struct Server {
 /// All that it takes to start the server, the first time or again.
 struct Launch {
     program: Option<PathBuf>,
-    module: PathBuf,
+    module: Option<PathBuf>,
     dir: PathBuf,
     config: String,
 }
 
 impl Server {
+    /// `dir` is made for it.
     pub async fn start(
         program: Option<&Path>,
-        module: Option<&Path>,
+        module: Option<PathBuf>,
         dir: &Path,
         readers: u64,
     ) -> Result<Self> {
-        let module = find_module(module)?;
+        fs::create_dir(dir)?;
         let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?
             .local_addr()?
             .port();
@@ -182,7 +183,9 @@ impl Launch {
         for program in programs {
             let mut command = Command::new(program);
             command.arg("-").arg("--dir").arg(&self.dir);
-            command.arg("--loadmodule").arg(&self.module);
+            if let Some(module) = &self.module {
+                command.arg("--loadmodule").arg(module);
+            }
             for (name, value) in settings.iter().filter(|(_, value)| !value.is_empty()) {
                 command.arg(format!("--{name}")).arg(value);
             }
@@ -210,7 +213,7 @@ impl Launch {
 }
 
 /// The path is absolute, because the server changes its directory before it loads modules.
-fn find_module(given: Option<&Path>) -> Result<PathBuf> {
+pub fn find_module(given: Option<&Path>) -> Result<PathBuf> {
     if let Some(path) = given {
         ensure!(path.is_file(), "--module: {path:?} is not a file");
         return Ok(path.canonicalize()?);

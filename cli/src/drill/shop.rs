@@ -1,4 +1,4 @@
-//! The application's loaders and its writer. Both sides run the same ones.
+//! The application's loaders and its writer. All sides run the same ones.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};

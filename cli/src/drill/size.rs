@@ -55,7 +55,7 @@ impl Size {
             // As long as a slow query, which is enough to occupy every worker.
             slow_seconds: scaled(5).max(2),
             searches: scaled(1_000),
-            restart_keys: scaled(5_000),
+            restart_keys: scaled(2_000),
         }
     }
 

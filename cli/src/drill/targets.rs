@@ -3,6 +3,7 @@
 use indicatif::HumanCount;
 use serde::Serialize;
 
+use super::cache::Side;
 use super::disasters::{Disaster, MAX_LOADS, PAGE_MAX_LOADS, RECONFIRMING_LOADS, SECONDS_AFTER};
 use super::report::Outcome;
 use super::size::Size;
@@ -18,9 +19,15 @@ pub struct Promise {
 }
 
 /// Besides its own target, every promise needs every reader to get a right answer. The
-/// exceptions are a cold page that is turned away while the database is slow, and a read that finds
-/// the server down.
-pub fn check(disaster: Disaster, size: &Size, plain: &Outcome, guarded: &Outcome) -> Promise {
+/// exceptions are a cold page that is turned away while the database is slow, a read that finds the
+/// server down, and a plain reader whose own query fails.
+pub fn check(
+    disaster: Disaster,
+    side: Side,
+    size: &Size,
+    stock: &Outcome,
+    guarded: &Outcome,
+) -> Promise {
     let ratio = |part: u64, whole: u64| part as f64 / whole.max(1) as f64;
     let slow = guarded.slow_database.unwrap_or_default();
     let restart = guarded.restart.unwrap_or_default();
@@ -37,7 +44,7 @@ pub fn check(disaster: Disaster, size: &Size, plain: &Outcome, guarded: &Outcome
         ),
         Disaster::Avalanche => {
             let times = ratio(
-                plain.peak_queries_per_second,
+                stock.peak_queries_per_second,
                 guarded.peak_queries_per_second,
             );
             (
@@ -56,6 +63,14 @@ pub fn check(disaster: Disaster, size: &Size, plain: &Outcome, guarded: &Outcome
             format!("at most {MAX_LOADS} queries at once, every reader answered"),
             HumanCount(guarded.peak_concurrent_queries).to_string(),
             guarded.peak_concurrent_queries <= MAX_LOADS,
+        ),
+        Disaster::Outage if side == Side::PlainPolicy => (
+            format!("at most {MOST_TRIES_PER_KEY} tries a key, and only those reads fail"),
+            format!(
+                "{:.1} tries",
+                ratio(guarded.failed_queries, size.outage_keys)
+            ),
+            guarded.failed_queries <= MOST_TRIES_PER_KEY * size.outage_keys,
         ),
         Disaster::Outage => (
             format!("stale values, at most {MOST_TRIES_PER_KEY} tries a key"),
@@ -102,8 +117,12 @@ pub fn check(disaster: Disaster, size: &Size, plain: &Outcome, guarded: &Outcome
             guarded.peak_concurrent_queries <= RECONFIRMING_LOADS,
         ),
     };
-    let faults =
-        guarded.wrong_answers + guarded.errors - slow.turned_away - restart.failed_while_down;
+    let own_failures = match side {
+        Side::PlainPolicy => guarded.failed_queries,
+        _ => 0,
+    };
+    let excused = slow.turned_away + restart.failed_while_down + own_failures;
+    let faults = guarded.wrong_answers + guarded.errors - excused;
     if faults > 0 {
         measured += &format!("; {} reads wrong or failed", HumanCount(faults));
     }
@@ -120,7 +139,7 @@ mod tests {
     use crate::drill::report::SlowDatabase;
 
     fn kept(disaster: Disaster, change: impl FnOnce(&mut Outcome)) -> bool {
-        let plain = Outcome {
+        let stock = Outcome {
             peak_queries_per_second: 500,
             ..Outcome::default()
         };
@@ -138,7 +157,14 @@ mod tests {
             ..Outcome::default()
         };
         change(&mut just_enough);
-        check(disaster, &Size::new(100), &plain, &just_enough).kept
+        check(
+            disaster,
+            Side::Cacheguard,
+            &Size::new(100),
+            &stock,
+            &just_enough,
+        )
+        .kept
     }
 
     #[test]

@@ -8,12 +8,14 @@ use crate::stats::{Places, PolicyStats, STATUSES, Stats};
 
 /// Figures of `CG.STATS` that need no more than a name: the field, the metric and its help.
 #[rustfmt::skip]
-const PER_POLICY: [(&str, &str, &str); 16] = [
+const PER_POLICY: [(&str, &str, &str); 18] = [
     ("fills", "fills_total", "Loaded values and nulls that were stored."),
     ("fills_refused", "fills_refused_total", "Fills that were not stored."),
     ("loads_failed", "loads_failed_total", "Loads that ended in CG.FAIL."),
     ("passes", "passes_total", "Loads whose result the application chose not to cache."),
     ("shed", "shed_total", "Cold readers that got failed because they could get no place in time."),
+    ("unleased", "unleased_total", "Plain GETs that got nil with no lease."),
+    ("over_ceiling", "over_ceiling_total", "Plain GETs that got nil because they found no place by PLAINWAIT."),
     ("overflows", "overflows_total", "Times that one of the module's tables had no room for the policy."),
     ("leases_lapsed", "leases_lapsed_total", "Leases that ran out before their fill."),
     ("gate_open", "gate_open_total", "Misses let through because there is no usable allow-list."),

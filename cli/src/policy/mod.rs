@@ -3,6 +3,7 @@
 mod effective;
 mod file;
 mod save;
+mod users;
 
 use std::collections::HashMap;
 use std::io::Read;
@@ -19,6 +20,7 @@ use crate::ids;
 use crate::text::{Output, Report, count};
 pub use effective::{Policies, Policy};
 use file::Entry;
+use users::Refused;
 
 const SETTING: &str = "cacheguard.policies";
 /// Room for thousands of policies. Anything longer is some other file.
@@ -40,24 +42,9 @@ The file has one policy a line:
 pub enum Command {
     /// Replace the policies of every node, replicas included, with those of a file
     #[command(after_help = EXAMPLES)]
-    Apply {
-        /// The policies, or - for standard input
-        file: PathBuf,
-        /// Also run CONFIG REWRITE on each node, so that the policies survive a restart
-        #[arg(long)]
-        save: bool,
-        /// Save even where a module may be named on the server's command line
-        #[arg(long, requires = "save")]
-        force: bool,
-        /// Accept a file with no policies, which removes them all
-        #[arg(long)]
-        allow_empty: bool,
-        #[command(flatten)]
-        output: Output,
-        #[command(flatten)]
-        connection: fleet::Options,
-    },
-    /// Report the nodes that differ from a file, or from the other nodes, with exit code 3
+    Apply(ApplyArgs),
+    /// Report the nodes that differ from a file, or from the other nodes, and the ACL users that
+    /// PLAIN refuses, with exit code 3
     #[command(after_help = EXAMPLES)]
     Check {
         /// The policies, or - for standard input [default: what most nodes have]
@@ -69,23 +56,31 @@ pub enum Command {
     },
 }
 
+#[derive(clap::Args)]
+pub struct ApplyArgs {
+    /// The policies, or - for standard input
+    file: PathBuf,
+    /// Also run CONFIG REWRITE on each node, so that the policies survive a restart
+    #[arg(long)]
+    save: bool,
+    /// Save even where a module may be named on the server's command line
+    #[arg(long, requires = "save")]
+    force: bool,
+    /// Accept a file with no policies, which removes them all
+    #[arg(long)]
+    allow_empty: bool,
+    /// Apply even if PLAIN would make the commands of some ACL users fail
+    #[arg(long)]
+    allow_refused_users: bool,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    connection: fleet::Options,
+}
+
 pub fn run(command: Command) -> Result<ExitCode> {
     match command {
-        Command::Apply {
-            file,
-            save,
-            force,
-            allow_empty,
-            output,
-            connection,
-        } => apply(
-            &mut Fleet::open(&connection)?,
-            &file,
-            save,
-            force,
-            allow_empty,
-            &output,
-        ),
+        Command::Apply(args) => apply(&mut Fleet::open(&args.connection)?, &args),
         Command::Check {
             file,
             output,
@@ -94,24 +89,21 @@ pub fn run(command: Command) -> Result<ExitCode> {
     }
 }
 
-fn apply(
-    fleet: &mut Fleet,
-    path: &Path,
-    save: bool,
-    force: bool,
-    allow_empty: bool,
-    output: &Output,
-) -> Result<ExitCode> {
+fn apply(fleet: &mut Fleet, args: &ApplyArgs) -> Result<ExitCode> {
+    let (path, save) = (&args.file, args.save);
     let wanted = validate(fleet, path).context("nothing was changed")?;
     ensure!(
-        allow_empty || !wanted.is_empty(),
+        args.allow_empty || !wanted.is_empty(),
         "{path:?} has no policies; to remove all policies, add --allow-empty"
     );
-    if save && !force {
+    if !args.allow_refused_users {
+        users::check_none_is_newly_refused(fleet, &wanted).context("nothing was changed")?;
+    }
+    if save && !args.force {
         save::check(fleet).context("nothing was changed")?;
     }
     let replies = fleet.ask_all(|node| {
-        let before = current(node)?;
+        let before = Found::on(node, Some(&wanted))?;
         node.query::<()>(cmd("CONFIG").arg("SET").arg(SETTING).arg(wanted.join("; ")))?;
         if save {
             let saved = node.query::<()>(cmd("CONFIG").arg("REWRITE"));
@@ -119,18 +111,38 @@ fn apply(
         }
         Ok(before)
     });
-    output.show(&Comparison::new(wanted, &replies, Some(save)))?;
+    args.output
+        .show(&Comparison::new(wanted, &replies, Some(save)))?;
     Ok(exit::conclude(&replies.failures, false))
 }
 
 fn check(fleet: &mut Fleet, path: Option<&Path>, output: &Output) -> Result<ExitCode> {
     let wanted = path.map(|path| validate(fleet, path)).transpose()?;
-    let replies = fleet.ask_all(current);
+    let replies = fleet.ask_all(|node| Found::on(node, wanted.as_deref()));
     let wanted = wanted.unwrap_or_else(|| most_common(&replies));
     let comparison = Comparison::new(wanted, &replies, None);
     output.show(&comparison)?;
-    let differs = comparison.nodes.iter().any(|node| node.differs);
-    Ok(exit::conclude(&replies.failures, differs))
+    let is_amiss = |node: &Difference| node.differs || !node.refused_users.is_empty();
+    Ok(exit::conclude(
+        &replies.failures,
+        comparison.nodes.iter().any(is_amiss),
+    ))
+}
+
+/// What a node has.
+struct Found {
+    policies: Vec<String>,
+    /// Under the wanted policies, if there are any.
+    refused_users: Refused,
+}
+
+impl Found {
+    fn on(node: &mut Node, wanted: Option<&[String]>) -> Result<Self> {
+        Ok(Self {
+            policies: current(node)?,
+            refused_users: users::refused(node, wanted)?,
+        })
+    }
 }
 
 fn current(node: &mut Node) -> Result<Vec<String>> {
@@ -143,8 +155,8 @@ fn current(node: &mut Node) -> Result<Vec<String>> {
 }
 
 /// A tie goes to the first node, which is a primary.
-fn most_common(replies: &Replies<Vec<String>>) -> Vec<String> {
-    let all = || replies.answers.iter().map(|(_, policies)| policies);
+fn most_common(replies: &Replies<Found>) -> Vec<String> {
+    let all = || replies.answers.iter().map(|(_, found)| &found.policies);
     let votes = |policies: &&Vec<String>| all().filter(|other| other == policies).count();
     all().rev().max_by_key(votes).cloned().unwrap_or_default()
 }
@@ -206,19 +218,22 @@ struct Difference {
     differs: bool,
     missing: Vec<String>,
     extra: Vec<String>,
+    #[serde(skip_serializing_if = "Refused::is_empty")]
+    refused_users: Refused,
 }
 
 impl Comparison {
-    fn new(policies: Vec<String>, replies: &Replies<Vec<String>>, saved: Option<bool>) -> Self {
+    fn new(policies: Vec<String>, replies: &Replies<Found>, saved: Option<bool>) -> Self {
         let without = |these: &[String], those: &[String]| -> Vec<String> {
             let only_here = these.iter().filter(|policy| !those.contains(policy));
             only_here.cloned().collect()
         };
-        let difference = |(member, found): &(Member, Vec<String>)| Difference {
+        let difference = |(member, found): &(Member, Found)| Difference {
             member: member.clone(),
-            differs: *found != policies,
-            missing: without(&policies, found),
-            extra: without(found, &policies),
+            differs: found.policies != policies,
+            missing: without(&policies, &found.policies),
+            extra: without(&found.policies, &policies),
+            refused_users: found.refused_users.clone(),
         };
         Self {
             nodes: replies.answers.iter().map(difference).collect(),
@@ -248,6 +263,8 @@ impl Report for Comparison {
             lines.push(format!("{}: {result}", node.member));
             lines.extend(node.extra.iter().map(|policy| format!("  - {policy}")));
             lines.extend(node.missing.iter().map(|policy| format!("  + {policy}")));
+            let refused = node.refused_users.iter().map(users::describe);
+            lines.extend(refused.map(|user| format!("  ! {user}")));
         }
         let nodes = count(self.nodes.len() as u64, "node");
         lines.extend(self.saved.map(|saved| match saved {

@@ -73,12 +73,32 @@ fn cells(row: &Row, width: usize) -> Vec<String> {
         or_dash(row.load_ms_p99.map(|ms| ms.to_string())),
         red_unless_zero(row.rate(&["overflows"])),
         short(row.rate(&["passes"])),
+        short(row.rate(&["unleased"])),
+        red_unless_zero(row.rate(&["over_ceiling"])),
     ]
 }
 
-const HEADINGS: [&str; 18] = [
-    "POLICY", "LEVEL", "READ/s", "HIT%", "NULL/s", "REJ/s", "DB/s", "ERR/s", "LOADS", "WAIT",
-    "STALE/s", "BUSY/s", "FAIL/s", "SHED/s", "OPEN/s", "P99ms", "OVER/s", "PASS/s",
+const HEADINGS: [&str; 20] = [
+    "POLICY",
+    "LEVEL",
+    "READ/s",
+    "HIT%",
+    "NULL/s",
+    "REJ/s",
+    "DB/s",
+    "ERR/s",
+    "LOADS",
+    "WAIT",
+    "STALE/s",
+    "BUSY/s",
+    "FAIL/s",
+    "SHED/s",
+    "OPEN/s",
+    "P99ms",
+    "OVER/s",
+    "PASS/s",
+    "NOLEASE/s",
+    "NOPLACE/s",
 ];
 /// The columns up to `WAIT` matter more than a sparkline.
 const ESSENTIAL: usize = 10;

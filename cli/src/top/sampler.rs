@@ -14,13 +14,15 @@ use crate::stats::{STATUSES, Stats};
 use crate::text::printable;
 
 /// The counters that become rates, besides the statuses.
-const COUNTERS: [&str; 6] = [
+const COUNTERS: [&str; 8] = [
     "gate_open",
     "fills",
     "loads_failed",
     "passes",
     "shed",
     "overflows",
+    "unleased",
+    "over_ceiling",
 ];
 /// A key whose loads fail is tried only once in 5 s, so most frames may see no load end at all.
 const FAILING_FOR: Duration = Duration::from_secs(10);

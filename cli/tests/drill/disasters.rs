@@ -2,7 +2,7 @@ use std::{fs, thread};
 
 use serde_json::Value;
 
-use crate::{Drill, both};
+use crate::{Drill, both, under_plain};
 
 fn run_only(disaster: &str) -> Value {
     Drill::new(&["--json", "--only", disaster]).run().kept()
@@ -14,7 +14,7 @@ fn many_readers_of_one_expired_key_make_one_query() {
     assert_eq!(both(&report, "reads"), (100, 100));
     let (plain, guarded) = both(&report, "queries");
     assert!(plain > 1);
-    assert_eq!(guarded, 1);
+    assert_eq!((under_plain(&report, "queries"), guarded), (1, 1));
 }
 
 #[test]
@@ -25,6 +25,7 @@ fn the_allow_list_stops_absent_ids_and_the_plain_side_caches_the_repeated_ones()
     let (plain, guarded) = both(&report, "queries");
     assert!((1_010..2_000).contains(&plain), "{plain}");
     assert!(guarded < 20, "{guarded}");
+    assert!(under_plain(&report, "queries") < 20);
 }
 
 /// How far the peak falls depends on the machine keeping time, so this checks only that the
@@ -40,7 +41,12 @@ fn an_avalanche_reloads_each_key_once_and_is_judged_by_its_peaks() {
     assert_eq!(guarded, 400);
     let (plain, guarded) = both(&report, "peak_queries_per_second");
     assert!(guarded < plain, "{guarded} against {plain}");
-    assert_eq!(finished.code == Some(0), plain >= 5 * guarded);
+    let under_policy = under_plain(&report, "peak_queries_per_second");
+    assert!(under_policy < plain, "{under_policy} against {plain}");
+    assert_eq!(
+        finished.code == Some(0),
+        plain >= 5 * guarded.max(under_policy)
+    );
 }
 
 #[test]
@@ -48,6 +54,7 @@ fn the_race_leaves_every_plain_key_stale_and_no_guarded_one() {
     let report = run_only("race");
     assert_eq!(both(&report, "wrong_answers"), (20, 0));
     assert_eq!(both(&report, "queries"), (20, 40));
+    assert_eq!(under_plain(&report, "wrong_answers"), 0);
 }
 
 #[test]
@@ -57,6 +64,7 @@ fn a_cold_start_stays_under_the_ceiling_and_answers_everyone() {
     assert_eq!(both(&report, "errors"), (0, 0));
     assert!((1..=16).contains(&both(&report, "peak_concurrent_queries").1));
     assert!((1..=100).contains(&both(&report, "queries").1));
+    assert!((1..=16).contains(&under_plain(&report, "peak_concurrent_queries")));
 }
 
 #[test]
@@ -69,6 +77,7 @@ fn an_outage_fails_readers_unless_a_stale_window_covers_them() {
     assert_eq!(both(&report, "errors"), (plain_failures, 0));
     assert!((2..=20).contains(&guarded_failures), "{guarded_failures}");
     assert!(plain_failures > guarded_failures);
+    assert!((2..=20).contains(&under_plain(&report, "errors")));
     assert!(both(&report, "stale_answers").1 > 0);
 
     let no_window = no_window.join().unwrap();
@@ -104,12 +113,17 @@ fn a_slow_database_turns_cold_pages_away_and_so_leaves_workers_free() {
     let (queries, errors) = (both(&report, "queries"), both(&report, "errors"));
     assert_eq!((queries.0, errors.0), (150, 0));
     assert_eq!(queries.1 + errors.1, 150);
-    let slow = &report["disasters"][0]["cacheguard"]["slow_database"];
-    let figure = |name: &str| slow[name].as_f64().unwrap();
-    assert!((1.0..=100.0).contains(&figure("turned_away")), "{slow}");
-    let met = figure("cached_p99_ms") <= 2.0 * figure("usual_cached_p99_ms")
-        && slow["turned_away"] == errors.1;
-    assert_eq!(finished.code, Some(if met { 0 } else { 3 }), "{slow}");
+    assert!((1..=8).contains(&under_plain(&report, "peak_concurrent_queries")));
+    let is_met = |side: &str| {
+        let outcome = &report["disasters"][0][side];
+        let slow = &outcome["slow_database"];
+        let figure = |name: &str| slow[name].as_f64().unwrap();
+        assert!((1.0..=100.0).contains(&figure("turned_away")), "{slow}");
+        figure("cached_p99_ms") <= 2.0 * figure("usual_cached_p99_ms")
+            && slow["turned_away"] == outcome["errors"]
+    };
+    let met = is_met("cacheguard") & is_met("plain_policy");
+    assert_eq!(finished.code, Some(if met { 0 } else { 3 }), "{report}");
 }
 
 #[test]
@@ -123,10 +137,10 @@ fn sets_of_keys_miss_the_prices_that_change_during_a_load_and_tags_miss_none() {
 #[test]
 fn a_restart_brings_old_values_back_and_only_cacheguard_reloads_them() {
     let report = run_only("restart");
-    assert_eq!(both(&report, "reads"), (700, 700));
-    assert_eq!(both(&report, "wrong_answers"), (20, 0));
-    // The changed rows before the crash, and on cacheguard's side every row after it.
-    assert_eq!(both(&report, "queries"), (20, 120));
+    assert_eq!(both(&report, "reads"), (280, 280));
+    assert_eq!(both(&report, "wrong_answers"), (8, 0));
+    assert_eq!(both(&report, "queries"), (0, 40));
+    assert_eq!(under_plain(&report, "wrong_answers"), 0);
 }
 
 #[test]
@@ -143,8 +157,9 @@ fn a_policy_that_breaks_a_promise_shows_in_the_table_and_the_exit_code() {
     let finished = Drill::new(&args).run();
     assert_eq!(finished.code, Some(3));
     for line in [
-        "breakdown    kept    exactly 1 query: 1\n",
-        "penetration  BROKEN  under 1% reach the database: 50.50%\n",
+        "cacheguard  kept    exactly 1 query: 1\n",
+        "penetration  PLAIN yes   BROKEN  under 1% reach the database: ",
+        "cacheguard  BROKEN  under 1% reach the database: 50.50%\n",
     ] {
         assert!(
             finished.stdout.contains(line),
@@ -176,6 +191,7 @@ fn the_picture_and_the_timeline_show_the_counted_queries() {
     let picture = fs::read_to_string(path).unwrap();
     for text in [
         "GET/SETEX: 20 left stale",
+        "PLAIN yes: 0 left stale",
         "cacheguard: 0 left stale",
         "&quot;TTL 1m&quot;",
     ] {

@@ -46,6 +46,10 @@ impl Drill {
         if !args.contains(&"--scale") {
             command.args(["--scale", "2"]);
         }
+        if !args.contains(&"--policy") {
+            // On a loaded machine a plain reader may rightly give up waiting.
+            command.args(["--policy", "PLAINWAIT 60s"]);
+        }
         Self { command, temp }
     }
 
@@ -60,7 +64,7 @@ impl Drill {
     }
 
     /// Once the first disaster has begun, calls `act` with the ids of the drill, which leads its
-    /// own process group, and of its server. Checks that the server does not outlive the drill.
+    /// own process group, and of the server with the module. Checks that no server outlives it.
     fn run_and(mut self, act: impl FnOnce(u32, u32)) -> Finished {
         let command = self.command.process_group(0);
         let mut drill = command
@@ -78,17 +82,17 @@ impl Drill {
             .next()
             .unwrap()
             .unwrap();
-        let log = fs::read_to_string(dir.path().join("server.log")).unwrap();
-        let server = log.split(':').next().unwrap().parse().unwrap();
-        assert!(kill(&format!("-0 {server}")));
+        let servers = ["guarded", "stock"].map(|name| {
+            let log = fs::read_to_string(dir.path().join(name).join("server.log")).unwrap();
+            log.split(':').next().unwrap().parse().unwrap()
+        });
+        let is_running = |server: &u32| kill(&format!("-0 {server}"));
+        assert!(servers.iter().all(is_running));
 
-        act(drill.id(), server);
+        act(drill.id(), servers[0]);
         progress.read_to_string(&mut stderr).unwrap();
         let output = drill.wait_with_output().unwrap();
-        assert!(
-            !kill(&format!("-0 {server}")),
-            "the server is still running"
-        );
+        assert!(!servers.iter().any(is_running), "a server is still running");
         self.assert_no_files_left();
         Finished {
             code: output.status.code(),
@@ -131,9 +135,17 @@ fn kill(args: &str) -> bool {
     output.unwrap().status.success()
 }
 
-/// A figure of the first disaster: the plain side's, then cacheguard's.
+/// A figure of the first disaster: the stock side's, then the library's.
 #[track_caller]
 fn both(report: &Value, field: &str) -> (u64, u64) {
     let of = |side: &str| report["disasters"][0][side][field].as_u64().unwrap();
     (of("plain"), of("cacheguard"))
+}
+
+/// The same under `PLAIN yes`.
+#[track_caller]
+fn under_plain(report: &Value, field: &str) -> u64 {
+    report["disasters"][0]["plain_policy"][field]
+        .as_u64()
+        .unwrap()
 }

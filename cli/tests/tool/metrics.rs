@@ -201,3 +201,23 @@ fn unconfirmed_values_and_passed_loads_are_shown() {
             "cacheguard_passes_total{{{node},prefix=\"*\"}} 1\n"
         ));
 }
+
+#[test]
+fn a_plain_get_that_finds_no_place_is_shown() {
+    let server = Server::start();
+    let mut client = server.client();
+    client.ok("CG.POLICY SET p: PLAIN yes MAXLOADS 1 PLAINWAIT 1ms");
+    lease(&mut client, "p:1");
+    assert_eq!(
+        server.client().call("GET p:2"),
+        cacheguard_harness::Reply::Nil
+    );
+    let labels = format!("{{node=\"{}\",prefix=\"p:\"}}", address(&server));
+    tool(&server, "metrics")
+        .run()
+        .ok()
+        .says(&format!("cacheguard_over_ceiling_total{labels} 1\n"))
+        .says(&format!("cacheguard_unleased_total{labels} 1\n"));
+    let top = tool(&server, "top --interval 1ms").run().ok();
+    top.says("NOLEASE/s").says("NOPLACE/s");
+}

@@ -38,8 +38,6 @@ fn a_live_cache_moves_over_and_back_to_servers_without_the_module() {
     }
     use_tags(&primary, &mut old, &mut new);
 
-    // Going back: old code first needs what it had while the two ran side by side.
-    apply(&primary, "product: TTL 10m MARKERS no");
     let purged = tool(&primary, "purge").run().ok();
     purged.says("tagged values").says("Kept 1 filter");
     assert_eq!(old.call("GET product:6"), Reply::Nil);
@@ -73,15 +71,17 @@ fn a_live_cache_moves_over_and_back_to_servers_without_the_module() {
 }
 
 fn move_in(server: &Server, old: &mut Client, new: &mut Client) {
-    // Side by side, each uses the other's values, and old code never meets a marker.
-    apply(server, "product: TTL 10m MARKERS no");
+    // With no preparation, each uses the other's values, and to old code a marker is a miss.
     assert_eq!(new.call("CG.GET product:1").to_string(), "[hit, warm, nil]");
     let token = lease(new, "product:2");
     assert_eq!(old.call("GET product:2"), Reply::Nil);
     assert_eq!(new.call(format!("CG.FILL product:2 {token} fresh")), 1);
     assert_eq!(old.call("GET product:2"), "fresh");
     let token = lease(new, "product:404");
-    assert_eq!(new.call(format!("CG.FILLNULL product:404 {token}")), 0);
+    assert_eq!(
+        new.call(format!("CG.FILLNULL product:404 {token} EX 200")),
+        1
+    );
     assert_eq!(old.call("GET product:404"), Reply::Nil);
     let token = lease(new, "product:3");
     new.call("CG.DEL product:3");
@@ -91,22 +91,11 @@ fn move_in(server: &Server, old: &mut Client, new: &mut Client) {
     tool(server, "warm ids:product").input(lines(1..=500)).ok();
     apply(
         server,
-        "product: TTL 10m MARKERS no IDRULE int ALLOW ids:product ENFORCE no",
+        "product: TTL 10m IDRULE int ALLOW ids:product ENFORCE no",
     );
     assert_eq!(status(new, "product:9001"), "load");
     assert_eq!(new.call("CG.STATS product:").field("would_reject"), 1);
 
-    // Old readers are gone: markers, then enforcement.
-    apply(
-        server,
-        "product: TTL 10m IDRULE int ALLOW ids:product ENFORCE no",
-    );
-    let token = lease(new, "product:404");
-    assert_eq!(
-        new.call(format!("CG.FILLNULL product:404 {token} EX 200")),
-        1
-    );
-    assert!(old.call("GET product:404").error().starts_with("WRONGTYPE"));
     apply(server, "product: TTL 10m IDRULE int ALLOW ids:product");
     assert_eq!(status(new, "product:9002"), "reject");
 
@@ -127,11 +116,15 @@ fn use_tags(server: &Server, old: &mut Client, new: &mut Client) {
     new.ok("CG.SETNULL product:7 EX 200 TAGS kept");
     new.ok("CG.SET product:8 v TAGS softly");
     new.ok("CG.SET product:9 v TAGS outright");
-    assert!(old.call("GET product:6").error().starts_with("WRONGTYPE"));
+    assert_eq!(old.call("GET product:9"), "v");
     tool(server, "invalidate --tags --soft")
         .input("softly")
         .ok();
     tool(server, "invalidate --tags").input("outright").ok();
+    assert_eq!(old.call("GET product:6"), "v");
+    for key in ["product:7", "product:9"] {
+        assert_eq!(old.call(format!("GET {key}")), Reply::Nil);
+    }
 }
 
 fn rewrite_files(client: &mut Client) {
@@ -164,6 +157,29 @@ fn remove_config_lines(server: &Server) {
     });
     assert!(ours.len() >= 2, "--save wrote the module and its policies");
     fs::write(path, kept.join("\n")).unwrap();
+}
+
+#[test]
+fn what_plain_commands_write_under_a_policy_loads_without_the_module() {
+    let mut server = Server::builder()
+        .config("appendonly yes\nappendfsync always")
+        .start();
+    tool(&server, "policy apply - --save")
+        .input("product: PLAIN yes")
+        .ok();
+    let mut client = server.client();
+    for id in [1, 2] {
+        assert_eq!(client.call(format!("GET product:{id}")), Reply::Nil);
+        client.ok(format!("SETEX product:{id} 3000 loaded"));
+    }
+    assert_eq!(client.call("DEL product:2"), 1);
+    assert_eq!(client.call("CG.STATS product:").field("fills"), 2);
+    remove_config_lines(&server);
+    server.restart();
+    assert_eq!(
+        server.client().call("MGET product:1 product:2").to_string(),
+        "[loaded, nil]"
+    );
 }
 
 #[test]

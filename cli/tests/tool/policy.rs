@@ -198,3 +198,33 @@ fn the_tool_and_the_server_read_durations_and_prefixes_alike() {
     }
     tool(&server, "policy check").run().ok().says("#a TTL 90m");
 }
+
+#[test]
+fn users_that_plain_would_refuse_are_named_before_anything_changes() {
+    let primary = Server::start();
+    let replica = primary.replica(Server::builder());
+    for node in [&primary, &replica] {
+        node.client()
+            .ok("ACL SETUSER elsewhere on nopass ~user:* +get");
+    }
+    replica.client().ok("ACL SETUSER zoë on nopass ~* +get");
+    let run = |line: &str| tool(&primary, line).input("product: PLAIN yes");
+    let named = "the ACL user 'zoë' needs +cg.plainget";
+    run("policy check -")
+        .exits(3)
+        .says(named)
+        .never_says("elsewhere");
+    let refused = run("policy apply -").exits(1).says("nothing was changed");
+    refused.says(named).says(&address(&replica));
+    assert_eq!(field(&primary, "product:", "plain"), "no");
+
+    run("policy apply - --allow-refused-users").ok().says(named);
+    run("policy apply -").ok().says(named);
+    let report = run("policy check --json").exits(3).json();
+    assert_eq!(
+        report["nodes"][1]["refused_users"],
+        json!({"zoë": "+cg.plainget"})
+    );
+    replica.client().ok("ACL SETUSER zoë +cg.plainget");
+    run("policy check").ok().never_says("zoë");
+}

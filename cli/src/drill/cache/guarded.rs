@@ -10,7 +10,7 @@ use cacheguard_client::{BoxError, CacheGuard, Codec, Error, add_tags};
 
 use super::{Answer, Loaded, Rows};
 
-/// The drill has a deadline of its own, which is the same on both sides.
+/// The drill has a deadline of its own, which is the same on all sides.
 const NO_DEADLINE: Duration = Duration::MAX;
 
 /// What one process of the application has.

@@ -9,18 +9,23 @@ use std::fmt;
 use anyhow::Result;
 
 pub use guarded::Guarded;
-pub use plain::{Plain, TTL};
+pub use plain::{ABSENT, Plain, TTL};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Side {
-    Plain,
+    /// `GET` and `SETEX` on a server without the module.
+    Stock,
+    /// The same code, under a policy with `PLAIN yes`.
+    PlainPolicy,
+    /// The client library.
     Cacheguard,
 }
 
 impl fmt::Display for Side {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
-            Self::Plain => "GET/SETEX",
+            Self::Stock => "GET/SETEX",
+            Self::PlainPolicy => "PLAIN yes",
             Self::Cacheguard => "cacheguard",
         })
     }

@@ -1,4 +1,4 @@
-//! Cache-aside as it is usually written. An absent row is cached as an empty string, and each tag
+//! Cache-aside as it is usually written. An absent row is cached as a placeholder, and each tag
 //! has a set of its keys.
 
 use std::collections::HashMap;
@@ -16,6 +16,8 @@ pub const TTL: Duration = Duration::from_secs(300);
 /// How long an absent row is remembered: the same as the module's default `NULLTTL`.
 const NULL_TTL: Duration = Duration::from_secs(30);
 
+pub const ABSENT: &str = "*";
+
 /// A script, so that no key is added to the set between reading it and deleting it.
 const DELETE_TAGGED: &str = "
 for _, key in ipairs(redis.call('SMEMBERS', KEYS[1])) do redis.call('DEL', key) end
@@ -30,9 +32,13 @@ impl Plain {
         F: Future<Output = Result<Loaded>>,
     {
         let connection = &mut self.0.clone();
-        let cached: Option<String> = cmd("GET").arg(key).query_async(connection).await?;
+        let cached: Option<String> = match cmd("GET").arg(key).query_async(connection).await {
+            // Under `MAXWAIT`. It fails the request, as any error of the cache would.
+            Err(error) if error.code() == Some("OVERLOADED") => return Ok(Answer::Failed),
+            reply => reply?,
+        };
         if let Some(value) = cached {
-            return Ok(Some(value).filter(|value| !value.is_empty()).into());
+            return Ok(Some(value).filter(|value| value != ABSENT).into());
         }
         let Loaded { answer, tags } = load().await?;
         let mut writes = Pipeline::new();
@@ -62,7 +68,7 @@ impl Plain {
         let (mut rows, mut missing) = (HashMap::new(), Vec::new());
         for (key, cached) in keys.iter().cloned().zip(cached) {
             match cached {
-                Some(value) if value.is_empty() => {}
+                Some(value) if value == ABSENT => {}
                 Some(value) => _ = rows.insert(key, value),
                 None => missing.push(key),
             }
@@ -90,7 +96,7 @@ impl Plain {
 fn add_write(writes: &mut Pipeline, key: &str, value: Option<&String>) {
     match value {
         Some(value) => writes.set_ex(key, value, TTL.as_secs()),
-        None => writes.set_ex(key, "", NULL_TTL.as_secs()),
+        None => writes.set_ex(key, ABSENT, NULL_TTL.as_secs()),
     };
 }
 

@@ -35,7 +35,7 @@ pub async fn penetration(run: &Rc<Run>, size: &Size) -> Result<Outcome> {
     /// One real product in so many is read afterwards.
     const SAMPLE: usize = 100;
 
-    if run.side == Side::Cacheguard {
+    if run.side != Side::Stock {
         let ids = run.env.database.ids().await?;
         let lines: String = ids.iter().map(|id| format!("{id}\n")).collect();
         let begin = (LIST, FALSE_POSITIVE_RATE, ids.len());
@@ -125,10 +125,17 @@ pub async fn outage(run: &Rc<Run>, size: &Size) -> Result<Outcome> {
     let keys = size.outage_keys;
     run.read_on_schedule(keys, keys * RATE, OUTAGE.as_secs() + 1)
         .await?;
+    if run.side == Side::PlainPolicy {
+        // The readers that failed sent no SET. The module would take the next run's for theirs,
+        // and drop them as older than that run's flush.
+        let outcome = run.outcome().await;
+        run.env.server.kill_and_restart().await?;
+        return outcome;
+    }
     run.outcome().await
 }
 
-/// The seed is fixed, so both sides and every run read in the same order.
+/// The seed is fixed, so all sides and every run read in the same order.
 fn shuffled(ids: impl Iterator<Item = u64>) -> Vec<Item> {
     let mut products: Vec<Item> = ids.map(Item::Product).collect();
     fastrand::Rng::with_seed(0).shuffle(&mut products);

@@ -1,5 +1,5 @@
-//! The list of disasters. Both sides take the same steps in each, with the same reads in the same
-//! order; only cacheguard's has a policy.
+//! The list of disasters. All sides take the same steps in each, with the same reads in the same
+//! order; only the stock side has no policy.
 
 mod keys;
 mod pages;
@@ -13,7 +13,7 @@ use indicatif::HumanCount;
 use redis::RedisError;
 use serde::Serialize;
 
-use super::cache::Side;
+use super::cache::{ABSENT, Side};
 use super::report::Outcome;
 use super::run::{Environment, Run};
 use super::size::Size;
@@ -95,10 +95,19 @@ impl Disaster {
         format!("{} {description}", HumanCount(count))
     }
 
+    /// Pages and tags need a library.
+    pub fn has_plain_policy(self) -> bool {
+        !matches!(self, Self::ComposedPages | Self::PriceChange)
+    }
+
     pub async fn run(self, env: &Rc<Environment>, side: Side) -> Result<Outcome> {
         let run = &Run::new(env, side).await?;
         // On an overloaded machine a lease of the default 5 s can lapse, and rightly be granted again.
         run.set_policy("LEASE 60s").await?;
+        if side == Side::PlainPolicy {
+            run.set_policy(&format!("PLAIN yes ABSENT {ABSENT}"))
+                .await?;
+        }
         let size = &env.size;
         let outcome = match self {
             Self::Breakdown => keys::breakdown(run, size).await,

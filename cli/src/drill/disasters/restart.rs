@@ -29,6 +29,8 @@ pub async fn restart(run: &Rc<Run>, size: &Size) -> Result<Outcome> {
     for id in (1..=keys).step_by(CHANGED_ONE_IN) {
         run.shop.change_price(id).await?;
     }
+    // The cache is right again, so every query is caused by the restart.
+    run.warm(keys, TTL, Duration::ZERO).await?;
 
     let workers = RefCell::new(Workers::new(run.readers(size.readers).await?));
     let request = |index: u64, due| {

@@ -35,11 +35,22 @@ const PROCESSES: u64 = 4;
 
 /// What all runs share.
 pub struct Environment {
+    /// The one with the module.
     pub server: Server,
+    pub stock_server: Server,
     pub database: Arc<Database>,
     pub size: Size,
     /// The user's policy fields, which override each disaster's.
     pub policy: String,
+}
+
+impl Environment {
+    fn server_of(&self, side: Side) -> &Server {
+        match side {
+            Side::Stock => &self.stock_server,
+            Side::PlainPolicy | Side::Cacheguard => &self.server,
+        }
+    }
 }
 
 #[derive(Default)]
@@ -67,7 +78,7 @@ pub struct Run {
     pub env: Rc<Environment>,
     pub side: Side,
     pub shop: Arc<Shop>,
-    /// None on the plain side.
+    /// Only the library has any.
     guards: Vec<Guarded>,
     control: MultiplexedConnection,
     counts: RefCell<ReadCounts>,
@@ -79,9 +90,9 @@ pub struct Run {
 impl Run {
     /// Empties the cache and removes the last run's policy.
     pub async fn new(env: &Rc<Environment>, side: Side) -> Result<Rc<Self>> {
-        let control = env.server.connect().await?;
+        let control = env.server_of(side).connect().await?;
         let guards: Vec<Guarded> = match side {
-            Side::Plain => Vec::new(),
+            Side::Stock | Side::PlainPolicy => Vec::new(),
             Side::Cacheguard => (0..PROCESSES)
                 .map(|_| Guarded::new(env.server.client()))
                 .collect(),
@@ -102,7 +113,7 @@ impl Run {
             progress: progress(&format!("reads with {side}"), Some(0))?,
         };
         run.call::<()>(&cmd("FLUSHALL")).await?;
-        for prefix in PREFIXES {
+        for prefix in PREFIXES.iter().filter(|_| side != Side::Stock) {
             run.call::<()>(cmd("CG.POLICY").arg(("DEL", prefix)))
                 .await?;
         }
@@ -115,11 +126,11 @@ impl Run {
         reply.map_err(|error| anyhow!(printable(error.detail().unwrap_or(&error.to_string()))))
     }
 
-    /// Sets policy fields for every kind of item, on cacheguard's side only.
+    /// Sets policy fields for every kind of item, where the server has the module.
     pub async fn set_policy(&self, fields: &str) -> Result<()> {
         let set = async |fields: &str| {
             let words: Vec<&str> = fields.split_whitespace().collect();
-            if self.side == Side::Plain || words.is_empty() {
+            if self.side == Side::Stock || words.is_empty() {
                 return Ok(());
             }
             for prefix in PREFIXES {
@@ -132,14 +143,18 @@ impl Run {
         set(&self.env.policy).await.context("--policy is refused")
     }
 
-    /// Writes the products 1 to `count` together. Only cacheguard can add the jitter.
+    /// Writes the products 1 to `count` together. Only the module can add the jitter.
     pub async fn warm(&self, count: u64, fresh: Duration, jitter: Duration) -> Result<()> {
+        if self.side == Side::PlainPolicy {
+            self.set_policy(&format!("JITTER {}ms", jitter.as_millis()))
+                .await?;
+        }
         let mut batch = redis::pipe();
         for id in 1..=count {
             let value = Product::after(id, self.env.database.updates(id)).to_json();
             let write = (Item::Product(id).key(), value, "PX", fresh.as_millis());
             match self.side {
-                Side::Plain => batch.cmd("SET").arg(write),
+                Side::Stock | Side::PlainPolicy => batch.cmd("SET").arg(write),
                 Side::Cacheguard => batch
                     .cmd("CG.SET")
                     .arg(write)
@@ -156,7 +171,7 @@ impl Run {
         for _ in 0..count {
             readers.push(match guards.next() {
                 Some(guard) => Cache::Guarded(guard.clone()),
-                None => Cache::Plain(Plain(self.env.server.connect().await?)),
+                None => Cache::Plain(Plain(self.env.server_of(self.side).connect().await?)),
             });
         }
         Ok(readers)
@@ -183,7 +198,7 @@ impl Run {
         reconnect: impl Future<Output = Result<()>>,
     ) -> Result<()> {
         self.server.set(ServerState::Down);
-        self.env.server.kill_and_restart().await?;
+        self.env.server_of(self.side).kill_and_restart().await?;
         reconnect.await?;
         for guard in &self.guards {
             // Fills have failed meanwhile.
