@@ -141,6 +141,12 @@ impl Flights {
         let rules = &self.by_policy[policy];
         let (ceiling, lease, null_ttl) = (rules.ceiling, rules.lease, rules.null_ttl);
         if let Some(flight) = flight.filter(|flight| !self.all[flight].waiters.is_empty()) {
+            if timed_out && self.all[&flight].holder == Some(id) {
+                for waiter in &self.all[&flight].waiters {
+                    let waiter = self.waiters.get_mut(waiter).expect("the waiter exists");
+                    waiter.outlasted = load.connection;
+                }
+            }
             self.pass_until(now, flight, now + null_ttl);
         }
         let (ceiling_id, (_, places)) = (self.ceilings.id(ceiling), self.ceilings.places(ceiling));

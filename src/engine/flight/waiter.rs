@@ -24,6 +24,8 @@ pub(in crate::engine) struct Waiter {
     pub options: ReadOptions,
     pub caller: Option<Rc<[u8]>>,
     pub audited: bool,
+    /// It has waited for an implied lease that lapsed, which this connection held.
+    pub outlasted: Option<u64>,
     /// The flight that it last joined, which may have let it go since.
     pub(super) flight: FlightId,
     until: Ms,
@@ -82,6 +84,7 @@ impl Flights {
                 options: *options,
                 caller: reader.caller.map(Rc::from),
                 audited: reader.audited,
+                outlasted: None,
                 flight: flight_id,
                 until,
                 shed_at: None,
