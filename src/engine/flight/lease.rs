@@ -200,9 +200,14 @@ impl Flights {
     ) -> (Token, Option<Write>) {
         self.make_room_for_token(flight_id);
         let (id, inherited) = (LoadId(self.next_serial()), self.inherited(options));
-        // The flight's own charge covers one of its tokens.
-        let mut others = self.all[&flight_id].others.iter();
-        let is_further = others.any(|id| self.loads[id].reservation.is_none());
+        // The flight's own charge covers one of its tokens. A passing flight may have thousands, too
+        // many to search for each reader, so there every new one is charged.
+        let flight = &self.all[&flight_id];
+        let is_covered = |id| self.loads[id].reservation.is_none();
+        let is_further = match flight.passing {
+            Some(_) => !flight.others.is_empty(),
+            None => flight.others.iter().any(is_covered),
+        };
         let flight = self.unlist(flight_id);
         flight.holder = Some(id);
         flight.failures += failures;
