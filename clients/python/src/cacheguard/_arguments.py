@@ -28,11 +28,11 @@ class Settings:
     on_error: Callable[[Exception], None]
     key_prefix: str
     fallback_loads: int
-    breaker_timeout: float
-    max_load: float
     wait_connections: int
     max_refreshes: int
     local_bytes: int
+    breaker_timeout: float
+    max_load: float
     local_ttl: float
     background_refresh: bool
     # For a framework: how long a reader outstays its timeout while the server says `busy`, and
@@ -57,7 +57,7 @@ def seconds(name: str, duration: Duration) -> float:
         return duration.total_seconds()
     try:
         if not math.isnan(duration):
-            return float(duration)
+            return duration
     except TypeError:
         raise TypeError(f"{name} is a number of seconds or a timedelta, not {duration!r}") from None
     raise ValueError(f"{name} must be a number of seconds, not nan")
@@ -69,6 +69,16 @@ def milliseconds(name: str, duration: Duration | None) -> int | None:
     if not 0 < (count := seconds(name, duration)) < math.inf:
         raise ValueError(f"{name} must be a positive number of seconds, not {count}")
     return math.ceil(count * 1000)
+
+
+def guard_durations(
+    breaker_timeout: Duration, max_load: Duration, local_ttl: Duration
+) -> tuple[float, float, float]:
+    return (
+        seconds("breaker_timeout", breaker_timeout),
+        seconds("max_load", max_load),
+        seconds("local_ttl", local_ttl),
+    )
 
 
 def age_seconds(age: Duration | None) -> float | None:
@@ -83,12 +93,17 @@ def check_read(
     timeout: Duration, ttl: Duration | None, age: Duration | None, tags: Tags
 ) -> tuple[float, list[bytes]]:
     """Gives the timeout and the tags. A hit uses no more, but must refuse what a miss would."""
-    milliseconds("ttl", ttl)
-    age_seconds(age)
+    # The tests in front spare a usual hit the calls.
+    if ttl is not None and not (type(ttl) is int and ttl > 0):
+        milliseconds("ttl", ttl)
+    if age is not None:
+        age_seconds(age)
     return seconds("timeout", timeout), tag_list(tags)
 
 
 def tag_list(tags: Tags) -> list[bytes]:
+    if tags in ((), []):
+        return []
     if isinstance(tags, str | bytes):
         raise TypeError(f"give a list of tags, not the one string {tags!r}")
     checked = []

@@ -13,6 +13,7 @@ from ._arguments import (
     Settings,
     Tags,
     check_read,
+    guard_durations,
     log_error,
     milliseconds,
     seconds,
@@ -58,18 +59,10 @@ class CacheGuard(BaseGuard):
         executor: Executor | None = None,
         refresh_context: Callable[[], AbstractContextManager[object]] | None = None,
     ) -> None:
-        settings = Settings(
-            on_error,
-            key_prefix,
-            fallback_loads,
-            seconds("breaker_timeout", breaker_timeout),
-            seconds("max_load", max_load),
-            wait_connections,
-            max_refreshes,
-            local_bytes,
-            seconds("local_ttl", local_ttl),
-            background_refresh or bool(executor or refresh_context),
-        )
+        counts = fallback_loads, wait_connections, max_refreshes, local_bytes
+        times = guard_durations(breaker_timeout, max_load, local_ttl)
+        in_background = background_refresh or bool(executor or refresh_context)
+        settings = Settings(on_error, key_prefix, *counts, *times, in_background)
         super().__init__(client, replica, settings, blocking=True)
         self._executor, self._refresh_context = executor, refresh_context
 

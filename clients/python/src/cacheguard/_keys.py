@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import operator
 import re
 import string
 from collections.abc import Callable, Iterable, Mapping
@@ -56,6 +57,7 @@ class Template:
                 self._fields.append(_Field(self._end, path, spec or "", conversion))
                 self._end = ""
         self.names = [field.name for field in self._fields]
+        self.paths = [field.path for field in self._fields]
         between = [self._separator(field) for field in self._fields[1:]] if is_key else []
         self._has_separators = any(between)
         around = "", *between, ""
@@ -96,13 +98,13 @@ class Template:
         return filled + self._end
 
     def by_position(self, names: list[str]) -> Callable[..., str] | None:
-        """A faster `fill` for ints and plain words, if the template needs no more for those."""
+        """A faster `fill` for ints and ordinary text, if the template needs no more for those."""
         if self._has_separators or any(
-            field.path not in names or field.spec or field.conversion for field in self._fields
+            "[" in field.path or field.spec or field.conversion for field in self._fields
         ):
             return None
         literals = [field.before for field in self._fields] + [self._end]
-        places = [f"{{{names.index(name)}}}" for name in self.names] + [""]
+        places = [f"{{{names.index(f.name)}{f.path[len(f.name) :]}}}" for f in self._fields] + [""]
         doubled = (each.replace("{", "{{").replace("}", "}}") for each in literals)
         return "".join(a + b for a, b in zip(doubled, places, strict=True)).format
 
@@ -131,9 +133,14 @@ class Templates:
 
         plain = all(p.kind <= p.POSITIONAL_OR_KEYWORD for p in signature.parameters.values())
         count = len(names) if plain else -1
-        used = {names.index(name) for template in templates for name in template.names}
         fast = [each for template in templates if (each := template.by_position(names))]
         fast_key, fast_tags = (fast[0], fast[1:]) if len(fast) == len(templates) else (None, [])
+        paths = {path for template in templates for path in template.paths if fast_key}
+        parts = (path.partition(".") for path in paths)
+        used = [
+            (names.index(name), operator.attrgetter(rest) if rest else None)
+            for name, _, rest in parts
+        ]
 
         def fill(args: Any, kwargs: Any) -> tuple[str, list[str]]:
             # `bind` takes longer than a local hit does.
@@ -142,10 +149,10 @@ class Templates:
                 call.apply_defaults()
                 args = [call.arguments[name] for name in names]
             if fast_key:
-                for place in used:
-                    value = args[place]
+                for place, attribute in used:
+                    value = attribute(args[place]) if attribute else args[place]
                     if type(value) is not int and (
-                        type(value) is not str or not value.isalnum() or value in _WORDS
+                        type(value) is not str or ":" in value or "%" in value or value in _WORDS
                     ):
                         break
                 else:

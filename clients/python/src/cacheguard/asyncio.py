@@ -12,6 +12,7 @@ from ._arguments import (
     Settings,
     Tags,
     check_read,
+    guard_durations,
     log_error,
     milliseconds,
     seconds,
@@ -58,18 +59,10 @@ class CacheGuard(BaseGuard):
         local_ttl: Duration = 10.0,
         refresh_context: Callable[[], AbstractAsyncContextManager[object]] | None = None,
     ) -> None:
-        settings = Settings(
-            on_error,
-            key_prefix,
-            fallback_loads,
-            seconds("breaker_timeout", breaker_timeout),
-            seconds("max_load", max_load),
-            wait_connections,
-            max_refreshes,
-            local_bytes,
-            seconds("local_ttl", local_ttl),
-            background_refresh or bool(refresh_context),
-        )
+        counts = fallback_loads, wait_connections, max_refreshes, local_bytes
+        times = guard_durations(breaker_timeout, max_load, local_ttl)
+        in_background = background_refresh or bool(refresh_context)
+        settings = Settings(on_error, key_prefix, *counts, *times, in_background)
         super().__init__(client, replica, settings, blocking=False)
         self._refresh_context = refresh_context
         self._loop: tuple[asyncio.AbstractEventLoop, Core] | None = None
