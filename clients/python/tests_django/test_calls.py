@@ -3,17 +3,20 @@
 import contextlib
 import json
 import pickle
+import time
 
 import pytest
 import redis
 from asgiref.sync import async_to_sync
 from django.contrib.sessions.backends.cache import SessionStore
+from django.core.cache import caches
 from django.core.cache.backends.redis import RedisCache
 from django.db import transaction
 from django.http import HttpResponse
 from django.test import RequestFactory
 from django.views.decorators.cache import cache_page
 from processes import HOST, Redis, wait_until
+from store.models import Product
 
 VALUES = [7, -(2**70), True, None, 1.5, "7", b"", {"a": (1, 2)}]
 
@@ -124,7 +127,7 @@ def test_timeouts_are_exact_whatever_the_policy(cache, server):
 
 
 def test_sessions_and_cache_page_work(cache, server):
-    server.policy("JITTER 1000% STALE 1h")
+    server.policy("JITTER 1000%")
     session, pages = SessionStore(), iter(["first", "second"])
     session["basket"] = [7]
     session.save()
@@ -134,21 +137,65 @@ def test_sessions_and_cache_page_work(cache, server):
     assert all(server.client.ttl(key) <= 1000 for key in server.client.keys("*cache_page*"))
 
 
-def test_old_and_new_processes_share_keys_while_markers_are_off(cache, stock, server):
-    server.policy("MARKERS no")
-
+def test_the_stock_backend_shares_keys_with_ours(cache, stock):
     def load():
-        assert stock.get("product:7") is None
-        cache.delete("product:7")
+        assert (stock.get("product:7"), stock.get_many(["product:7"])) == (None, {})
+        stock.delete("product:7")
         return "old"
 
     assert cache.get_or_set("product:7", load) == "old"
     cache._shared.guard.drain()
     assert stock.get("product:7") is None
-    cache.get_or_set("product:7", lambda: "new")
+    cache.get_or_set("product:7", lambda: "new", tags=["t"])
     wait_until(lambda: stock.get("product:7") == "new")
-    stock.delete("product:7")
-    assert cache.get("product:7") is None
+    cache.invalidate(tags=["t"])
+    assert stock.get("product:7") is None
+
+
+def test_get_knows_markers_and_tags_with_plain_commands_off(configure):
+    with Redis("--cacheguard.plain-commands", "no") as server:
+        cache = configure(server.url)
+        server.call("CG.SETNULL", ":1:null")
+        server.call("CG.SET", ":1:tagged", 7, "TAGS", "t")
+        assert (cache.get("null"), cache.get("tagged")) == (None, 7)
+
+
+@pytest.mark.parametrize("backends", ["ours", "stock", "both"])
+def test_get_and_set_have_one_loader_under_a_plain_policy(cache, server, threads, backends):
+    server.policy("PLAIN yes PLAINWAIT 1m")
+    loads = []
+
+    def read(n):
+        is_ours = backends == "ours" or (backends == "both" and n % 2)
+        mine = caches["default"] if is_ours else RedisCache(server.url, {})
+        if (value := mine.get("k")) is None:
+            loads.append(n)
+            wait_until(lambda: server.client.info("clients")["blocked_clients"] == 11)
+            mine.set("k", value := "row")
+        return value
+
+    assert (list(threads.map(read, range(12))), len(loads)) == (["row"] * 12, 1)
+
+
+@pytest.mark.parametrize("block", [contextlib.nullcontext, transaction.atomic])
+def test_a_plain_policy_fences_and_refreshes_get_and_set(cache, server, elsewhere, block):
+    server.policy("PLAIN yes STALE 1h")
+    with block():
+        Product.objects.count()
+        assert cache.get("k") is None
+        elsewhere(lambda: caches["default"].delete("k"))
+        cache.set("k", "old")
+    assert not cache.has_key("k")
+    server.call("CG.SET", ":1:due", 1)
+    cache.invalidate("due", soft=True)
+    # The transaction must begin after that change, by more than the clocks' error.
+    time.sleep(0.1)
+    with block():
+        Product.objects.count()
+        assert cache.get("due") is None
+        assert elsewhere(lambda: caches["default"].get("due")) == 1
+        cache.set("due", 2)
+    assert [cache.get("due"), server.client.ttl(":1:due") > 3600] == [2, True]
 
 
 def test_further_locations_are_replicas_that_answer_hits(configure, server):

@@ -25,6 +25,11 @@ READS = {
 }
 
 
+@pytest.fixture
+def cache(configure):
+    return configure()
+
+
 @pytest.fixture(params=READS)
 def read(request, cache):
     def call(key, load):
@@ -40,7 +45,7 @@ def rows(pooled):
     """Products in PostgreSQL. Number 7 costs 10."""
     rows = Product.objects.using(pooled)
     with connections[pooled].cursor() as cursor:
-        cursor.execute("TRUNCATE store_product CASCADE")
+        cursor.execute("DELETE FROM store_product")
     rows.bulk_create([Product(pk=7, price=10)])
     yield rows
     connections[pooled].close()

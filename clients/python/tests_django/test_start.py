@@ -47,7 +47,7 @@ def test_a_server_that_comes_up_with_no_module_is_named_at_each_use(configure):
         plain.stop()
         cache = configure(plain.url)
         plain.start()
-        calls = cache.get, cache.delete, cache.incr, lambda key: cache.get_or_set(key, dict)
+        calls = cache.has_key, cache.delete, cache.incr, lambda key: cache.get_or_set(key, dict)
         for call in (*calls, lambda key: cache.get_many([key, "other"])):
             with pytest.raises(UnsupportedServerError):
                 call("k")
@@ -108,3 +108,6 @@ def test_every_call_works_under_the_manuals_acl_rule(configure, server):
     assert server.call("ACL", "LOG") == []
     server.call("ACL", "SETUSER", "app", "+flushdb")
     assert cache.clear()
+    server.call("ACL", "SETUSER", "app", "-get", "-cg.plainget")
+    cache.set("a", 1)
+    assert cache.get("a") == 1

@@ -134,7 +134,7 @@ class Loading:
         if load.short:
             options += "PX", min(ttl or SHORT_MS, SHORT_MS), "JITTER", 0
         elif ttl and data is not None:
-            options += "PX", ttl
+            options += ("PX", ttl, "JITTER", 0) if load.is_rendering else ("PX", ttl)
         options += age_option(load.view_began, load.began)
         if tags := load.tags(key):
             options += "TAGS", *tags

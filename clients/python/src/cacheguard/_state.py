@@ -160,6 +160,8 @@ class Load:
         self.cancelled = False
         # Whether the outcome is for the loader's own caller alone.
         self.passed = False
+        # Whether it is a framework's page or fragment, and not a loader of the application.
+        self.is_rendering = False
         self.returned = context.runtime.signal()
         self.after_return: list[Callable[[], None]] = []
         self.ended = context.runtime.signal()

@@ -20,6 +20,7 @@ from ._loaders import GuardedRead
 from ._outage import RENDERED
 from ._pools import pooled_connections
 from ._reading import read_or_fall_back, read_values
+from ._rendering import Rendering
 from ._shared import OWN_OPTIONS, Shared, shared_for
 from ._transactions import Change, Pending, defer, in_transaction
 
@@ -31,8 +32,12 @@ _MISSING = object()
 _SESSION = re.compile(r"django\.contrib\.sessions\.cache(?!d_db)")
 
 
+def _is_rendered(key: object) -> bool:
+    return isinstance(key, str) and key.startswith(RENDERED)
+
+
 class CacheGuardCache(RedisCache):
-    """The stock Redis backend's keys, encoding and options, with a guarded `get_or_set`."""
+    """The stock Redis backend's keys, encoding and options, with loads and pages guarded."""
 
     _servers: Sequence[str]
     _class: Any
@@ -57,6 +62,10 @@ class CacheGuardCache(RedisCache):
     def _commands(self) -> Commands:
         return Commands(self._cache, self._shared)
 
+    @cached_property
+    def _rendering(self) -> Rendering:
+        return Rendering(self._shared, self._commands)
+
     def _name(self, key: Any, version: int | None) -> str:
         return self.make_and_validate_key(key, version=version)
 
@@ -69,20 +78,25 @@ class CacheGuardCache(RedisCache):
     def _values(self, names: Sequence[str]) -> dict[str, bytes]:
         return read_values(self._commands, names, Pending(self._shared))
 
-    def _look_up(self, keys: Mapping[str, Any]) -> dict[str, bytes]:
+    def _look_up(self, keys: Mapping[str, Any], *, plain: bool = False) -> dict[str, bytes]:
         """`keys` are the application's, by their names on the server."""
         pending = Pending(self._shared)
         if keys and self._shared.outage.covers(keys.values()):
-            found = read_or_fall_back(self._shared, self._commands, list(keys), pending)
+            found = read_or_fall_back(
+                self._shared, self._commands, list(keys), pending, plain=plain
+            )
         else:
-            found = read_values(self._commands, list(keys), pending)
+            found = read_values(self._commands, list(keys), pending, plain=plain)
         if len(found) < len(keys):
             pending.note_misses(keys, found)
         return found
 
     def get(self, key: Any, default: Any = None, version: int | None = None) -> Any:
         name = self._name(key, version)
-        data = self._look_up({name: key}).get(name)
+        if _is_rendered(key):
+            data = self._rendering.get(key, name, lambda: self._look_up({name: key}).get(name))
+        else:
+            data = self._look_up({name: key}, plain=True).get(name)
         return default if data is None else self._shared.encoding.loads(data)
 
     def get_many(self, keys: Iterable[Any], version: int | None = None) -> dict[Any, Any]:
@@ -138,9 +152,11 @@ class CacheGuardCache(RedisCache):
         if loads and seconds != 0:
             loader = default if callable(default) else lambda: default
             ttl = min(seconds or _TEN_YEARS, _TEN_YEARS)
-            view = pending.began, pending.is_private
-            read = GuardedRead(self._shared, self._commands, name, loader, ttl, checked, *view)
-            if not pending.is_private or self._shared.guard._core().is_down(name):
+            began, alone = pending.began, pending.is_private
+            read = GuardedRead(
+                self._shared, self._commands, name, loader, ttl, checked, began, alone
+            )
+            if not alone or self._shared.guard._core().is_down(name):
                 return read
         add_tags(*checked)
         try:
@@ -197,6 +213,10 @@ class CacheGuardCache(RedisCache):
             name = self._name(key, version)
             keys[name], encoded[name] = key, self._shared.encoding.encode(value)
         filled = self._shared.outage.fill(keys)
+        if len(pairs) == 1 and _is_rendered(key):
+            ttl = _TEN_YEARS if seconds is None else min(seconds, _TEN_YEARS)
+            if self._rendering.set(key, name, encoded[name], ttl):
+                return
         if seconds == 0:
             self._delete(list(encoded))
             return
@@ -211,7 +231,7 @@ class CacheGuardCache(RedisCache):
 
         def write(values: Mapping[str, Any]) -> None:
             if self._shared.outage.covers(keys.values()):
-                written = (name for name in values if not str(keys[name]).startswith(RENDERED))
+                written = (name for name in values if not _is_rendered(keys[name]))
                 self._commands.try_set(
                     values, seconds, view, [n for n in written if n not in filled]
                 )

@@ -8,9 +8,16 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from time import monotonic
 from typing import Any, NamedTuple
 
-from .._errors import UnsupportedServerError, is_unavailable, is_unknown_command, may_pass
+from .._errors import (
+    UnsupportedServerError,
+    is_error_reply,
+    is_unavailable,
+    is_unknown_command,
+    may_pass,
+)
 from .._protocol import Reply, parse
 from .._runtime import run_blocking
+from .._state import current_load
 from . import _scripts as scripts
 from ._shared import Shared
 from ._transactions import Loaded
@@ -51,10 +58,13 @@ class Commands:
         # The stock backend makes a client for each call, which costs more than the round trip.
         self._only_client = stock.get_client(write=True) if len(stock._servers) == 1 else None
 
-    def get(self, names: Sequence[str], *, breaker: bool) -> dict[str, bytes]:
-        """Through the local level, if there is one. With `breaker`, a silent server is an error."""
+    def get(self, names: Sequence[str], *, breaker: bool, plain: bool) -> dict[str, bytes]:
+        """Through the local level, if there is one. With `breaker`, a silent server is an error.
+
+        With `plain`, the one key is read with GET, which a PLAIN policy guards.
+        """
         if not (breaker or self._shared.has_local_level):
-            return self._peek(names)
+            return self._get(names[0]) if plain else self._peek(names)
         core, found, unanswered = self._shared.guard._core(), {}, []
         for name, reply in run_blocking(core.look_up(list(names), self._shared.timeout)).items():
             if breaker and isinstance(reply, Exception) and is_unavailable(reply):
@@ -62,9 +72,22 @@ class Commands:
             # An open breaker is no reason to fail: a session that cannot be read is logged out.
             if isinstance(reply, Exception) or reply.status == b"reject":
                 unanswered.append(name)
+            elif plain and reply.status == b"ask":
+                return self._get(name)
             elif reply.value is not None:
                 found[name] = reply.value
         return found | self._peek(unanswered)
+
+    def _get(self, name: str) -> dict[str, bytes]:
+        try:
+            [data] = self._each([("GET", name)], primary=False)
+        except Exception as error:
+            # GET fails on a marker or a tagged value with `plain-commands no`, and for an ACL user
+            # who may not run CG.PLAINGET.
+            if is_error_reply(error):
+                return self._peek([name])
+            raise
+        return {} if data is None else {name: data}
 
     def _peek(self, names: Sequence[str], *, primary: bool = False) -> dict[str, bytes]:
         values = self._each([("CG.PEEK", name) for name in names], primary=primary)
@@ -122,8 +145,14 @@ class Commands:
         if len(loaded.tags) > _MAX_TAGS or self._shared.guard._core().is_down(name):
             return
         script = scripts.FILL_FOR_ANOTHER if for_another else scripts.FILL
-        options = "PX", loaded.ttl_ms, *(["TAGS", *loaded.tags] if loaded.tags else [])
-        self._script(script, [name], self._on_servers_clock(began), loaded.data, *options)
+        outer = current_load()
+        lease = "REFRESH" if loaded.is_rendered else "", (outer and outer.anchor) or ""
+        options: list[object] = ["PX", loaded.ttl_ms]
+        if loaded.is_rendered:
+            options += "JITTER", 0
+        if loaded.tags:
+            options += "TAGS", *loaded.tags
+        self._script(script, [name], self._on_servers_clock(began), *lease, loaded.data, *options)
 
     def _on_servers_clock(self, moment: float) -> int:
         """In microseconds, and never too late. An age would leave out the time in transit."""
@@ -195,6 +224,6 @@ class Commands:
     def _writing(self, names: Sequence[str]) -> Iterator[Any]:
         try:
             with _needing_module():
-                yield self._only_client or self._stock.get_client(write=True)
+                yield self._stock.get_client(next(iter(names), None), write=True)
         finally:
             self._shared.guard._core().drop_local(names)

@@ -1,6 +1,5 @@
 """Runs the `default` of `get_or_set`, and decides what becomes of its value or its error."""
 
-import contextlib
 import threading
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -63,7 +62,7 @@ class GuardedRead:
             return data
         loaded = Loaded(data, load.tags(self.name), SHORT_MS if load.short else self.ttl * 1000)
         if pending.is_private:
-            fill_after_commit(self.shared, self.commands, pending, self.name, loaded)
+            fill_after_commit(self.shared, self.commands, pending, self.name, loaded, load.began)
             dont_cache()
         else:
             began = self.view_began or load.began
@@ -85,30 +84,27 @@ class GuardedRead:
                 self._note_error(error)
                 raise
 
-        if not self.alone:
-            with contextlib.suppress(MustNotWait):
-                return self._read_with_others(loader)
+        try:
+            if not self.alone:
+                return shared.guard.get_or_load(
+                    self.name,
+                    loader,
+                    timeout=shared.timeout,
+                    ttl=self.ttl,
+                    age=None if self.view_began is None else monotonic() - self.view_began,
+                    tags=self.tags,
+                    codec=shared.encoding,
+                )
+        except RejectedError as error:
+            if error.reason in ("id", "filter"):
+                raise NoSuchRowError(error.key, error.reason) from None
+            raise
+        except MustNotWait:
             self.stands_in = True
         core = shared.guard._core()
         return run_blocking(
             core.load_alone(self.name, as_coroutine(loader), self.tags, shared.encoding)
         )
-
-    def _read_with_others(self, loader: Callable[[str], bytes]) -> Any:
-        try:
-            return self.shared.guard.get_or_load(
-                self.name,
-                loader,
-                timeout=self.shared.timeout,
-                ttl=self.ttl,
-                age=None if self.view_began is None else monotonic() - self.view_began,
-                tags=self.tags,
-                codec=self.shared.encoding,
-            )
-        except RejectedError as error:
-            if error.reason in ("id", "filter"):
-                raise NoSuchRowError(error.key, error.reason) from None
-            raise
 
     def _note_error(self, error: Exception) -> None:
         if not _is_database_failure(error):
@@ -121,10 +117,10 @@ class GuardedRead:
 
 
 def fill_after_commit(
-    shared: Shared, commands: Commands, pending: Pending, name: str, loaded: Loaded
+    shared: Shared, commands: Commands, pending: Pending, name: str, loaded: Loaded, began: float
 ) -> None:
     """Until then only its own transaction gets the value."""
-    began, unwatched = pending.began or monotonic(), pending.is_unwatched
+    began, unwatched = min(began, pending.began or began), pending.is_unwatched
 
     def fill(_: float) -> None:
         if not unwatched:

@@ -4,21 +4,27 @@ from collections.abc import Sequence
 
 from .._errors import is_unavailable
 from .._protocol import Reply
-from .._state import SHORT_MS, current_load
+from .._state import SHORT_MS, Load, current_load
 from ._commands import Commands
 from ._shared import Shared
 from ._transactions import Pending
 
 
+def building_load() -> Load | None:
+    """The load that inherits from what is read. A page or a fragment inherits nothing."""
+    load = current_load()
+    return None if load and load.is_rendering else load
+
+
 def read_or_fall_back(
-    shared: Shared, commands: Commands, names: Sequence[str], pending: Pending
+    shared: Shared, commands: Commands, names: Sequence[str], pending: Pending, *, plain: bool
 ) -> dict[str, bytes]:
     """As `read_values`, but while Redis is down the keys are missing, once there is a place."""
     in_loader = current_load()
     try:
         # These two read with plain commands, which know no breaker.
         if not ((in_loader or pending) and shared.guard._core().is_down(names[0])):
-            return read_values(commands, names, pending, breaker=True)
+            return read_values(commands, names, pending, breaker=True, plain=plain)
     except Exception as error:
         if not is_unavailable(error):
             raise
@@ -39,15 +45,16 @@ def read_values(
     pending: Pending,
     *,
     breaker: bool = False,
+    plain: bool = False,
     can_load: bool = False,
 ) -> dict[str, bytes]:
     """The keys that have values, as they will be once this thread's transaction has committed.
 
     With `can_load`, a value that is due for a refresh counts as missing.
     """
-    load = current_load()
+    load = building_load()
     if not load and not pending.is_private:
-        return commands.get(names, breaker=breaker)
+        return commands.get(names, breaker=breaker, plain=plain)
     found = _own_values(names, pending)
     replies = {
         name: Reply(b"hit", loaded.data, tags=loaded.tags)

@@ -52,11 +52,14 @@ for n, key in ipairs(KEYS) do
     if may_store(key, value, missed) then store(key, value, life) end
 end
 """
-# ARGV: when the view began, the value, and further options of CG.FILL.
+# ARGV: when the view began, REFRESH or '', the token whose place it may use or '', the value, and
+# further options of CG.FILL.
 FILL = f"""{_AGE}
-local reply = redis.call('CG.GET', KEYS[1])
+local options = {{ ARGV[2] ~= '' and ARGV[2] or nil }}
+if ARGV[3] ~= '' then table.insert(options, 'WITHIN') table.insert(options, ARGV[3]) end
+local reply = redis.call('CG.GET', KEYS[1], unpack(options))
 if reply[1] == 'load' or reply[1] == 'refresh' then
-    redis.call('CG.FILL', KEYS[1], reply[3], ARGV[2], 'AGE', age_since(ARGV[1]), unpack(ARGV, 3))
+    redis.call('CG.FILL', KEYS[1], reply[3], ARGV[4], 'AGE', age_since(ARGV[1]), unpack(ARGV, 5))
 end
 """
 # As FILL, but it first voids the load of another reader, by deleting that load's marker.

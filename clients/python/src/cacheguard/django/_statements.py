@@ -49,7 +49,8 @@ class Progress:
 def is_in_transaction(connection: Any) -> bool:
     """A TestCase's transaction does not count: the code under test must cache as usual."""
     if connection.in_atomic_block:
-        return not any(block._from_testcase for block in connection.atomic_blocks[:1])
+        blocks = connection.atomic_blocks
+        return not (blocks and blocks[0]._from_testcase)
     return connection.connection is not None and not connection.autocommit
 
 

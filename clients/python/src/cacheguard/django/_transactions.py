@@ -25,11 +25,13 @@ class Cache(Protocol):
 
 @dataclass
 class Loaded:
-    """A value that a transaction has loaded for itself."""
+    """A value that was loaded with no lease."""
 
     data: bytes
     tags: Sequence[bytes]
     ttl_ms: int
+    # A page or a fragment gets no jitter, and replaces what is there.
+    is_rendered: bool = False
     at: float = field(default_factory=monotonic)
 
 
@@ -94,7 +96,8 @@ class _Transaction:
 
     def __init__(self, connection: Any) -> None:
         self._connection = connection
-        self.progress = progress_of(connection)
+        # Puts the Progress in the first place, where it must stay.
+        progress_of(connection)
         self.hooks: list[Any] = connection.run_on_commit
         self.effects: dict[Cache, _Effect] = {}
         self._count = 0
@@ -121,7 +124,6 @@ class _Transaction:
 
     def _insert(self, change: Change, place: int) -> None:
         self._connection.on_commit(change)
-        # The first hook is the transaction's Progress.
         self.hooks.insert(1 + place, self.hooks.pop())
         self._note(change)
 
@@ -173,16 +175,23 @@ class Pending:
     is_private = False
 
     def __init__(self, shared: Cache) -> None:
-        if not (busy := _in_transactions()):
-            return
-        self._progress = [progress_of(connection) for connection in busy]
-        self._transactions = [t for t in _with_hooks(busy) if t.effects or t.progress.wrote]
-        self._effects = [t.effects[shared] for t in self._transactions if shared in t.effects]
-        for each in self._progress:
-            self.is_private |= each.wrote
-            if each.began:
-                self.began = min(each.began, self.began or each.began)
-        self.is_private |= bool(self._transactions)
+        for connection in connections.all(initialized_only=True):
+            if not is_in_transaction(connection):
+                continue
+            progress = progress_of(connection)
+            self._progress = *self._progress, progress
+            if progress.began and not (self.began and self.began < progress.began):
+                self.began = progress.began
+            if progress.wrote or len(connection.run_on_commit) > 1:
+                self._add_changes(shared, connection, progress)
+
+    def _add_changes(self, shared: Cache, connection: Any, progress: Progress) -> None:
+        self.is_private |= progress.wrote
+        for transaction in _with_hooks([connection]):
+            if transaction.effects or progress.wrote:
+                self._transactions, self.is_private = (*self._transactions, transaction), True
+            if effect := transaction.effects.get(shared):
+                self._effects = *self._effects, effect
 
     def __bool__(self) -> bool:
         return bool(self._transactions)

@@ -1,0 +1,115 @@
+"""Loads that begin in `get` and end in `set`, with Django's rendering between them."""
+
+import atexit
+import contextlib
+import contextvars
+import os
+import threading
+import types
+from collections.abc import Generator
+from time import monotonic
+from typing import Any
+
+from django.core.signals import request_finished
+
+from .._state import Load, dont_cache, running_load
+from ._pools import loading, pooled_connections
+from ._shared import Shared
+
+# The open leases of each thread, outermost first. By thread, since under ASGI the end of a request
+# is signalled outside its view's context.
+_open: dict[int, list["Lease"]] = {}
+# A child of fork must neither end its parent's leases nor collect them.
+_inherited: list[object] = []
+
+
+@types.coroutine
+def _pause() -> Generator[None, bytes | None, bytes | None]:
+    return (yield)
+
+
+class Lease:
+    """A read of the guard that is paused in its loader. The guard renews it meanwhile."""
+
+    load: Load
+
+    def __init__(self, shared: Shared, name: str) -> None:
+        self.shared, self.name = shared, name
+        # A value and its lifetime in milliseconds, which wait to be stored.
+        self.held_back: tuple[bytes, int] | None = None
+        self._context, self._outer = contextvars.copy_context(), running_load.get()
+
+    def take(self, view_began: float | None) -> Any:
+        """Gives the key's bytes, perhaps after a wait, or this lease if the caller must render."""
+        age = None if view_began is None else monotonic() - view_began
+        core, timeout = self.shared.guard._core(), self.shared.timeout
+        self._read = core.get(self.name, self._loader, timeout, None, age, None, None, (), None)
+        try:
+            self._context.run(self._read.send, None)
+        except StopIteration as stop:
+            return stop.value
+        _open.setdefault(threading.get_ident(), []).append(self)
+        # Under a ceiling, the loads of its parts must use its place, or they would wait for it.
+        if self.load.turn:
+            running_load.set(self.load)
+        return self
+
+    async def _loader(self, _: str) -> bytes | None:
+        load = running_load.get()
+        assert load
+        self.load, load.is_rendering = load, True
+        with loading(pooled_connections()):
+            data = await _pause()
+        # It lives as long as Django says, whatever it was built from.
+        load.short, load.learned_tags = False, {}
+        if data is None:
+            dont_cache()
+        return data
+
+    def end(self, data: bytes | None = None, ttl_ms: int | None = None) -> None:
+        """Stores the value. With none, the key's readers go on side by side."""
+        self.load.read.ttl_ms = ttl_ms
+        if running_load.get() is self.load:
+            running_load.set(self._outer)
+        with contextlib.suppress(StopIteration):
+            self._context.run(self._read.send, data)
+
+
+def own_leases() -> list[Lease]:
+    return _open.get(threading.get_ident(), [])
+
+
+def find_lease(shared: Shared, name: str) -> Lease | None:
+    return next((each for each in own_leases() if (each.shared, each.name) == (shared, name)), None)
+
+
+def end_lease(lease: Lease, data: bytes | None = None, ttl_ms: int | None = None) -> None:
+    """Those that were taken inside it end first, with no value."""
+    leases = own_leases()
+    while (last := leases.pop()) is not lease:
+        last.end()
+    if not leases:
+        del _open[threading.get_ident()]
+    lease.end(data, ttl_ms)
+
+
+def end_leases(keep: int = 0, **_: object) -> None:
+    """Ends this thread's leases with no value, apart from the outermost `keep`."""
+    if len(leases := own_leases()) > keep:
+        end_lease(leases[keep])
+
+
+def _end_all() -> None:
+    for leases in list(_open.values()):
+        while leases:
+            leases.pop().end()
+
+
+def _leave_to_parent() -> None:
+    _inherited.append(_open.copy())
+    _open.clear()
+
+
+request_finished.connect(end_leases)
+atexit.register(_end_all)
+os.register_at_fork(after_in_child=_leave_to_parent)

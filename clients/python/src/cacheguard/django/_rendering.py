@@ -1,0 +1,187 @@
+"""Guards `cache_page`, the cache middleware and `{% cache %}`, which `get`, render and `set`.
+
+A page has two keys. Its header key lists the request headers that the page varies on, and its page
+key is made from their values. A reader that finds no header key does not know its page key yet. So
+readers wait at the header key, which is filled only once the page is stored. Each then looks for
+the page of its own headers, and nobody is handed a response that was not stored for it.
+"""
+
+import asyncio
+import contextvars
+import functools
+import sys
+from collections.abc import Callable
+from time import monotonic
+from typing import Any, NamedTuple
+
+from django.middleware import cache as middleware
+from django.templatetags import cache as template_tag
+
+from .._errors import DeadlineError, RejectedError, may_pass
+from .._runtime import run_blocking
+from ._commands import Commands
+from ._leases import Lease, end_lease, end_leases, find_lease, own_leases
+from ._loaders import fill_after_commit
+from ._pools import MustNotWait
+from ._reading import building_load
+from ._shared import Shared
+from ._transactions import Loaded, Pending
+
+_HEADER = "views.decorators.cache.cache_header."
+_FRAGMENT = "template.cache."
+# Stands for both keys of the request's page.
+_PAGE = ""
+# Enough for the wrappers that tracing tools put around a backend's calls.
+_CALLERS = 12
+# A fragment whose rendering raises leaves its miss behind.
+_REMEMBERED_MISSES = 64
+
+
+class _Miss(NamedTuple):
+    # When the view of the database began.
+    began: float
+    # Whether the reader stopped waiting for a loader that has no database connection.
+    stands_in: bool = False
+
+
+# A page's miss stays, since `cache_page` and the middleware may both store the page.
+_misses = contextvars.ContextVar[dict[str, _Miss] | None]("cacheguard_misses", default=None)
+_last_page_stored = contextvars.ContextVar[object]("cacheguard_page_stored", default=None)
+
+
+def _note_miss(key: str, miss: _Miss | None) -> None:
+    subject, misses = key if key.startswith(_FRAGMENT) else _PAGE, dict(_misses.get() or {})
+    misses.pop(subject, None)
+    if len(misses) > _REMEMBERED_MISSES:
+        del misses[next(filter(None, misses))]
+    _misses.set(misses | {subject: miss} if miss else misses)
+
+
+def _is_called_by_django() -> bool:
+    """Other code asks for these keys too, such as to delete a page, and then renders nothing."""
+    frame: Any = sys._getframe()
+    for _ in range(_CALLERS):
+        if not (frame := frame.f_back):
+            break
+        if frame.f_globals.get("__name__") in (middleware.__name__, template_tag.__name__):
+            return True
+    return False
+
+
+def _is_on_event_loop() -> bool:
+    try:
+        return bool(asyncio.get_running_loop())
+    except RuntimeError:
+        return False
+
+
+class Rendering:
+    def __init__(self, shared: Shared, commands: Commands) -> None:
+        self._shared, self._commands = shared, commands
+
+    def get(self, key: str, name: str, usual_get: Callable[[], bytes | None]) -> bytes | None:
+        """Gives the bytes, or None if the caller must render."""
+        # With both `cache_page` and the middleware, one request asks twice.
+        if own_leases() and find_lease(self._shared, name):
+            return None
+        pending = Pending(self._shared)
+        if pending.is_private or building_load():
+            if (data := usual_get()) is None:
+                _note_miss(key, _Miss(pending.began or monotonic()))
+            return data
+        core = self._shared.guard._core()
+        reply = run_blocking(core.look_up([name], self._shared.timeout))[name]
+        if isinstance(reply, Exception) or reply.status == b"reject":
+            _note_miss(key, None)
+            return usual_get()
+        # A header key is refreshed with its page.
+        if reply.value is not None and (reply.status != b"ask" or key.startswith(_HEADER)):
+            return reply.value
+        if not _is_called_by_django():
+            return reply.value
+        return self._wait_or_lease(key, name, reply.value, pending)
+
+    def _wait_or_lease(
+        self, key: str, name: str, old: bytes | None, pending: Pending
+    ) -> bytes | None:
+        found, stands_in = old, False
+        try:
+            # `cache_page` reads on an async view's loop. To wait there could stop the loader.
+            if not _is_on_event_loop():
+                found = Lease(self._shared, name).take(pending.began)
+        except MustNotWait:
+            stands_in = True
+        except DeadlineError:
+            pass
+        except RejectedError:
+            _note_miss(key, None)
+            return old
+        if isinstance(found, bytes):
+            return found
+        _note_miss(key, _Miss(pending.began or monotonic(), stands_in))
+        return None
+
+    def set(self, key: str, name: str, data: bytes, ttl: int) -> bool:
+        """Stores what was rendered after a miss. Tells whether this `set` was that."""
+        is_fragment, lease = key.startswith(_FRAGMENT), find_lease(self._shared, name)
+        miss = (_misses.get() or {}).get(key if is_fragment else _PAGE)
+        if not miss or not _is_called_by_django():
+            return False
+        if is_fragment:
+            _note_miss(key, None)
+        if lease and key.startswith(_HEADER):
+            lease.held_back = data, ttl * 1000
+            return True
+        self._store(name, lease, Loaded(data, (), ttl * 1000, is_rendered=True), miss)
+        if not is_fragment and not key.startswith(_HEADER):
+            _last_page_stored.set(object())
+            for header in reversed(own_leases().copy()):
+                if header.held_back and header.shared is self._shared:
+                    value, ttl_ms = header.held_back
+                    self._store(header.name, header, Loaded(value, (), ttl_ms, True), miss)
+        return True
+
+    def _store(self, name: str, lease: Lease | None, loaded: Loaded, miss: _Miss) -> None:
+        pending = Pending(self._shared)
+        if pending.is_private or not loaded.ttl_ms:
+            if lease:
+                end_lease(lease)
+            if loaded.ttl_ms:
+                fill_after_commit(self._shared, self._commands, pending, name, loaded, miss.began)
+        elif lease:
+            end_lease(lease, loaded.data, loaded.ttl_ms)
+        else:
+            try:
+                self._commands.fill(name, loaded, miss.began, for_another=miss.stands_in)
+            except Exception as error:
+                if not (self._shared.falls_back and may_pass(error)):
+                    raise
+                self._shared.report(error)
+
+
+# Django tells a backend nothing when it will not store what it has rendered. The end of the request
+# is too late to learn that, since a response may stream for hours. So two methods are wrapped.
+_process_response = middleware.UpdateCacheMiddleware.process_response
+_render_fragment = template_tag.CacheNode.render
+
+
+@functools.wraps(_process_response)
+def _process_response_and_end_leases(self: Any, request: Any, response: Any) -> Any:
+    before = _last_page_stored.get()
+    response = _process_response(self, request, response)
+    if _last_page_stored.get() is before and getattr(response, "is_rendered", True):
+        end_leases()
+    return response
+
+
+@functools.wraps(_render_fragment)
+def _render_fragment_and_end_leases(self: Any, context: Any) -> Any:
+    outer = len(own_leases())
+    try:
+        return _render_fragment(self, context)
+    finally:
+        end_leases(keep=outer)
+
+
+middleware.UpdateCacheMiddleware.process_response = _process_response_and_end_leases  # type: ignore[method-assign]
+template_tag.CacheNode.render = _render_fragment_and_end_leases  # type: ignore[method-assign]
