@@ -88,8 +88,7 @@ def test_durations_may_be_timedeltas(configure, server):
 
 def test_every_call_works_under_the_manuals_acl_rule(configure, server):
     rule = re.search(r"^user app (.*)", (ROOT / "docs/install.md").read_text(), re.MULTILINE)[1]
-    more = re.search(r"`(\+eval [^`]*)`", (ROOT / "docs/django.md").read_text())[1]
-    server.call("ACL", "SETUSER", "app", "reset", *rule.split(), *more.split())
+    server.call("ACL", "SETUSER", "app", "reset", *rule.split())
     server.call("ACL", "LOG", "RESET")
     cache = configure(f"redis://app:PASSWORD@{HOST}:{server.port}")
     cache.set("a", 1)
