@@ -14,6 +14,7 @@ mod instructions;
 mod lua_lock;
 mod memory;
 mod pauses;
+mod round_trips;
 mod scale;
 mod setup;
 mod stall;
@@ -32,6 +33,7 @@ type Section = fn(&Setup);
 
 const SECTIONS: &[(&str, Section)] = &[
     ("instructions", instructions::run),
+    ("round-trips", round_trips::run),
     ("filters", filters::run),
     ("hashing", hashing::run),
     ("crowd", crowd::run),

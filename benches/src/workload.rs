@@ -90,6 +90,12 @@ pub fn set_values(client: &mut Client, ids: Ids, options: impl Fn(usize) -> Stri
     count
 }
 
+/// Gives the command filter a policy and a marker to compare each `GET` with.
+pub fn use_the_filter_elsewhere(client: &mut Client) {
+    client.ok("CG.POLICY SET page: PLAIN yes");
+    client.ok("CG.SETNULL absent EX 300");
+}
+
 /// Waits for as long as the number of keys goes on falling.
 pub fn wait_until_empty(client: &mut Client) {
     let mut keys = i64::MAX;

@@ -14,8 +14,8 @@ use super::time::Ms;
 
 const WAYS: usize = 7;
 const FIRST_BUCKETS: usize = 64;
-/// From 64 KiB to 2 MiB, whatever the budget. The least holds about 3,000 changes almost exactly.
-const MOST_BUCKETS: (u64, u64) = (1 << 10, 1 << 15);
+/// From 64 to 512 KiB, whatever the budget. The least holds about 3,000 changes almost exactly.
+const MOST_BUCKETS: (u64, u64) = (1 << 10, 1 << 13);
 /// The table grows rather than forget a change that is younger than this.
 const WANTED_FOR: Ms = 10_000;
 /// After this long with no change the table is freed.
@@ -88,7 +88,7 @@ impl Changes {
     }
 
     pub fn note_unknown(&mut self, now: Ms) {
-        self.unknown_until = now;
+        (self.unknown_until, self.buckets) = (now, Vec::new());
     }
 
     pub fn set_slots(&mut self, now: Ms, slots: Slots) {

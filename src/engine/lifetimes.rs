@@ -109,6 +109,24 @@ impl Lifetimes {
             .set(now, budget, policy, key, now + delay)
     }
 
+    /// Zero ends the delay. A time that does not fit in the table also delays some other keys.
+    pub fn delay_refresh(
+        &mut self,
+        now: Ms,
+        budget: &Budget,
+        policy: &PolicyState,
+        key: KeyRef,
+        span: Ms,
+    ) {
+        match span {
+            0 => self.refresh_delays.clear(key),
+            _ => drop(
+                self.refresh_delays
+                    .set(now, budget, policy, key, now + span),
+            ),
+        }
+    }
+
     /// How long until a value is due for a refresh. Zero if it is due or stale, and [`Ms::MAX`] if
     /// it never will be.
     pub fn until_refresh(

@@ -305,7 +305,7 @@ impl Engine {
         if self.primary && !self.loading {
             self.doubts.end_empty();
         }
-        self.plain.tick(now.mono, &self.flights);
+        self.plain.tick(now.mono);
         self.flights.tick(now.mono);
         self.tick_tags(now);
         self.gate.bans.tick(now.mono);

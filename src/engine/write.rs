@@ -178,6 +178,8 @@ impl Engine {
         match state {
             KeyState::Missing => None,
             KeyState::Value { expires_at, .. } if soft && policy.policy.stale > 0 => {
+                self.lifetimes
+                    .delay_refresh(now.mono, &self.budget, policy, key, 0);
                 let cut = now.unix + policy.policy.stale;
                 expires_at
                     .is_none_or(|at| at > cut)

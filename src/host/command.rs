@@ -33,8 +33,9 @@ pub enum Access {
     Admin,
     /// For administrators, and replicated.
     AdminWrite,
-    /// As the server's own `GET`, `SET` and `DEL`.
+    /// As the server's own `GET`, `EXISTS`, `SET` and `DEL`.
     Get,
+    Exists,
     Set,
     Del,
 }
@@ -144,6 +145,7 @@ impl Context {
             Access::Grow => (c"write deny-oom", c"write slow"),
             Access::Admin => (c"admin allow-stale allow-loading", c"admin dangerous slow"),
             Access::Get => (c"readonly fast", c"read string fast"),
+            Access::Exists => (c"readonly fast", c"keyspace read fast"),
             Access::Set => (c"write deny-oom", c"write string slow"),
             Access::Del => (c"write", c"keyspace write slow"),
             Access::AdminWrite => (c"admin write", c"admin dangerous slow"),

@@ -1,6 +1,7 @@
-//! `GET`, `SET` and `DEL`, once the command filter has handed them to the module.
+//! `GET`, `EXISTS`, `SET` and `DEL`, once the command filter has handed them to the module.
 
 use super::read::{WrongType, consult_list, is_quick_hit, peek, resolve_for_reader};
+use super::tags::resolve;
 use super::waiters::{self, Wait};
 use super::{Content, Host, OpenKey, PlainReply, Stored, key_ref};
 use crate::engine::gate::Reader;
@@ -88,6 +89,13 @@ fn reply_absent<H: Host>(host: &H, name: &H::Str) {
     let node = host.node();
     let placeholder = node.engine.placeholder(name.as_ref()).map(Content::Bytes);
     host.reply_plain(PlainReply::new(Answer::Null, placeholder));
+}
+
+/// `EXISTS` of one key.
+pub fn exists<H: Host>(host: &H, name: &H::Str) -> bool {
+    let key = host.read_key(name);
+    let state = resolve(host, name, key.stored_without_bytes()).state;
+    (host.node().engine).plain_exists(host.now(), key_ref(host, name), state)
 }
 
 /// The first step of `SET`, `SETEX` and `PSETEX`. The caller runs the command or replies OK.

@@ -42,10 +42,7 @@ fn a_bad_argument_is_named_and_changes_nothing() {
         refuse(&mut client, command.replace("{}", &token), cause);
     }
     let reply = client.call_args(&[&b"CG.GET"[..], b"k", b"\r\n+OK\0%s\xc4\x80"]);
-    assert!(
-        reply.error().contains(r"'\r\n+OK\x00%s\xc4\x80'"),
-        "{reply}"
-    );
+    assert!(reply.error().contains(r"'\r\n+OK\x00%sĀ'"), "{reply}");
     assert_eq!(client.call("DEBUG DIGEST"), digest);
     expect(&mut client, format!("CG.FILL k {token} v"), "1");
 }

@@ -61,7 +61,8 @@ fn assert_holds_the_fixture(server: &Server) {
 
 #[test]
 fn markers_of_format_1_load_from_an_rdb_file() {
-    let server = Server::builder().file("dump.rdb", RDB).start();
+    let builder = Server::builder().config(TRUST_SNAPSHOTS);
+    let server = builder.file("dump.rdb", RDB).start();
     assert_holds_the_fixture(&server);
     for key in ["loading", "lowest", "highest"] {
         lease(&mut server.client(), key);

@@ -15,6 +15,15 @@ fn with_user(name: &str) -> Server {
     Server::builder().config(rule.unwrap()).start()
 }
 
+/// The commands that carry writes to replicas.
+const INTERNAL: [&str; 5] = [
+    "cg.mark",
+    "cg.marktags",
+    "cg.settagged",
+    "cg.markunconfirmed",
+    "cg.bf.replay",
+];
+
 fn log_in(server: &Server, user: &str) -> Client {
     let mut client = server.client();
     client.ok(format!("AUTH {user} PASSWORD"));
@@ -61,7 +70,8 @@ fn the_rule_for_an_application_allows_its_commands_and_no_others() {
     assert_eq!(
         allowed(&server, "app").join(" "),
         "cg.admit cg.bf.add cg.bf.exists cg.bf.madd cg.bf.mexists cg.del cg.expire cg.fail cg.fill \
-         cg.fillnull cg.get cg.invalidate cg.listkey cg.mget cg.peek cg.read cg.release cg.renew cg.set cg.setnull"
+         cg.fillnull cg.get cg.invalidate cg.listkey cg.mget cg.pass cg.peek cg.plaindel \
+         cg.plainexists cg.plainget cg.plainpsetex cg.plainset cg.plainsetex cg.plainunlink cg.read cg.release cg.renew cg.set cg.setnull"
     );
     let mut client = log_in(&server, "app");
     reads_and_fills(&mut client);
@@ -71,9 +81,7 @@ fn the_rule_for_an_application_allows_its_commands_and_no_others() {
 #[test]
 fn the_rule_for_a_broad_user_takes_away_exactly_the_admin_and_internal_commands() {
     let server = with_user("broad");
-    let internal = |name: &Reply| {
-        ["cg.mark", "cg.marktags", "cg.settagged", "cg.bf.replay"].contains(&&*name.text())
-    };
+    let internal = |name: &Reply| INTERNAL.contains(&&*name.text());
     let ordinary = commands(&server, |info| {
         !has_flag(info, "admin") && !internal(&info[0])
     });
@@ -85,7 +93,7 @@ fn the_rule_for_a_broad_user_takes_away_exactly_the_admin_and_internal_commands(
 #[test]
 fn every_command_that_is_replicated_has_a_key() {
     let server = Server::start();
-    for name in ["cg.mark", "cg.marktags", "cg.settagged", "cg.bf.replay"] {
+    for name in INTERNAL {
         let info = server.client().call(format!("COMMAND INFO {name}"));
         assert_eq!(info.items()[0].items()[3], 1, "{name}");
     }
@@ -101,7 +109,9 @@ fn acl_categories_cover_the_commands_except_on_redis_7_0() {
     let version = server.client().info("redis_version").unwrap();
     let categories = !version.starts_with("7.0.");
     for (user, flag) in [("reader", "readonly"), ("writer", "write")] {
-        let expected = commands(&server, |info| categories && has_flag(info, flag));
+        let expected = commands(&server, |info| {
+            categories && has_flag(info, flag) && !has_flag(info, "admin")
+        });
         assert_eq!(allowed(&server, user), expected, "{user}");
     }
     let expected = commands(&server, |info| !categories || !has_flag(info, "admin"));

@@ -39,7 +39,8 @@ fn survives_a_kill(builder: Builder, save: impl Fn(&Server)) {
 
 #[test]
 fn a_restart_from_an_rdb_file_keeps_values_markers_and_expiry_times() {
-    survives_a_kill(Server::builder(), |server| server.client().ok("SAVE"));
+    let builder = Server::builder().config(TRUST_SNAPSHOTS);
+    survives_a_kill(builder, |server| server.client().ok("SAVE"));
 }
 
 #[test]

@@ -9,7 +9,6 @@ use crate::support::*;
 #[test]
 fn commands_that_need_a_string_fail_and_fence_nothing() {
     for command in [
-        "GET k",
         "GETEX k PERSIST",
         "GETDEL k",
         "GETSET k new",

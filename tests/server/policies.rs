@@ -9,14 +9,14 @@ fn the_defaults_are_those_of_the_manual() {
     let server = Server::start();
     let defaults = "{ttl: 5m, jitter: 10%, stale: 0, ahead: auto, nullttl: 30s, lease: 5s, backoff: 100ms, maxloads: 0, \
         pool: nil, maxwait: 0, drain: 10s, markers: yes, idrule: any, allow: nil, idfield: nil, audit: 0, signed: no, enforce: yes, hot: 100, \
-        hotttl: nil, campaign: nil, campaignttl: nil}";
+        hotttl: nil, campaign: nil, campaignttl: nil, plain: no, plainwait: 900ms, absent: nil}";
     expect(
         &mut server.resp3_client(),
         "CG.POLICY GET anything",
         defaults,
     );
     let settings = server.client().call("CONFIG GET cacheguard.*");
-    assert_eq!(settings.pairs().len(), 9, "{settings}");
+    assert_eq!(settings.pairs().len(), 11, "{settings}");
     for (name, value) in [
         ("max-null-ttl", "300"),
         ("max-null-markers", "1000000"),
@@ -26,6 +26,8 @@ fn the_defaults_are_those_of_the_manual() {
         ("alert-window", "10"),
         ("bf-aliases", "no"),
         ("trust-snapshots", "no"),
+        ("trust-failovers", "no"),
+        ("plain-commands", "yes"),
         ("policies", ""),
     ] {
         assert_eq!(settings.field(&format!("cacheguard.{name}")), value);
@@ -68,7 +70,7 @@ fn each_field_comes_from_the_longest_prefix_that_sets_it() {
 fn what_get_gives_set_accepts() {
     let server = Server::builder().config("cacheguard.secret s").start();
     let mut client = server.client();
-    client.ok("CG.POLICY SET a POOL db MAXLOADS 3 TTL never JITTER 2.5% STALE 90s AHEAD 0 IDRULE 1..99 ALLOW ids:{} IDFIELD -1 SIGNED yes HOTTTL 1d CAMPAIGN 1..2 CAMPAIGNTTL never");
+    client.ok("CG.POLICY SET a POOL db MAXLOADS 3 TTL never JITTER 2.5% STALE 90s AHEAD 0 IDRULE 1..99 ALLOW ids:{} IDFIELD -1 SIGNED yes HOTTTL 1d CAMPAIGN 1..2 CAMPAIGNTTL never ABSENT *");
     let fields = client.call("CG.POLICY GET a");
     let words: Vec<String> = fields.items().iter().map(Reply::text).collect();
     client.ok(format!("CG.POLICY SET b {}", words.join(" ")));

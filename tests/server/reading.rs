@@ -75,7 +75,7 @@ fn a_marker_is_never_mistaken_for_data() {
     expect(&mut client, format!("CG.FILLNULL absent {token}"), "1");
     expect(&mut client, "CG.GET absent", "[null, nil, nil]");
     for key in ["loading", "absent"] {
-        refuse(&mut client, format!("GET {key}"), "WRONGTYPE");
+        expect(&mut client, format!("GET {key}"), "nil");
         expect(&mut client, format!("MGET {key}"), "[nil]");
         expect(&mut client, format!("CG.PEEK {key}"), "nil");
         expect(&mut client, format!("TYPE {key}"), "cg-marker");

@@ -2,6 +2,9 @@
 
 use cacheguard_harness::{Client, Reply, Server, wait_until};
 
+/// For the tests of what a snapshot holds. Otherwise its values would be unconfirmed.
+pub const TRUST_SNAPSHOTS: &str = "cacheguard.trust-snapshots yes";
+
 /// The status of a `CG.GET` reply.
 #[track_caller]
 pub fn status(reply: &Reply) -> String {

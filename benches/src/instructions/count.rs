@@ -42,6 +42,7 @@ impl<'a> ServerCosts<'a> {
         };
         let with_module = |builder: Builder, profile_prefix| {
             let mut costs = count(builder.clone(), profile_prefix, untagged);
+            costs.extend(count(builder.clone(), profile_prefix, plain));
             // On a server of their own, so that its tables are as full as for the untagged keys.
             costs.extend(count(builder, profile_prefix, tagged));
             costs
@@ -86,6 +87,13 @@ impl Counter<'_> {
         let cost = self.server.count(&profile, work);
         self.costs.insert(label.to_owned(), cost);
         cost
+    }
+
+    /// False if this build has no command filter.
+    fn set_filter(&mut self, on: &str) -> bool {
+        self.client()
+            .call(format!("CONFIG SET cacheguard.plain-commands {on}"))
+            == "OK"
     }
 
     /// Counts the second of two passes.
@@ -152,7 +160,27 @@ fn no_module(counter: &mut Counter) {
     });
 }
 
+/// With the command filter, which the other counts leave off.
+fn plain(counter: &mut Counter) {
+    if !counter.set_filter("yes") {
+        return;
+    }
+    let value = &value(VALUE_BYTES);
+    let get = |client: &mut Client| read(client, "GET", KEYS, value);
+    let set = |client: &mut Client| write(client, "SET", KEYS, &format!("{value} EX 3600"));
+    workload::set_policies(counter.client(), POLICIES);
+    workload::use_the_filter_elsewhere(counter.client());
+    set(counter.client());
+    counter.count_warm("get-other", get);
+    counter.count_warm("read-filter", |client| read(client, "CG.READ", KEYS, value));
+    counter.count_warm("set-filter", |client| write(client, "SET", KEYS, value));
+    counter.client().ok("CG.POLICY SET product: PLAIN yes");
+    counter.count_warm("set-plain", set);
+    counter.count_warm("get-plain", get);
+}
+
 fn untagged(counter: &mut Counter) {
+    counter.set_filter("no");
     let value = &value(VALUE_BYTES);
     let policies = counter.count("policies", |client| {
         workload::set_policies(client, POLICIES);
@@ -186,6 +214,7 @@ fn tagged(counter: &mut Counter) {
     if !counter.has_command("CG.INVALIDATE") {
         return;
     }
+    counter.set_filter("no");
     let value = &value(VALUE_BYTES);
     // One of a value's tags is its own, and it shares the others with every value.
     let fill = |client: &mut Client, ids, shared| {

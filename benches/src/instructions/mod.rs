@@ -11,6 +11,11 @@ use count::{Costs, KEYS, ServerCosts};
 /// Each row's title, and the label of its count.
 const COUNTS: &[(&str, &str)] = &[
     ("`GET`, no module", "get"),
+    ("`GET` of another key, with the filter", "get-other"),
+    ("`GET` under `PLAIN`", "get-plain"),
+    ("`CG.READ` hit, with the filter", "read-filter"),
+    ("`SET` of another key, with the filter", "set-filter"),
+    ("`SET ... EX` under `PLAIN`", "set-plain"),
     ("`CG.GET` hit", "hit"),
     ("`CG.GET` hit with `WAIT`", "hit-wait"),
     ("`CG.GET` hit with `BOUND`", "hit-bound"),
@@ -43,6 +48,8 @@ type Targets = &'static [(&'static str, Target)];
 
 const HIT: Targets = &[("Redis 8", AtMost(1.4)), ("Redis 7.0", AtMost(1.6))];
 const READ: Targets = &[("Redis 8", AtMost(1.2))];
+const OTHER_GET: Targets = &[("Redis 8", AtMost(1.18))];
+const PLAIN_GET: Targets = &[("Redis 8", AtMost(1.45))];
 const LUA_HIT: Targets = &[("Redis 8", AtLeast(5.0))];
 const LUA_FILL: Targets = &[("Redis 8", AtLeast(4.0))];
 const SET: Targets = &[("Redis 8", AtMost(1.15))];
@@ -54,6 +61,10 @@ const UNCHANGED: Targets = &[("", AtMost(1.02))];
 /// Each row's title, the labels of the two counts that it divides, and its targets.
 #[rustfmt::skip]
 const RATIOS: &[(&str, &str, &str, Targets)] = &[
+    ("`GET` of another key over `GET`", "get-other", "get", OTHER_GET),
+    ("`GET` under `PLAIN` over `GET`", "get-plain", "get", PLAIN_GET),
+    ("`CG.READ` hit with the filter over `GET`", "read-filter", "get", &[]),
+    ("`SET` with the filter over no module", "set-filter", "set", &[]),
     ("`CG.GET` hit over `GET`", "hit", "get", HIT),
     ("the same with `BOUND`", "hit-bound", "get", &[]),
     ("`CG.READ` hit over `GET`", "read", "get", READ),
@@ -76,6 +87,7 @@ const RATIOS: &[(&str, &str, &str, Targets)] = &[
 
 /// The counts in which the module must allocate nothing.
 const NO_ALLOCATIONS: &[&str] = &[
+    "get-other",
     "hit",
     "hit-bound",
     "read",

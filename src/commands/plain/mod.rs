@@ -14,8 +14,9 @@ use crate::host::{Context, Filtered, Input, Refusal, Renaming, Str};
 use crate::node::{PlainReply, plain};
 
 const GET: &str = "cg.plainget";
-/// The server's writes, and ours that stand for them.
-const WRITES: [(&str, &str); 5] = [
+/// The server's other commands, and ours that stand for them.
+const OTHERS: [(&str, &str); 6] = [
+    ("exists", "cg.plainexists"),
     ("set", "cg.plainset"),
     ("del", "cg.plaindel"),
     ("setex", "cg.plainsetex"),
@@ -29,7 +30,7 @@ impl Renaming for Context {
     fn new_name(&self, command: &Filtered) -> Option<&'static str> {
         let name = command.word(0)?;
         if !name.eq_ignore_ascii_case(b"get") {
-            return new_name_of_write(self, name, command);
+            return new_name_of_other(self, name, command);
         }
         let key = command.word(1)?;
         let is_ours = state(self).node.guards_plain(key) || self.own_keys().has(key);
@@ -39,16 +40,17 @@ impl Renaming for Context {
 
 /// A command with too few arguments keeps its name, for the error that it gets.
 #[inline(always)]
-fn new_name_of_write(ctx: &Context, name: &[u8], command: &Filtered) -> Option<&'static str> {
+fn new_name_of_other(ctx: &Context, name: &[u8], command: &Filtered) -> Option<&'static str> {
     let node = &state(ctx).node;
     if !node.guards_plain_writes() {
         return None;
     }
     let is_named = |(own, _): &&(&str, &str)| name.eq_ignore_ascii_case(own.as_bytes());
-    let (name, ours) = *WRITES.iter().find(is_named)?;
+    let (name, ours) = *OTHERS.iter().find(is_named)?;
     let mut words = (1..).map_while(|position| command.word(position));
     let is_guarded = match name {
         "del" | "unlink" => words.any(|key| node.guards_plain(key)),
+        "exists" => node.guards_plain(words.next()?) && words.next().is_none(),
         "set" => node.guards_plain(words.next()?) && words.next().is_some(),
         _ => node.guards_plain(words.next()?) && words.count() == 2,
     };
@@ -58,6 +60,11 @@ fn new_name_of_write(ctx: &Context, name: &[u8], command: &Filtered) -> Option<&
 #[inline(always)]
 pub fn get(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
     Ok(plain::get(ctx, args[1])?)
+}
+
+pub fn exists(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
+    ctx.reply_int(plain::exists(ctx, args[1]).into());
+    Ok(())
 }
 
 pub fn reply(ctx: &Context, reply: PlainReply<Str>) {

@@ -85,6 +85,7 @@ fn run(ctx: &Context, command: &CStr, args: &[&Str], form: Option<Form>) -> Resu
         return Ok(());
     };
     let set = PlainSet {
+        connection: ctx.client_id(),
         value: form.value.bytes(),
         ttl: form.ttl,
         if_absent: form.nx,

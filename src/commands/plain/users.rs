@@ -3,7 +3,7 @@
 //! The server checks a command's permissions after the filter has renamed it. So a user who was given
 //! `GET` by name, or on Redis 7.0 by category, needs ours as well.
 
-use super::{GET, WRITES};
+use super::{GET, OTHERS};
 use crate::commands::state::state;
 use crate::engine::policy::{Field, Policies, Setting};
 use crate::engine::quote;
@@ -40,7 +40,7 @@ fn refused(ctx: &Context, policies: &Policies) -> Refused {
             let may_run = |name, key| may_run(ctx, &user, (name, own), key);
             (keys.iter().find(|key| may_run(own, key))).is_some_and(|key| !may_run(ours, key))
         };
-        let commands = [("get", GET)].into_iter().chain(WRITES).filter(is_refused);
+        let commands = [("get", GET)].into_iter().chain(OTHERS).filter(is_refused);
         let rules: Vec<String> = commands.map(|(_, ours)| format!("+{ours}")).collect();
         (!rules.is_empty()).then(|| (user.bytes().to_vec(), rules.join(" ")))
     };

@@ -16,6 +16,16 @@ pub const COMMANDS: &[Command] = &[
         complexity: c"As GET",
     },
     Command {
+        name: "cg.plainexists",
+        entry: handler!(plain::exists),
+        access: Access::Exists,
+        arity: 2,
+        keys: Keys::Read,
+        params: &[Param::KEY],
+        summary: c"What a guarded EXISTS runs as. Applications send EXISTS.",
+        complexity: c"As EXISTS",
+    },
+    Command {
         name: "cg.plainset",
         entry: handler!(plain::set),
         access: Access::Set,

@@ -14,6 +14,8 @@ use crate::engine::{Answer, Engine, KeyRef, KeyState, Outcome, ReadOptions, Row,
 
 /// A load that has taken this many times the 99th percentile is unlikely to end in a `SET`.
 const OVERDUE_LOADS: Ms = 2;
+/// Even a very quick load may be held up this long.
+const USUAL_DELAY: Ms = 20;
 /// The fence waits twice as long again, and at least this long.
 const LEAST_FENCE: Ms = 1000;
 /// How long a short place lasts until a load has been timed.
@@ -25,7 +27,7 @@ pub struct PlainCaller {
     pub connection: u64,
     /// It is in `MULTI` or a script, or writes are paused. So it takes no lease, and waits for none.
     pub cannot_load: bool,
-    /// It uses `CLIENT TRACKING`. The `SET` that ended its wait would use up its one invalidation, and
+    /// It may use `CLIENT TRACKING`. The `SET` that ended its wait would use up its one invalidation, and
     /// it would keep the value for good. It would keep a rejection too.
     pub caches_replies: bool,
 }
@@ -33,6 +35,24 @@ pub struct PlainCaller {
 impl PolicyState {
     fn overdue_after(&self) -> Ms {
         OVERDUE_LOADS * self.meter.load_percentile(99).unwrap_or(0)
+    }
+
+    /// How long to wait for a place or, given its age, for an implied lease. `None` if that lease is
+    /// unlikely to end in a `SET` in time. Where keys are often left unset, only a usual load is awaited.
+    fn wait_for_lease(&self, age: Option<Ms>, often_unset: bool) -> Option<Ms> {
+        let longest = self.policy.plain_wait;
+        let Some(age) = age.filter(|_| longest > 0) else {
+            return Some(longest);
+        };
+        let typical = self.meter.typical_load();
+        if typical.is_some_and(|typical| typical > age + longest) {
+            return None;
+        }
+        if often_unset {
+            let usual = typical.map(|_| self.overdue_after() + USUAL_DELAY)?;
+            return usual.checked_sub(age).map(|left| left.clamp(1, longest));
+        }
+        (age <= longest || age <= self.overdue_after()).then_some(longest)
     }
 
     /// Long enough for most loads.
@@ -69,25 +89,39 @@ impl Engine {
         state: KeyState,
         caller: PlainCaller,
     ) -> Outcome {
+        let (key, connection) = (reader.key, caller.connection);
         // An id that the gate would reject must not use up flights and places.
         let is_junk = reader.would_reject && self.policies[reader.policy].policy.enforce;
-        let outcome = if caller.cannot_load || !self.primary || is_junk {
-            Outcome::Answer(self.read_without_lease(now, reader, state))
+        let hash = self.plain.hash(key);
+        let is_echo = self.plain.patience.take_echo(now.mono, connection, hash);
+        let may_load = self.primary && !caller.cannot_load && !is_junk && !is_echo;
+        let (outcome, is_repeat) = if may_load && !self.must_show_value(now.mono, reader, state) {
+            let (options, is_repeat) = self.plain_options(now, reader, state, caller);
+            (self.read(now, reader, state, &options).outcome, is_repeat)
         } else {
-            let options = self.plain_options(now, reader, state, caller);
-            self.read(now, reader, state, &options).outcome
+            (
+                Outcome::Answer(self.read_without_lease(now, reader, state)),
+                is_echo,
+            )
         };
         match outcome {
             Outcome::Answer(answer) => {
-                self.plain_answered(now.mono, reader.key, reader.policy, answer)
+                self.plain_answered(now.mono, (key, reader.policy), answer, is_repeat);
             }
-            Outcome::Parked(waiter) => self.plain.patience.watch(Waiting {
+            Outcome::Parked(waiter) => self.plain.checks.add(Waiting {
                 waiter,
-                connection: caller.connection,
-                key_len: reader.key.name.len(),
+                connection,
+                key_len: key.name.len(),
             }),
         }
         outcome
+    }
+
+    fn must_show_value(&self, now: Ms, reader: &Reader, state: KeyState) -> bool {
+        let (key, policy) = (reader.key, &self.policies[reader.policy]);
+        let was_just_set =
+            || self.lifetimes.delays_refresh(now, policy, key) && !self.doubts.cover(key);
+        state.value().is_some() && (self.plain.is_promised(now, key) || was_just_set())
     }
 
     fn read_without_lease(&mut self, now: Now, reader: &Reader, state: KeyState) -> Answer {
@@ -104,42 +138,44 @@ impl Engine {
         answer
     }
 
+    /// Also gives whether the reader is likely to be the key's loader, asking again.
     fn plain_options(
         &mut self,
         now: Now,
         reader: &Reader,
         state: KeyState,
         caller: PlainCaller,
-    ) -> ReadOptions {
+    ) -> (ReadOptions, bool) {
         let mut options = ReadOptions {
             connection: Some(caller.connection),
             plain: true,
             ..ReadOptions::default()
         };
         if !state.is_miss() {
-            return options;
+            return (options, false);
         }
         self.meet_some_deadlines(now.mono);
         let flight = self.flights.current(now, reader.key, state);
         let lease = flight.and_then(|flight| self.flights.implied_lease(flight));
-        let policy = &self.policies[reader.policy];
-        let holds_lease = lease.is_some_and(|(_, holder)| holder == caller.connection);
+        let (policy, patience) = (&self.policies[reader.policy], &self.plain.patience);
         let account = policy.account(reader.key.name);
-        if !caller.caches_replies
-            && (self.plain.patience).may_wait(now.mono, caller.connection, account, holds_lease)
-        {
-            options.wait = policy.policy.plain_wait;
+        let is_repeat = lease.is_some_and(|(_, holder)| holder == caller.connection)
+            && patience.asks_twice(now.mono, caller.connection, account);
+        let mut is_overdue = false;
+        if !caller.caches_replies && !is_repeat && patience.may_wait(now.mono, caller.connection) {
+            let age = lease.map(|(granted_at, _)| now.mono - granted_at);
+            let wait = policy.wait_for_lease(age, patience.leaves_keys_unset(now.mono, account));
+            (options.wait, is_overdue) = (wait.unwrap_or(0), wait.is_none());
         }
-        let is_overdue = |(granted_at, _)| {
-            let age = now.mono - granted_at;
-            options.wait > 0 && age > options.wait && age > policy.overdue_after()
-        };
         // A key that is read again and again, and never set, goes on passing.
-        if lease.is_some_and(is_overdue) || self.passes.get(now.mono, reader.key).is_some() {
+        if is_overdue || self.passes.get(now.mono, reader.key).is_some() {
             let until = self.start_passing(now.mono, reader.key, reader.policy);
             flight.inspect(|flight| self.flights.pass_and_settle(now.mono, *flight, until));
+            options.wait = options
+                .wait
+                .max(u64::from(is_overdue) * self.policies[reader.policy].policy.plain_wait);
         }
-        options
+        (options, is_repeat)
     }
 
     /// For a cold plain reader that can have no lease, and waits no longer.
@@ -187,10 +223,20 @@ impl Engine {
 
     /// `loader` is the connection whose `SET` the waiter has not seen.
     fn learn_from_missing_set(&mut self, now: Ms, waiter: &Waiter, loader: u64) {
+        let (key, policy) = (waiter.key.as_ref(), waiter.policy);
         let connection = waiter.options.connection.unwrap_or_default();
-        let account = self.policies[waiter.policy].account(&waiter.key.name);
-        let for_itself = (loader == connection).then_some(account);
-        (self.plain.patience).waited_in_vain(now, connection, for_itself);
+        let account = self.policies[policy].account(key.name);
+        let (for_itself, hash) = (
+            (loader == connection).then_some(account),
+            self.plain.hash(key),
+        );
+        if for_itself.is_none() {
+            self.plain.patience.key_was_not_set(now, account, hash);
+        }
+        // A wait that was cut short says nothing of the connection.
+        if for_itself.is_some() || waiter.options.wait >= self.policies[policy].policy.plain_wait {
+            (self.plain.patience).waited_in_vain(now, connection, for_itself);
+        }
     }
 
     /// A connection of a [`crate::engine::Task::CheckConnections`] has sent more commands.
@@ -218,11 +264,21 @@ impl Engine {
             }
             _ => {}
         }
-        self.plain_answered(now, waiter.key.as_ref(), waiter.policy, woken.answer);
+        let key = waiter.key.as_ref();
+        let connection = waiter.options.connection.unwrap_or_default();
+        // It has just been found to wait for itself, since it would not have waited otherwise.
+        let is_repeat = self.plain.patience.has_waited_for_itself(now, connection);
+        self.plain_answered(now, (key, waiter.policy), woken.answer, is_repeat);
     }
 
     /// Notes that a `SET` is to come, if the reader has got nil.
-    fn plain_answered(&mut self, now: Ms, key: KeyRef, id: PolicyId, answer: Answer) {
+    fn plain_answered(
+        &mut self,
+        now: Ms,
+        (key, id): (KeyRef, PolicyId),
+        answer: Answer,
+        is_repeat: bool,
+    ) {
         let policy = &mut self.policies[id];
         match answer {
             Answer::Load(token) | Answer::Refresh(token) => {
@@ -237,7 +293,7 @@ impl Engine {
             overdue_at: now + policy.policy.lease + policy.policy.drain,
         };
         let owner = (&self.budget, policy.account(key.name));
-        if self.primary && !self.plain.owed.add(now, owner, key, expected) {
+        if self.primary && !self.plain.owed.add(now, owner, key, (expected, is_repeat)) {
             self.overflows.record(now, policy, Table::OwedSets);
         }
     }

@@ -5,23 +5,32 @@
 //!
 //! | part | job |
 //! | --- | --- |
-//! | `get`, `set` | the rules for those commands |
+//! | `get`, `set`, `exists` | the rules for those commands |
 //! | `owed` | the `SET`s that are to come, and their fence |
-//! | `patience` | which connections may be made to wait |
+//! | `patience` | which waits pay |
+//! | `checks` | looking whether the connections that wait have sent more |
 //! | `own_keys` | which keys a plain `GET` cannot read, under any policy |
 
+mod checks;
+mod exists;
 mod get;
 mod owed;
 mod own_keys;
 mod patience;
 mod set;
 
+pub use checks::Waiting;
 pub use get::PlainCaller;
 pub use own_keys::OwnKeys;
 pub(super) use patience::LESSON;
-pub use patience::Waiting;
 pub use set::{PlainSet, PlainTtl, SetPlan};
 
+use std::hash::BuildHasher;
+
+use foldhash::quality::FixedState;
+
+use checks::Checks;
+use exists::Promises;
 use owed::OwedSets;
 use patience::Patience;
 
@@ -32,6 +41,8 @@ use super::{Databases, Engine, KeyRef, Task};
 pub(super) struct Plain {
     owed: OwedSets,
     patience: Patience,
+    checks: Checks,
+    promises: Promises,
 }
 
 impl Plain {
@@ -39,7 +50,14 @@ impl Plain {
         Self {
             owed: OwedSets::new(),
             patience: Patience::default(),
+            checks: Checks::default(),
+            promises: Promises::default(),
         }
+    }
+
+    /// Two keys with one hash only share a precaution, so it needs no secret.
+    fn hash(&self, key: KeyRef) -> u64 {
+        FixedState::default().hash_one(key)
     }
 
     #[inline]
@@ -57,24 +75,26 @@ impl Plain {
 
     #[inline]
     pub fn next_due(&self) -> Option<Ms> {
-        self.patience.next_check()
+        self.checks.next_due()
     }
 
     pub fn poll(&mut self, now: Ms, flights: &Flights) -> Option<Task> {
-        let batch = self.patience.to_check(now, |id| flights.has_waiter(id))?;
+        let batch = self.checks.take_due(now, |id| flights.has_waiter(id))?;
         Some(match batch.is_empty() {
             true => Task::Done,
             false => Task::CheckConnections(batch),
         })
     }
 
-    pub fn tick(&mut self, now: Ms, flights: &Flights) {
+    pub fn tick(&mut self, now: Ms) {
         self.owed.remove_ended(now);
-        self.patience.remove_ended(now, |id| flights.has_waiter(id));
+        self.patience.remove_ended(now);
+        self.promises.remove_ended(now);
+        self.checks.shrink();
     }
 
     pub fn records(&self) -> usize {
-        self.owed.len() + self.patience.records()
+        self.owed.len() + self.patience.records() + self.checks.len()
     }
 }
 

@@ -7,6 +7,9 @@
 //! - No `SET` is owed, or the last void one is overdue.
 //! - More `SET`s in a row have had the same value than there are void ones. One of them is new.
 //! - The key is so busy that neither happens, and loads usually end far sooner.
+//!
+//! Some readers never set the key. What has been owed for too long is written off, or every later
+//! delete would cost as many queries.
 
 use siphasher::sip::SipHasher13;
 
@@ -42,6 +45,10 @@ struct Owed {
     count: u32,
     /// For the last reader.
     expected: Expected,
+    /// How many of them may be from a reader that has asked twice, and will set the key once.
+    repeats: u32,
+    /// The fewest that have been owed at once lately, and when so many are overdue.
+    fewest: (u32, Ms),
     void: Option<Void>,
     /// Says which flushes it has seen.
     serial: u64,
@@ -55,6 +62,13 @@ impl Owed {
             lost: 0,
             run: (0, 0),
         });
+    }
+
+    fn write_off(&mut self, now: Ms) {
+        if now >= self.fewest.1 {
+            self.count -= self.fewest.0;
+            self.fewest = (self.count, self.expected.overdue_at);
+        }
     }
 
     fn may_keep(&mut self, now: Ms, value: &[u8]) -> bool {
@@ -104,12 +118,13 @@ impl OwedSets {
 
     fn get(&mut self, now: Ms, key: KeyRef) -> Option<&mut Owed> {
         let owed = self.by_key.get_mut(now, key)?;
+        owed.write_off(now);
         if self.flushes.covers(key.db, owed.serial) {
             self.serial += 1;
             owed.serial = self.serial;
             owed.make_void();
         }
-        Some(owed)
+        Some(owed).filter(|owed| owed.count > 0)
     }
 
     /// A reader has got nil. False if an older key was forgotten for want of room.
@@ -118,13 +133,17 @@ impl OwedSets {
         now: Ms,
         (budget, account): (&Budget, Account),
         key: KeyRef,
-        expected: Expected,
+        (expected, is_repeat): (Expected, bool),
     ) -> bool {
         let earlier = self.get(now, key).copied();
         self.serial += 1;
         let owed = Owed {
             count: earlier.map_or(1, |owed| owed.count.saturating_add(1)),
             expected,
+            repeats: earlier
+                .map_or(0, |owed| owed.repeats)
+                .saturating_add(is_repeat.into()),
+            fewest: earlier.map_or((1, expected.overdue_at), |owed| owed.fewest),
             void: earlier.and_then(|owed| owed.void),
             serial: self.serial,
         };
@@ -145,7 +164,12 @@ impl OwedSets {
     pub fn pay(&mut self, now: Ms, key: KeyRef, value: &[u8]) -> Option<Payment> {
         let owed = self.get(now, key)?;
         owed.count -= 1;
-        let (keep, still_owed) = (owed.may_keep(now, value), owed.count);
+        let keep = owed.may_keep(now, value);
+        if keep && owed.count <= owed.repeats {
+            owed.count = 0;
+        }
+        owed.fewest.0 = owed.fewest.0.min(owed.count);
+        let still_owed = owed.count;
         if still_owed == 0 {
             self.by_key.remove(key);
         }
@@ -173,7 +197,7 @@ mod tests {
             overdue_at: now + 15_000,
         };
         let budget = Budget::new(Default::default());
-        assert!(owed.add(now, (&budget, Account::default()), KEY, expected));
+        assert!(owed.add(now, (&budget, Account::default()), KEY, (expected, false)));
     }
 
     fn keeps(owed: &mut OwedSets, now: Ms, value: u64) -> bool {
@@ -206,6 +230,22 @@ mod tests {
             [2, 2, 2, 1].map(|value| keeps(&mut owed, 2, value)),
             [false, true, true, false]
         );
+    }
+
+    #[test]
+    fn sets_that_never_come_are_written_off_however_often_the_key_is_deleted() {
+        let mut owed = after_a_delete_during(5);
+        let mut loads_to_cache = |now| {
+            owed.key_deleted(now, KEY);
+            (1..).find(|_| {
+                read(&mut owed, now);
+                keeps(&mut owed, now, now)
+            })
+        };
+        let loads: Vec<_> = (1..20)
+            .filter_map(|second| loads_to_cache(second * 1000))
+            .collect();
+        assert_eq!((loads[0], loads[18]), (6, 1));
     }
 
     #[test]

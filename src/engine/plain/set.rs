@@ -19,6 +19,7 @@ pub enum PlainTtl {
 
 #[derive(Debug, Clone, Copy)]
 pub struct PlainSet<'a> {
+    pub connection: u64,
     pub value: &'a [u8],
     pub ttl: PlainTtl,
     /// `NX`.
@@ -78,12 +79,28 @@ impl Engine {
                     let held = (self.lifetimes).hold_end(now.mono, &self.policies[policy], key);
                     answered.hold_end.max(held)
                 });
+                if answered.is_some() && !matches!(set.ttl, PlainTtl::For(_)) {
+                    // A TTL that comes another way, as by `EXPIRE`, lacks `STALE`. The value may be
+                    // stale from the start, and each read would load it again.
+                    let policy = &self.policies[policy];
+                    (self.lifetimes).delay_refresh(
+                        now.mono,
+                        &self.budget,
+                        policy,
+                        key,
+                        policy.policy.stale,
+                    );
+                }
                 self.plain_ttl(now, (key, policy), set, hold_end)
             }
         };
         if answered.is_some() {
             let event = ttl.map_or(Event::FillRefused, |_| Event::Fill);
             self.policies[policy].meter.note(event);
+        }
+        if ttl.is_none() && set.if_absent {
+            let hash = self.plain.hash(key);
+            (self.plain.patience).add_was_discarded(now.mono, set.connection, hash);
         }
         let plan = ttl.map_or(SetPlan::Discard, |ttl| SetPlan::Run {
             ttl,

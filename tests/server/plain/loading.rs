@@ -221,3 +221,36 @@ fn nothing_waits_in_a_transaction_a_script_or_mget_or_after_client_unblock() {
     expect(&mut server.client(), format!("CLIENT UNBLOCK {id}"), "1");
     assert_eq!(client.read(), Reply::Nil);
 }
+
+#[test]
+fn a_get_that_follows_exists_gives_the_value_and_a_marker_does_not_exist() {
+    let server = with_policies(&format!("{PATIENT} STALE 1h")).start();
+    let mut client = server.client();
+    client.ok("MSET p:1 v");
+    client.call("EXPIRE p:1 600");
+    let replies = client.pipeline(["EXISTS p:1", "GET p:1"].map(String::from));
+    assert_eq!(Reply::Array(replies).to_string(), "[1, v]");
+    lease(&mut client, "p:2");
+    expect(&mut client, "EXISTS p:2", "0");
+}
+
+#[test]
+fn a_value_whose_ttl_came_by_expire_is_not_reloaded_on_each_read() {
+    let server = with_policies(&format!("{PATIENT} STALE 1h")).start();
+    let mut client = loader(&server, "p:1");
+    client.ok("SET p:1 v");
+    client.call("EXPIRE p:1 600");
+    expect(&mut client, "GET p:1", "v");
+    client.call("CG.DEL p:1 SOFT");
+    expect(&mut client, "GET p:1", "nil");
+}
+
+#[test]
+fn reading_back_an_add_that_was_not_kept_takes_no_lease() {
+    let server = with_policies(PATIENT).start();
+    let mut client = loader(&server, "p:1");
+    client.call("DEL p:1");
+    let replies = client.pipeline(["SET p:1 old NX", "GET p:1"].map(String::from));
+    assert_eq!(Reply::Array(replies).to_string(), "[OK, nil]");
+    assert_eq!(stat(&mut client, "loads"), 0);
+}

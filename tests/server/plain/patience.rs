@@ -18,7 +18,7 @@ fn a_connection_that_sends_more_is_let_go_and_still_gets_the_early_refresh() {
     let server = with_policies(&format!("{PATIENT} STALE 1h")).start();
     let mut shared = loader(&server, "p:1");
     start_waiting(&server, &mut shared, "p:1");
-    shared.send("SET p:1 v");
+    shared.send("SET p:1 v EX 600");
     assert_eq!(
         [shared.read().to_string(), shared.read().to_string()],
         ["nil", "OK"]
@@ -73,4 +73,39 @@ fn asking_twice_on_a_new_connection_each_time_stalls_once() {
     let mut next = loader(&server, "p:2");
     expect(&mut next, "GET p:2", "nil");
     waiter(&server, "p:2");
+}
+
+#[test]
+fn a_thread_that_asks_twice_loads_once_after_each_delete() {
+    let server = with_policies("p: PLAIN yes PLAINWAIT 50ms LEASE 10m").start();
+    let mut client = server.client();
+    for round in 0..5 {
+        (0..2).for_each(|_| expect(&mut client, "GET p:1", "nil"));
+        client.ok(format!("SET p:1 {round}"));
+        expect(&mut client, "GET p:1", &round.to_string());
+        client.call("DEL p:1");
+    }
+}
+
+#[test]
+fn where_keys_are_often_left_unset_new_connections_stop_waiting_long() {
+    let server = with_policies("p: PLAIN yes PLAINWAIT 50ms LEASE 10m").start();
+    let _readers = ["p:1", "p:1", "p:2", "p:2"].map(|key| loader(&server, key));
+    server.client().ok("CG.POLICY SET p: PLAINWAIT 10m");
+    let _readers = ["p:3", "p:3"].map(|key| loader(&server, key));
+}
+
+#[test]
+fn nobody_waits_for_a_load_that_usually_takes_longer_than_plainwait() {
+    let server = with_policies("p: PLAIN yes PLAINWAIT 50ms LEASE 10m").start();
+    let mut slow = loader(&server, "p:1");
+    wait_until("the load is slow", || {
+        slow.call("CG.LOADS").items()[0].items()[1].int() > 2000
+    });
+    slow.ok("SET p:1 v");
+    let _readers = ["p:2", "p:2"].map(|key| loader(&server, key));
+    assert_eq!(
+        ["loads", "unleased"].map(|name| stat(&mut slow, name)),
+        [2, 0]
+    );
 }

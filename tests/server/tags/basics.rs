@@ -7,13 +7,13 @@ use crate::support::*;
 use crate::topology::numbered;
 
 #[test]
-fn a_tagged_value_is_a_value_to_every_command_but_plain_get() {
+fn a_tagged_value_is_a_value_to_our_commands_and_to_plain_get() {
     let server = Server::start();
     for client in [&mut server.client(), &mut server.resp3_client()] {
         client.ok("CG.POLICY SET * TTL never");
         client.ok("CG.SET k v TAGS b a b EX");
         expect(client, "TYPE k", "cg-tagged");
-        refuse(client, "GET k", "WRONGTYPE");
+        expect(client, "GET k", "v");
         expect(client, "CG.PEEK k", "v");
         expect(client, "CG.READ k", "v");
         expect(client, "CG.MGET k", "[[hit, v, nil]]");

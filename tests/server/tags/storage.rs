@@ -43,7 +43,9 @@ fn assert_holds_each_kind(server: &Server) {
 fn tagged_values_of_format_1_load_and_can_be_invalidated() {
     let aof = Server::builder().config("appendonly yes");
     for builder in [
-        Server::builder().file("dump.rdb", RDB),
+        Server::builder()
+            .config(TRUST_SNAPSHOTS)
+            .file("dump.rdb", RDB),
         aof.file("appendonly.aof", AOF),
     ] {
         let server = builder.config(POLICY).start();
@@ -59,6 +61,7 @@ fn a_snapshot_from_before_the_sweep_brings_no_old_value_back() {
     let mut server = Server::builder()
         .config(POLICY)
         .config("rdbcompression no")
+        .config(TRUST_SNAPSHOTS)
         .start();
     write_each_kind(&mut server.client(), "DEBUG RELOAD");
     let saved = std::fs::read(server.dir().join("dump.rdb")).unwrap();
