@@ -71,6 +71,7 @@ fn a_live_cache_moves_over_and_back_to_servers_without_the_module() {
 }
 
 fn move_in(server: &Server, old: &mut Client, new: &mut Client) {
+    apply(server, "product: TTL 10m PLAIN yes");
     // With no preparation, each uses the other's values, and to old code a marker is a miss.
     assert_eq!(new.call("CG.GET product:1").to_string(), "[hit, warm, nil]");
     let token = lease(new, "product:2");
@@ -91,20 +92,20 @@ fn move_in(server: &Server, old: &mut Client, new: &mut Client) {
     tool(server, "warm ids:product").input(lines(1..=500)).ok();
     apply(
         server,
-        "product: TTL 10m IDRULE int ALLOW ids:product ENFORCE no",
+        "product: TTL 10m PLAIN yes IDRULE int ALLOW ids:product ENFORCE no",
     );
     assert_eq!(status(new, "product:9001"), "load");
     assert_eq!(new.call("CG.STATS product:").field("would_reject"), 1);
 
-    apply(server, "product: TTL 10m IDRULE int ALLOW ids:product");
+    apply(server, "product: TTL 10m PLAIN yes IDRULE int ALLOW ids:product");
     assert_eq!(status(new, "product:9002"), "reject");
 
-    // STALE comes last, because it shortens the freshness of what old code writes.
+    // STALE comes last, because it shortens the freshness of the values that are there.
     old.ok("SETEX product:5 55 brief");
     assert_eq!(status(new, "product:5"), "hit");
     apply(
         server,
-        "product: TTL 10m IDRULE int ALLOW ids:product STALE 1m",
+        "product: TTL 10m PLAIN yes IDRULE int ALLOW ids:product STALE 1m",
     );
     assert_eq!(status(new, "product:5"), "refresh");
     assert_eq!(status(new, "product:1"), "hit");
