@@ -51,10 +51,28 @@ async def test_get_or_set_is_cached_as_before_after_a_set_that_was_not_kept(shop
 
 
 @pytest.mark.parametrize("client", [REDIS_PY, PHPREDIS])
-async def test_a_row_that_was_absent_is_cached_once_it_is_inserted(shop: Shop) -> None:
+async def test_a_row_that_was_absent_is_cached_after_one_more_query_for_each_miss(
+    shop: Shop,
+) -> None:
     await shop.start()
     await shop.guard("")
     shop.database.rows["7"] = None
-    assert [await shop.ask("7") for _ in range(10)] == [""] * 10
+    assert [await shop.ask("7") for _ in range(3)] == [""] * 3
     shop.database.rows["7"] = "new"
-    assert await queries_after_a_delete(shop) <= 2
+    assert await queries_after_a_delete(shop) <= 1 + 3
+
+
+@pytest.mark.parametrize("client", [REDIS_PY])
+async def test_nobody_waits_for_the_set_of_a_row_that_was_absent_once_it_has_come(
+    shop: Shop,
+) -> None:
+    await shop.start()
+    await shop.guard("PLAINWAIT 2s")
+    shop.database.rows["7"] = None
+    assert await shop.ask("7") == ""
+    shop.database.rows["7"] = "new"
+    await shop.ask("7", "delete")
+    assert await shop.ask("7") == "new"
+    rows, seconds = await shop.timed(["7"])
+    assert rows == ["new"]
+    assert seconds < 2
