@@ -17,6 +17,8 @@ impl Row {
 
 pub struct Database {
     pub rows: Vec<Row>,
+    /// For each row: the latest version at which it did not exist.
+    last_absent: Vec<Option<Version>>,
     /// Every query fails.
     pub down: bool,
 }
@@ -29,6 +31,9 @@ impl Database {
         };
         Self {
             rows: (0..keys).map(row).collect(),
+            last_absent: (0..keys)
+                .map(|key| (!row(key).exists).then_some(1))
+                .collect(),
             down: false,
         }
     }
@@ -39,5 +44,13 @@ impl Database {
             version: self.rows[key].version + 1,
             exists,
         };
+        if !exists {
+            self.last_absent[key] = Some(self.rows[key].version);
+        }
+    }
+
+    /// Whether a query could have found this once the row had that version.
+    pub fn is_as_new_as(&self, key: KeyId, found: Option<Version>, version: Version) -> bool {
+        found.or(self.last_absent[key]) >= Some(version)
     }
 }

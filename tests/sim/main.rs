@@ -6,7 +6,9 @@
 //! | `world`, `oracle` | random commands on one node, and the judge of all that its clients see |
 //! | `requests` | pages and nested loads under a ceiling, judged at the database |
 //! | `tags` | invalidations in a cluster whose bus and nodes fail |
-//! | `seeds` | runs those three kinds of random world |
+//! | `recovery` | transactions with old snapshots, restarts from a snapshot, and failovers that lose writes |
+//! | `plain` | applications that know only `GET`, `SET` and `DEL`, on pooled and shared connections |
+//! | `seeds` | runs those five kinds of random world |
 //! | `sabotage` | shows that each notices a promise that is broken on purpose |
 //! | `rules` | stories that would take too long on a real server |
 //!
@@ -18,6 +20,8 @@
 mod database;
 mod layout;
 mod oracle;
+mod plain;
+mod recovery;
 mod requests;
 mod rules;
 mod sabotage;

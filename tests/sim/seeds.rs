@@ -5,6 +5,8 @@ use std::panic::{self, AssertUnwindSafe};
 use std::time::Instant;
 
 use crate::layout::Layout;
+use crate::plain::PlainWorld;
+use crate::recovery::Recovery;
 use crate::requests::Requests;
 use crate::server::Fault;
 use crate::tags::TaggedCluster;
@@ -23,6 +25,8 @@ pub struct Sabotage {
     pub fault: Option<Fault>,
     /// Makes the engine's policies differ from the oracle's.
     pub policies: Option<fn(&mut Layout)>,
+    /// Likewise in a world with no layout, whose policy is for `k` and whose keys begin with `k:`.
+    pub further_policy: &'static str,
 }
 
 /// A kind of random world. It panics when a promise is broken.
@@ -101,8 +105,24 @@ fn the_promises_hold_in_random_worlds_of_tags() {
 }
 
 #[test]
+fn the_promises_hold_in_random_worlds_of_recovery() {
+    run_many::<Recovery>();
+}
+
+#[test]
+fn the_promises_hold_in_random_worlds_of_plain_commands() {
+    run_many::<PlainWorld>();
+}
+
+#[test]
 fn a_seed_always_gives_the_same_run() {
-    for run in [run::<World>, run::<Requests>, run::<TaggedCluster>] {
+    for run in [
+        run::<World>,
+        run::<Requests>,
+        run::<TaggedCluster>,
+        run::<Recovery>,
+        run::<PlainWorld>,
+    ] {
         for seed in 0..10 {
             let tally = || run(seed, Sabotage::default(), false).expect("the promises hold");
             assert_eq!(tally(), tally(), "seed {seed}");

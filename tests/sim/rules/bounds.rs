@@ -8,8 +8,6 @@ use crate::server::Event;
 
 /// How many backoffs, holds and refresh delays one prefix may have, however large the budget.
 const PER_PREFIX: usize = 100_000;
-/// The record of changes at its largest. It stays for ten minutes.
-const CHANGES: usize = 1 << 15;
 
 #[test]
 fn past_max_flights_the_oldest_lapsed_flight_is_dropped_and_then_readers_are_busy() {
@@ -105,13 +103,16 @@ fn a_hold_that_does_not_fit_is_still_honoured() {
     for key in server.keys("k", PER_PREFIX).into_iter().chain([key]) {
         server.invalidate(key, false, 2000);
     }
-    assert_eq!(server.engine().records(), PER_PREFIX + CHANGES);
+    let records = server.engine().records();
     for (key, life) in [(server.key(0, "k0"), 1000..=2000), (key, 2000..=2000)] {
         server.load(key, 0);
         assert!(life.contains(&server.pttl(key).unwrap()));
     }
     server.pass(5000);
-    assert_eq!(server.engine().records(), CHANGES);
+    // What is left is the record of changes.
+    assert_eq!(records - server.engine().records(), PER_PREFIX);
+    server.pass(600_000);
+    assert_eq!(server.engine().records(), 0);
 }
 
 #[test]
@@ -120,10 +121,13 @@ fn too_many_short_lived_values_still_do_not_refresh_in_a_loop() {
     for key in server.keys("k", PER_PREFIX).into_iter().chain([key]) {
         server.set(key, 1, px(1000), None);
     }
-    assert_eq!(server.engine().records(), PER_PREFIX + CHANGES);
+    let records = server.engine().records();
     for key in [server.key(0, "k0"), key] {
         assert_eq!(server.read(key), Answer::Hit);
     }
     server.pass(5000);
-    assert_eq!(server.engine().records(), CHANGES);
+    // What is left is the record of changes.
+    assert_eq!(records - server.engine().records(), PER_PREFIX);
+    server.pass(600_000);
+    assert_eq!(server.engine().records(), 0);
 }

@@ -1,5 +1,6 @@
 //! Rules that take minutes, hours or very many keys to show, each told as a short story.
 
+mod ages;
 mod backoff;
 mod bounds;
 mod budget;
@@ -8,6 +9,7 @@ mod expiry;
 mod hold;
 mod lifetimes;
 mod nesting;
+mod plain;
 mod refresh;
 mod shedding;
 mod tags;

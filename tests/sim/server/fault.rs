@@ -49,10 +49,13 @@ pub enum Fault {
     /// A replica ignores `CG.MARKUNCONFIRMED END`.
     IgnoresEndsOfDoubts,
     SkipsKeysInScans,
+    NeverEndsScans,
     /// The node is not told which waiting connections have sent more.
     HidesSenders,
     /// The node is not told of a plain `DEL`.
     WithholdsPlainDeletes,
+    /// The node is not told of an `EXISTS`.
+    WithholdsExists,
     /// Every plain `GET` seems to come from a new connection.
     ForgetsConnections,
     /// The node is not told that a plain `GET` is in `MULTI` or a pause.

@@ -1,4 +1,4 @@
-//! `GET`, `SET` and `DEL`, as the command filter hands them to the module.
+//! `GET`, `EXISTS`, `SET` and `DEL`, as the command filter hands them to the module.
 
 use cacheguard::engine::plain::{PlainCaller, PlainSet, PlainTtl, SetPlan};
 use cacheguard::node::{ClientId, Host, plain, waiters};
@@ -37,6 +37,14 @@ impl Server {
         outcome
     }
 
+    /// `EXISTS`.
+    pub fn plain_exists(&mut self, key: KeyId) -> bool {
+        if self.fault == Some(Fault::WithholdsExists) {
+            return self.open(key).is_some();
+        }
+        self.command(key, |host, name| plain::exists(host, name))
+    }
+
     /// `CLIENT UNBLOCK` of a plain reader.
     pub fn interrupt_plain(&mut self, waiter: ClientId) -> Got {
         self.callback(0, |host| {
@@ -48,12 +56,14 @@ impl Server {
     /// `SET`, with `NX` if `if_absent`. True if the value was stored.
     pub fn plain_set(
         &mut self,
+        connection: u64,
         key: KeyId,
         version: Version,
         ttl: PlainTtl,
         if_absent: bool,
     ) -> bool {
         let set = PlainSet {
+            connection,
             value: &version.to_be_bytes(),
             ttl,
             if_absent,

@@ -21,7 +21,7 @@ impl Scans for Call<'_> {
                 visit(keyspace.names[key].as_ref());
             }
         }
-        server.scanned == keyspace.names.len()
+        server.scanned == keyspace.names.len() && server.fault != Some(Fault::NeverEndsScans)
     }
 
     fn scan_tagged_values(&self) -> bool {

@@ -48,7 +48,10 @@ impl Tags {
         run(&WriteOptions {
             lifetime: Lifetime::default(),
             age,
-            tags: TagList::new(names.iter().map(|name| &**name)).unwrap(),
+            tags: match names.is_empty() {
+                true => TagList::default(),
+                false => TagList::new(names.iter().map(|name| &**name)).unwrap(),
+            },
         })
     }
 }

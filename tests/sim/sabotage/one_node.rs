@@ -1,42 +1,9 @@
-//! The oracle notices when a promise is broken on purpose: by a server that fails the node,
-//! or by giving the engine other policies than the oracle has.
+//! Leases, fences, ceilings and the gate.
 
+use super::{assert_noticed, host, policies};
 use crate::layout::Layout;
-use crate::requests::Requests;
-use crate::seeds::{Sabotage, Simulation, run};
 use crate::server::Fault;
-use crate::tags::TaggedCluster;
 use crate::world::World;
-
-/// A test stops at the first seed that notices. The rarest fault takes about a hundred.
-const SEEDS: u64 = 2000;
-
-fn assert_noticed<S: Simulation>(promise: &str, sabotage: Sabotage) {
-    let breaks =
-        |seed: &u64| run::<S>(*seed, sabotage, false).is_err_and(|it| it.contains(promise));
-    let seed = (0..SEEDS).find(breaks);
-    let seed = seed.unwrap_or_else(|| panic!("no seed found {promise} broken"));
-    let unbroken = run::<S>(seed, Sabotage::default(), false);
-    assert_eq!(
-        unbroken.err(),
-        None,
-        "seed {seed} fails without the sabotage"
-    );
-}
-
-fn host(fault: Fault) -> Sabotage {
-    Sabotage {
-        fault: Some(fault),
-        policies: None,
-    }
-}
-
-fn policies(change: fn(&mut Layout)) -> Sabotage {
-    Sabotage {
-        fault: None,
-        policies: Some(change),
-    }
-}
 
 #[test]
 fn a_lease_that_ends_a_millisecond_early_makes_two_loaders() {
@@ -152,53 +119,21 @@ fn a_reader_that_is_shed_a_millisecond_late_is_noticed() {
 }
 
 #[test]
-fn without_within_nested_loads_wait_for_their_own_place() {
-    assert_noticed::<Requests>("reached its deadline", host(Fault::IgnoresWithin));
-    assert_noticed::<World>("promise 3", host(Fault::IgnoresWithin));
+fn a_pass_that_only_releases_keeps_readers_waiting() {
+    assert_noticed::<World>("promise 3", host(Fault::TakesPassForRelease));
 }
 
 #[test]
-fn within_for_anyone_breaks_the_ceiling() {
-    assert_noticed::<Requests>("queries at once", host(Fault::GrantsWithinToAnyone));
-    assert_noticed::<World>("promise 4", host(Fault::GrantsWithinToAnyone));
+fn a_release_that_passes_makes_two_loaders() {
+    assert_noticed::<World>("promise 1", host(Fault::TakesReleaseForPass));
 }
 
 #[test]
-fn a_void_token_that_loses_its_place_while_it_is_renewed_breaks_the_ceiling() {
-    assert_noticed::<Requests>("queries at once", host(Fault::IgnoresVoidRenewals));
-}
-
-#[test]
-fn one_round_leaves_an_old_value() {
-    assert_noticed::<TaggedCluster>("promise 7", host(Fault::LeavesOutTheSecondRound));
-}
-
-#[test]
-fn two_rounds_that_close_nothing_leave_an_old_value() {
-    assert_noticed::<TaggedCluster>("promise 7", host(Fault::LeavesOutTheClosing));
-}
-
-#[test]
-fn reopening_without_a_fence_lets_an_old_value_in() {
-    assert_noticed::<TaggedCluster>("promise 7", host(Fault::LeavesOutTheSecondFence));
-}
-
-#[test]
-fn with_no_fence_at_all_an_old_value_gets_in() {
-    assert_noticed::<TaggedCluster>("promise 7", host(Fault::LeavesOutBothFences));
-}
-
-#[test]
-fn a_restart_that_the_caller_does_not_see_leaves_an_old_value() {
-    assert_noticed::<TaggedCluster>("promise 7", host(Fault::HidesRestarts));
-}
-
-#[test]
-fn a_replica_that_misses_invalidations_serves_an_old_value() {
-    assert_noticed::<TaggedCluster>("promise 7", host(Fault::IgnoresReplicatedTags));
-}
-
-#[test]
-fn a_moved_value_that_is_not_judged_on_arrival_is_old() {
-    assert_noticed::<TaggedCluster>("promise 7", host(Fault::TakesPayloadsForNew));
+fn a_pass_that_lasts_a_millisecond_too_long_makes_two_loaders() {
+    let change = |layout: &mut Layout| {
+        for declared in &mut layout.prefixes {
+            declared.null_ttl = declared.null_ttl.map(|ttl| ttl + 1);
+        }
+    };
+    assert_noticed::<World>("promise 1", policies(change));
 }
