@@ -17,6 +17,7 @@
 //! | `CACHEGUARD_SIM_STEPS` | how many steps to run in each kind of world, over as many seeds as that takes |
 //! | `CACHEGUARD_SIM_SEED` | run this seed alone and print its events; with the above, start at it |
 
+mod actions;
 mod database;
 mod layout;
 mod oracle;

@@ -15,6 +15,7 @@ use cacheguard::engine::{Settings, Token};
 use cacheguard::node::ClientId;
 use fastrand::Rng;
 
+use crate::actions::{Action, Actions};
 use crate::database::Database;
 use crate::seeds::{Sabotage, Simulation, Tally};
 use crate::server::{Event, KeyId, Payload, Replicated, Server};
@@ -26,10 +27,8 @@ const PREFIXES: [&str; 3] = ["k:", "k:a:", "k:b:"];
 const LEASE: Ms = 400;
 const CRON_PERIOD: Ms = 100;
 
-type Action = fn(&mut Recovery);
-
-/// Each with its greatest weight. A seed draws its own weights, and leaves some actions out.
-const ACTIONS: [(Action, u32); 14] = [
+/// Each with its greatest weight.
+const ACTIONS: [(Action<Recovery>, u32); 14] = [
     (Recovery::read, 2400),
     (Recovery::advance, 1000),
     (Recovery::read_at_replica, 500),
@@ -83,8 +82,7 @@ pub struct Recovery {
     /// By when the loader comes back.
     loads: BTreeMap<(Ms, Token), Load>,
     parked: BTreeMap<ClientId, Read>,
-    /// Running totals of the weights of [`ACTIONS`].
-    weights: [u32; ACTIONS.len()],
+    actions: Actions<Self>,
     verbose: bool,
     tally: Tally,
 }
@@ -107,14 +105,7 @@ impl Simulation for Recovery {
         if verbose {
             println!("{setup:?}");
         }
-        let mut total = 0;
-        let weights = std::array::from_fn(|index| {
-            let most = ACTIONS[index].1;
-            if index < NEVER_LEFT_OUT || rng.u8(..4) > 0 {
-                total += rng.u32(most / 4..=most);
-            }
-            total
-        });
+        let actions = Actions::random(&mut rng, &ACTIONS, NEVER_LEFT_OUT);
         let database = Database::new(KEYS);
         let mut world = Self {
             primary: start_server(&mut rng, &setup, sabotage),
@@ -127,7 +118,7 @@ impl Simulation for Recovery {
             paused_at: 0,
             loads: BTreeMap::new(),
             parked: BTreeMap::new(),
-            weights,
+            actions,
             verbose,
             tally: Tally::new(),
             setup,
@@ -141,8 +132,7 @@ impl Simulation for Recovery {
 
     fn step(&mut self) {
         if !self.finish_a_load() {
-            let draw = self.rng.u32(..self.weights[ACTIONS.len() - 1]);
-            ACTIONS[self.weights.partition_point(|total| *total <= draw)].0(self);
+            self.actions.draw(&mut self.rng)(self);
         }
         let lags = self.rng.u32(..100) < self.setup.lag;
         for server in [&mut self.primary, &mut self.replica] {

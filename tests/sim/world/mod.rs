@@ -15,6 +15,7 @@ use cacheguard::engine::watch::Event as Counter;
 use cacheguard::engine::{Answer, Settings, Token};
 use fastrand::Rng;
 
+use crate::actions::{Action, Actions};
 use crate::database::Database;
 use crate::layout::{Layout, Rules};
 use crate::oracle::Oracle;
@@ -22,11 +23,8 @@ use crate::seeds::{Sabotage, Simulation, Tally};
 use crate::server::{Event, KeyId, Outcome, Server};
 use readers::{Client, Load};
 
-type Action = fn(&mut World);
-
-/// Each with its greatest weight. A seed draws its own weights, and leaves some actions out, since
-/// a rare fault needs a long run of steps that nothing else disturbs.
-const ACTIONS: [(Action, u32); 19] = [
+/// Each with its greatest weight.
+const ACTIONS: [(Action<World>, u32); 19] = [
     (World::read, 600),
     (World::advance, 400),
     (World::read_then_get, 200),
@@ -62,8 +60,7 @@ pub struct World {
     loads: BTreeMap<(Ms, Token), Load>,
     /// A token that has been used already.
     spent: Option<(KeyId, Token)>,
-    /// Running totals of the weights of [`ACTIONS`].
-    weights: [u32; ACTIONS.len()],
+    actions: Actions<Self>,
     /// Of a hundred loaders, how many are slow, and as many fail, and half as many die.
     bad_loaders: u32,
     /// Of a hundred reads, how many are `WITHIN` a load.
@@ -114,14 +111,7 @@ impl Simulation for World {
         for (key, row) in database.rows.iter().enumerate() {
             oracle.committed(key, *row);
         }
-        let mut total = 0;
-        let weights = std::array::from_fn(|index| {
-            let most = ACTIONS[index].1;
-            if index < NEVER_LEFT_OUT || rng.u8(..4) > 0 {
-                total += rng.u32(most / 4..=most);
-            }
-            total
-        });
+        let actions = Actions::random(&mut rng, &ACTIONS, NEVER_LEFT_OUT);
         let connections = rng.u64(2..=16);
         let mut world = Self {
             server,
@@ -133,7 +123,7 @@ impl Simulation for World {
             connections,
             loads: BTreeMap::new(),
             spent: None,
-            weights,
+            actions,
             nested: rng.choice([0, 10, 50]).unwrap(),
             bad_loaders: rng.choice([0, 3, 10, 30]).unwrap(),
             lag: rng.choice([0, 10, 70]).unwrap(),
@@ -152,8 +142,7 @@ impl Simulation for World {
         if !self.server.primary {
             self.step_as_replica();
         } else if !self.finish_a_load() {
-            let draw = self.rng.u32(..self.weights[ACTIONS.len() - 1]);
-            ACTIONS[self.weights.partition_point(|total| *total <= draw)].0(self);
+            self.actions.draw(&mut self.rng)(self);
         }
         if self.rng.u32(..100) >= self.lag {
             self.server.settle();
