@@ -22,11 +22,11 @@ mod unconfirmed;
 mod watch;
 mod write;
 
-use crate::host::Context;
+use crate::host::{Context, Filtering};
 
 pub fn load(ctx: &Context) -> Result<(), String> {
     // Redis 7.0 would go on calling the filter of a module that it has unloaded.
-    register(ctx).inspect_err(|_| ctx.set_filtering(false))
+    register(ctx).inspect_err(|_| ctx.set_filtering(Filtering::Never))
 }
 
 fn register(ctx: &Context) -> Result<(), String> {

@@ -4,7 +4,7 @@ use super::state::state;
 use crate::engine::policy::Policies;
 use crate::engine::time::{Clock, MAX_DURATION};
 use crate::engine::{Config, Error};
-use crate::host::{Context, Flag, Number, Text};
+use crate::host::{Context, Filtering, Flag, Number, Text};
 use crate::node::{Host, events};
 
 macro_rules! number {
@@ -99,7 +99,12 @@ pub fn load(ctx: &Context) -> Result<(), String> {
 pub fn install(ctx: &Context, config: Config) -> Result<(), Error> {
     ctx.engine().configure(ctx.mono(), config.clone())?;
     events::update_pool_share(ctx);
-    ctx.set_filtering(config.settings.plain_commands);
+    let guards_any = ctx.engine().guards_any_plain();
+    ctx.set_filtering(match config.settings.plain_commands {
+        false => Filtering::Never,
+        true if guards_any => Filtering::Always,
+        true => Filtering::ForOwnKeys,
+    });
     let state = &mut *state(ctx);
     state.plain_users.next_check = 0;
     state.staged = config;

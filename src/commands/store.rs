@@ -74,7 +74,7 @@ pub fn apply(ctx: &Context, mut key: OpenKey, name: &Str, write: Write, value: O
 
 fn note_own_key(ctx: &Context, name: &Str) {
     let (db, name) = (ctx.db(), name.bytes());
-    ctx.own_keys().add(KeyRef { db, name });
+    ctx.add_own_key(KeyRef { db, name });
 }
 
 fn replicate_marker(ctx: &Context, name: &Str, marker: Marker, expires_at: Option<Ms>) {

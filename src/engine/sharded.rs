@@ -128,24 +128,34 @@ impl<K: ShardKey + Eq, V> ShardedMap<K, V> {
 
     /// Housekeeping: gives back the memory of some tables that a burst has left nearly empty.
     pub fn shrink(&mut self) {
-        let mut bytes = 0;
-        for _ in 0..SHRUNK_AT_ONCE {
-            let table = &mut self.shards[self.next_to_shrink];
-            self.next_to_shrink = (self.next_to_shrink + 1) % SHARDS;
-            // Removals use up `capacity`, so it says little about the allocation.
-            if table.allocation_size() / size_of::<(K, V)>() > 8 * table.len() {
-                bytes += table.allocation_size();
-                table.shrink_to(2 * table.len(), |(key, _)| self.hasher.hash_one(key));
-            }
-            if bytes >= SHRUNK_BYTES {
-                break;
-            }
-        }
+        let rehash = |(key, _): &(K, V)| self.hasher.hash_one(key);
+        shrink_tables(&mut self.shards, &mut self.next_to_shrink, rehash);
     }
 
     #[cfg(test)]
     pub fn allocation_size(&self) -> usize {
         self.shards.iter().map(HashTable::allocation_size).sum()
+    }
+}
+
+/// Shrinks some of the tables, from the `next` one on.
+pub(super) fn shrink_tables<T>(
+    tables: &mut [HashTable<T>; SHARDS],
+    next: &mut usize,
+    rehash: impl Fn(&T) -> u64,
+) {
+    let mut bytes = 0;
+    for _ in 0..SHRUNK_AT_ONCE {
+        let table = &mut tables[*next];
+        *next = (*next + 1) % SHARDS;
+        // Removals use up `capacity`, so it says little about the allocation.
+        if table.allocation_size() / size_of::<T>() > 8 * table.len() {
+            bytes += table.allocation_size();
+            table.shrink_to(2 * table.len(), &rehash);
+        }
+        if bytes >= SHRUNK_BYTES {
+            break;
+        }
     }
 }
 

@@ -30,6 +30,7 @@ impl<T> ServerCell<T> {
         })
     }
 
+    #[inline(always)]
     pub fn borrow_or_init<'a>(&'a self, _: &'a Context, init: impl FnOnce() -> T) -> RefMut<'a, T> {
         RefMut::map(self.0.borrow_mut(), |value| value.get_or_insert_with(init))
     }

@@ -11,7 +11,17 @@ use redis_module::raw::{self, RedisModuleCommandFilter, RedisModuleCommandFilter
 use super::guard::guard;
 use super::{Context, OwnedStr, ServerCell, Str};
 
-static FILTER: ServerCell<*mut RedisModuleCommandFilter> = ServerCell::new();
+/// While any filter is registered, every command takes longer. So ours is there only when it may have
+/// something to do.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Filtering {
+    Never,
+    /// While some key holds a marker or a tagged value.
+    ForOwnKeys,
+    Always,
+}
+
+static FILTER: ServerCell<(Filtering, *mut RedisModuleCommandFilter)> = ServerCell::new();
 
 /// `commands` implements it for [`Context`].
 pub trait Renaming {
@@ -35,9 +45,15 @@ impl Filtered {
 }
 
 impl Context {
-    /// While any filter is registered, every command takes longer.
-    pub fn set_filtering(&self, wanted: bool) {
-        let filter = &mut *FILTER.borrow_or_init(self, ptr::null_mut);
+    pub fn set_filtering(&self, when: Filtering) {
+        FILTER.borrow_or_init(self, || (when, ptr::null_mut())).0 = when;
+        self.update_filter();
+    }
+
+    pub(super) fn update_filter(&self) {
+        let (when, filter) = &mut *FILTER.borrow(self);
+        let wanted = *when == Filtering::Always
+            || (*when == Filtering::ForOwnKeys && !self.own_keys().is_empty());
         // SAFETY: the context is live and belongs to the module. The handle came from the server, and
         // no filter is running, since a filter runs no command.
         unsafe {

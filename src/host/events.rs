@@ -137,7 +137,7 @@ unsafe extern "C" fn on_event(
     ctx.callback(|| match (event.id, subevent) {
         (raw::REDISMODULE_EVENT_CRON_LOOP, _) => {
             ctx.note_time();
-            ctx.own_keys().shrink();
+            ctx.shrink_own_keys();
             ctx.on_cron();
         }
         (raw::REDISMODULE_EVENT_CONFIG, _) => ctx.on_config_change(),

@@ -52,7 +52,7 @@ pub use callback::Callbacks;
 pub use cell::ServerCell;
 pub use command::{Access, Command, Entry, Handler, Keys};
 pub(crate) use command::{admin_handler, handler};
-pub use command_filter::{Filtered, Renaming};
+pub use command_filter::{Filtered, Filtering, Renaming};
 pub use config::{Flag, Number, Text};
 pub use connections::Input;
 pub use context::{Context, EventClass, ShortArgs, log_warning};

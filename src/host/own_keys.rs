@@ -21,6 +21,22 @@ impl Context {
     pub fn own_keys(&self) -> RefMut<'_, OwnKeys> {
         OWN_KEYS.borrow_or_init(self, OwnKeys::default)
     }
+
+    pub fn add_own_key(&self, key: KeyRef) {
+        let mut keys = self.own_keys();
+        let is_first = keys.is_empty();
+        keys.add(key);
+        drop(keys);
+        if is_first {
+            self.update_filter();
+        }
+    }
+
+    /// Housekeeping.
+    pub(super) fn shrink_own_keys(&self) {
+        self.own_keys().shrink();
+        self.update_filter();
+    }
 }
 
 /// # Safety
@@ -43,7 +59,7 @@ pub(super) unsafe fn add_loaded<'a>(io: *mut RedisModuleIO) -> KeyRef<'a> {
     unsafe {
         let name = api!(RedisModule_GetKeyNameFromIO)(io);
         let key = key_ref(api!(RedisModule_GetDbIdFromIO)(io), name);
-        Context::shared().own_keys().add(key);
+        Context::shared().add_own_key(key);
         key
     }
 }
@@ -57,7 +73,7 @@ pub(super) unsafe fn add_copied<'a>(keys: *mut RedisModuleKeyOptCtx) -> KeyRef<'
     unsafe {
         let name = api!(RedisModule_GetToKeyNameFromOptCtx)(keys);
         let key = key_ref(api!(RedisModule_GetToDbIdFromOptCtx)(keys), name);
-        Context::shared().own_keys().add(key);
+        Context::shared().add_own_key(key);
         key
     }
 }

@@ -1,7 +1,6 @@
 //! `GET`, `EXISTS`, `SET` and `DEL`, once the command filter has handed them to the module.
 
 use super::read::{WrongType, consult_list, is_quick_hit, peek, resolve_for_reader};
-use super::tags::resolve;
 use super::waiters::{self, Wait};
 use super::{Content, Host, OpenKey, PlainReply, Stored, key_ref};
 use crate::engine::gate::Reader;
@@ -94,7 +93,7 @@ fn reply_absent<H: Host>(host: &H, name: &H::Str) {
 /// `EXISTS` of one key.
 pub fn exists<H: Host>(host: &H, name: &H::Str) -> bool {
     let key = host.read_key(name);
-    let state = resolve(host, name, key.stored_without_bytes()).state;
+    let state = resolve_for_reader(host, name, key.stored()).state;
     (host.node().engine).plain_exists(host.now(), key_ref(host, name), state)
 }
 

@@ -82,7 +82,7 @@ pub fn peek<H: Host>(
 
 /// What a key holds for its readers and their loads: as [`resolve`], but a policy's `ABSENT` is a
 /// null, and some nulls are missing.
-#[inline]
+#[inline(always)]
 pub(super) fn resolve_for_reader<'a, H: Host>(
     host: &H,
     name: &H::Str,

@@ -91,7 +91,10 @@ pub(super) fn apply<H: Host>(
     write: Write,
     (value, tags): (Option<&H::Str>, &TagList),
 ) {
-    if let Write::Value { .. } | Write::Marker { .. } = write {
+    // An untagged value is confirmed by its event, as after a plain `SET`.
+    if matches!(write, Write::Marker { .. })
+        || (matches!(write, Write::Value { .. }) && !tags.is_empty())
+    {
         host.engine().confirm(key_ref(host, name));
     }
     let (null, expires_at) = match write {

@@ -29,7 +29,7 @@ impl Renaming for Context {
     #[inline(always)]
     fn new_name(&self, command: &Filtered) -> Option<&'static str> {
         let name = command.word(0)?;
-        if !name.eq_ignore_ascii_case(b"get") {
+        if !matches!(name, [b'G' | b'g', b'E' | b'e', b'T' | b't']) {
             return new_name_of_other(self, name, command);
         }
         let key = command.word(1)?;

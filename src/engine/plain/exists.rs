@@ -30,7 +30,7 @@ impl Plain {
 }
 
 impl Engine {
-    /// `state` is what is at the key, apart from an invalidated value.
+    /// `state` is what the key holds for its readers.
     pub fn plain_exists(&mut self, now: Now, key: KeyRef, state: KeyState) -> bool {
         let Some(id) = self.policies.plain_of(key.name) else {
             return state != KeyState::Missing;
@@ -51,6 +51,9 @@ impl Engine {
             promises.latest = now.mono + PROMISED_FOR;
             promises.cells[cell] = promises.latest;
         }
-        matches!(state, KeyState::Value { .. } | KeyState::Other { .. })
+        match state {
+            KeyState::Null { .. } => policy.policy.absent.is_some(),
+            _ => !state.is_miss(),
+        }
     }
 }

@@ -102,16 +102,16 @@ impl Engine {
     /// Whether the key's policy has `PLAIN yes`.
     #[inline(always)]
     pub fn guards_plain(&self, name: &[u8]) -> bool {
-        self.policies.plain_of(name).is_some()
+        self.policies.is_plain(name)
     }
 
     pub fn guards_any_plain(&self) -> bool {
-        self.policies.has_plain
+        self.policies.has_plain()
     }
 
     #[inline(always)]
     pub fn guards_plain_writes(&self) -> bool {
-        self.policies.has_plain && self.primary
+        self.policies.has_plain() && self.primary
     }
 
     /// The bytes that stand for an absent row at this key, if its policy has `PLAIN` and `ABSENT`.

@@ -10,6 +10,10 @@
 //!
 //! Some readers never set the key. What has been owed for too long is written off, or every later
 //! delete would cost as many queries.
+//!
+//! Counting is not exact. An old value can be kept, as without the module, if a `SET` that nobody
+//! owed pays a reader's debt, if a real reader is taken for one that asks twice, or if a key's loads
+//! overlap for so long without a break that live ones are written off.
 
 use siphasher::sip::SipHasher13;
 
@@ -140,9 +144,7 @@ impl OwedSets {
         let owed = Owed {
             count: earlier.map_or(1, |owed| owed.count.saturating_add(1)),
             expected,
-            repeats: earlier
-                .map_or(0, |owed| owed.repeats)
-                .saturating_add(is_repeat.into()),
+            repeats: earlier.map_or(0, |owed| owed.repeats.saturating_add(is_repeat.into())),
             fewest: earlier.map_or((1, expected.overdue_at), |owed| owed.fewest),
             void: earlier.and_then(|owed| owed.void),
             serial: self.serial,

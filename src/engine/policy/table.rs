@@ -101,7 +101,25 @@ pub struct PolicyTable {
     trie: Rc<Trie>,
     /// In the order of their [`CeilingIndex`].
     ceilings: Vec<CeilingRules>,
-    pub has_plain: bool,
+    /// Only the prefixes at which `PLAIN` changes, and its value for each. Every plain command is
+    /// looked up here. `None` if no policy has it.
+    plain: Option<(Trie, Box<[bool]>)>,
+}
+
+fn plain_prefixes(states: &[PolicyState], trie: &Trie) -> Option<(Trie, Box<[bool]>)> {
+    let changes = |state: &&PolicyState| {
+        let parent = |(_, shorter)| &states[trie.longest(shorter).0 as usize];
+        (state.prefix.split_last().map(parent))
+            .is_none_or(|parent| parent.policy.plain != state.policy.plain)
+    };
+    let (prefixes, plain): (Vec<&[u8]>, Vec<bool>) = (states
+        .iter()
+        .filter(changes)
+        .map(|state| (&*state.prefix, state.policy.plain)))
+    .unzip();
+    plain
+        .contains(&true)
+        .then(|| (Trie::new(&prefixes), plain.into()))
 }
 
 impl PolicyTable {
@@ -144,7 +162,7 @@ impl PolicyTable {
             ceilings[state.policy.ceiling.position()].estimates_waits = true;
         }
         Self {
-            has_plain: states.iter().any(|state| state.policy.plain),
+            plain: plain_prefixes(&states, &trie),
             states,
             trie,
             ceilings,
@@ -177,7 +195,18 @@ impl PolicyTable {
     /// The policy that covers a key, if it has `PLAIN yes`.
     #[inline(always)]
     pub fn plain_of(&self, key: &[u8]) -> Option<PolicyId> {
-        (self.has_plain.then(|| self.of(key))).filter(|id| self[*id].policy.plain)
+        (self.has_plain().then(|| self.of(key))).filter(|id| self[*id].policy.plain)
+    }
+
+    #[inline(always)]
+    pub fn has_plain(&self) -> bool {
+        self.plain.is_some()
+    }
+
+    /// Quicker than [`Self::plain_of`].
+    #[inline(always)]
+    pub fn is_plain(&self, key: &[u8]) -> bool {
+        (self.plain.as_ref()).is_some_and(|(trie, plain)| plain[trie.longest(key).0 as usize])
     }
 
     pub fn exactly(&self, prefix: &[u8]) -> Option<PolicyId> {

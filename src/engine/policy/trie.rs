@@ -8,8 +8,39 @@ use super::PolicyId;
 
 pub struct Trie {
     root: Node,
-    /// For each policy, its prefix and the policy of the next shorter one.
-    prefixes: Vec<(Box<[u8]>, PolicyId)>,
+    /// For each policy.
+    prefixes: Vec<Prefix>,
+}
+
+struct Prefix {
+    bytes: Box<[u8]>,
+    /// Its first eight bytes as a number, and the bits of that which it has.
+    head: (u64, u64),
+    /// The policy of the next shorter prefix.
+    shorter: PolicyId,
+}
+
+impl Prefix {
+    fn new(bytes: &[u8], shorter: PolicyId) -> Self {
+        let number = |byte: fn(&u8) -> u8| {
+            u64::from_le_bytes(std::array::from_fn(|n| bytes.get(n).map_or(0, byte)))
+        };
+        Self {
+            bytes: bytes.into(),
+            head: (number(|byte| *byte), number(|_| u8::MAX)),
+            shorter,
+        }
+    }
+
+    /// Most comparisons are settled by the heads, which costs far less than calling `memcmp`.
+    #[inline(always)]
+    fn begins(&self, key: &[u8]) -> bool {
+        match key.first_chunk() {
+            Some(head) if u64::from_le_bytes(*head) & self.head.1 != self.head.0 => false,
+            Some(head) if self.bytes.len() <= head.len() => true,
+            _ => key.starts_with(&self.bytes),
+        }
+    }
 }
 
 struct Node {
@@ -43,11 +74,11 @@ impl Trie {
         }
         let mut policy = node.policy;
         while policy != PolicyId::default() {
-            let (prefix, shorter) = &self.prefixes[policy.0 as usize];
-            if key.starts_with(prefix) {
+            let prefix = &self.prefixes[policy.0 as usize];
+            if prefix.begins(key) {
                 break;
             }
-            policy = *shorter;
+            policy = prefix.shorter;
         }
         policy
     }
@@ -59,14 +90,14 @@ impl Node {
         prefixes: &[&[u8]],
         known: usize,
         mut policy: PolicyId,
-        table: &mut Vec<(Box<[u8]>, PolicyId)>,
+        table: &mut Vec<Prefix>,
     ) -> Self {
         let (first, last) = (prefixes[0], prefixes[prefixes.len() - 1]);
         let pairs = first[known..].iter().zip(&last[known..]);
         let depth = known + pairs.take_while(|(a, b)| a == b).count();
         let mut longer = prefixes;
         if first.len() == depth {
-            table.push((first.into(), policy));
+            table.push(Prefix::new(first, policy));
             (policy, longer) = (PolicyId(table.len() as u32 - 1), &prefixes[1..]);
         }
 

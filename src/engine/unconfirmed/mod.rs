@@ -116,6 +116,9 @@ impl Engine {
     /// When [`Self::poll_doubts`] will next have a task.
     #[inline]
     pub(super) fn doubts_due(&self, writable_at: Ms) -> Option<Ms> {
+        if !self.doubts.any() && !self.doubts.has_news() {
+            return None;
+        }
         let news = self.doubts.has_news().then_some(writable_at);
         super::time::earlier(self.doubts.next_step_due(), news).filter(|_| !self.loading)
     }

@@ -118,3 +118,14 @@ fn settings_of_format_3_load() {
         ""
     );
 }
+
+#[test]
+fn get_sees_through_the_first_marker_after_a_time_with_none() {
+    let server = Server::builder().config("hz 500").start();
+    let mut client = server.client();
+    for _ in 0..200 {
+        let replies = client.pipeline(["CG.SETNULL k", "GET k", "DEL k"].map(String::from));
+        assert_eq!(replies[1].to_string(), "nil");
+        client.call("INFO everything");
+    }
+}
