@@ -199,9 +199,13 @@ public final class CacheGuard implements AutoCloseable {
     return new CachedFunctionBuilder<>(this, key, codec);
   }
 
-  /** Starts the reads of one transaction that may have written to the database. */
-  public UncommittedReads uncommittedReads() {
-    return new UncommittedReads(this, engine);
+  /**
+   * Starts the reads of one transaction that may have written to the database.
+   *
+   * @param keepLeases how long after each load other readers of its key wait for the commit
+   */
+  public UncommittedReads uncommittedReads(Duration keepLeases) {
+    return new UncommittedReads(this, engine, Arguments.notNegative(keepLeases, "keepLeases"));
   }
 
   /** Stores a value with the default options. */

@@ -18,6 +18,11 @@ record Grant(String key, Reply reply, Runnable onEnd) {
     return token.length > PLAIN_TOKEN_LENGTH;
   }
 
+  /** Whether a token is under more ceilings than another, which may be null. */
+  static boolean hasMoreCeilings(byte[] token, byte[] other) {
+    return token.length > (other == null ? PLAIN_TOKEN_LENGTH : other.length);
+  }
+
   byte[] token() {
     return reply.detail();
   }

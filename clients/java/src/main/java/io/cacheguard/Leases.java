@@ -87,15 +87,19 @@ final class Leases {
             });
   }
 
+  void stopRenewing() {
+    if (renewal != null) {
+      renewal.cancel(false);
+    }
+  }
+
   Command command(String name, Grant grant) {
     return new Command(name, engine.key(grant.key())).add(grant.token());
   }
 
   /** Ends every token, the anchors last because they hold the places. */
   CompletableFuture<Void> end(Function<Grant, CompletableFuture<?>> ending) {
-    if (renewal != null) {
-      renewal.cancel(false);
-    }
+    stopRenewing();
     CompletableFuture<Void> ended =
         Loop.all(
             grants.values().stream()

@@ -151,6 +151,10 @@ final class Load<T> {
       // The outer loader may make a value of this one's exception.
       request.outer.inherit(context.tags(), true);
     }
+    if (request.keeper != null && !rows.isEmpty() && !isPassed(keys.get(0))) {
+      handToKeeper();
+      return;
+    }
     if (leases != null) {
       leases.end(this::endToken).whenComplete((done, error) -> ended.complete(null));
       return;
@@ -193,17 +197,26 @@ final class Load<T> {
 
   /** Whether what is built from the key's value may be fresh for more than a second. */
   boolean isLongLived(String key) {
-    boolean neverStored = context.vetoed || (leases == null && claim == null);
+    boolean neverStored = context.vetoed || request.keeper != null || (leases == null && claim == null);
     return longLived.contains(key) || (neverStored && !context.declined && !context.isShortLived());
   }
 
   /** Returns what would store a key's row. */
-  Fill fill(String key) {
+  private Fill fill(String key) {
     Reply row = rows.get(key).reply();
     Duration ttl = context.ttl != null || row.value() == null ? context.ttl : request.options.ttl;
-    // With no token, only its age fences it.
-    View view = hasTokens() ? context.view : context.view.older(new View(began));
+    // Only its age fences a row that may be stored with a later token.
+    boolean hasOwnToken = hasTokens() && request.keeper == null;
+    View view = hasOwnToken ? context.view : context.view.older(new View(began));
     return new Fill(key, row.value(), ttl, context.isShortLived(), view, row.tags());
+  }
+
+  private void handToKeeper() {
+    if (claim != null) {
+      engine.fallbacks.finish(claim, new Fallbacks.Result(Map.of(), keys, context.view));
+    }
+    request.keeper.keep(fill(keys.get(0)), leases, began);
+    ended.complete(null);
   }
 
   private void takeRows(Map<String, ? extends T> values) {

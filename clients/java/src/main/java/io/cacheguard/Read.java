@@ -207,6 +207,9 @@ final class Read<T> {
   }
 
   private void await(String key, Duration busyPause) {
+    if (request.keeper != null) {
+      request.keeper.giveWay();
+    }
     awaitOthers(
         () -> engine.waits.join(request, key),
         outcome -> {
@@ -240,6 +243,7 @@ final class Read<T> {
 
   /** Waits behind other readers, and at the reader's own limit loads without them. */
   private <O> void awaitOthers(Supplier<CompletableFuture<O>> join, Consumer<O> then) {
+    request.hasWaited = true;
     if (waitLimit == null && request.options.waitLimit != null) {
       waitLimit = request.options.waitLimit.get();
       after(waitLimit, this::stopWaiting);

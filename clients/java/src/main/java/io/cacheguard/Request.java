@@ -15,6 +15,18 @@ import java.util.function.Predicate;
 
 /** What one call of the guard asks for, and the commands and conversions that follow from it. */
 final class Request<T> {
+  /** Takes the row of a read of one key, in place of the cache and of other readers. */
+  interface Keeper {
+    /** The leases are null if the load had none. Their tokens had arrived when the load began. */
+    void keep(Fill fill, Leases leases, long loadBegan);
+
+    /** Gives up the leases of earlier rows, which the reader that this one waits for may need. */
+    void giveWay();
+
+    /** Returns the token of an earlier row whose place this read can use, or null. */
+    byte[] tokenWithPlace();
+  }
+
   final Engine engine;
   final List<String> keys;
   final boolean isPage;
@@ -29,6 +41,11 @@ final class Request<T> {
 
   /** Whether replies must give tags, which the local level does not. */
   boolean wantsTags = outer != null;
+
+  /** Null unless the read is in a transaction that may have written. */
+  Keeper keeper;
+
+  volatile boolean hasWaited;
 
   Request(
       Engine engine,
@@ -67,7 +84,9 @@ final class Request<T> {
 
   byte[] enclosingToken() {
     LoadContext enclosing = enclosing();
-    return enclosing == null ? null : enclosing.token;
+    byte[] own = enclosing == null ? null : enclosing.token;
+    byte[] kept = keeper == null ? null : keeper.tokenWithPlace();
+    return kept != null && Grant.hasMoreCeilings(kept, own) ? kept : own;
   }
 
   boolean sharesSlot() {

@@ -130,6 +130,7 @@ final class Round<T> {
   private boolean awaitsRefresh() {
     return !request.engine.settings.backgroundRefresh()
         || request.outer != null
+        || request.keeper != null
         || request.options.refreshInForeground;
   }
 

@@ -1,7 +1,6 @@
 package io.cacheguard;
 
 import static java.util.concurrent.CompletableFuture.completedFuture;
-import static java.util.concurrent.TimeUnit.NANOSECONDS;
 
 import java.nio.ByteBuffer;
 import java.time.Duration;
@@ -13,17 +12,15 @@ import java.util.List;
 import java.util.Map;
 import java.util.Optional;
 import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.ExecutionException;
-import java.util.concurrent.TimeoutException;
 
 /**
  * The reads of one transaction that may have written to the database. It belongs to one thread.
  *
- * <p>They get hits as usual, except for what the transaction has hidden because it will invalidate
- * it. On a miss the loader runs at once, outside the ceiling, and no other reader gets its result.
- * That is kept here until {@link #storeAsync}, so each key is loaded once. Give each read the
- * transaction's {@linkplain ReadOptions.Builder#age age}. After a rollback, call {@link
- * #forgetLoads}.
+ * <p>They are guarded as usual, but no other reader gets what they load before {@link #storeAsync}.
+ * It is kept here, so each key is loaded once, and for a short time its lease is kept too. What the
+ * transaction has hidden, because it will invalidate it, is a miss whose loader runs at once,
+ * outside the ceiling. Give each read the transaction's {@linkplain ReadOptions.Builder#age age}.
+ * After a rollback, call {@link #forgetLoads}.
  */
 public final class UncommittedReads {
   /** Past this, further rows are neither kept nor stored. */
@@ -32,22 +29,17 @@ public final class UncommittedReads {
   /** About what keeping a row costs beside its key and its value. */
   private static final int ROW_BYTES = 300;
 
-  /**
-   * A loaded row.
-   *
-   * @param lapsed a token from before the load, or null
-   * @param get asks for a token after the commit, if there is none
-   * @param step when its load began
-   */
-  private record Kept(Fill fill, Lapsed lapsed, Command get, long step) {}
-
-  /** It keeps no reader waiting, but any change voids it: also a plain DEL, which no age shows. */
-  private record Lapsed(Grant grant, long arrived) {}
-
   private final CacheGuard guard;
   private final Engine engine;
-  private final Map<String, Kept> kept = new LinkedHashMap<>();
+  private final Duration keepLeases;
+  private final Map<String, KeptRow> kept = new LinkedHashMap<>();
   private long keptBytes;
+
+  /** The rows that may still have their leases. */
+  private final List<KeptRow> leased = new ArrayList<>();
+
+  /** The last row that took a place. Later loads use that place while the row has it. */
+  private volatile KeptRow anchor;
 
   /** The step at which each was last hidden. A row that was loaded before that is out of date. */
   private final Map<String, Long> hiddenKeys = new HashMap<>();
@@ -56,7 +48,8 @@ public final class UncommittedReads {
   private final Map<ByteBuffer, Long> hiddenTags = new HashMap<>();
   private long step;
 
-  UncommittedReads(CacheGuard guard, Engine engine) {
+  UncommittedReads(CacheGuard guard, Engine engine, Duration keepLeases) {
+    this.keepLeases = keepLeases;
     this.guard = guard;
     this.engine = engine;
   }
@@ -78,9 +71,13 @@ public final class UncommittedReads {
 
   /** Forgets all that was loaded. Call it after a rollback, to a savepoint too. */
   public void forgetLoads() {
-    kept.values().forEach(row -> release(row.lapsed()));
-    kept.clear();
-    keptBytes = 0;
+    takeRows().forEach(KeptRow::discard);
+  }
+
+  /** Stops other readers from waiting for the commit. Call it when the transaction is suspended. */
+  public void giveUpLeases() {
+    leased.forEach(KeptRow::giveWay);
+    leased.clear();
   }
 
   /** Whether the key is hidden, or may be by one of its value's tags. */
@@ -90,9 +87,8 @@ public final class UncommittedReads {
 
   /** Looks a key up, among the rows that were loaded here and then in the cache. */
   public <T> Optional<Found<T>> getIfPresent(String key, Codec<T> codec, ReadOptions options) {
-    Kept row = kept.get(key);
-    if (row != null && isCurrent(row)) {
-      Fill fill = row.fill();
+    if (isKept(key)) {
+      Fill fill = kept.get(key).fill;
       var answers = new Answers<>(guard.noLoad(key, codec, options));
       answers.take(key, Reply.kept(fill.value(), fill.shortLived(), fill.tags()).copy());
       return Optional.of(new Found<>(answers.inOrder().get(key), true));
@@ -107,26 +103,29 @@ public final class UncommittedReads {
         guard.noLoad(key, codec, options).withTags(), reply -> isHiddenSince(0, key, reply.tags()));
   }
 
-  /** Returns the key's value. A value that is due for a refresh is loaded like a missing one. */
+  /** Returns the key's value. */
   public <T> T getOrLoad(
       String key, Codec<T> codec, ReadOptions options, Loader<? super String, ? extends T> loader) {
-    Optional<Found<T>> found = getIfPresent(key, codec, options);
-    if (found.isPresent() && found.get().fresh()) {
-      return found.get().value();
+    boolean isOwn = isKept(key) || mayHide(key);
+    Found<T> found =
+        isOwn
+            ? getIfPresent(key, codec, options).orElse(null)
+            : guard.findLocal(key, codec, options);
+    if (found != null && found.fresh()) {
+      return found.value();
     }
     Request<T> request = guard.one(key, codec, options, same -> completedFuture(loader.load(same)));
-    long began = step;
-    Lapsed lapsed = isHiddenSince(0, key, List.of()) ? null : takeLapsedToken(request, key);
+    request.keeper = new Keeper(request);
+    return isOwn ? loadAlone(request, key) : Reads.blockingOne(request);
+  }
+
+  /** Another reader's load may give what this transaction has hidden. */
+  private static <T> T loadAlone(Request<T> request, String key) {
     Load<T> load = Load.alone(request, request.keys, false);
     load.start();
     load.finish();
     var answers = new Answers<>(request);
     answers.take(load);
-    if (answers.error() != null || load.isPassed(key)) {
-      release(lapsed);
-    } else {
-      keep(new Kept(load.fill(key), lapsed, request.get(key, null), began));
-    }
     if (answers.error() != null) {
       throw Failures.unchecked(answers.error());
     }
@@ -140,18 +139,9 @@ public final class UncommittedReads {
   public CompletableFuture<Void> storeAsync(Duration timeout) {
     Arguments.positive(timeout, "timeout");
     List<CompletableFuture<?>> fills = new ArrayList<>();
-    for (Kept row : kept.values()) {
-      Fill fill = row.fill();
-      if (isHiddenSince(0, fill.key(), fill.tags())) {
-        fills.add(release(row.lapsed()));
-      } else if (row.lapsed() == null) {
-        fills.add(LateFills.offer(engine, fill, row.get()));
-      } else {
-        fills.add(LateFills.send(engine, fill, row.lapsed().grant(), row.lapsed().arrived()));
-      }
+    for (KeptRow row : takeRows()) {
+      fills.add(isHiddenSince(0, row.fill.key(), row.fill.tags()) ? row.discard() : row.store());
     }
-    kept.clear();
-    keptBytes = 0;
     return engine.trackUnlimited(
         engine
             .loop
@@ -163,47 +153,36 @@ public final class UncommittedReads {
                 }));
   }
 
-  /** Returns null if there is none, or if it would keep a place until the commit. */
-  private Lapsed takeLapsedToken(Request<?> request, String key) {
-    CompletableFuture<Reply> asked = request.ask(key, request.getLapsing(key));
-    try {
-      var grant = new Grant(key, asked.get(request.timeLeft().toNanos(), NANOSECONDS));
-      if (grant.reply().hasToken() && !Grant.isUnderCeiling(grant.token())) {
-        return new Lapsed(grant, System.nanoTime());
-      }
-    } catch (InterruptedException interrupted) {
-      Thread.currentThread().interrupt();
-    } catch (ExecutionException | TimeoutException unanswered) {
-      Engine.LOG.log(System.Logger.Level.DEBUG, "loading without a token", unanswered);
-    }
-    engine.releaseLate(key, asked);
-    return null;
+  private List<KeptRow> takeRows() {
+    List<KeptRow> rows = List.copyOf(kept.values());
+    kept.clear();
+    leased.clear();
+    keptBytes = 0;
+    return rows;
   }
 
-  private CompletableFuture<?> release(Lapsed lapsed) {
-    return lapsed == null ? completedFuture(null) : engine.release(lapsed.grant());
-  }
-
-  private void keep(Kept row) {
-    Kept replaced = kept.remove(row.fill().key());
+  /** Returns whether there is room for it. */
+  private boolean add(KeptRow row) {
+    KeptRow replaced = kept.remove(row.fill.key());
     if (replaced != null) {
-      release(replaced.lapsed());
-      keptBytes -= bytesOf(replaced.fill());
+      replaced.discard();
+      keptBytes -= bytesOf(replaced.fill);
     }
-    if (keptBytes + bytesOf(row.fill()) <= MAX_KEPT_BYTES) {
-      kept.put(row.fill().key(), row);
-      keptBytes += bytesOf(row.fill());
-    } else {
-      release(row.lapsed());
+    boolean fits = keptBytes + bytesOf(row.fill) <= MAX_KEPT_BYTES;
+    if (fits) {
+      kept.put(row.fill.key(), row);
+      keptBytes += bytesOf(row.fill);
     }
+    return fits;
   }
 
   private static long bytesOf(Fill fill) {
     return ROW_BYTES + 2L * fill.key().length() + (fill.value() == null ? 0 : fill.value().length);
   }
 
-  private boolean isCurrent(Kept row) {
-    return !isHiddenSince(row.step(), row.fill().key(), row.fill().tags());
+  private boolean isKept(String key) {
+    KeptRow row = kept.get(key);
+    return row != null && !isHiddenSince(row.step, key, row.fill.tags());
   }
 
   private boolean isHiddenSince(long since, String key, List<ByteBuffer> tags) {
@@ -214,5 +193,44 @@ public final class UncommittedReads {
         || hiddenPrefixes.entrySet().stream()
             .anyMatch(prefix -> prefix.getValue() > since && key.startsWith(prefix.getKey()))
         || tags.stream().anyMatch(tag -> hiddenTags.getOrDefault(tag, 0L) > since);
+  }
+
+  private final class Keeper implements Request.Keeper {
+    private final Request<?> request;
+    private final long began = step;
+
+    Keeper(Request<?> request) {
+      this.request = request;
+    }
+
+    @Override
+    public void keep(Fill fill, Leases leases, long loadBegan) {
+      var row = new KeptRow(request, fill, began);
+      boolean isStorable = add(row) && !isHiddenSince(0, fill.key(), fill.tags());
+      if (leases == null) {
+        if (isStorable) {
+          row.takeLapsedToken();
+        }
+      } else if (isStorable) {
+        if (Grant.hasMoreCeilings(leases.grantOf(fill.key()).token(), request.enclosingToken())) {
+          anchor = row;
+        }
+        row.keepLease(leases, loadBegan, keepLeases);
+        leased.add(row);
+      } else {
+        leases.release();
+      }
+    }
+
+    @Override
+    public void giveWay() {
+      giveUpLeases();
+    }
+
+    @Override
+    public byte[] tokenWithPlace() {
+      KeptRow row = anchor;
+      return row == null ? null : row.leaseToken();
+    }
   }
 }

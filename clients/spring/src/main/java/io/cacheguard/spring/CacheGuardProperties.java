@@ -16,6 +16,8 @@ import org.springframework.util.unit.DataSize;
  * @param timeout How long a reader may wait for another reader's load.
  * @param waitWithConnection How long a reader that holds a database connection may wait for another
  *     reader's load, before it runs the method itself.
+ * @param waitForCommit How long readers wait for the commit of a transaction that has loaded their
+ *     key and may have written.
  * @param writeTimeout How long a put or an eviction waits for Redis.
  * @param fallbackLoads Loads at a time in this process while Redis is down. With 0, calls throw.
  * @param breakerTimeout How long Redis may be silent before readers fall back on the database.
@@ -35,6 +37,7 @@ public record CacheGuardProperties(
     @DefaultValue("true") boolean enabled,
     @DefaultValue("60s") Duration timeout,
     @DefaultValue("1s") Duration waitWithConnection,
+    @DefaultValue("250ms") Duration waitForCommit,
     @DefaultValue("3s") Duration writeTimeout,
     @DefaultValue("4") int fallbackLoads,
     @DefaultValue("1s") Duration breakerTimeout,
@@ -75,6 +78,9 @@ public record CacheGuardProperties(
     Assert.isTrue(
         !waitWithConnection.isNegative(),
         "cacheguard.wait-with-connection must be 0 or more, not " + waitWithConnection);
+    Assert.isTrue(
+        !waitForCommit.isNegative(),
+        "cacheguard.wait-for-commit must be 0 or more, not " + waitForCommit);
     Assert.isTrue(!hold.isNegative(), "cacheguard.hold must be 0 or more, not " + hold);
   }
 

@@ -7,6 +7,7 @@ import io.cacheguard.DeadlineException;
 import io.cacheguard.Invalidation;
 import io.cacheguard.ReadOptions;
 import io.cacheguard.UnavailableException;
+import io.cacheguard.UncommittedReads;
 import io.cacheguard.WriteOptions;
 import java.time.Duration;
 import java.util.Collection;
@@ -75,10 +76,14 @@ public final class CacheWrites {
     note(pending -> pending.evictTags(tags));
   }
 
+  UncommittedReads uncommittedReads() {
+    return guard.uncommittedReads(properties.waitForCommit());
+  }
+
   /** Hides the tags that a running method will invalidate, if they are known before it ends. */
   void hideTags(TransactionWrites transaction, Supplier<List<String>> tags) {
     try {
-      transaction.keysOf(guard).reads.hideTags(tags.get());
+      transaction.keysOf(this).reads.hideTags(tags.get());
     } catch (EvaluationException notKnownYet) {
       GuardedCaches.LOG.debug("A method's tags are not known before it ends", notKnownYet);
     }
@@ -183,7 +188,7 @@ public final class CacheWrites {
 
   private void note(Consumer<PendingKeys> change) {
     if (TransactionWrites.isInTransaction()) {
-      change.accept(TransactionWrites.changing().keysOf(guard));
+      change.accept(TransactionWrites.changing().keysOf(this));
     }
   }
 

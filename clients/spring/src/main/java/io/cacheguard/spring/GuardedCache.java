@@ -85,7 +85,7 @@ final class GuardedCache extends RedisCache {
     String redisKey = redisKey(key);
     Optional<Found<Entry>> found =
         TransactionWrites.mayHaveWritten()
-            ? TransactionWrites.forReading(shared.guard).find(redisKey, codec, shared.readOptions)
+            ? TransactionWrites.forReading(shared.writes).find(redisKey, codec, shared.readOptions)
             : shared.guard.getIfPresent(redisKey, codec, shared.readOptions);
     shared.misses.noteLookUp(redisKey, found.isPresent());
     return storeValue(found);
@@ -178,7 +178,7 @@ final class GuardedCache extends RedisCache {
   /** Whether this thread's transaction may have invalidated the key. */
   boolean mayBeHidden(String redisKey) {
     return TransactionWrites.mayHaveWritten()
-        && TransactionWrites.forReading(shared.guard).reads.mayHide(redisKey);
+        && TransactionWrites.forReading(shared.writes).reads.mayHide(redisKey);
   }
 
   /** Whether a hit would give the entry's value with its own types. If not, it logs why. */

@@ -208,7 +208,7 @@ final class GuardedCacheInterceptor extends CacheInterceptor {
       Object key = all ? null : keyBeforeTheCall();
       for (Cache cache : leftToSpring) {
         if (cache instanceof GuardedCache guarded) {
-          UncommittedReads reads = transaction.keysOf(guarded.shared.guard).reads;
+          UncommittedReads reads = transaction.keysOf(guarded.shared.writes).reads;
           if (all) {
             reads.hidePrefix(guarded.redisKey(""));
           } else if (key != null) {

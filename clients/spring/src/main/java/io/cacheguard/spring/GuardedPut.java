@@ -55,7 +55,7 @@ final class GuardedPut {
       return began;
     }
     TransactionWrites transaction = TransactionWrites.open();
-    PendingKeys pending = transaction.keysOf(cache.shared.guard);
+    PendingKeys pending = transaction.keysOf(cache.shared.writes);
     // Code that clears a cache and fills it again must not be outdated by its own clearing.
     if (cache.call.began() == null
         && (pending.hasEvicted(cache.cacheTag()) || tags.stream().anyMatch(pending::hasEvicted))) {

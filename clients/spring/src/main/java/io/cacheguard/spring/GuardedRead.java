@@ -86,9 +86,9 @@ final class GuardedRead {
     try {
       return valueOf(
           TransactionWrites.mayHaveWritten()
-              ? TransactionWrites.forReading(shared.guard)
+              ? TransactionWrites.forReading(shared.writes)
                   .reads
-                  .getOrLoad(redisKey, codec, shared.readOptions, unused -> loadNow(method))
+                  .getOrLoad(redisKey, codec, shared.blockingReadOptions, unused -> loadNow(method))
               : shared.guard.getOrLoad(
                   redisKey, codec, shared.blockingReadOptions, unused -> loadForAll(method)));
     } catch (ValueRetrievalException failure) {
@@ -191,7 +191,7 @@ final class GuardedRead {
       Optional<LoadContext> outer, Supplier<? extends CompletionStage<?>> method) {
     try {
       Optional<Found<Entry>> found =
-          TransactionWrites.forReading(shared.guard)
+          TransactionWrites.forReading(shared.writes)
               .reads
               .getIfPresent(redisKey, codec, shared.readOptions);
       if (found.isPresent()) {
@@ -203,13 +203,11 @@ final class GuardedRead {
     return start(method).thenApply(value -> passTags(outer, value));
   }
 
-  /** Runs the method while other readers may be waiting for it. */
+  /** Runs the method for a result that other readers get at once. */
   private Entry loadForAll(Callable<?> method) {
-    Runnable ended = shared.connectionWaits.loadBegins(!DatabaseUse.hasConnection());
     try {
       return loadNow(method);
     } finally {
-      ended.run();
       if (TransactionWrites.mayHaveWritten()) {
         // A read-only transaction has put or evicted during the load.
         LoadContext.current().ifPresent(LoadContext::skipStore);
@@ -227,10 +225,13 @@ final class GuardedRead {
     boolean hasAge = viewBegan != null || DatabaseUse.mayHoldConnection();
     load.addTags(hasAge ? List.of(cache.cacheTag()) : holdTags());
     Object value;
+    Runnable ended = shared.connectionWaits.loadBegins(!DatabaseUse.hasConnection());
     try {
       value = call(method);
     } catch (ValueRetrievalException failure) {
       throw failed(load, failure);
+    } finally {
+      ended.run();
     }
     return store(load, value, cache::comesBack);
   }

@@ -1,6 +1,5 @@
 package io.cacheguard.spring;
 
-import io.cacheguard.CacheGuard;
 import io.cacheguard.Codec;
 import io.cacheguard.Found;
 import io.cacheguard.ReadOptions;
@@ -26,8 +25,8 @@ final class PendingKeys {
 
   private final Set<String> evictedTags = new HashSet<>();
 
-  PendingKeys(CacheGuard guard) {
-    reads = guard.uncommittedReads();
+  PendingKeys(CacheWrites writes) {
+    reads = writes.uncommittedReads();
   }
 
   void put(String key, byte[] bytes) {

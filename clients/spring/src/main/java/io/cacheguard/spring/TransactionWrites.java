@@ -1,6 +1,5 @@
 package io.cacheguard.spring;
 
-import io.cacheguard.CacheGuard;
 import io.cacheguard.LoadContext;
 import java.time.Duration;
 import java.util.HashMap;
@@ -37,7 +36,7 @@ final class TransactionWrites implements TransactionSynchronization {
   /** No row that the transaction can see is older than this, by {@link System#nanoTime}. */
   final long viewBegan;
 
-  private final Map<CacheGuard, PendingKeys> pending = new HashMap<>(2);
+  private final Map<CacheWrites, PendingKeys> pending = new HashMap<>(2);
 
   /** In order, each under its key if a later put of that key replaces it. */
   private final Map<Object, Write> writes = new LinkedHashMap<>();
@@ -88,7 +87,7 @@ final class TransactionWrites implements TransactionSynchronization {
   }
 
   /** Returns how this thread's transaction sees a guard's keys now. */
-  static PendingKeys forReading(CacheGuard guard) {
+  static PendingKeys forReading(CacheWrites guard) {
     TransactionWrites writes = open();
     Consumer<TransactionWrites> upcoming = UPCOMING.get();
     if (upcoming != null) {
@@ -117,7 +116,7 @@ final class TransactionWrites implements TransactionSynchronization {
     return writes == null || writes.completed ? null : writes;
   }
 
-  PendingKeys keysOf(CacheGuard guard) {
+  PendingKeys keysOf(CacheWrites guard) {
     return pending.computeIfAbsent(guard, PendingKeys::new);
   }
 
@@ -145,6 +144,7 @@ final class TransactionWrites implements TransactionSynchronization {
   public void suspend() {
     unbind();
     DatabaseUse.countSuspended(1);
+    pending.values().forEach(keys -> keys.reads.giveUpLeases());
   }
 
   @Override

@@ -69,6 +69,7 @@ abstract class Shared {
             OwnManager.class,
             "spring.data.redis.client-type=jedis",
             "cacheguard.background-refresh=true",
+            "cacheguard.wait-for-commit=1h",
             "cacheguard.hold=1h");
     static final Catalogue CATALOGUE = APPLICATION.getBean(Catalogue.class);
 

@@ -147,7 +147,7 @@ class TransactionsTest extends Shared {
   }
 
   @Test
-  void underACeilingATransactionKeepsNoPlace() {
+  void underACeilingALongTransactionKeepsNoPlace() {
     REDIS.send("CG.POLICY SET shop: MAXLOADS 1 DRAIN 1h");
     transaction(
         true,
