@@ -77,10 +77,13 @@ final class Read<T> {
     return stopAwaitingFill == null ? request.timeLeft() : FILL_WAIT;
   }
 
-  /** Completes a future so that its stages can go on with the loader that made this read. */
+  /**
+   * Completes a future so that its stages can go on with the loader that made this read, or after a
+   * failure can run the query themselves.
+   */
   void inCallerContext(Runnable completion) {
     try {
-      if (request.outer != null) {
+      if (request.outer != null || result.isCompletedExceptionally()) {
         callerContext.execute(() -> LoadContext.run(request.outer, completion));
       }
     } finally {

@@ -27,9 +27,10 @@ final class GuardedCache extends RedisCache {
    * @param tags gives the tags of a value
    * @param began by {@link System#nanoTime}, or null if no put is made of the method's result
    * @param isRead whether the method is a cacheable one, whose puts are of rows that it has read
+   * @param reactive null unless the method is a reactive one that puts or evicts
    */
-  record Call(Function<Object, List<String>> tags, Long began, boolean isRead) {
-    static final Call NONE = new Call(value -> List.of(), null, false);
+  record Call(Function<Object, List<String>> tags, Long began, boolean isRead, ReactiveWriter reactive) {
+    static final Call NONE = new Call(value -> List.of(), null, false, null);
   }
 
   /** For Spring's "never expires": the guard leaves a write with no lifetime to the policy. */
@@ -93,7 +94,10 @@ final class GuardedCache extends RedisCache {
 
   @Override
   public void put(Object key, Object value) {
-    new GuardedPut(this, key, value).send();
+    var put = new GuardedPut(this, key, value);
+    if (!isDeferred(key, put::send, () -> evictNow(key))) {
+      put.send();
+    }
   }
 
   /**
@@ -118,6 +122,14 @@ final class GuardedCache extends RedisCache {
 
   @Override
   public void evict(Object key) {
+    Runnable eviction = () -> evictNow(key);
+    if (!isDeferred(key, eviction, eviction)) {
+      eviction.run();
+    }
+  }
+
+  /** Leaves out the wait for a reactive transaction. */
+  void evictNow(Object key) {
     statistics.incDeletes(getName());
     shared.misses.forget(redisKey(key));
     shared.writes.invalidate(redisKey(key));
@@ -127,12 +139,18 @@ final class GuardedCache extends RedisCache {
   public boolean evictIfPresent(Object key) {
     statistics.incDeletes(getName());
     shared.misses.forget(redisKey(key));
+    if (call.reactive() != null) {
+      call.reactive().repeatAfterCommit(this, redisKey(key), () -> evictNow(key));
+    }
     return shared.writes.invalidateNow(redisKey(key));
   }
 
   @Override
   public void clear() {
-    clear("*");
+    Runnable clearing = () -> clear("*");
+    if (!isDeferred(null, clearing, clearing)) {
+      clearing.run();
+    }
   }
 
   @Override
@@ -152,6 +170,9 @@ final class GuardedCache extends RedisCache {
   @Override
   public boolean invalidate() {
     shared.misses.forgetAll();
+    if (call.reactive() != null) {
+      call.reactive().repeatAfterCommit(this, null, () -> clear("*"));
+    }
     return shared.writes.invalidatePrefix(redisKey(""), cacheTag(), true);
   }
 
@@ -231,6 +252,12 @@ final class GuardedCache extends RedisCache {
 
   void countFill() {
     statistics.incPuts(getName());
+  }
+
+  /** Whether a reactive transaction has taken over a change of a key, or with null of all keys. */
+  private boolean isDeferred(Object key, Runnable write, Runnable ifUnsure) {
+    return call.reactive() != null
+        && call.reactive().defer(this, key == null ? null : redisKey(key), write, ifUnsure);
   }
 
   /** Returns null for a miss, and Spring's stand-in for a cached null. */

@@ -40,6 +40,9 @@ import org.springframework.util.StringUtils;
  */
 @SuppressWarnings("serial")
 final class GuardedCacheInterceptor extends CacheInterceptor {
+  /** The call whose puts and evictions Spring is setting up, if it is reactive. */
+  private static final ThreadLocal<ReactiveWriter> REACTIVE_WRITER = new ThreadLocal<>();
+
   private final TagExpressions<CacheTags> tagExpressions;
 
   /** Spring caches nothing until all the beans are made. */
@@ -95,14 +98,32 @@ final class GuardedCacheInterceptor extends CacheInterceptor {
                   .forEach(context -> context.hideKeys(transaction));
       call = () -> TransactionWrites.runWriter(hideItsKeys, invoker::invoke);
     }
-    if (reads.isEmpty()) {
-      return super.execute(call, target, method, args);
-    }
     CacheOperationInvoker loader = call;
-    CacheOperationInvoker guarded = () -> read(reads, method.getReturnType(), loader);
-    return writes || hasOtherCaches
+    CacheOperationInvoker guarded =
+        reads.isEmpty() ? call : () -> read(reads, method.getReturnType(), loader);
+    if (writes) {
+      return executeWriter(guarded, target, method, args);
+    }
+    return reads.isEmpty() || hasOtherCaches
         ? super.execute(guarded, target, method, args)
         : guarded.invoke();
+  }
+
+  private Object executeWriter(
+      CacheOperationInvoker invoker, Object target, Method method, Object[] args) {
+    ReactiveAdapter type =
+        isFuture(method.getReturnType())
+            ? null
+            : ReactiveAdapterRegistry.getSharedInstance().getAdapter(method.getReturnType());
+    ReactiveWriter writer = type == null ? null : new ReactiveWriter();
+    ReactiveWriter outer = REACTIVE_WRITER.get();
+    REACTIVE_WRITER.set(writer);
+    try {
+      Object result = super.execute(invoker, target, method, args);
+      return writer == null || result == null ? result : writer.watch(type, result);
+    } finally {
+      REACTIVE_WRITER.set(outer);
+    }
   }
 
   @Override
@@ -181,7 +202,8 @@ final class GuardedCacheInterceptor extends CacheInterceptor {
             new GuardedCache.Call(
                 value -> tags.map(each -> each.evaluate(target, args, value)).orElse(List.of()),
                 takesOver ? null : DatabaseUse.viewBeganOrNow(),
-                operations(type).stream().anyMatch(CacheableOperation.class::isInstance));
+                operations(type).stream().anyMatch(CacheableOperation.class::isInstance),
+ takesOver ? null : REACTIVE_WRITER.get());
       }
       for (Cache cache : super.getCaches()) {
         if (cache instanceof GuardedCache plain) {

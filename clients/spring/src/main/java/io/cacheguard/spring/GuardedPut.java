@@ -42,7 +42,7 @@ final class GuardedPut {
 
   void send() {
     if (evictsInstead) {
-      cache.evict(key);
+      cache.evictNow(key);
     } else {
       cache.shared.writes.set(redisKey, entry == null ? null : entry.bytes(), options, viewBegan);
       cache.countFill();

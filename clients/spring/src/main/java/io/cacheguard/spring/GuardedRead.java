@@ -22,6 +22,7 @@ import java.util.function.Consumer;
 import java.util.function.Predicate;
 import java.util.function.Supplier;
 import org.springframework.cache.Cache.ValueRetrievalException;
+import org.springframework.cache.Cache.ValueWrapper;
 
 /** One read of a key, with the method that loads it. */
 final class GuardedRead {
@@ -113,17 +114,26 @@ final class GuardedRead {
 
   /** Gives the value, or fails with the method's own exception. */
   CompletableFuture<Object> retrieve(Supplier<? extends CompletionStage<?>> method) {
+    return retrieve(CallerThread.ofCaller(shared.decorator), method);
+  }
+
+  /** The same, for a subscriber to a Mono or a Flux. */
+  CompletableFuture<Object> retrieveReactively(Supplier<? extends CompletionStage<?>> method) {
+    return retrieve(CallerThread.ofSubscriber(shared.decorator), method);
+  }
+
+  private CompletableFuture<Object> retrieve(
+      CallerThread caller, Supplier<? extends CompletionStage<?>> method) {
     Optional<LoadContext> outer = LoadContext.current();
     if (cache.mayBeHidden(redisKey)) {
       return retrieveInTransaction(outer, method);
     }
-    var caller = new CallerThread(shared.decorator);
     List<String> holdTags = holdTags();
     CompletableFuture<Entry> read =
         shared.guard.getOrLoadAsync(
             redisKey, codec, shared.readOptions, unused -> loadLater(caller, holdTags, method));
     if (!read.isDone() || mayRefreshInBackground()) {
-      caller.make();
+      caller.leave();
     }
     return read.thenApply(this::valueOf)
         .exceptionallyCompose(
@@ -143,25 +153,25 @@ final class GuardedRead {
             });
   }
 
-  /**
-   * Reads for a reactive transaction, which waits for nobody and shares nothing before its commit.
-   *
-   * @param afterCommit is given the put of what the method has returned
-   */
+  /** Reads for a reactive transaction, which waits for nobody and shares nothing until it ends. */
   CompletableFuture<Object> retrieveAlone(
-      Supplier<? extends CompletionStage<?>> method, Consumer<Runnable> afterCommit) {
-    GuardedCache aged = cache.forCall(new Call(cache.call.tags(), System.nanoTime(), true));
+      Supplier<? extends CompletionStage<?>> method, ReactiveWrites transaction) {
+    GuardedCache aged = cache.forCall(new Call(cache.call.tags(), System.nanoTime(), true, null));
+    Supplier<CompletableFuture<Object>> load =
+        CallerThread.ofSubscriber(shared.decorator).prepare(() -> start(method));
     Consumer<Object> putLater =
         value -> {
           try {
             if (isStorable(value)) {
-              afterCommit.accept(new GuardedPut(aged, key, value)::send);
+              transaction.addLoad(cache, redisKey, new GuardedPut(aged, key, value)::send);
             }
           } catch (RuntimeException error) {
             errorHandler.accept(error, new Entry(value, null));
           }
         };
-    return aged.retrieve(key)
+    CompletableFuture<ValueWrapper> lookUp =
+        transaction.hides(cache, redisKey) ? completedFuture(null) : aged.retrieve(key);
+    return lookUp
         .exceptionally(
             error -> {
               handle(
@@ -174,7 +184,7 @@ final class GuardedRead {
             hit ->
                 hit != null
                     ? completedFuture(hit.get())
-                    : start(method)
+                    : load.get()
                         .thenApply(
                             value -> {
                               putLater.accept(value);

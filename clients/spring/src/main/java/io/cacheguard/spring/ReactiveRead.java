@@ -11,9 +11,6 @@ import org.reactivestreams.Publisher;
 import org.springframework.cache.interceptor.CacheOperationInvoker;
 import org.springframework.cache.interceptor.CacheOperationInvoker.ThrowableWrapper;
 import org.springframework.core.ReactiveAdapter;
-import org.springframework.transaction.reactive.TransactionContext;
-import org.springframework.transaction.reactive.TransactionSynchronization;
-import org.springframework.transaction.reactive.TransactionSynchronizationManager;
 import org.springframework.util.function.SingletonSupplier;
 import reactor.core.publisher.Flux;
 import reactor.core.publisher.FluxSink;
@@ -30,7 +27,7 @@ final class ReactiveRead {
   private final CompletableFuture<Void> cancelled = new CompletableFuture<>();
 
   /** Null outside a reactive transaction. */
-  private final TransactionSynchronizationManager transaction;
+  private final ReactiveWrites transaction;
 
   /** Set once the subscriber has had an item straight from the method. */
   private volatile boolean hasStreamed;
@@ -47,13 +44,7 @@ final class ReactiveRead {
     this.method = method;
     this.subscriber = subscriber;
     streams = isFlux && !reads.get(0).mayRefreshInBackground();
-    transaction =
-        subscriber
-            .contextView()
-            .<TransactionContext>getOrEmpty(TransactionContext.class)
-            .map(TransactionSynchronizationManager::new)
-            .filter(open -> open.isSynchronizationActive() && open.isActualTransactionActive())
-            .orElse(null);
+    transaction = ReactiveWrites.of(subscriber.contextView());
   }
 
   /** Returns what the method's caller gets. Each subscription reads the caches anew. */
@@ -91,8 +82,8 @@ final class ReactiveRead {
       return load();
     }
     return transaction == null
-        ? reads.get(index).retrieve(() -> read(index + 1))
-        : reads.get(index).retrieveAlone(() -> read(index + 1), this::afterCommit);
+        ? reads.get(index).retrieveReactively(() -> read(index + 1))
+        : reads.get(index).retrieveAlone(() -> read(index + 1), transaction);
   }
 
   private CompletableFuture<Object> load() {
@@ -118,19 +109,6 @@ final class ReactiveRead {
   private void stream(Object item) {
     hasStreamed = true;
     subscriber.next(item);
-  }
-
-  private void afterCommit(Runnable put) {
-    // The subscriber may have ended the transaction by leaving early.
-    if (transaction.isSynchronizationActive()) {
-      transaction.registerSynchronization(
-          new TransactionSynchronization() {
-            @Override
-            public Mono<Void> afterCompletion(int status) {
-              return status == STATUS_COMMITTED ? Mono.fromRunnable(put) : Mono.empty();
-            }
-          });
-    }
   }
 
   private void finish(Object value, Throwable failure) {

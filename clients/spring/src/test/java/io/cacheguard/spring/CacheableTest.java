@@ -31,6 +31,7 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.MethodSource;
 import org.junit.jupiter.params.provider.ValueSource;
+import org.springframework.context.annotation.Import;
 import org.springframework.dao.DataAccessResourceFailureException;
 import org.springframework.dao.OptimisticLockingFailureException;
 import org.springframework.util.function.ThrowingSupplier;
@@ -139,6 +140,38 @@ class CacheableTest extends Shared {
     row.complete("teapot");
     assertEquals("tenant null", stage.join());
   }
+
+  @Test
+  void aFuturesMethodNeverSeesAnotherRequestsThreadLocal() {
+    var tenant = new ThreadLocal<String>();
+    for (int call = 0; call < 100; call++) {
+      CATALOGUE
+          .findLater("request" + call, () -> completedFuture("tenant " + tenant.get()))
+          .thenAccept(
+              row -> {
+                assertEquals("tenant null", row);
+                tenant.set("left behind");
+              })
+          .join();
+    }
+  }
+
+  @Test
+  void aFuturesMethodHasWhatTheDecoratorCarriesAfterAnErrorOfTheCache() {
+    var tenant = OwnManager.TENANT;
+    tenant.set("acme");
+    try (var application = start(LenientWithTenants.class, "spring.cache.redis.key-prefix=shop:")) {
+      REDIS.send("LPUSH shop:products::7 wrong-type");
+      Catalogue catalogue = application.getBean(Catalogue.class);
+      assertEquals("acme", catalogue.findLater("7", () -> completedFuture(tenant.get())).join());
+      assertEquals(1, HANDLED.size());
+    } finally {
+      tenant.remove();
+    }
+  }
+
+  @Import({Lenient.class, OwnManager.class})
+  static class LenientWithTenants {}
 
   private record Order(Map<String, Object> totals) implements Serializable {}
 

@@ -134,6 +134,26 @@ class Catalogue {
     update.run();
   }
 
+  @CacheEvict(cacheNames = "products", key = "#id")
+  public Mono<Void> deleteReactively(String id) {
+    return Mono.empty();
+  }
+
+  @CacheEvict(cacheNames = "products", beforeInvocation = true, key = "#id")
+  public Mono<Void> deleteFirstReactively(String id) {
+    return Mono.empty();
+  }
+
+  @CacheEvict(cacheNames = "products", allEntries = true)
+  public Flux<String> deleteAllReactively() {
+    return Flux.just("one", "two");
+  }
+
+  @CachePut(cacheNames = "products", key = "#id")
+  public Mono<String> saveReactively(String id, String name) {
+    return Mono.just(name);
+  }
+
   @InvalidateTags("#tag")
   public void invalidate(String tag, Runnable update) {
     update.run();

@@ -10,9 +10,12 @@ import java.util.List;
 import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.atomic.AtomicInteger;
+import java.util.function.Supplier;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.ValueSource;
+import org.reactivestreams.Publisher;
 import org.springframework.dao.DataAccessResourceFailureException;
 import org.springframework.r2dbc.connection.R2dbcTransactionManager;
 import org.springframework.transaction.reactive.TransactionalOperator;
@@ -28,6 +31,19 @@ class ReactiveTest extends Shared {
 
   private static List<String> list(Flux<String> query) {
     return CATALOGUE.list("7", query).collectList().block();
+  }
+
+  private static void reactiveTransaction(boolean commit, Supplier<Publisher<?>> body) {
+    var manager = new R2dbcTransactionManager(ConnectionFactories.get("r2dbc:h2:mem:///reactive"));
+    TransactionalOperator.create(manager)
+        .execute(
+            transaction -> {
+              if (!commit) {
+                transaction.setRollbackOnly();
+              }
+              return Flux.from(body.get());
+            })
+        .blockLast();
   }
 
   @Test
@@ -108,18 +124,66 @@ class ReactiveTest extends Shared {
   @ParameterizedTest
   @ValueSource(booleans = {true, false})
   void whatAReactiveTransactionLoadsIsStoredOnlyAfterItsCommit(boolean commit) {
-    var manager = new R2dbcTransactionManager(ConnectionFactories.get("r2dbc:h2:mem:///reactive"));
-    TransactionalOperator.create(manager)
-        .execute(
-            transaction -> {
-              if (!commit) {
-                transaction.setRollbackOnly();
-              }
-              return CATALOGUE
-                  .findReactively("7", Mono.just("own"))
-                  .doOnNext(row -> assertEquals(0, REDIS.number("DBSIZE")));
-            })
-        .blockLast();
+    reactiveTransaction(
+        commit,
+        () ->
+            CATALOGUE
+                .findReactively("7", Mono.just("own"))
+                .doOnNext(row -> assertEquals(0, REDIS.number("DBSIZE"))));
     assertEquals(commit ? "own" : "other", find("other"));
+  }
+
+  @ParameterizedTest
+  @CsvSource({
+    "evict,true", "evict,false", "put,true", "put,false", "all,true", "all,false", "first,true"
+  })
+  void aWriteInAReactiveTransactionTakesEffectAtTheCommit(String write, boolean commit) {
+    read("7", "old");
+    Supplier<Publisher<?>> change =
+        switch (write) {
+          case "evict" -> () -> CATALOGUE.deleteReactively("7");
+          case "first" -> () -> CATALOGUE.deleteFirstReactively("7");
+          case "put" -> () -> CATALOGUE.saveReactively("7", "new");
+          default -> CATALOGUE::deleteAllReactively;
+        };
+    reactiveTransaction(
+        commit,
+        () ->
+            Flux.from(change.get())
+                .then(Mono.fromRunnable(() -> assertEquals("old", othersRead("7", "old"))))
+                .then(CATALOGUE.findReactively("7", Mono.just("new")))
+                .doOnNext(own -> assertEquals("new", own))
+                .doOnNext(own -> assertEquals("old", othersRead("7", "not asked"))));
+    assertEquals(commit ? "new" : "old", read("7", write.equals("put") ? "not asked" : "new"));
+  }
+
+  @Test
+  void aReactiveWriteOutsideATransactionTakesEffectAtOnce() {
+    CATALOGUE.saveReactively("7", "teapot").block();
+    assertEquals("teapot", find("not asked"));
+    CATALOGUE.deleteReactively("7").block();
+    assertEquals("kettle", find("kettle"));
+  }
+
+  @ParameterizedTest
+  @ValueSource(booleans = {true, false})
+  void aMethodNeverSeesAnotherRequestsThreadLocals(boolean inTransaction) {
+    List<ThreadLocal<String>> locals = List.of(new ThreadLocal<>(), new InheritableThreadLocal<>());
+    Mono<Object> query =
+        Mono.fromRunnable(
+            () ->
+                locals.forEach(
+                    tenant -> {
+                      assertNull(tenant.get());
+                      tenant.set("left behind");
+                    }));
+    for (int call = 0; call < 100; call++) {
+      Mono<Object> read = CATALOGUE.findReactively("request" + call, query);
+      if (inTransaction) {
+        reactiveTransaction(false, () -> read);
+      } else {
+        read.block();
+      }
+    }
   }
 }
