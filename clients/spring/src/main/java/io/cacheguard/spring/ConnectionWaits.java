@@ -31,10 +31,12 @@ final class ConnectionWaits {
 
   /** Returns a future that completes when this thread must stop waiting for other readers. */
   CompletableFuture<Void> limitForThisThread() {
+    return DatabaseUse.mayHoldConnection() ? limitWithConnection() : new CompletableFuture<>();
+  }
+
+  /** The same, for a reader that is known to hold a connection. */
+  CompletableFuture<Void> limitWithConnection() {
     var over = new CompletableFuture<Void>();
-    if (!DatabaseUse.mayHoldConnection()) {
-      return over;
-    }
     if (System.nanoTime() - restsUntil < 0 || !add(over)) {
       return CompletableFuture.completedFuture(null);
     }

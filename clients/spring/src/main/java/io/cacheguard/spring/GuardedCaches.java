@@ -33,6 +33,9 @@ final class GuardedCaches {
   /** For a reader that waits in its own thread, which may hold a database connection. */
   final ReadOptions blockingReadOptions;
 
+  /** For a reader in a reactive transaction, which holds a connection. */
+  final ReadOptions reactiveTransactionOptions;
+
   final ConnectionWaits connectionWaits;
   final Misses misses;
   final DatabaseFailures databaseFailures;
@@ -60,6 +63,8 @@ final class GuardedCaches {
             .refreshInForeground(!properties.backgroundRefresh());
     readOptions = options.build();
     blockingReadOptions = options.waitLimit(connectionWaits::limitForThisThread).build();
+    reactiveTransactionOptions =
+        options.waitLimit(connectionWaits::limitWithConnection).refreshInForeground(true).build();
   }
 
   /** Logs it once for each cache. */

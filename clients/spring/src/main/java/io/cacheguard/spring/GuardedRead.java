@@ -114,24 +114,26 @@ final class GuardedRead {
 
   /** Gives the value, or fails with the method's own exception. */
   CompletableFuture<Object> retrieve(Supplier<? extends CompletionStage<?>> method) {
-    return retrieve(CallerThread.ofCaller(shared.decorator), method);
+    return retrieve(CallerThread.ofCaller(shared.decorator), false, method);
   }
 
-  /** The same, for a subscriber to a Mono or a Flux. */
-  CompletableFuture<Object> retrieveReactively(Supplier<? extends CompletionStage<?>> method) {
-    return retrieve(CallerThread.ofSubscriber(shared.decorator), method);
+  /** The same, for a subscriber to a Mono or a Flux. Its transaction may be null. */
+  CompletableFuture<Object> retrieveReactively(
+      Supplier<? extends CompletionStage<?>> method, ReactiveWrites transaction) {
+    return transaction != null && transaction.mayHaveWritten()
+        ? retrieveAlone(method, transaction)
+        : retrieve(CallerThread.ofSubscriber(shared.decorator), transaction != null, method);
   }
 
   private CompletableFuture<Object> retrieve(
-      CallerThread caller, Supplier<? extends CompletionStage<?>> method) {
+      CallerThread caller, boolean hasConnection, Supplier<? extends CompletionStage<?>> method) {
     Optional<LoadContext> outer = LoadContext.current();
     if (cache.mayBeHidden(redisKey)) {
       return retrieveInTransaction(outer, method);
     }
-    List<String> holdTags = holdTags();
     CompletableFuture<Entry> read =
         shared.guard.getOrLoadAsync(
-            redisKey, codec, shared.readOptions, unused -> loadLater(caller, holdTags, method));
+            redisKey, codec, hasConnection ? shared.reactiveTransactionOptions : shared.readOptions, unused -> loadLater(caller, hasConnection, method));
     if (!read.isDone() || mayRefreshInBackground()) {
       caller.leave();
     }
@@ -153,8 +155,8 @@ final class GuardedRead {
             });
   }
 
-  /** Reads for a reactive transaction, which waits for nobody and shares nothing until it ends. */
-  CompletableFuture<Object> retrieveAlone(
+  /** For a reactive transaction that may have written: it shares nothing before its commit. */
+  private CompletableFuture<Object> retrieveAlone(
       Supplier<? extends CompletionStage<?>> method, ReactiveWrites transaction) {
     GuardedCache aged = cache.forCall(new Call(cache.call.tags(), System.nanoTime(), true, null));
     Supplier<CompletableFuture<Object>> load =
@@ -247,10 +249,10 @@ final class GuardedRead {
   }
 
   private CompletableFuture<Entry> loadLater(
-      CallerThread caller, List<String> holdTags, Supplier<? extends CompletionStage<?>> method) {
+      CallerThread caller, boolean hasConnection, Supplier<? extends CompletionStage<?>> method) {
     LoadContext load = LoadContext.current().orElseThrow();
-    load.addTags(holdTags);
-    Runnable ended = shared.connectionWaits.loadBegins(true);
+    load.addTags(hasConnection ? List.of(cache.cacheTag()) : holdTags());
+    Runnable ended = shared.connectionWaits.loadBegins(!hasConnection);
     return caller
         .call(() -> start(method))
         .handle(

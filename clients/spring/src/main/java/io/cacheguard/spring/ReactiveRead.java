@@ -81,9 +81,7 @@ final class ReactiveRead {
     if (index == reads.size()) {
       return load();
     }
-    return transaction == null
-        ? reads.get(index).retrieveReactively(() -> read(index + 1))
-        : reads.get(index).retrieveAlone(() -> read(index + 1), transaction);
+    return reads.get(index).retrieveReactively(() -> read(index + 1), transaction);
   }
 
   private CompletableFuture<Object> load() {

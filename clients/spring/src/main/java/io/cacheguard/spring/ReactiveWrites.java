@@ -29,9 +29,12 @@ final class ReactiveWrites implements TransactionSynchronization {
   /** The keys that it has changed, and the tags of the caches that it has cleared. */
   private final Set<String> hidden = new HashSet<>();
 
+  private final boolean isReadOnly;
   private boolean completed;
 
-  private ReactiveWrites() {}
+  private ReactiveWrites(boolean isReadOnly) {
+    this.isReadOnly = isReadOnly;
+  }
 
   /** Returns those of a subscriber's transaction, or null if it is in none. */
   static ReactiveWrites of(ContextView subscriber) {
@@ -50,10 +53,14 @@ final class ReactiveWrites implements TransactionSynchronization {
           return writes;
         }
       }
-      var writes = new ReactiveWrites();
+      var writes = new ReactiveWrites(open.isCurrentTransactionReadOnly());
       open.registerSynchronization(writes);
       return writes;
     }
+  }
+
+  synchronized boolean mayHaveWritten() {
+    return !isReadOnly || !hidden.isEmpty();
   }
 
   /** Whether the cached value is older than what this transaction sees. */

@@ -14,6 +14,7 @@ import java.nio.file.Path;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.atomic.AtomicInteger;
+import java.util.concurrent.atomic.AtomicReference;
 import java.util.function.Supplier;
 import java.util.stream.IntStream;
 import java.util.stream.Stream;
@@ -26,6 +27,8 @@ import org.springframework.context.annotation.Bean;
 import org.springframework.context.annotation.Configuration;
 import org.springframework.data.redis.connection.RedisStaticMasterReplicaConfiguration;
 import org.springframework.data.redis.connection.lettuce.LettuceConnectionFactory;
+import org.springframework.transaction.PlatformTransactionManager;
+import org.springframework.transaction.support.TransactionTemplate;
 
 /** Applications and servers of their own. Beans are lazy, for a quick start. */
 class DeploymentsTest {
@@ -155,6 +158,21 @@ class DeploymentsTest {
       row.complete("from the database");
       reads.forEach(read -> assertEquals("from the database", read.join()));
       assertEquals(2, most.get());
+
+      var transactions =
+          new TransactionTemplate(application.getBean(PlatformTransactionManager.class));
+      var waiter = new AtomicReference<CompletableFuture<String>>();
+      transactions.executeWithoutResult(
+          status -> {
+            status.setRollbackOnly();
+            catalogue.page(
+                "7",
+                () -> {
+                  waiter.set(Support.inThread(() -> catalogue.page("7", () -> "committed")));
+                  return "uncommitted";
+                });
+          });
+      assertEquals("committed", waiter.get().join());
 
       redis.start();
       until(() -> Support.health(application).equals("UP") && redis.number("DBSIZE") == 1);

@@ -19,12 +19,16 @@ import org.reactivestreams.Publisher;
 import org.springframework.dao.DataAccessResourceFailureException;
 import org.springframework.r2dbc.connection.R2dbcTransactionManager;
 import org.springframework.transaction.reactive.TransactionalOperator;
+import org.springframework.transaction.support.DefaultTransactionDefinition;
 import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
 import reactor.core.publisher.Sinks;
 import reactor.core.scheduler.Schedulers;
 
 class ReactiveTest extends Shared {
+  private static final R2dbcTransactionManager MANAGER =
+      new R2dbcTransactionManager(ConnectionFactories.get("r2dbc:h2:mem:///reactive"));
+
   private static Object find(Object inDatabase) {
     return CATALOGUE.findReactively("7", Mono.justOrEmpty(inDatabase)).block();
   }
@@ -34,8 +38,7 @@ class ReactiveTest extends Shared {
   }
 
   private static void reactiveTransaction(boolean commit, Supplier<Publisher<?>> body) {
-    var manager = new R2dbcTransactionManager(ConnectionFactories.get("r2dbc:h2:mem:///reactive"));
-    TransactionalOperator.create(manager)
+    TransactionalOperator.create(MANAGER)
         .execute(
             transaction -> {
               if (!commit) {
@@ -155,6 +158,21 @@ class ReactiveTest extends Shared {
                 .doOnNext(own -> assertEquals("new", own))
                 .doOnNext(own -> assertEquals("old", othersRead("7", "not asked"))));
     assertEquals(commit ? "new" : "old", read("7", write.equals("put") ? "not asked" : "new"));
+  }
+
+  @Test
+  void readOnlyReactiveTransactionsHaveOneLoader() {
+    var readOnly = new DefaultTransactionDefinition();
+    readOnly.setReadOnly(true);
+    var transactions = TransactionalOperator.create(MANAGER, readOnly);
+    Sinks.One<Object> row = Sinks.one();
+    var first = transactions.transactional(CATALOGUE.findReactively("7", row.asMono())).toFuture();
+    until(() -> row.currentSubscriberCount() == 1);
+    var second =
+        transactions.transactional(CATALOGUE.findReactively("7", Mono.just("asked"))).toFuture();
+    untilWaiting(1);
+    row.tryEmitValue("teapot");
+    assertEquals(List.of("teapot", "teapot"), List.of(first.join(), second.join()));
   }
 
   @Test
