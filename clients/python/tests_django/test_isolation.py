@@ -6,6 +6,7 @@ import pytest
 from asgiref.sync import async_to_sync
 from django.core.cache import cache as own
 from django.db import connections, transaction
+from processes import wait_until
 from store.models import Product
 from test_transactions import rolled_back
 
@@ -207,6 +208,38 @@ def test_a_set_waits_for_every_database_that_was_written(cache, rows, commits):
     assert cache.get("k") == ("new" if commits else None)
 
 
+@pytest.mark.parametrize("writes", [False, True])
+def test_a_plain_default_from_an_old_snapshot_is_not_stored_but_a_counter_is(
+    cache, elsewhere, writes
+):
+    with transaction.atomic():
+        Product.objects.update(price=20) if writes else Product.objects.count()
+        elsewhere(lambda: cache.delete_many(["row", "counter"]))
+        assert cache.get_or_set("row", "old") == "old"
+        assert cache.get_or_set("counter", 0) == 0
+        assert cache.incr("counter") == 1
+    assert cache.get_many(["row", "counter"]) == {"counter": 1}
+
+
+def test_a_plain_default_in_a_transaction_keeps_its_exact_timeout(cache, server):
+    def is_stored():
+        with transaction.atomic():
+            Product.objects.count()
+            cache.get_or_set("row", "value", None)
+        return server.client.ttl(":1:row") == -1
+
+    wait_until(is_stored)
+
+
+def test_set_many_checks_the_keys_that_were_missed_and_stores_the_others(cache, elsewhere):
+    with transaction.atomic():
+        Product.objects.count()
+        assert cache.get("missed") is None
+        elsewhere(lambda: cache.delete_many(["missed", "other"]))
+        cache.set_many({"missed": "old", "other": "set"})
+    assert cache.get_many(["missed", "other"]) == {"other": "set"}
+
+
 @pytest.mark.parametrize(
     ("sql", "writes"),
     [
@@ -216,6 +249,11 @@ def test_a_set_waits_for_every_database_that_was_written(cache, rows, commits):
         ("SET LOCAL app.tenant = 7", False),
         ("WITH a AS (DELETE FROM t RETURNING 1) SELECT * FROM a", True),
         ("SELECT * FROM t FOR UPDATE", True),
+        ("SELECT * FROM t FOR KEY SHARE", True),
+        ("SELECT string_agg(share, '; ') FROM t; /* route */", False),
+        ("SET LOCAL app.tenant = 7; SELECT 1", False),
+        ("SET LOCAL app.tenant = 7; /* audit */ UPDATE t SET a = 1", True),
+        ("SELECT 1; TRUNCATE t", True),
         ("/* SELECT */ CALL restock()", True),
         (object(), True),
     ],

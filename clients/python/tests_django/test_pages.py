@@ -6,6 +6,7 @@ import threading
 
 import pytest
 from django.core.cache import cache as own
+from django.core.cache.utils import make_template_fragment_key
 from django.core.handlers.asgi import ASGIHandler
 from django.db import connections, transaction
 from django.http import Http404, HttpResponse, StreamingHttpResponse
@@ -13,10 +14,12 @@ from django.template import Context, Engine
 from django.template.response import SimpleTemplateResponse
 from django.test import Client, RequestFactory, override_settings
 from django.urls import clear_url_caches, path
-from django.utils.cache import get_cache_key
-from django.views.decorators.cache import cache_page
+from django.utils.cache import get_cache_key, patch_vary_headers
+from django.views.decorators.cache import cache_page, never_cache
 from processes import PATIENCE, wait_until
 from store.models import Product
+
+from cacheguard import dont_cache
 
 READERS = 12
 ENGINE = Engine(libraries={"cache": "django.templatetags.cache"})
@@ -101,6 +104,75 @@ def test_each_variant_of_a_page_is_rendered_once_and_goes_to_its_own_readers(
     serve(view)
     assert contents(threads, lambda n: get(user=str(n % 3))) == [b"0", b"1", b"2"] * 4
     assert sorted(renders) == ["0", "1", "2"]
+
+
+def vary_on_user(get_response):
+    """As the session middleware does, it adds to Vary after `cache_page` has seen the response."""
+
+    def middleware(request):
+        response = get_response(request)
+        patch_vary_headers(response, ["User"])
+        request.META.get("after_view", lambda: None)()
+        return response
+
+    return middleware
+
+
+@pytest.fixture
+def site(cache):
+    """Serves a view as it is, inside the cache middleware and `vary_on_user`."""
+
+    def site(view):
+        urlpatterns[:] = [path("", view)]
+        clear_url_caches()
+
+    middleware = [MIDDLEWARE[0], f"{__name__}.vary_on_user", MIDDLEWARE[1]]
+    with override_settings(ROOT_URLCONF=__name__, MIDDLEWARE=middleware):
+        yield site
+
+
+@pytest.mark.parametrize("decorators", [1, 2])
+def test_waiting_readers_get_no_page_before_the_middleware_has_seen_its_vary(
+    site, server, threads, decorators
+):
+    wait, first, stored_early = until_all_have_asked(server), threading.Lock(), []
+
+    def after_view():
+        own._shared.guard.drain()
+        stored_early.extend(key for key in server.client.keys("*") if server.call("CG.PEEK", key))
+
+    def view(request):
+        if first.acquire(blocking=False):
+            request.META["after_view"] = after_view
+            wait()
+        return HttpResponse(request.headers["User"])
+
+    for _ in range(decorators):
+        view = cache_page(1000)(view)
+    site(view)
+    assert contents(threads, lambda n: get(user=str(n))) == [b"%d" % n for n in range(READERS)]
+    assert stored_early == []
+
+
+def test_cache_page_stores_a_page_that_the_middleware_does_not(site):
+    renders = itertools.count()
+    site(never_cache(cache_page(1000)(lambda _: HttpResponse(str(next(renders))))))
+    assert [get().content, get().content] == [b"0", b"0"]
+
+
+def test_a_header_key_that_lacks_a_vary_goes_even_if_the_new_one_is_refused(site, server):
+    def forget_vary():
+        [header] = server.client.keys("*cache_header*")
+        server.call("CG.SET", header, own._shared.encoding.encode([]))
+
+    def view(request):
+        if request.headers["User"] == "2":
+            request.META["after_view"] = forget_vary
+        return HttpResponse(request.headers["User"])
+
+    site(view)
+    assert [get(user=user).content for user in "12"] == [b"1", b"2"]
+    assert server.client.keys("*cache_header*") == []
 
 
 def not_found(_):
@@ -193,6 +265,38 @@ def test_one_reader_refreshes_a_stale_page_while_the_others_get_it(serve, server
     get()
     own.invalidate(get_cache_key(RequestFactory().get("/")), soft=True)
     assert [get().content, get().content] == [b"1", b"1"]
+
+
+def test_an_async_view_refreshes_its_stale_page(serve, server):
+    server.policy("STALE 1h")
+    versions = itertools.count()
+
+    async def view(_):
+        return HttpResponse(str(next(versions)))
+
+    serve(view)
+    get()
+    own.invalidate(get_cache_key(RequestFactory().get("/")), soft=True)
+    wait_until(lambda: get().content != b"0")
+    wait_until(lambda: get().content == get().content)
+
+
+@pytest.mark.parametrize("place", ["transaction that has written", "loader"])
+def test_a_reader_that_takes_no_lease_refreshes_a_stale_fragment(cache, server, place):
+    server.policy("STALE 1h")
+    fragment("old")
+    cache.invalidate(make_template_fragment_key("part"), soft=True)
+
+    def render():
+        if place == "loader":
+            return cache.get_or_set("k", lambda: (dont_cache(), fragment("new"))[1])
+        with transaction.atomic():
+            Product.objects.update(price=20)
+            return fragment("new")
+
+    assert render() == "new"
+    # A view that began just after the invalidation may be taken for an older one.
+    wait_until(lambda: render() == cache.get(make_template_fragment_key("part")))
 
 
 def test_asking_for_a_pages_key_takes_no_lease(cache, server):

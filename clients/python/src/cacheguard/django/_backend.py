@@ -78,15 +78,17 @@ class CacheGuardCache(RedisCache):
     def _values(self, names: Sequence[str]) -> dict[str, bytes]:
         return read_values(self._commands, names, Pending(self._shared))
 
-    def _look_up(self, keys: Mapping[str, Any], *, plain: bool = False) -> dict[str, bytes]:
+    def _look_up(
+        self, keys: Mapping[str, Any], *, plain: bool = False, can_load: bool = False
+    ) -> dict[str, bytes]:
         """`keys` are the application's, by their names on the server."""
         pending = Pending(self._shared)
         if keys and self._shared.outage.covers(keys.values()):
             found = read_or_fall_back(
-                self._shared, self._commands, list(keys), pending, plain=plain
+                self._shared, self._commands, list(keys), pending, plain=plain, can_load=can_load
             )
         else:
-            found = read_values(self._commands, list(keys), pending, plain=plain)
+            found = read_values(self._commands, list(keys), pending, plain=plain, can_load=can_load)
         if len(found) < len(keys):
             pending.note_misses(keys, found)
         return found
@@ -94,7 +96,9 @@ class CacheGuardCache(RedisCache):
     def get(self, key: Any, default: Any = None, version: int | None = None) -> Any:
         name = self._name(key, version)
         if _is_rendered(key):
-            data = self._rendering.get(key, name, lambda: self._look_up({name: key}).get(name))
+            data = self._rendering.get(
+                key, name, lambda can_load: self._look_up({name: key}, can_load=can_load).get(name)
+            )
         else:
             data = self._look_up({name: key}, plain=True).get(name)
         return default if data is None else self._shared.encoding.loads(data)
@@ -163,7 +167,9 @@ class CacheGuardCache(RedisCache):
             data = read_values(self._commands, [name], pending, can_load=loads).get(name)
             # A plain value, such as a counter's 0, needs no load and keeps its exact timeout.
             if data is None and not loads:
-                self._add(name, default, seconds, pending, wait_for_commit=bool(pending))
+                # It may be a row from an old snapshot. But `incr` must find its counter.
+                began = None if isinstance(default, int) or pending.covers(name) else pending.began
+                self._add(name, default, seconds, pending, began, wait_for_commit=bool(pending))
                 data = self._values([name]).get(name)
         except Exception as error:
             if not (self._shared.falls_back and is_unavailable(error)):
@@ -176,7 +182,9 @@ class CacheGuardCache(RedisCache):
     ) -> bool:
         name, pending = self._name(key, version), Pending(self._shared)
         covered = pending.covers(name)
-        added = self._add(name, value, self._seconds(timeout), pending, wait_for_commit=covered)
+        added = self._add(
+            name, value, self._seconds(timeout), pending, None, wait_for_commit=covered
+        )
         if added and not covered:
             self._added[name] = None
             for oldest in list(self._added)[:-_REMEMBERED_ADDS]:
@@ -184,15 +192,24 @@ class CacheGuardCache(RedisCache):
         return added
 
     def _add(
-        self, name: str, value: Any, seconds: int | None, pending: Pending, *, wait_for_commit: bool
+        self,
+        name: str,
+        value: Any,
+        seconds: int | None,
+        pending: Pending,
+        began: float | None,
+        *,
+        wait_for_commit: bool,
     ) -> bool:
         data = self._shared.encoding.encode(value)
         if not wait_for_commit:
-            return self._commands.add(name, data, seconds)
+            return self._commands.add(name, data, seconds, began)
         if pending.value(name) is not None:
             return False
         if seconds != 0:
-            self._later(pending, {name: data}, lambda: self._commands.add(name, data, seconds))
+            self._later(
+                pending, {name: data}, lambda: self._commands.add(name, data, seconds, began)
+            )
         return True
 
     def set(
@@ -226,7 +243,7 @@ class CacheGuardCache(RedisCache):
         pending, view = Pending(self._shared), None
         missed = pending.take_misses(encoded)
         is_session = any(_SESSION.match(str(key)) for key in keys.values())
-        if not is_session and (pending or (pending.began and len(missed) == len(encoded))):
+        if not is_session and (pending or (pending.began and missed)):
             view = View(pending.began or monotonic(), pending.is_private, missed)
 
         def write(values: Mapping[str, Any]) -> None:

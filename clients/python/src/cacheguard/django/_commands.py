@@ -124,8 +124,10 @@ class Commands:
                 raise errors[0]
             return replies
 
-    def add(self, name: str, data: bytes, seconds: int | None) -> bool:
-        return bool(self._script(scripts.ADD, [name], data, _life(seconds)))
+    def add(self, name: str, data: bytes, seconds: int | None, began: float | None) -> bool:
+        """With `began`, it stores nothing if the key has changed since then."""
+        view = [self._on_servers_clock(began)] if began else []
+        return bool(self._script(scripts.ADD, [name], data, _life(seconds), *view))
 
     def set(
         self, values: Mapping[str, bytes], seconds: int | None, view: View | None = None
@@ -144,7 +146,9 @@ class Commands:
         """Stores what was loaded with no lease, unless the key or a tag changed since `began`."""
         if len(loaded.tags) > _MAX_TAGS or self._shared.guard._core().is_down(name):
             return
-        script = scripts.FILL_FOR_ANOTHER if for_another else scripts.FILL
+        script = scripts.VOID_OTHER_LOAD + scripts.FILL if for_another else scripts.FILL
+        if loaded.outdates_others:
+            script += scripts.DELETE_OTHER_VALUE
         outer = current_load()
         lease = "REFRESH" if loaded.is_rendered else "", (outer and outer.anchor) or ""
         options: list[object] = ["PX", loaded.ttl_ms]

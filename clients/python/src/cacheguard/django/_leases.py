@@ -6,7 +6,7 @@ import contextvars
 import os
 import threading
 import types
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from time import monotonic
 from typing import Any
 
@@ -15,6 +15,7 @@ from django.core.signals import request_finished
 from .._state import Load, dont_cache, running_load
 from ._pools import loading, pooled_connections
 from ._shared import Shared
+from ._transactions import Loaded
 
 # The open leases of each thread, outermost first. By thread, since under ASGI the end of a request
 # is signalled outside its view's context.
@@ -35,8 +36,12 @@ class Lease:
 
     def __init__(self, shared: Shared, name: str) -> None:
         self.shared, self.name = shared, name
-        # A value and its lifetime in milliseconds, which wait to be stored.
-        self.held_back: tuple[bytes, int] | None = None
+        # A header key's value, which waits for its page to be stored.
+        self.held_back: Loaded | None = None
+        # How many `cache_page`s have missed the page inside the middleware, and have yet to set it.
+        self.inner_misses = 0
+        # Their last header and page. These are stored only if the middleware stores nothing.
+        self.inner_sets: dict[str, Callable[[], None]] = {}
         self._context, self._outer = contextvars.copy_context(), running_load.get()
 
     def take(self, view_began: float | None) -> Any:

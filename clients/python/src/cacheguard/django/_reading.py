@@ -17,14 +17,22 @@ def building_load() -> Load | None:
 
 
 def read_or_fall_back(
-    shared: Shared, commands: Commands, names: Sequence[str], pending: Pending, *, plain: bool
+    shared: Shared,
+    commands: Commands,
+    names: Sequence[str],
+    pending: Pending,
+    *,
+    plain: bool,
+    can_load: bool,
 ) -> dict[str, bytes]:
     """As `read_values`, but while Redis is down the keys are missing, once there is a place."""
     in_loader = current_load()
     try:
         # These two read with plain commands, which know no breaker.
         if not ((in_loader or pending) and shared.guard._core().is_down(names[0])):
-            return read_values(commands, names, pending, breaker=True, plain=plain)
+            return read_values(
+                commands, names, pending, breaker=True, plain=plain, can_load=can_load
+            )
     except Exception as error:
         if not is_unavailable(error):
             raise

@@ -4,6 +4,9 @@ A page has two keys. Its header key lists the request headers that the page vari
 key is made from their values. A reader that finds no header key does not know its page key yet. So
 readers wait at the header key, which is filled only once the page is stored. Each then looks for
 the page of its own headers, and nobody is handed a response that was not stored for it.
+
+`cache_page` stores a page before the session middleware has added `Vary: Cookie`. The cache
+middleware around it then corrects the header key. Waiting readers must not wake between the two.
 """
 
 import asyncio
@@ -79,21 +82,26 @@ class Rendering:
     def __init__(self, shared: Shared, commands: Commands) -> None:
         self._shared, self._commands = shared, commands
 
-    def get(self, key: str, name: str, usual_get: Callable[[], bytes | None]) -> bytes | None:
-        """Gives the bytes, or None if the caller must render."""
+    def get(self, key: str, name: str, usual_get: Callable[[bool], bytes | None]) -> bytes | None:
+        """Gives the bytes, or None if the caller must render.
+
+        `usual_get` is told whether a value that is due for a refresh counts as missing.
+        """
         # With both `cache_page` and the middleware, one request asks twice.
-        if own_leases() and find_lease(self._shared, name):
+        if own_leases() and (lease := find_lease(self._shared, name)):
+            if not key.startswith(_FRAGMENT) and _is_called_by_django():
+                lease.inner_misses += 1
             return None
         pending = Pending(self._shared)
         if pending.is_private or building_load():
-            if (data := usual_get()) is None:
+            if (data := usual_get(not key.startswith(_HEADER) and _is_called_by_django())) is None:
                 _note_miss(key, _Miss(pending.began or monotonic()))
             return data
         core = self._shared.guard._core()
         reply = run_blocking(core.look_up([name], self._shared.timeout))[name]
         if isinstance(reply, Exception) or reply.status == b"reject":
             _note_miss(key, None)
-            return usual_get()
+            return usual_get(False)
         # A header key is refreshed with its page.
         if reply.value is not None and (reply.status != b"ask" or key.startswith(_HEADER)):
             return reply.value
@@ -106,9 +114,9 @@ class Rendering:
     ) -> bytes | None:
         found, stands_in = old, False
         try:
-            # `cache_page` reads on an async view's loop. To wait there could stop the loader.
-            if not _is_on_event_loop():
-                found = Lease(self._shared, name).take(pending.began)
+            # `cache_page` reads on an async view's loop. To wait there could stop the loader. It
+            # renders in spite of an old value, which nobody else would refresh.
+            found = None if _is_on_event_loop() else Lease(self._shared, name).take(pending.began)
         except MustNotWait:
             stands_in = True
         except DeadlineError:
@@ -123,26 +131,42 @@ class Rendering:
 
     def set(self, key: str, name: str, data: bytes, ttl: int) -> bool:
         """Stores what was rendered after a miss. Tells whether this `set` was that."""
-        is_fragment, lease = key.startswith(_FRAGMENT), find_lease(self._shared, name)
+        is_fragment = key.startswith(_FRAGMENT)
         miss = (_misses.get() or {}).get(key if is_fragment else _PAGE)
         if not miss or not _is_called_by_django():
             return False
         if is_fragment:
             _note_miss(key, None)
-        if lease and key.startswith(_HEADER):
-            lease.held_back = data, ttl * 1000
+            self._store(name, Loaded(data, (), ttl * 1000, is_rendered=True), miss)
             return True
-        self._store(name, lease, Loaded(data, (), ttl * 1000, is_rendered=True), miss)
-        if not is_fragment and not key.startswith(_HEADER):
+        is_header = key.startswith(_HEADER)
+        loaded = Loaded(data, (), ttl * 1000, is_rendered=True, outdates_others=is_header)
+        store = self._set_header if is_header else self._set_page
+        outer = [each for each in own_leases() if each.inner_misses and each.shared is self._shared]
+        if outer:
+            outer[0].inner_sets[_HEADER if is_header else _PAGE] = lambda: store(name, loaded, miss)
+        else:
+            store(name, loaded, miss)
+        if not is_header:
             _last_page_stored.set(object())
-            for header in reversed(own_leases().copy()):
-                if header.held_back and header.shared is self._shared:
-                    value, ttl_ms = header.held_back
-                    self._store(header.name, header, Loaded(value, (), ttl_ms, True), miss)
+            for lease in outer:
+                lease.inner_misses -= 1
         return True
 
-    def _store(self, name: str, lease: Lease | None, loaded: Loaded, miss: _Miss) -> None:
-        pending = Pending(self._shared)
+    def _set_header(self, name: str, loaded: Loaded, miss: _Miss) -> None:
+        if lease := find_lease(self._shared, name):
+            lease.held_back = loaded
+        else:
+            self._store(name, loaded, miss)
+
+    def _set_page(self, name: str, loaded: Loaded, miss: _Miss) -> None:
+        self._store(name, loaded, miss)
+        for header in reversed(own_leases().copy()):
+            if header.held_back and header.shared is self._shared:
+                self._store(header.name, header.held_back, miss)
+
+    def _store(self, name: str, loaded: Loaded, miss: _Miss) -> None:
+        pending, lease = Pending(self._shared), find_lease(self._shared, name)
         if pending.is_private or not loaded.ttl_ms:
             if lease:
                 end_lease(lease)
@@ -170,6 +194,8 @@ def _process_response_and_end_leases(self: Any, request: Any, response: Any) -> 
     before = _last_page_stored.get()
     response = _process_response(self, request, response)
     if _last_page_stored.get() is before and getattr(response, "is_rendered", True):
+        for store in [each for lease in own_leases() for each in lease.inner_sets.values()]:
+            store()
         end_leases()
     return response
 

@@ -21,10 +21,17 @@ if ARGV[1] == '' then return redis.call('PERSIST', KEYS[1]) end
 return redis.call('PEXPIRE', KEYS[1], ARGV[1])
 """
 
-# ARGV: value, life.
-ADD = f"""{_STORE}
+# ARGV: value, life, and perhaps when the view that the value comes from began.
+ADD = f"""{_STORE}{_AGE}
 if redis.call('CG.PEEK', KEYS[1]) then return 0 end
-if ARGV[2] ~= '0' then store(KEYS[1], ARGV[1], ARGV[2]) end
+if ARGV[2] == '0' then return 1 end
+local reply = ARGV[3] and redis.call('CG.GET', KEYS[1])
+if reply and reply[1] ~= 'reject' and reply[1] ~= 'null' then
+    if reply[1] ~= 'load' then return 0 end
+    local age = age_since(ARGV[3])
+    if redis.call('CG.FILL', KEYS[1], reply[3], ARGV[1], 'AGE', age) == 0 then return 0 end
+end
+store(KEYS[1], ARGV[1], ARGV[2])
 return 1
 """
 # ARGV: life, then the values.
@@ -37,6 +44,7 @@ for n, key in ipairs(KEYS) do store(key, ARGV[n + 1], ARGV[1]) end
 SET_FROM_TRANSACTION = f"""{_STORE}{_AGE}
 local life, age, wrote = ARGV[1], age_since(ARGV[2]), ARGV[3] == '1'
 local function may_store(key, value, missed)
+    if not (wrote or missed) then return true end
     local held = wrote and redis.call('CG.PEEK', key)
     if missed and held == value then return false end
     local reply = missed and not held and redis.call('CG.GET', key, 'REFRESH')
@@ -62,10 +70,14 @@ if reply[1] == 'load' or reply[1] == 'refresh' then
     redis.call('CG.FILL', KEYS[1], reply[3], ARGV[4], 'AGE', age_since(ARGV[1]), unpack(ARGV, 5))
 end
 """
-# As FILL, but it first voids the load of another reader, by deleting that load's marker.
-FILL_FOR_ANOTHER = f"""
-if redis.call('CG.PEEK', KEYS[1]) then return end
-redis.call('DEL', KEYS[1]){FILL}"""
+# May go before FILL. It voids the load of another reader, by deleting that load's marker.
+VOID_OTHER_LOAD = """
+if not redis.call('CG.PEEK', KEYS[1]) then redis.call('DEL', KEYS[1]) end"""
+# May go after FILL, for the case that it has stored nothing.
+DELETE_OTHER_VALUE = """
+local held = redis.call('CG.PEEK', KEYS[1])
+if held and held ~= ARGV[4] then redis.call('DEL', KEYS[1]) end
+"""
 # ARGV: life.
 TOUCH = f"""
 if not redis.call('CG.PEEK', KEYS[1]) then return 0 end{_EXPIRE}"""

@@ -11,20 +11,24 @@ from django.db import connections
 from django.db.backends.signals import connection_created
 
 _FIRST_WORD = re.compile(r"(?:[\s(]|/\*.*?\*/|--[^\n]*\n)*(\w*)", re.DOTALL)
-_HARMLESS = "SAVEPOINT", "RELEASE", "ROLLBACK", "SET", "SHOW"
-# FOR UPDATE counts too: a transaction that has locked rows must not wait for a loader.
-_WRITING = re.compile(r"(?<![\"`])\b(?:INSERT|UPDATE|DELETE|MERGE|INTO)\b", re.IGNORECASE)
+_NEXT_STATEMENT = re.compile(r";(?=\s*[A-Za-z(])")
+_HARMLESS = "SELECT", "WITH", "SAVEPOINT", "RELEASE", "ROLLBACK", "SET", "SHOW"
+# FOR UPDATE and FOR SHARE count too: a transaction that has locked rows must not wait for a loader.
+_WRITING = re.compile(
+    r"(?<![\"`])\b(?:INSERT|UPDATE|DELETE|MERGE|INTO|(?:FOR|KEY|IN)\s+SHARE)\b", re.IGNORECASE
+)
 # libpq's status of a connection on which no transaction has begun.
 _PQTRANS_IDLE = 0
 
 
 def may_write(sql: object) -> bool:
-    if not isinstance(sql, str) or not (found := _FIRST_WORD.match(sql)):
+    return not isinstance(sql, str) or any(map(_statement_may_write, _NEXT_STATEMENT.split(sql)))
+
+
+def _statement_may_write(sql: str) -> bool:
+    if not (found := _FIRST_WORD.match(sql)):
         return True
-    verb = found[1].upper()
-    if verb in ("SELECT", "WITH"):
-        return bool(_WRITING.search(sql))
-    return verb not in _HARMLESS
+    return found[1].upper() not in _HARMLESS or bool(_WRITING.search(sql))
 
 
 @dataclass(eq=False)

@@ -32,6 +32,8 @@ class Loaded:
     ttl_ms: int
     # A page or a fragment gets no jitter, and replaces what is there.
     is_rendered: bool = False
+    # Whether another value of the key must go even if this one is refused.
+    outdates_others: bool = False
     at: float = field(default_factory=monotonic)
 
 
