@@ -68,6 +68,14 @@ def test_an_argument_with_no_stable_text_is_refused(argument):
             read(argument)
 
 
+def test_arguments_by_name_give_the_same_key_and_wrong_ones_are_refused():
+    key = CacheGuard.in_memory().cached("{a}:{b}:{c}")(lambda a, b, c=3: None).key
+    assert {key(1, 2), key(1, c=3, b=2), key(b=2, a=1), key(c=3, b=2, a=1)} == {"1:2:3"}
+    for args, kwargs in ((1, 2), {"a": 3}), ((1, 2), {"d": 3}), ((1, 2, 3, 4), {}):
+        with pytest.raises(TypeError):
+            key(*args, **kwargs)
+
+
 def test_a_call_is_invalidated_by_its_arguments_or_by_a_tag_built_by_hand():
     guard, versions = CacheGuard.in_memory(), itertools.count()
     read = guard.cached("doc:{name}", tags=["doc:{name}"])(lambda name: next(versions))

@@ -4,6 +4,7 @@ import pytest
 from django.db import connection, transaction
 from django.db.models import F
 from django.test.utils import CaptureQueriesContext
+from django.utils.functional import SimpleLazyObject
 from store.models import Note, Offer, Product
 
 from cacheguard.django import NoSuchRowError, cached, invalidates
@@ -16,6 +17,13 @@ def fill(cache, *keys, tags=()):
         cache.get_or_set(f"with:{tag}", "old", tags=[tag])
     cache._shared.guard.drain()
     return [*keys, *(f"with:{tag}" for tag in tags)]
+
+
+def test_a_row_is_refused_in_a_key_since_two_may_have_one_text():
+    key = cached("similar:{product}")(lambda product: None).key
+    for row in Product(pk=7), SimpleLazyObject(lambda: Product(pk=7)):
+        with pytest.raises(TypeError, match=r"name a field, as in \{product\.id\}"):
+            key(row)
 
 
 @pytest.mark.parametrize("model", [Product, Offer])

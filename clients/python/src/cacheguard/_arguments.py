@@ -98,7 +98,7 @@ def check_read(
         milliseconds("ttl", ttl)
     if age is not None:
         age_seconds(age)
-    return seconds("timeout", timeout), tag_list(tags)
+    return TIMEOUT if timeout is TIMEOUT else seconds("timeout", timeout), tag_list(tags)
 
 
 def tag_list(tags: Tags) -> list[bytes]:

@@ -34,6 +34,11 @@ def _holds_a_set(value: object) -> bool:
     return isinstance(value, set | frozenset)
 
 
+def _is_model(value: object) -> bool:
+    """The text of a Django model is a label, such as a name, which two rows may share."""
+    return hasattr(value, "_meta") and hasattr(value, "pk")
+
+
 class _Field(NamedTuple):
     # The literal before it.
     before: str
@@ -86,7 +91,9 @@ class Template:
             value = values[path] if path in values else _FORMATTER.get_field(path, (), values)[0]
             shown = _FORMATTER.convert_field(value, conversion) if conversion else value
             text = format(shown, spec and spec.format_map(values))
-            if not isinstance(value, _SCALARS) and (_OPAQUE.search(text) or _holds_a_set(value)):
+            if not isinstance(value, _SCALARS) and (
+                _OPAQUE.search(text) or _holds_a_set(value) or (unsafe and _is_model(value))
+            ):
                 raise TypeError(
                     f"{{{path}}} in {self.text!r} is a {type(value).__name__}, which has no stable "
                     f"text: name a field, as in {{{path}.id}}, or pass text or a sorted list"
@@ -133,6 +140,7 @@ class Templates:
 
         plain = all(p.kind <= p.POSITIONAL_OR_KEYWORD for p in signature.parameters.values())
         count = len(names) if plain else -1
+        by_name = all(p.kind is p.POSITIONAL_OR_KEYWORD for p in signature.parameters.values())
         fast = [each for template in templates if (each := template.by_position(names))]
         fast_key, fast_tags = (fast[0], fast[1:]) if len(fast) == len(templates) else (None, [])
         paths = {path for template in templates for path in template.paths if fast_key}
@@ -145,9 +153,13 @@ class Templates:
         def fill(args: Any, kwargs: Any) -> tuple[str, list[str]]:
             # `bind` takes longer than a local hit does.
             if kwargs or len(args) != count:
-                call = signature.bind(*args, **kwargs)
-                call.apply_defaults()
-                args = [call.arguments[name] for name in names]
+                rest = names[len(args) :]
+                if by_name and kwargs and kwargs.keys() == set(rest):
+                    args = [*args, *map(kwargs.get, rest)]
+                else:
+                    call = signature.bind(*args, **kwargs)
+                    call.apply_defaults()
+                    args = [call.arguments[name] for name in names]
             if fast_key:
                 for place, attribute in used:
                     value = attribute(args[place]) if attribute else args[place]
