@@ -193,3 +193,24 @@ def test_a_blocking_pool_that_is_empty_is_waited_for_and_is_no_outage(primary):
     with CacheGuard(client, fallback_loads=1, breaker_timeout=PATIENCE) as guard:
         assert guard.get_or_load("p:1", lambda _: "queried", timeout=PATIENCE) == b"v"
     pool.disconnect()
+
+
+def test_fallback_loads_with_an_age_run_side_by_side_since_none_is_shared(primary):
+    first, together = threading.Lock(), threading.Barrier(2)
+    replica = redis.Redis(HOST, REPLICA)
+
+    def load(_):
+        if first.acquire(blocking=False):
+            wait_until(lambda: guard._core()._reading._fallback._keys["p:1"].users == 4)
+        else:
+            together.wait(PATIENCE)
+        return str(threading.get_ident())
+
+    def read(_):
+        value = guard.get_or_load("p:1", load, age=0, timeout=PATIENCE)
+        return int(value) == threading.get_ident()
+
+    # A replica refuses writes, so its misses load as fallbacks.
+    wait_until(lambda: primary.client.wait(1, 100))
+    with CacheGuard(replica) as guard, ThreadPoolExecutor(3) as pool:
+        assert all(pool.map(read, range(3)))

@@ -23,7 +23,7 @@ class _Key:
     running: Load | None = None
     # Whether the last load was for its own reader alone. Loads then run side by side.
     passed: bool = False
-    # The last value that was loaded, and when its view of the database began.
+    # The last value that was loaded, and when its load began.
     reply: Reply | None = None
     began: float = -math.inf
 
@@ -112,13 +112,14 @@ class Fallback:
             return load
 
     def _publish(self, load: Load) -> None:
-        began = load.began if load.view_began is None else load.view_began
+        # A row from an old view of the database may be older than the readers that wait.
+        is_private = load.passed or load.view_began is not None
         with self._lock:
             for key in load.keys:
                 state = self._keys[key]
                 if state.running is load:
                     state.running = None
-                state.passed = load.passed
-                if key in load.data and began > state.began:
-                    state.reply, state.began = load.reply(key), began
+                state.passed = is_private
+                if key in load.data and not is_private and load.began > state.began:
+                    state.reply, state.began = load.reply(key), load.began
             self._use(list(load.keys), -1)

@@ -112,7 +112,7 @@ class Loading:
                 unended[self._context.name(key)] = load.tokens[key]
             if key in load.data:
                 # A row from an old view of the database may be older than the readers that wait.
-                if reply == 1 or load.view_began is None:
+                if load.view_began is None:
                     self._waiting.share(key, load.reply(key), load.asked)
                 if reply == 1:
                     stored.append(key)

@@ -26,6 +26,7 @@ async def one_reader_refreshes_and_gets_the_new_value_while_the_others_get_the_o
     load.finish("new")
     same(await reader, "new")
     await t.until_holds(key, "new")
+    await guard.has_stats(stale=2, loads=1, refreshes=1)
 
 
 @scenario()
