@@ -86,3 +86,8 @@ def test_json_of_gives_a_value_back_with_its_types(hint, value):
 def test_json_of_names_what_does_not_fit(hint, value, named):
     with pytest.raises(TypeError, match=re.escape(named)):
         miss_and_hit(value, json_of(hint))
+
+
+def test_a_time_of_day_keeps_its_zone():
+    codec, noon = json_of(time), time(12, tzinfo=ZoneInfo("Europe/Berlin"))
+    assert codec.loads(codec.dumps(noon)).tzinfo is noon.tzinfo

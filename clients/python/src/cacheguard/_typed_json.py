@@ -25,7 +25,7 @@ class _Form(NamedTuple):
     load: Callable[[Any], Any]
 
 
-def _dump_datetime(value: datetime) -> str:
+def _dump_with_zone(value: datetime | time) -> str:
     zone = value.tzinfo.key if isinstance(value.tzinfo, ZoneInfo) else None
     return f"{value.isoformat()} {zone}" if zone else value.isoformat()
 
@@ -34,6 +34,12 @@ def _load_datetime(text: str) -> datetime:
     moment, _, zone = text.partition(" ")
     value = datetime.fromisoformat(moment)
     return value.astimezone(ZoneInfo(zone)) if zone else value
+
+
+def _load_time(text: str) -> time:
+    moment, _, zone = text.partition(" ")
+    value = time.fromisoformat(moment)
+    return value.replace(tzinfo=ZoneInfo(zone)) if zone else value
 
 
 def _same(value: Any) -> Any:
@@ -45,9 +51,9 @@ _SCALARS: dict[Any, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
     bytes: (bytes.hex, bytes.fromhex),
     Decimal: (str, Decimal),
     UUID: (str, UUID),
-    datetime: (_dump_datetime, _load_datetime),
+    datetime: (_dump_with_zone, _load_datetime),
     date: (date.isoformat, date.fromisoformat),
-    time: (time.isoformat, time.fromisoformat),
+    time: (_dump_with_zone, _load_time),
     timedelta: (lambda value: value // _MICROSECOND, lambda count: count * _MICROSECOND),
 }
 
