@@ -18,21 +18,34 @@ func CachedIn[A, T any](
 	cache *Cache[T], key func(A) string, load func(context.Context, A) (T, error), opts ...Option,
 ) CachedFunc[A, T] {
 	return func(ctx context.Context, arg A) (T, error) {
+		name, err := buildKey(key, arg)
 		if q, ok := ctx.(*inquiry); ok {
-			q.guard, q.key = cache.guard, key(arg)
+			q.guard, q.key, q.err = cache.guard, name, err
 			return *new(T), nil
 		}
+		if err != nil {
+			return *new(T), err
+		}
 		loadArg := func(ctx context.Context, _ string) (T, error) { return load(ctx, arg) }
-		return cache.GetOrLoad(ctx, key(arg), loadArg, opts...)
+		return cache.GetOrLoad(ctx, name, loadArg, opts...)
 	}
 }
 
-// Key gives the key of a call.
-func (f CachedFunc[A, T]) Key(arg A) string { return f.inquire(arg).key }
+// Key gives the key of a call. It panics where the function [Key] does.
+func (f CachedFunc[A, T]) Key(arg A) string {
+	q := f.inquire(arg)
+	if q.err != nil {
+		panic(q.err)
+	}
+	return q.key
+}
 
 // Invalidate drops the value of a call, as [Guard.Invalidate] does.
 func (f CachedFunc[A, T]) Invalidate(ctx context.Context, arg A) error {
 	q := f.inquire(arg)
+	if q.err != nil {
+		return q.err
+	}
 	return q.guard.Invalidate(ctx, Invalidation{Keys: []string{q.key}})
 }
 
@@ -41,6 +54,7 @@ type inquiry struct {
 	context.Context
 	guard *Guard
 	key   string
+	err   error
 }
 
 func (f CachedFunc[A, T]) inquire(arg A) *inquiry {

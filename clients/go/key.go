@@ -18,10 +18,11 @@ const (
 //
 // A field is text, bytes, a number, a bool, a [time.Time], a [fmt.Stringer], nil, or a pointer to
 // one. Key panics for any other type, and for a template that does not fit or part its fields.
+// In the key function of a [CachedFunc], that panic becomes the call's error.
 func Key(template string, fields ...any) string {
 	literals := strings.Split(template, "{}")
 	if len(literals) != len(fields)+1 {
-		panic(fmt.Errorf("cacheguard: the key %q takes %d fields, not %d", template, len(literals)-1, len(fields)))
+		refuseKey("the key %q takes %d fields, not %d", template, len(literals)-1, len(fields))
 	}
 	key := append(make([]byte, 0, 64), literals[0]...)
 	var before string
@@ -29,8 +30,7 @@ func Key(template string, fields ...any) string {
 		var after string
 		if i+1 < len(fields) {
 			if after = separator(literals[i+1]); after == "" {
-				panic(fmt.Errorf("cacheguard: nothing parts fields %d and %d of the key %q: put a colon there",
-					i+1, i+2, template))
+				refuseKey("nothing parts fields %d and %d of the key %q: put a colon there", i+1, i+2, template)
 			}
 		}
 		switch text, kind := fieldText(field); kind {
@@ -39,12 +39,40 @@ func Key(template string, fields ...any) string {
 		case textField:
 			key = appendEncoded(key, text, before, after)
 		default:
-			panic(fmt.Errorf("cacheguard: field %d of the key %q is a %T, which has no stable text: name a field of it",
-				i+1, template, field))
+			refuseKey("field %d of the key %q is a %T, which has no stable text: name a field of it",
+				i+1, template, field)
 		}
 		key, before = append(key, literals[i+1]...), after
 	}
 	return string(key)
+}
+
+// A keyError is what Key panics with.
+type keyError string
+
+func (e keyError) Error() string { return string(e) }
+
+func refuseKey(format string, args ...any) {
+	panic(keyError("cacheguard: " + fmt.Sprintf(format, args...)))
+}
+
+// buildKey runs a key function, and gives the panic of a [Key] in it as an error.
+func buildKey[A any](key func(A) string, arg A) (built string, err error) {
+	returned := false
+	defer func() {
+		if returned {
+			return
+		}
+		switch value := recover().(type) {
+		case nil: // runtime.Goexit
+		case keyError:
+			err = value
+		default:
+			panic(value)
+		}
+	}()
+	built, returned = key(arg), true
+	return built, nil
 }
 
 // separator gives the character of a literal that the fields beside it must not hold, if it has one.

@@ -1,6 +1,7 @@
 package cacheguard_test
 
 import (
+	"context"
 	"fmt"
 	"net/netip"
 	"strings"
@@ -61,4 +62,17 @@ func TestKeyNamesABadFieldOrTemplate(t *testing.T) {
 	refuses("fields 1 and 2", "k:{}{}", 1, 2)
 	refuses("fields 1 and 2", "k:{}a%{}", 1, 2)
 	refuses("takes 1 fields, not 2", "k:{}", 1, 2)
+}
+
+func TestABadFieldIsTheErrorOfACachedCall(t *testing.T) {
+	read := cacheguard.Cached(inMemory(t),
+		func(id *any) string { return cacheguard.Key("k:{}", *id) },
+		func(context.Context, *any) (int, error) { return 1, nil })
+	var field any = product{}
+	_, err := read(background, &field)
+	for _, err := range []error{err, read.Invalidate(background, &field)} {
+		equal(t, strings.Contains(fmt.Sprint(err), "name a field"), true)
+	}
+	defer func() { equal(t, strings.Contains(fmt.Sprint(recover()), "nil pointer"), true) }()
+	_, _ = read(background, nil)
 }
