@@ -23,7 +23,7 @@ export class CacheGuard extends BaseGuard {
 // The parts that are used. node-redis's own types differ by version, protocol and modules.
 type Command = readonly Argument[];
 interface Single {
-  options?: { socket?: object };
+  options?: { socket?: object; database?: number };
   isOpen: boolean;
   sendCommand(command: Command, options: object): Promise<unknown>;
   duplicate(overrides: object): Single;
@@ -60,6 +60,15 @@ interface Sentinel {
 type AnyClient = (Single | Pool | Cluster | Sentinel) & { _keyPrefix?: Argument };
 
 const AS_BYTES = { typeMapping: { [RESP_TYPES.BLOB_STRING]: Buffer } };
+
+/** The application may have sent SELECT, which only the server can tell. */
+async function selectedDatabase(client: Single): Promise<object> {
+  const info = await client.sendCommand(["CLIENT", "INFO"], {}).catch(ignore);
+  const given = client.options?.database ?? 0;
+  const database = Number(/ db=(\d+)/.exec(String(info))?.[1] ?? given);
+  // The URL's database would win. Its other parts are in the options already.
+  return database === given ? {} : { database, url: undefined };
+}
 
 class NodeRedisAdapter implements Adapter {
   readonly keyPrefix: Argument;
@@ -122,8 +131,10 @@ class NodeRedisAdapter implements Adapter {
       if (own?.isOpen) own.destroy();
     };
     const ready = this.#node(key).then(async (model) => {
+      const database = model === this.#client ? await selectedDatabase(model) : {};
       if (closed) throw new Error("the connection was closed");
       own = model.duplicate({
+        ...database,
         socket: { ...model.options?.socket, reconnectStrategy: false, socketTimeout: undefined },
         commandOptions: { timeout: undefined },
         clientSideCache: undefined,

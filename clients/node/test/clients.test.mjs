@@ -140,15 +140,19 @@ it("gives a refresh's reader the error of a value that cannot be encoded", async
   assert.equal(await server.count("CG.PASS"), 1);
 });
 
-it("waits in the database that ioredis has selected", async (t) => {
-  const { guard, client } = await open(t, "ioredis");
-  await client.select(2);
-  const [, , token] = await client.call("CG.GET", "app:k");
-  const reader = guard.getOrLoad("k", unused, patient);
-  await server.awaitWaiters(1);
-  await client.call("CG.FILL", "app:k", token, "v");
-  assert.equal(String(await reader), "v");
-});
+for (const kind of ["ioredis", "node-redis"]) {
+  it(`waits in the database that ${kind} has selected`, async (t) => {
+    const { guard, client } = await open(t, kind);
+    const call = (...words) => (client.call ? client.call(...words) : client.sendCommand(words));
+    await client.select(2);
+    const key = `selected by ${kind}`;
+    const [, , token] = await call("CG.GET", `app:${key}`);
+    const reader = guard.getOrLoad(key, unused, patient);
+    await server.awaitWaiters(1);
+    await call("CG.FILL", `app:${key}`, token, "v");
+    assert.equal(String(await reader), "v");
+  });
+}
 
 for (const [library, connect] of [
   ["ioredis", `new (await import("ioredis")).Redis({ path })`],
