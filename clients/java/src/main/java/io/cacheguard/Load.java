@@ -197,7 +197,8 @@ final class Load<T> {
 
   /** Whether what is built from the key's value may be fresh for more than a second. */
   boolean isLongLived(String key) {
-    boolean neverStored = context.vetoed || request.keeper != null || (leases == null && claim == null);
+    boolean neverStored =
+        context.vetoed || request.keeper != null || (leases == null && claim == null);
     return longLived.contains(key) || (neverStored && !context.declined && !context.isShortLived());
   }
 

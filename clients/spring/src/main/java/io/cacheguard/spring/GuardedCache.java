@@ -29,7 +29,8 @@ final class GuardedCache extends RedisCache {
    * @param isRead whether the method is a cacheable one, whose puts are of rows that it has read
    * @param reactive null unless the method is a reactive one that puts or evicts
    */
-  record Call(Function<Object, List<String>> tags, Long began, boolean isRead, ReactiveWriter reactive) {
+  record Call(
+      Function<Object, List<String>> tags, Long began, boolean isRead, ReactiveWriter reactive) {
     static final Call NONE = new Call(value -> List.of(), null, false, null);
   }
 

@@ -203,7 +203,7 @@ final class GuardedCacheInterceptor extends CacheInterceptor {
                 value -> tags.map(each -> each.evaluate(target, args, value)).orElse(List.of()),
                 takesOver ? null : DatabaseUse.viewBeganOrNow(),
                 operations(type).stream().anyMatch(CacheableOperation.class::isInstance),
- takesOver ? null : REACTIVE_WRITER.get());
+                takesOver ? null : REACTIVE_WRITER.get());
       }
       for (Cache cache : super.getCaches()) {
         if (cache instanceof GuardedCache plain) {

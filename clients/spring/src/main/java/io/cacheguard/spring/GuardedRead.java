@@ -133,7 +133,10 @@ final class GuardedRead {
     }
     CompletableFuture<Entry> read =
         shared.guard.getOrLoadAsync(
-            redisKey, codec, hasConnection ? shared.reactiveTransactionOptions : shared.readOptions, unused -> loadLater(caller, hasConnection, method));
+            redisKey,
+            codec,
+            hasConnection ? shared.reactiveTransactionOptions : shared.readOptions,
+            unused -> loadLater(caller, hasConnection, method));
     if (!read.isDone() || mayRefreshInBackground()) {
       caller.leave();
     }

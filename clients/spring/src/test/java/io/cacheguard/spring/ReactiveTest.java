@@ -138,7 +138,13 @@ class ReactiveTest extends Shared {
 
   @ParameterizedTest
   @CsvSource({
-    "evict,true", "evict,false", "put,true", "put,false", "all,true", "all,false", "first,true"
+    "evict,true",
+    "evict,false",
+    "put,true",
+    "put,false",
+    "all,true",
+    "all,false",
+    "first,true"
   })
   void aWriteInAReactiveTransactionTakesEffectAtTheCommit(String write, boolean commit) {
     read("7", "old");
