@@ -87,17 +87,12 @@ impl Flights {
 
     /// Ends the `BOUND` leases of a connection, and frees their places. The tokens stay good.
     pub fn connection_closed(&mut self, now: Ms, connection: u64) {
-        if self.first_bound_to(connection).is_some() {
+        if self.loads.first_bound_to(connection).is_some() {
             self.backlog.connections.push_front(connection);
             self.backlog.pending = true;
             // Many connections may close together.
             self.run_batch(now);
         }
-    }
-
-    fn first_bound_to(&self, connection: u64) -> Option<LoadId> {
-        let range = (connection, LoadId(0))..=(connection, LoadId(u64::MAX));
-        self.bound.range(range).next().map(|(_, id)| *id)
     }
 
     /// A pass that is under way goes on from where it is, and once round from there.
@@ -115,7 +110,7 @@ impl Flights {
         }
         for _ in 0..self.batch {
             if let Some(&connection) = self.backlog.connections.front() {
-                match self.first_bound_to(connection) {
+                match self.loads.first_bound_to(connection) {
                     Some(id) => self.unbind(now, connection, id),
                     None => drop(self.backlog.connections.pop_front()),
                 }
@@ -158,7 +153,7 @@ impl Flights {
 
     #[cold]
     fn update_key(&mut self, now: Ms, key: KeyRef) {
-        let Some(&id) = self.current.get(&key) else {
+        let Some(id) = self.all.current(key) else {
             return;
         };
         let flight = &self.all[&id];
@@ -190,7 +185,7 @@ impl Flights {
         self.leave_flight(now, id);
         self.destroy(id);
         if let Some(flight) = flight {
-            self.note_leftover_marker(flight);
+            self.all.note_leftover_marker(flight);
             self.void(flight);
         }
     }

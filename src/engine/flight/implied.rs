@@ -1,20 +1,10 @@
 //! Implied loads: those of plain readers, which have no token and may never be ended.
-//!
-//! Many applications set nothing for an absent row. A flood of such ids would hold every place until
-//! its leases lapsed. A ceiling that sees this has *short places* for a while: an implied load keeps
-//! its lease, but gives up its place after the time that most loads take.
-
-use std::collections::{BTreeMap, BTreeSet};
-use std::hash::BuildHasher;
-
-use foldhash::quality::FixedState;
 
 use super::{FlightId, Flights, LoadId, WaitEnd, WaiterId};
+use crate::engine::KeyRef;
 use crate::engine::ceiling::CeilingIndex;
-use crate::engine::plain::LESSON;
 use crate::engine::policy::PolicyId;
 use crate::engine::time::Ms;
-use crate::engine::{KeyRef, Token};
 
 /// Why a plain reader stops waiting without a value.
 #[derive(Debug, Clone, Copy)]
@@ -38,70 +28,6 @@ pub(in crate::engine) struct EndedLoad {
     pub audited: bool,
 }
 
-/// What one ceiling has seen of implied loads that were never ended.
-#[derive(Default)]
-struct Unanswered {
-    /// How many have lapsed, and until when more are added to those.
-    lapsed: (u64, Ms),
-    short_places_until: Ms,
-}
-
-pub(super) struct Implied {
-    hasher: FixedState,
-    /// By their keys' hashes, oldest first.
-    loads: BTreeSet<(u64, LoadId)>,
-    /// By the ceiling's id.
-    unanswered: BTreeMap<u32, Unanswered>,
-}
-
-impl Implied {
-    pub fn new(seed: u64) -> Self {
-        Self {
-            hasher: FixedState::with_seed(seed),
-            loads: BTreeSet::new(),
-            unanswered: BTreeMap::new(),
-        }
-    }
-
-    pub fn add(&mut self, key: KeyRef, id: LoadId) {
-        self.loads.insert((self.hasher.hash_one(key), id));
-    }
-
-    pub fn remove(&mut self, key: KeyRef, id: LoadId) {
-        self.loads.remove(&(self.hasher.hash_one(key), id));
-    }
-
-    fn of_key(&self, key: KeyRef) -> impl Iterator<Item = LoadId> + Clone {
-        let hash = self.hasher.hash_one(key);
-        (self
-            .loads
-            .range((hash, LoadId(0))..=(hash, LoadId(u64::MAX))))
-        .map(|(_, id)| *id)
-    }
-
-    fn has_short_places(&self, now: Ms, ceiling: u32) -> bool {
-        (self.unanswered.get(&ceiling)).is_some_and(|seen| now < seen.short_places_until)
-    }
-
-    /// An implied lease has lapsed. True if so many have lately that they would take half the places.
-    fn note_lapse(&mut self, now: Ms, ceiling: u32, lease: Ms, places: u64) -> bool {
-        let (count, until) = &mut self.unanswered.entry(ceiling).or_default().lapsed;
-        if now >= *until {
-            (*count, *until) = (0, now + lease);
-        }
-        *count += 1;
-        2 * *count >= places
-    }
-
-    pub fn remove_ended(&mut self, now: Ms) {
-        (self.unanswered).retain(|_, seen| now < seen.lapsed.1.max(seen.short_places_until));
-    }
-
-    pub fn records(&self) -> usize {
-        self.loads.len() + self.unanswered.len()
-    }
-}
-
 impl Flights {
     /// When the flight's lease was granted and to which connection, if it is an implied one.
     pub fn implied_lease(&self, id: FlightId) -> Option<(Ms, u64)> {
@@ -110,15 +36,15 @@ impl Flights {
     }
 
     pub fn has_implied_load(&self, id: FlightId) -> bool {
-        let mut loads = self.implied.of_key(self.all[&id].key.as_ref());
+        let mut loads = self.loads.implied_of(self.all[&id].key.as_ref());
         loads.any(|load| self.loads[&load].flight == Some(id))
     }
 
     /// Ends the key's oldest implied load, if it has more than `spared`.
     pub fn end_implied_load(&mut self, now: Ms, key: KeyRef, spared: u32) -> Option<EndedLoad> {
         self.catch_up(now, key);
-        self.implied.of_key(key).nth(spared as usize)?;
-        let id = self.implied.of_key(key).next()?;
+        self.loads.implied_of(key).nth(spared as usize)?;
+        let id = self.loads.implied_of(key).next()?;
         self.recount(id);
         self.record_time(now, id);
         let load = &self.loads[&id];
@@ -143,7 +69,7 @@ impl Flights {
         if let Some(flight) = flight.filter(|flight| !self.all[flight].waiters.is_empty()) {
             if timed_out && self.all[&flight].holder == Some(id) {
                 for waiter in &self.all[&flight].waiters {
-                    let waiter = self.waiters.get_mut(waiter).expect("the waiter exists");
+                    let waiter = &mut self.waiters[waiter];
                     waiter.outlasted = load.connection;
                 }
             }
@@ -152,55 +78,10 @@ impl Flights {
         let (ceiling_id, (_, places)) = (self.ceilings.id(ceiling), self.ceilings.places(ceiling));
         if timed_out
             && ceiling != CeilingIndex::NONE
-            && self.implied.note_lapse(now, ceiling_id, lease, places)
+            && self.short_places.note_lapse(now, ceiling_id, lease, places)
         {
             self.shorten_places(now, policy);
         }
-    }
-
-    /// Gives the policy's ceiling short places.
-    pub fn shorten_places(&mut self, now: Ms, policy: PolicyId) {
-        let ceiling = self.ceilings.id(self.by_policy[policy].ceiling);
-        let had_them = self.implied.has_short_places(now, ceiling);
-        self.implied
-            .unanswered
-            .entry(ceiling)
-            .or_default()
-            .short_places_until = now + LESSON;
-        if !had_them {
-            let holds_place = |id: &LoadId| {
-                let load = &self.loads[id];
-                load.own_ceiling == ceiling && load.has_place()
-            };
-            let holders: Vec<LoadId> = (self
-                .implied
-                .loads
-                .iter()
-                .map(|(_, id)| *id)
-                .filter(holds_place))
-            .collect();
-            holders.into_iter().for_each(|id| self.cut_place(id));
-        }
-    }
-
-    /// Says how long a short place would be for an implied load that has just been granted.
-    pub fn set_short_place(&mut self, token: Token, span: impl FnOnce() -> Ms) {
-        let id = LoadId(token.serial);
-        let Some(load) = self.loads.get_mut(&id).filter(|load| load.has_place()) else {
-            return;
-        };
-        load.short_place = span();
-        if self
-            .implied
-            .has_short_places(load.granted_at, load.own_ceiling)
-        {
-            self.cut_place(id);
-        }
-    }
-
-    fn cut_place(&mut self, id: LoadId) {
-        let load = &self.loads[&id];
-        self.reschedule(id, load.due.min(load.granted_at + load.short_place));
     }
 
     /// Whether a reader that may not have a lease is held back by the ceiling, and not by a load.

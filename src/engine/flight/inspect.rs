@@ -81,20 +81,7 @@ impl Flights {
 
     /// How many entries all the tables hold.
     pub fn records(&self) -> usize {
-        let sizes = [
-            self.all.len(),
-            self.current.len(),
-            self.loads.len(),
-            self.waiters.len(),
-            self.deadlines.len(),
-            self.idle.len(),
-            self.bound.len(),
-            self.implied.records(),
-            self.ceilings.records(),
-            self.answered.len(),
-            self.restarts.len(),
-            self.leftover_markers.len(),
-        ];
-        sizes.iter().sum()
+        let tables = self.all.records() + self.loads.records() + self.waiters.records();
+        tables + self.deadlines.len() + self.ceilings.records() + self.short_places.records()
     }
 }

@@ -57,19 +57,21 @@ impl Flights {
             }
             // Nothing is dropped for a command that has only used up its own half.
             let may_drop = room == 0 && wanted == 1 && dropped < DROPPED_AT_ONCE;
-            let idle = may_drop.then(|| self.idle_to_drop(account, by_bytes > 0));
+            let idle = may_drop.then(|| {
+                self.all
+                    .idle_to_drop(&self.budget.usage, account, by_bytes > 0)
+            });
             let Some(idle) = idle.flatten() else {
                 return Opening {
                     flight: None,
                     overflowed: true,
                 };
             };
-            self.note_leftover_marker(idle);
+            self.all.note_leftover_marker(idle);
             self.close(idle);
             dropped += 1;
         }
         let (id, key) = (FlightId(self.next_serial()), Key::from(key));
-        self.current.insert_new(key.clone(), id);
         let flight = Flight {
             key,
             policy,
@@ -85,31 +87,17 @@ impl Flights {
             audited: false,
             _reservation: self.budget.reserve(account, Kind::Flight, name_len),
         };
-        self.all.insert_new(id, flight);
+        self.all.add(id, flight);
         Opening {
             flight: Some(id),
             overflowed: dropped > 0,
         }
     }
 
-    /// The account's own oldest idle flight or, if it is within its share, that of an account with
-    /// more flights.
-    fn idle_to_drop(&self, account: Account, within_share: bool) -> Option<FlightId> {
-        let first_from = |account| self.idle.range((account, FlightId(0))..).next();
-        let own = first_from(account).filter(|(owner, _)| *owner == account);
-        let flights = |account| self.budget.usage.count(account, Kind::Flight);
-        let next_account =
-            |(owner, _): &&(Account, _)| self.idle.range((*owner, FlightId(u64::MAX))..).next();
-        let mut others =
-            std::iter::successors(self.idle.first().filter(|_| within_share), next_account);
-        let found = own.or_else(|| others.find(|(owner, _)| flights(*owner) > flights(account)));
-        found.map(|(_, id)| *id)
-    }
-
     /// With no room for a further token, the newest lapsed one gives way. The oldest always stays,
     /// so that a load slower than its lease is still stored.
     fn make_room_for_token(&mut self, id: FlightId) {
-        let flight = self.all.get_mut(&id).expect("the flight is open");
+        let flight = &mut self.all[&id];
         let account = flight.account;
         if flight.others.len() > 1
             && self.budget.room(account, Kind::Token) < Kind::Token.bytes(0)
@@ -167,15 +155,14 @@ impl Flights {
 
     /// Whether one more unconfirmed value may be loaded again. A ceiling sets its own limit.
     pub fn may_reconfirm(&mut self, policy: PolicyId) -> bool {
-        (self.reconfirming).retain(|id| self.loads.get(id).is_some_and(|load| load.running));
-        self.by_policy[policy].ceiling != CeilingIndex::NONE
-            || self.reconfirming.len() < MAX_RECONFIRMING
+        self.loads.reconfirming() < MAX_RECONFIRMING
+            || self.by_policy[policy].ceiling != CeilingIndex::NONE
     }
 
     pub fn count_as_reconfirming(&mut self, token: Token) {
         let id = LoadId(token.serial);
         if self.by_policy[self.loads[&id].policy].ceiling == CeilingIndex::NONE {
-            self.reconfirming.push(id);
+            self.loads.note_reconfirming(id);
         }
     }
 
@@ -185,7 +172,7 @@ impl Flights {
     }
 
     pub fn set_audited(&mut self, id: FlightId) {
-        self.flight(id).audited = true;
+        self.all[&id].audited = true;
     }
 
     /// Gives the flight's free lease to a reader that [may have it](Self::may_lease). `failures` is
@@ -218,7 +205,7 @@ impl Flights {
         let mut load = Load {
             key,
             policy,
-            policy_changes: self.policy_changes,
+            policy_changes: self.by_policy.changes,
             flight: Some(flight_id),
             granted_at: now.mono,
             lease_until,
@@ -243,14 +230,8 @@ impl Flights {
             serial: id.0,
             ceilings: inherited.with(load.own_ceiling),
         };
-        if options.plain {
-            self.implied.add(load.key.as_ref(), id);
-        }
-        self.loads.insert_new(id, load);
+        self.loads.add(id, load);
         self.deadlines.insert((lease_until, Deadline::Load(id)));
-        if let Some(connection) = options.connection {
-            self.bound.insert((connection, id));
-        }
         if passing.is_some() {
             self.step_aside(flight_id, id);
         }
@@ -261,7 +242,7 @@ impl Flights {
     /// The write that makes a first load's marker last until `expires_at`, if it needs one.
     pub(super) fn mark(&mut self, id: FlightId, expires_at: Ms) -> Option<Write> {
         let marker = (self.nonce ^ id.0) & OWN_MARKER_ID_MAX;
-        let flight = self.all.get_mut(&id).expect("the flight is open");
+        let flight = &mut self.all[&id];
         let before = flight.fingerprint.as_mut()?;
         let content = Content::Loading { id: marker };
         let lasts = before.content == content && before.expires_at >= Some(expires_at);
@@ -288,7 +269,7 @@ impl Flights {
         state: KeyState,
         lease: Option<Ms>,
     ) -> Option<Option<Write>> {
-        let load = self.loads.get_mut(&id).expect("the load exists");
+        let load = &mut self.loads[&id];
         let lease = lease.unwrap_or(self.by_policy[load.policy].lease);
         let until = now.mono + lease;
         load.renewed_until = load.renewed_until.max(until);
@@ -297,7 +278,7 @@ impl Flights {
             return None;
         }
         if extends {
-            self.load_mut(id).lease_until = until;
+            self.loads[&id].lease_until = until;
             self.reschedule(id, until);
         }
         Some(self.mark(flight, now.unix + lease + TOKEN_GRACE))
@@ -308,10 +289,10 @@ impl Flights {
     pub fn ending(&mut self, now: Now, id: LoadId, state: KeyState) -> Option<Ending> {
         let flight_id = self.loads[&id].flight?;
         let unchanged = self.is_unchanged(now, flight_id, state, Compare::Bytes);
-        let flight = self.all.get_mut(&flight_id).expect("the flight is open");
-        if !unchanged && flight.fingerprint.take().is_some() {
-            self.current.remove(&flight.key);
+        if !unchanged {
+            self.all.void(flight_id);
         }
+        let flight = &self.all[&flight_id];
         Some(Ending {
             flight: flight_id,
             fingerprint: flight.fingerprint,
@@ -331,11 +312,11 @@ impl Flights {
 
     /// Ends a load and its flight. `end` is called only if there are waiters.
     pub fn finish(&mut self, id: LoadId, end: impl FnOnce() -> WaitEnd) {
-        let Some(flight_id) = self.load_mut(id).flight.take() else {
+        let Some(flight_id) = self.loads[&id].flight.take() else {
             return self.destroy(id);
         };
         self.answer_waiters(flight_id, end);
-        let flight = self.flight(flight_id);
+        let flight = &mut self.all[&flight_id];
         flight.holder.take_if(|holder| *holder == id);
         flight.others.retain(|other| *other != id);
         self.close(flight_id);
@@ -353,7 +334,7 @@ impl Flights {
             self.end_lease(now, id);
         }
         self.stop(id);
-        let load = self.load_mut(id);
+        let load = &mut self.loads[&id];
         load.used = true;
         let marks = |print: Fingerprint| matches!(print.content, Content::Loading { .. });
         if !self.all[&flight].fingerprint.is_some_and(marks) {
@@ -368,7 +349,7 @@ impl Flights {
     pub fn give_up(&mut self, now: Ms, id: LoadId, pause: Option<Ms>) -> Option<Write> {
         let flight_id = self.loads[&id].flight;
         if let (Some(flight), Some(pause)) = (flight_id, pause) {
-            self.flight(flight).failures = 0;
+            self.all[&flight].failures = 0;
             self.answer_waiters(flight, || WaitEnd::Failed(pause));
         }
         self.leave_flight(now, id);

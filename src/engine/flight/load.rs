@@ -82,12 +82,6 @@ impl Flights {
         &self.loads[&id]
     }
 
-    pub(super) fn load_mut(&mut self, id: LoadId) -> &mut Load {
-        self.loads
-            .get_mut(&id)
-            .expect("a load outlives every reference to it")
-    }
-
     /// The load of a token that was granted here for this key, as it stands now.
     pub fn find_load(&mut self, now: Ms, key: KeyRef, token: &[u8]) -> Option<LoadId> {
         let token = Token::parse(token).filter(|token| token.nonce == self.nonce)?;
@@ -109,7 +103,7 @@ impl Flights {
     }
 
     pub(super) fn reschedule(&mut self, id: LoadId, due: Ms) {
-        let was = std::mem::replace(&mut self.load_mut(id).due, due);
+        let was = std::mem::replace(&mut self.loads[&id].due, due);
         self.deadlines.remove(&(was, Deadline::Load(id)));
         self.deadlines.insert((due, Deadline::Load(id)));
     }
@@ -163,10 +157,10 @@ impl Flights {
     }
 
     pub(super) fn end_lease(&mut self, now: Ms, id: LoadId) {
-        let load = self.load_mut(id);
+        let load = &mut self.loads[&id];
         load.leased = false;
         let Some(flight_id) = load.flight else { return };
-        let flight = self.flight(flight_id);
+        let flight = &mut self.all[&flight_id];
         if flight.holder.take_if(|holder| *holder == id).is_none() {
             return;
         }
@@ -181,10 +175,10 @@ impl Flights {
 
     /// Takes a load out of its flight, which must then be settled.
     pub(super) fn leave_flight(&mut self, now: Ms, id: LoadId) {
-        let Some(flight_id) = self.load_mut(id).flight.take() else {
+        let Some(flight_id) = self.loads[&id].flight.take() else {
             return;
         };
-        let flight = self.flight(flight_id);
+        let flight = &mut self.all[&flight_id];
         flight.others.retain(|other| *other != id);
         if flight.holder.take_if(|holder| *holder == id).is_some() && !flight.waiters.is_empty() {
             self.start_waits_for_place(now, flight_id);
@@ -194,7 +188,7 @@ impl Flights {
     /// The load's flight has let go of it. It stays only if it has a place.
     pub(super) fn detach(&mut self, id: LoadId, account: Account) {
         self.recount(id);
-        let load = self.loads.get_mut(&id).expect("the load exists");
+        let load = &mut self.loads[&id];
         load.flight = None;
         if !load.has_place() {
             return self.destroy(id);
@@ -208,14 +202,8 @@ impl Flights {
     /// The load must have left its flight, or the flight must be ending.
     pub(super) fn destroy(&mut self, id: LoadId) {
         self.recount(id);
-        let mut load = self.loads.remove(&id).expect("the load exists");
+        let mut load = self.loads.remove(id);
         self.deadlines.remove(&(load.due, Deadline::Load(id)));
-        if load.implied {
-            self.implied.remove(load.key.as_ref(), id);
-        }
-        if let Some(connection) = load.connection {
-            self.bound.remove(&(connection, id));
-        }
         if std::mem::take(&mut load.running) {
             self.count_stopped(id, &load.key, load.policy, load.place, load.granted_at);
         }
@@ -224,7 +212,7 @@ impl Flights {
     /// Takes the load's query to have ended, and frees its place.
     pub(super) fn stop(&mut self, id: LoadId) {
         self.recount(id);
-        let load = self.load_mut(id);
+        let load = &mut self.loads[&id];
         if std::mem::take(&mut load.running) {
             let (key, policy, place, since) =
                 (load.key.clone(), load.policy, load.place, load.granted_at);
@@ -243,17 +231,17 @@ impl Flights {
         self.by_policy[policy].running -= 1;
         if place != CeilingIndex::NONE {
             self.ceilings.free_place(place, key, (since, id.0));
-            if let Some(flight) = self.current.get(key) {
-                self.join_queue(*flight);
+            if let Some(flight) = self.all.current(key.as_ref()) {
+                self.join_queue(flight);
             }
         }
     }
 
     /// Ends a `BOUND` lease whose connection has closed.
     pub(super) fn unbind(&mut self, now: Ms, connection: u64, id: LoadId) {
-        self.bound.remove(&(connection, id));
+        self.loads.unbind(connection, id);
         self.stop(id);
-        let load = self.load_mut(id);
+        let load = &mut self.loads[&id];
         load.lease_until = load.lease_until.min(now);
         self.age(now, id);
     }

@@ -5,6 +5,8 @@
 //! changes; then it is void, and stays only to answer its waiters. While a flight is *passing*, after
 //! `CG.PASS`, none of its loads holds the lease: each reader gets one beside the others.
 //!
+//! `tables` holds the three kinds, and the other files have the transitions between them.
+//!
 //! Every method that the engine can call leaves the tables consistent. Inside, whatever changes a
 //! flight ends with `settle`, the one place that decides what becomes of a free lease.
 
@@ -16,11 +18,11 @@ mod load;
 mod passing;
 mod queue;
 mod rules;
+mod short_places;
+mod tables;
 mod waiter;
 
-use std::collections::{BTreeSet, VecDeque};
-
-use hashbrown::HashMap;
+use std::collections::BTreeSet;
 
 pub(super) use implied::Release;
 pub use inspect::LoadInfo;
@@ -31,17 +33,15 @@ pub(super) use waiter::{WaitEnd, Waiter};
 
 use super::budget::{Account, Budget, Reservation};
 use super::ceiling::{CeilingIndex, Ceilings, PoolShare};
-use super::expiring::shrink;
-use super::fingerprint::{Compare, Content, Fingerprint};
+use super::fingerprint::{Compare, Fingerprint};
 use super::policy::{PolicyId, PolicyTable};
-use super::sharded::{ShardKey, ShardedMap};
+use super::sharded::ShardKey;
 use super::time::{Ms, Now};
 use super::{Key, KeyRef, KeyState};
 use backlog::Backlog;
-use implied::Implied;
-use load::Load;
 use rules::ByPolicy;
-use waiter::Answered;
+use short_places::ShortPlaces;
+use tables::{FlightTable, LoadTable, WaiterTable};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct FlightId(u64);
@@ -117,33 +117,15 @@ pub(super) struct Flights {
     by_policy: ByPolicy,
     ceilings: Ceilings<(WaiterId, FlightId)>,
 
-    all: ShardedMap<FlightId, Flight>,
-    current: ShardedMap<Key, FlightId>,
-    loads: ShardedMap<LoadId, Load>,
-    waiters: HashMap<WaiterId, Waiter>,
+    all: FlightTable,
+    loads: LoadTable,
+    waiters: WaiterTable,
     deadlines: BTreeSet<(Ms, Deadline)>,
-    /// Flights with no holder and no waiters: the first to go when there are too many.
-    idle: BTreeSet<(Account, FlightId)>,
-    /// Leases that end with a connection.
-    bound: BTreeSet<(u64, LoadId)>,
-    /// Loads of unconfirmed values under no ceiling. Some may have ended.
-    reconfirming: Vec<LoadId>,
-    implied: Implied,
-
-    /// Waiters whose answer is known, still to be told.
-    answered: VecDeque<Answered>,
-    /// Waiters of void flights that nobody will fill.
-    restarts: BTreeSet<WaiterId>,
-    /// Keys that may still hold the marker of a flight that has ended, with the marker's id.
-    leftover_markers: VecDeque<(Key, u64)>,
+    short_places: ShortPlaces,
 
     backlog: Backlog,
     /// How many flights or loads a batch of the backlog has.
     pub batch: usize,
-    /// How often the policies have changed.
-    policy_changes: u32,
-    /// How many loads have yet to be counted under the present policies.
-    uncounted: usize,
 }
 
 impl Flights {
@@ -162,22 +144,13 @@ impl Flights {
             serial: 0,
             by_policy: ByPolicy::new(policies),
             ceilings,
-            all: ShardedMap::default(),
-            current: ShardedMap::default(),
-            loads: ShardedMap::default(),
-            waiters: HashMap::new(),
+            all: FlightTable::default(),
+            loads: LoadTable::new(nonce),
+            waiters: WaiterTable::default(),
             deadlines: BTreeSet::new(),
-            idle: BTreeSet::new(),
-            bound: BTreeSet::new(),
-            reconfirming: Vec::new(),
-            implied: Implied::new(nonce),
-            answered: VecDeque::new(),
-            restarts: BTreeSet::new(),
-            leftover_markers: VecDeque::new(),
+            short_places: ShortPlaces::default(),
             backlog: Backlog::default(),
             batch: backlog::BATCH,
-            policy_changes: 0,
-            uncounted: 0,
         }
     }
 
@@ -196,16 +169,10 @@ impl Flights {
         WaiterId(self.next_serial())
     }
 
-    fn flight(&mut self, id: FlightId) -> &mut Flight {
-        self.all
-            .get_mut(&id)
-            .expect("a flight outlives every reference to it")
-    }
-
     /// The key's flight, unless the key has changed under it, which voids it.
     pub fn current(&mut self, now: Now, key: KeyRef, state: KeyState) -> Option<FlightId> {
         self.catch_up(now.mono, key);
-        let id = *self.current.get(&key)?;
+        let id = self.all.current(key)?;
         self.confirm(now, id, state, Compare::Length)
             .then_some(())?;
         self.end_passing_if_over(now.mono, id);
@@ -222,7 +189,7 @@ impl Flights {
     }
 
     fn is_unchanged(&mut self, now: Now, id: FlightId, state: KeyState, compare: Compare) -> bool {
-        let flight = self.all.get_mut(&id).expect("the flight is open");
+        let flight = &mut self.all[&id];
         let Some(fingerprint) = &mut flight.fingerprint else {
             return false;
         };
@@ -239,10 +206,7 @@ impl Flights {
     }
 
     fn void(&mut self, id: FlightId) {
-        let flight = self.all.get_mut(&id).expect("the flight is open");
-        if flight.fingerprint.take().is_some() {
-            self.current.remove(&flight.key);
-        }
+        let flight = self.all.void(id);
         // No fill will answer the waiters of an implied load, so they start again at once.
         if let Some(holder) = flight.holder.take_if(|holder| self.loads[holder].implied) {
             let account = flight.account;
@@ -263,63 +227,49 @@ impl Flights {
         } else if !flight.waiters.is_empty() {
             self.join_queue(id);
         } else if flight.others.is_empty() {
-            self.note_leftover_marker(id);
+            self.all.note_leftover_marker(id);
             self.close(id);
         } else {
-            let account = flight.account;
-            self.idle.insert((account, id));
+            self.all.set_idle(id, true);
         }
     }
 
     /// Takes a flight out of its queue and out of the idle ones.
     fn unlist(&mut self, id: FlightId) -> &mut Flight {
-        let flight = self.all.get_mut(&id).expect("the flight is open");
+        let flight = self.all.set_idle(id, false);
         if let Some((ceiling, waiter)) = flight.queued.take() {
             self.ceilings.dequeue(ceiling, (waiter, id));
         }
-        self.idle.remove(&(flight.account, id));
         flight
     }
 
     /// Ends a flight that has no waiters left. Its tokens are void from here on.
     fn close(&mut self, id: FlightId) {
         self.unlist(id);
-        let flight = self.all.remove(&id).expect("the flight is open");
-        if flight.fingerprint.is_some() {
-            self.current.remove(&flight.key);
-        }
+        let flight = self.all.remove(id);
         for load in flight.others.iter().chain(&flight.holder) {
             self.detach(*load, flight.account);
         }
     }
 
-    /// For a flight that ends with no command on its key. Its marker could stay for long, since
-    /// readers may have extended the TTL, and it counts against the budget meanwhile.
-    fn note_leftover_marker(&mut self, id: FlightId) {
-        let flight = &self.all[&id];
-        if let Some(Content::Loading { id }) = flight.fingerprint.map(|print| print.content) {
-            self.leftover_markers.push_back((flight.key.clone(), id));
-        }
-    }
-
     pub fn next_leftover_marker(&mut self) -> Option<(Key, u64)> {
-        self.leftover_markers.pop_front()
+        self.all.next_leftover_marker()
     }
 
     #[inline(always)]
     pub fn has_current(&self, key: KeyRef) -> bool {
-        self.current.contains_key(&key)
+        self.all.current(key).is_some()
     }
 
     #[inline]
     pub fn has_any_current(&self) -> bool {
-        !self.current.is_empty()
+        self.all.has_any_current()
     }
 
     #[inline]
     pub fn key_changed(&mut self, key: KeyRef) {
-        if let Some(id) = self.current.get(&key) {
-            self.void(*id);
+        if let Some(id) = self.all.current(key) {
+            self.void(id);
         }
     }
 
@@ -337,7 +287,7 @@ impl Flights {
     /// When there will next be work that needs no write. Zero is at once.
     #[inline]
     pub fn next_due(&self) -> Option<Ms> {
-        if !self.answered.is_empty() || self.backlog.is_pending() {
+        if self.waiters.has_answered() || self.backlog.is_pending() {
             return Some(0);
         }
         self.deadlines.first().map(|(at, _)| *at)
@@ -346,21 +296,18 @@ impl Flights {
     /// Whether there is work that may write to a key.
     #[inline]
     pub fn has_writes(&self) -> bool {
-        !self.restarts.is_empty() || self.ceilings.may_serve() || !self.leftover_markers.is_empty()
+        self.waiters.first_restart().is_some()
+            || self.ceilings.may_serve()
+            || self.all.has_leftover_markers()
     }
 
     /// Housekeeping.
     pub fn tick(&mut self, now: Ms) {
-        self.implied.remove_ended(now);
+        self.short_places.remove_ended(now);
         self.all.shrink();
-        self.current.shrink();
         self.loads.shrink();
-        shrink(&mut self.waiters);
+        self.waiters.shrink();
         self.ceilings.shrink();
-        if self.answered.is_empty() && self.leftover_markers.is_empty() {
-            self.answered.shrink_to_fit();
-            self.leftover_markers.shrink_to_fit();
-        }
     }
 }
 

@@ -11,7 +11,7 @@ impl Flights {
     /// Makes a current flight pass. The caller must then grant its lease, park a reader on it or
     /// settle it.
     pub fn pass_until(&mut self, now: Ms, id: FlightId, until: Ms) {
-        let flight = self.flight(id);
+        let flight = &mut self.all[&id];
         flight.passing = Some(until);
         if let Some(holder) = flight.holder.take() {
             flight.others.push(holder);
@@ -25,18 +25,18 @@ impl Flights {
     }
 
     pub fn is_passing(&self, key: KeyRef) -> bool {
-        (self.current.get(&key)).is_some_and(|id| self.all[id].passing.is_some())
+        (self.all.current(key)).is_some_and(|id| self.all[&id].passing.is_some())
     }
 
     pub(super) fn end_passing_if_over(&mut self, now: Ms, id: FlightId) {
-        if (self.flight(id).passing.take_if(|until| *until <= now)).is_some() {
+        if (self.all[&id].passing.take_if(|until| *until <= now)).is_some() {
             self.settle(id);
         }
     }
 
     /// Moves a load that has just been granted beside the others, so that the lease is free again.
     pub(super) fn step_aside(&mut self, flight_id: FlightId, id: LoadId) {
-        let flight = self.flight(flight_id);
+        let flight = &mut self.all[&flight_id];
         flight.holder = None;
         let too_many = flight.others.len() >= MAX_SIDE_BY_SIDE;
         let (surplus, account) = (flight.others.pop_if(|_| too_many), flight.account);

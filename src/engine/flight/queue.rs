@@ -12,7 +12,7 @@ impl Flights {
     /// Queues a flight that wants a lease for a waiter. One whose key has no place left stays out,
     /// so as not to hold up the others, and joins when the key has one again.
     pub(super) fn join_queue(&mut self, id: FlightId) {
-        let flight = self.all.get_mut(&id).expect("the flight is open");
+        let flight = &mut self.all[&id];
         if flight.holder.is_some() || flight.queued.is_some() {
             return;
         }
@@ -38,7 +38,7 @@ impl Flights {
             .map(|limit| (now + limit + 1).min(waiter.shed_at.unwrap_or(Ms::MAX)));
         self.set_shed_time(id, shed_at);
         if placed {
-            self.flight(flight).placed_waiters.insert(id);
+            self.all[&flight].placed_waiters.insert(id);
         }
     }
 
@@ -66,7 +66,7 @@ impl Flights {
     }
 
     pub(super) fn set_shed_time(&mut self, id: WaiterId, at: Option<Ms>) {
-        let waiter = self.waiters.get_mut(&id).expect("the waiter exists");
+        let waiter = &mut self.waiters[&id];
         if let Some(was) = std::mem::replace(&mut waiter.shed_at, at) {
             self.deadlines.remove(&(was, Deadline::Shed(id)));
         }

@@ -26,7 +26,14 @@ pub(super) struct PolicyLoads {
     pub leases_lapsed: u64,
 }
 
-pub(super) struct ByPolicy(Vec<PolicyLoads>, Rc<Trie>);
+pub(super) struct ByPolicy {
+    each: Vec<PolicyLoads>,
+    trie: Rc<Trie>,
+    /// How often the policies have changed.
+    pub changes: u32,
+    /// How many loads have yet to be counted under these.
+    uncounted: usize,
+}
 
 impl ByPolicy {
     pub fn new(policies: &PolicyTable) -> Self {
@@ -42,11 +49,16 @@ impl ByPolicy {
             waiters: 0,
             leases_lapsed: 0,
         });
-        Self(each.collect(), policies.trie())
+        Self {
+            each: each.collect(),
+            trie: policies.trie(),
+            changes: 0,
+            uncounted: 0,
+        }
     }
 
     pub fn of(&self, key: &Key) -> PolicyId {
-        self.1.longest(&key.name)
+        self.trie.longest(&key.name)
     }
 }
 
@@ -55,14 +67,14 @@ impl Index<PolicyId> for ByPolicy {
 
     #[inline]
     fn index(&self, id: PolicyId) -> &PolicyLoads {
-        &self.0[id.0 as usize]
+        &self.each[id.0 as usize]
     }
 }
 
 impl IndexMut<PolicyId> for ByPolicy {
     #[inline]
     fn index_mut(&mut self, id: PolicyId) -> &mut PolicyLoads {
-        &mut self.0[id.0 as usize]
+        &mut self.each[id.0 as usize]
     }
 }
 
@@ -82,18 +94,20 @@ impl Flights {
     /// Counts everything afresh under new policies, so that a new ceiling covers loads under way.
     /// Waiters and their flights are done here, and the rest by the backlog.
     pub fn set_policies(&mut self, now: Ms, policies: &PolicyTable) {
-        self.by_policy = ByPolicy::new(policies);
+        self.by_policy = ByPolicy {
+            changes: self.by_policy.changes.wrapping_add(1),
+            uncounted: self.loads.len(),
+            ..ByPolicy::new(policies)
+        };
         self.ceilings.reset(policies.ceilings());
-        self.policy_changes = self.policy_changes.wrapping_add(1);
-        self.uncounted = self.loads.len();
-        self.ceilings.set_counting(self.uncounted > 0);
+        self.ceilings.set_counting(self.by_policy.uncounted > 0);
         for waiter in self.waiters.values_mut() {
             waiter.policy = self.by_policy.of(&waiter.key);
             self.by_policy[waiter.policy].waiters += 1;
         }
         let awaited = self.awaited_flights();
         for id in &awaited {
-            let flight = self.all.get_mut(id).expect("the flight is open");
+            let flight = &mut self.all[id];
             (flight.policy, flight.queued) = (self.by_policy.of(&flight.key), None);
             flight.placed_waiters.clear();
         }
@@ -107,30 +121,30 @@ impl Flights {
     }
 
     pub(super) fn is_counted(&self, load: &Load) -> bool {
-        load.policy_changes == self.policy_changes
+        load.policy_changes == self.by_policy.changes
     }
 
     /// Counts a load under the present policies, unless that is done. It must come before any use
     /// of the load's policy or place.
     #[inline(always)]
     pub(super) fn recount(&mut self, id: LoadId) {
-        if self.uncounted > 0 && !self.is_counted(&self.loads[&id]) {
+        if self.by_policy.uncounted > 0 && !self.is_counted(&self.loads[&id]) {
             self.count_afresh(id);
         }
     }
 
     #[cold]
     fn count_afresh(&mut self, id: LoadId) {
-        let load = self.loads.get_mut(&id).expect("the load exists");
+        let load = &mut self.loads[&id];
         let had_place = load.has_place();
-        (load.policy, load.policy_changes) = (self.by_policy.of(&load.key), self.policy_changes);
+        (load.policy, load.policy_changes) = (self.by_policy.of(&load.key), self.by_policy.changes);
         if had_place {
             self.ceilings.free_key_place(&load.key);
         }
         if load.running {
             load.start(id, &mut self.by_policy, &mut self.ceilings);
         }
-        let freed = (had_place && !load.has_place()).then(|| self.current.get(&load.key).copied());
+        let freed = (had_place && !load.has_place()).then(|| self.all.current(load.key.as_ref()));
         if load.running && !load.leased {
             // It becomes due, to be aged by a `DRAIN` that may have changed.
             let lapsed_at = load.lease_until;
@@ -139,8 +153,8 @@ impl Flights {
         if let Some(flight) = freed.flatten() {
             self.join_queue(flight);
         }
-        self.uncounted -= 1;
-        if self.uncounted == 0 {
+        self.by_policy.uncounted -= 1;
+        if self.by_policy.uncounted == 0 {
             self.ceilings.set_counting(false);
         }
     }

@@ -53,11 +53,6 @@ pub(in crate::engine) enum WaitEnd {
     Released(Release),
 }
 
-pub(super) struct Answered {
-    end: WaitEnd,
-    waiters: BTreeSet<WaiterId>,
-}
-
 impl Flights {
     /// Parks a reader on a flight. `returning` is a waiter that starts over, and keeps its rank.
     pub fn park(
@@ -69,7 +64,7 @@ impl Flights {
         returning: Option<WaiterId>,
     ) -> (WaiterId, Option<Write>) {
         let id = returning.unwrap_or_else(|| WaiterId(self.next_serial()));
-        let flight = self.flight(flight_id);
+        let flight = &mut self.all[&flight_id];
         flight.waiters.insert(id);
         let key = flight.key.clone();
         let only_queues = flight.holder.is_none() && flight.others.is_empty();
@@ -104,13 +99,12 @@ impl Flights {
 
     /// Ends the wait of all of a flight's waiters. `end` is called only if there are any.
     pub(super) fn answer_waiters(&mut self, id: FlightId, end: impl FnOnce() -> WaitEnd) {
-        let flight = self.flight(id);
+        let flight = &mut self.all[&id];
         if !flight.waiters.is_empty() {
             let waiters = std::mem::take(&mut flight.waiters);
             flight.placed_waiters.clear();
             self.unlist(id);
-            let end = end();
-            self.answered.push_back(Answered { end, waiters });
+            self.waiters.answer(waiters, end);
         }
     }
 
@@ -125,10 +119,7 @@ impl Flights {
         let kept = flight.waiters.split_off(&first_kept);
         let waiters = std::mem::replace(&mut flight.waiters, kept);
         flight.placed_waiters = flight.placed_waiters.split_off(&first_kept);
-        if !waiters.is_empty() {
-            let end = end();
-            self.answered.push_back(Answered { end, waiters });
-        }
+        self.waiters.answer(waiters, end);
     }
 
     /// The flights that have waiters. There are at most as many as the server has connections.
@@ -154,29 +145,29 @@ impl Flights {
             // The slot may have moved, and only a new command is redirected. A plain reader cannot be
             // told to ask again, but nothing is written for it either.
             let plain = self.take_plain_waiters(id);
-            self.restarts.extend(plain);
+            self.waiters.restart(plain);
             return self.answer_waiters(id, || WaitEnd::Busy);
         }
-        let waiters = std::mem::take(&mut self.flight(id).waiters);
-        self.restarts.extend(waiters);
+        let waiters = std::mem::take(&mut self.all[&id].waiters);
+        self.waiters.restart(waiters);
     }
 
     fn take_plain_waiters(&mut self, id: FlightId) -> BTreeSet<WaiterId> {
-        let flight = self.all.get_mut(&id).expect("the flight is open");
+        let flight = &mut self.all[&id];
         let waiters = std::mem::take(&mut flight.waiters).into_iter();
         let plain;
         (plain, flight.waiters) = waiters.partition(|id| self.waiters[id].options.plain);
         plain
     }
 
-    /// The flight must have some, and must then be settled.
+    /// The flight must then be settled.
     pub(super) fn answer_plain_waiters(&mut self, id: FlightId, end: WaitEnd) {
         let waiters = self.take_plain_waiters(id);
-        self.answered.push_back(Answered { end, waiters });
+        self.waiters.answer(waiters, || end);
     }
 
     pub fn has_waiter(&self, id: WaiterId) -> bool {
-        self.waiters.contains_key(&id)
+        self.waiters.get(&id).is_some()
     }
 
     pub(super) fn time_out(&mut self, now: Ms, id: WaiterId) {
@@ -191,8 +182,7 @@ impl Flights {
     /// A waiter whose answer is already known gets that answer instead.
     pub(super) fn end_wait(&mut self, id: WaiterId, end: WaitEnd) {
         if self.stop_waiting(id) {
-            let waiters = [id].into();
-            self.answered.push_back(Answered { end, waiters });
+            self.waiters.answer([id].into(), || end);
         }
     }
 
@@ -203,7 +193,7 @@ impl Flights {
             self.settle(flight);
             return true;
         }
-        self.restarts.remove(&id)
+        self.waiters.take_restart(id)
     }
 
     /// False if it was not among the flight's waiters. The flight must then be settled or leased.
@@ -225,15 +215,10 @@ impl Flights {
         Some(waiter)
     }
 
-    /// Removes the next waiter whose answer is known. Groups take turns, so that a large one delays
-    /// no other.
+    /// Removes the next waiter whose answer is known.
     pub fn next_answered(&mut self) -> Option<(WaiterId, Waiter, WaitEnd)> {
         loop {
-            let mut group = self.answered.pop_front()?;
-            let (id, end) = (group.waiters.pop_first()?, group.end.clone());
-            if !group.waiters.is_empty() {
-                self.answered.push_back(group);
-            }
+            let (id, end) = self.waiters.next_answered()?;
             if let Some(waiter) = self.remove_waiter(id) {
                 return Some((id, waiter, end));
             }
@@ -243,7 +228,7 @@ impl Flights {
     /// A waiter whose key must be looked at again. It stays the next until it is resumed or
     /// removed. Those that start over come first, to regain their rank in the queue.
     pub fn next_to_resume(&mut self) -> Option<(WaiterId, Key)> {
-        let restart = self.restarts.first().copied();
+        let restart = self.waiters.first_restart();
         let id = restart.or_else(|| Some(self.ceilings.next_to_serve()?.0))?;
         Some((id, self.waiters[&id].key.clone()))
     }
@@ -251,7 +236,7 @@ impl Flights {
     /// The waiter that [`Self::next_to_resume`] has just named, and whether it starts over. If not,
     /// it is its turn for the lease. `None` if looking at its key has changed that.
     pub fn begin_resume(&mut self, id: WaiterId) -> Option<(Waiter, bool)> {
-        let restarts = self.restarts.remove(&id);
+        let restarts = self.waiters.take_restart(id);
         (restarts || self.is_turn_of(id)).then(|| (self.waiters[&id].clone(), restarts))
     }
 

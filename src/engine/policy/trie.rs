@@ -66,7 +66,7 @@ impl Trie {
     }
 
     /// The policy of the longest prefix of `key`.
-    #[inline]
+    #[inline(always)]
     pub fn longest(&self, key: &[u8]) -> PolicyId {
         let mut node = &self.root;
         while let Some(child) = node.child(key) {
