@@ -2,6 +2,7 @@ package io.cacheguard;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 
+import java.math.BigDecimal;
 import java.nio.ByteBuffer;
 import java.time.Duration;
 import java.util.ArrayList;
@@ -64,10 +65,14 @@ final class Command {
     return value == null ? this : add(name).add(Arguments.millis(value));
   }
 
+  Command withAge(Duration age) {
+    return age == null ? this : option("AGE", ageWord(age));
+  }
+
   /** Adds {@code AGE}, which grows while the command waits for a connection or is sent again. */
   Command withAgeOf(View view) {
     this.view = view;
-    option("AGE", view.ageAt(System.nanoTime()));
+    withAge(view.ageAt(System.nanoTime()));
     ageIndex = words.size() - 1;
     return this;
   }
@@ -77,9 +82,14 @@ final class Command {
       return words;
     }
     List<byte[]> now = new ArrayList<>(words);
-    long age = Arguments.millis(view.ageAt(System.nanoTime()));
-    now.set(ageIndex, Long.toString(age).getBytes(UTF_8));
+    now.set(ageIndex, ageWord(view.ageAt(System.nanoTime())));
     return now;
+  }
+
+  /** Whole milliseconds would reach back to a change that had ended before the view began. */
+  private static byte[] ageWord(Duration age) {
+    BigDecimal millis = BigDecimal.valueOf(age.plusNanos(999).toNanos() / 1000, 3);
+    return millis.toPlainString().getBytes(UTF_8);
   }
 
   /** The server stores nothing for a write with nearly this many tags, so the rest can go. */

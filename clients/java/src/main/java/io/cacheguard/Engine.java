@@ -53,6 +53,7 @@ final class Engine {
   final Fallbacks fallbacks;
   final Refreshes refreshes;
   final Writes writes;
+  final PlainGets plainGets;
   final LocalLevel local;
   final ThreadPoolExecutor ownWorkers;
 
@@ -92,6 +93,7 @@ final class Engine {
     fallbacks = new Fallbacks(this);
     refreshes = new Refreshes(this);
     writes = new Writes(this);
+    plainGets = new PlainGets(this);
   }
 
   /** Connects now, so that the first read does not pay for it. Redis may be down. */

@@ -10,9 +10,10 @@ import java.util.List;
  * @param value null if the row is absent
  * @param ttl null for the policy's
  * @param shortLived whether it may be fresh for a second at most
+ * @param fence null, or a tag that can keep the row out and is not stored with it
  */
 record Fill(
-    String key, byte[] value, Duration ttl, boolean shortLived, View view, List<ByteBuffer> tags) {
+    String key, byte[] value, Duration ttl, boolean shortLived, View view, String fence, List<ByteBuffer> tags) {
 
   /** Returns the command for a token that had arrived by that time. */
   Command command(Engine engine, Grant grant, long arrived) {
@@ -26,6 +27,6 @@ record Fill(
     } else {
       fill.option("PX", ttl);
     }
-    return fill.option("AGE", view.ageAt(arrived)).withTags(tags);
+    return fill.withAge(view.ageAt(arrived)).option("FENCE", fence).withTags(tags);
   }
 }

@@ -84,7 +84,7 @@ final class KeptRow {
     return token.thenCompose(
         own -> {
           if (own.grant() != null) {
-            return LateFills.send(engine, fill, own.grant(), own.arrived()).thenRun(() -> {});
+            return LateFills.send(engine, fill, own.grant(), own.arrived());
           }
           return own.isVoid()
               ? completedFuture(null)

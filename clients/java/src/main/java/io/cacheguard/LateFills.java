@@ -6,21 +6,8 @@ import io.cacheguard.Stats.Counter;
 import java.util.Objects;
 import java.util.concurrent.CompletableFuture;
 
-/**
- * Stores rows that were loaded with no token, by taking one afterwards. {@code CG.SET} would count
- * as a change, so readers that missed together would keep deleting each other's values.
- */
+/** Stores rows that were loaded with no token, by taking one afterwards. */
 final class LateFills {
-  /** Each try voids the lease that stood in the way of the one before. */
-  private static final int MAX_TRIES = 3;
-
-  enum Outcome {
-    STORED,
-    REFUSED,
-    BUSY,
-    NO_TOKEN
-  }
-
   private LateFills() {}
 
   /**
@@ -33,32 +20,13 @@ final class LateFills {
     }
     return tryOnce(engine, fill, get)
         .thenCompose(
-            outcome ->
-                outcome == Outcome.BUSY
+            isBusy ->
+                isBusy
                     ? delete(engine, get.key).thenCompose(gone -> tryOnce(engine, fill, get))
-                    : completedFuture(outcome));
+                    : completedFuture(false));
   }
 
-  /** Stores the row over any value. If it cannot, the key is left with no value. */
-  static CompletableFuture<Void> replace(Engine engine, Fill fill) {
-    return replace(engine, fill, 1);
-  }
-
-  private static CompletableFuture<Void> replace(Engine engine, Fill fill, int tries) {
-    byte[] key = engine.key(fill.key());
-    return tryOnce(engine, fill, new Command("CG.GET", key).add("BOUND").add("REFRESH"))
-        .thenCompose(
-            outcome -> {
-              if (outcome == Outcome.STORED) {
-                return completedFuture(null);
-              }
-              return outcome == Outcome.REFUSED || tries == MAX_TRIES
-                  ? delete(engine, key)
-                  : delete(engine, key).thenCompose(gone -> replace(engine, fill, tries + 1));
-            });
-  }
-
-  /** A plain {@code DEL} is no change for {@code AGE}, so it outdates no other reader's row. */
+  /** Outside {@code PLAIN} a plain {@code DEL} is no change, so it outdates no other reader's row. */
   private static CompletableFuture<Void> delete(Engine engine, byte[] key) {
     return engine
         .router
@@ -67,7 +35,8 @@ final class LateFills {
         .thenRun(() -> {});
   }
 
-  private static CompletableFuture<Outcome> tryOnce(Engine engine, Fill fill, Command get) {
+  /** Gives whether another load stands in the way. */
+  private static CompletableFuture<Boolean> tryOnce(Engine engine, Fill fill, Command get) {
     return engine
         .router
         .send(get)
@@ -75,13 +44,13 @@ final class LateFills {
         .thenCompose(
             reply ->
                 reply.hasToken()
-                    ? send(engine, fill, new Grant(fill.key(), reply), System.nanoTime())
+                    ? send(engine, fill, new Grant(fill.key(), reply), System.nanoTime()).thenApply(sent -> false)
                     : completedFuture(
-                        reply.status() == Reply.Status.BUSY ? Outcome.BUSY : Outcome.NO_TOKEN));
+                        reply.status() == Reply.Status.BUSY));
   }
 
   /** Stores the row with a token that had arrived by that time. */
-  static CompletableFuture<Outcome> send(Engine engine, Fill fill, Grant grant, long arrived) {
+  static CompletableFuture<Void> send(Engine engine, Fill fill, Grant grant, long arrived) {
     return engine
         .endToken(grant, fill.command(engine, grant, arrived))
         .whenComplete(
@@ -93,6 +62,6 @@ final class LateFills {
                 engine.count(Counter.FILLS_REFUSED);
               }
             })
-        .thenApply(reply -> Objects.equals(reply, 1L) ? Outcome.STORED : Outcome.REFUSED);
+        .thenRun(() -> {});
   }
 }

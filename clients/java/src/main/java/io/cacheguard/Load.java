@@ -209,7 +209,7 @@ final class Load<T> {
     // Only its age fences a row that may be stored with a later token.
     boolean hasOwnToken = hasTokens() && request.keeper == null;
     View view = hasOwnToken ? context.view : context.view.older(new View(began));
-    return new Fill(key, row.value(), ttl, context.isShortLived(), view, row.tags());
+    return new Fill(key, row.value(), ttl, context.isShortLived(), view, context.fence, row.tags());
   }
 
   private void handToKeeper() {

@@ -44,6 +44,9 @@ public final class LoadContext {
   /** Set by {@link #setTtl}, or null. */
   volatile Duration ttl;
 
+  /** Set by {@link #setFence}, or null. */
+  volatile String fence;
+
   /** The token that nested reads send as {@code WITHIN}, or null. */
   final byte[] token;
 
@@ -112,6 +115,14 @@ public final class LoadContext {
   /** Like {@link ReadOptions.Builder#age}, from now. The older of the two counts. */
   public void setAge(Duration age) {
     view = view.older(View.of(Arguments.notNegative(age, "age"), System.nanoTime()));
+  }
+
+  /**
+   * Names a tag whose invalidation keeps this call's results out, as one of their own tags would.
+   * They are not stored with it, so a later invalidation leaves them.
+   */
+  public void setFence(String tag) {
+    fence = Arguments.name(tag, "a tag");
   }
 
   /** Returns an executor whose tasks run on the given one, in this context. */

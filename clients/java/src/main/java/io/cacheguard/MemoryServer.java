@@ -1,7 +1,6 @@
 package io.cacheguard;
 
 import static java.nio.charset.StandardCharsets.ISO_8859_1;
-import static java.util.concurrent.TimeUnit.MILLISECONDS;
 import static java.util.concurrent.TimeUnit.NANOSECONDS;
 
 import java.time.Duration;
@@ -47,6 +46,12 @@ final class MemoryServer {
           : new Options(rest.subList(0, tags), rest.subList(tags + 1, rest.size()));
     }
 
+    /** Its tags, and the one that only keeps it out. */
+    List<String> fences() {
+      int at = words.indexOf("FENCE");
+      return at < 0 ? tags : Stream.concat(tags.stream(), Stream.of(words.get(at + 1))).toList();
+    }
+
     long number(String name, long otherwise) {
       int at = words.indexOf(name);
       return at < 0 ? otherwise : Long.parseLong(words.get(at + 1));
@@ -90,6 +95,11 @@ final class MemoryServer {
       keys.addAll(byKey.keySet());
       List<byte[]> found = keys.stream().map(each -> each.getBytes(ISO_8859_1)).toList();
       reply.complete(List.of(new byte[] {'0'}, found));
+      return;
+    }
+    if (name.equals("GET")) {
+      // It follows only a miss, and no policy has PLAIN.
+      reply.complete(null);
       return;
     }
     if (name.equals("HELLO")) {
@@ -203,10 +213,10 @@ final class MemoryServer {
     if (lease != null
         && byKey.get(lease.key) == lease
         && !changedWithinAge(lease.key, options, lease.grantedNanos)
-        && Collections.disjoint(lease.invalidatedTags, options.tags())) {
+        && Collections.disjoint(lease.invalidatedTags, options.fences())) {
       long heldUntil =
           Stream.concat(
-                  Stream.of(keyHolds.get(lease.key)), options.tags().stream().map(tagHolds::get))
+                  Stream.of(keyHolds.get(lease.key)), options.fences().stream().map(tagHolds::get))
               .filter(end -> end != null && end > lease.granted)
               .min(Long::compare)
               .orElse(Long.MAX_VALUE);
@@ -225,16 +235,21 @@ final class MemoryServer {
   }
 
   private boolean changedWithinAge(String key, Options options, long nanoTime) {
-    long since = nanoTime - MILLISECONDS.toNanos(options.number("AGE", 0));
-    return options.words().contains("AGE")
-        && Stream.concat(
-                Stream.of(keyChanges.get(key)), options.tags().stream().map(tagChanges::get))
+    int at = options.words().indexOf("AGE");
+    if (at < 0) {
+      return false;
+    }
+    long since = nanoTime - (long) (1e6 * Double.parseDouble(options.words().get(at + 1)));
+    return Stream.concat(
+                Stream.of(keyChanges.get(key)), options.fences().stream().map(tagChanges::get))
             .anyMatch(changed -> changed != null && changed - since >= 0);
   }
 
   private boolean set(String key, String value, Options options) {
     boolean outdated = changedWithinAge(key, options, System.nanoTime());
-    keyChanges.put(key, System.nanoTime());
+    if (!options.words().contains("LOADED")) {
+      keyChanges.put(key, System.nanoTime());
+    }
     return outdated ? remove(key) : store(key, value, options, Long.MAX_VALUE);
   }
 

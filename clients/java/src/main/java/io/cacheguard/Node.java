@@ -71,6 +71,30 @@ final class Node {
     return connect().thenApply(this::lend);
   }
 
+  /** Sends on a connection of its own, which is closed if the call is over before the reply. */
+  CompletableFuture<Object> sendAlone(Command command, Duration blocks, CompletableFuture<?> over) {
+    return borrow()
+        .thenCompose(
+            connection -> {
+              CompletableFuture<Object> reply = connection.send(command.words, blocks);
+              over.thenRun(
+                  () -> {
+                    if (!reply.isDone()) {
+                      discard(connection);
+                    }
+                  });
+              return reply.whenComplete(
+                  (value, error) -> {
+                    if (error != null && Failures.code(error).isEmpty()) {
+                      discard(connection);
+                      discardIdle();
+                    } else {
+                      giveBack(connection);
+                    }
+                  });
+            });
+  }
+
   void giveBack(Connection connection) {
     synchronized (this) {
       if (lent.remove(connection) && connection.isOpen() && idle.size() < maxIdle) {

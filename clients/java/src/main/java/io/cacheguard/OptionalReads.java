@@ -9,7 +9,7 @@ import java.util.concurrent.ExecutionException;
 import java.util.concurrent.TimeoutException;
 import java.util.function.Predicate;
 
-/** Reads of one key that have no loader: one {@code CG.READ}, and never a lease or a wait. */
+/** Reads of one key that have no loader: one {@code CG.READ}, and no token. */
 final class OptionalReads {
   private OptionalReads() {}
 
@@ -26,6 +26,10 @@ final class OptionalReads {
     try {
       if (reply == null) {
         reply = lookUp.reply().get(request.timeLeft().toNanos(), NANOSECONDS);
+        // A plain GET gives no tags, which a load around this read must inherit.
+        if (reply.status() == Reply.Status.ASK && !request.wantsTags && request.options.obeysPlain.getAsBoolean()) {
+          reply = request.engine.plainGets.follow(request, request.keys.get(0), reply).get();
+        }
       }
     } catch (InterruptedException interrupted) {
       Thread.currentThread().interrupt();

@@ -8,6 +8,7 @@ import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.CompletableFuture;
+import java.util.function.BooleanSupplier;
 import java.util.function.Supplier;
 import java.util.stream.Stream;
 
@@ -24,6 +25,7 @@ public final class ReadOptions {
   final Supplier<? extends CompletableFuture<?>> waitLimit;
   final String caller;
   final boolean refreshInForeground;
+  final BooleanSupplier obeysPlain;
   private final String signature;
   private final Map<String, String> signatures;
   private final List<String> tags;
@@ -36,6 +38,7 @@ public final class ReadOptions {
     waitLimit = builder.waitLimit;
     caller = builder.caller;
     refreshInForeground = builder.refreshInForeground;
+    obeysPlain = builder.obeysPlain;
     signature = builder.signature;
     signatures = builder.signatures;
     tags = builder.tags;
@@ -77,6 +80,7 @@ public final class ReadOptions {
     private Supplier<? extends CompletableFuture<?>> waitLimit;
     private String caller;
     private boolean refreshInForeground;
+    private BooleanSupplier obeysPlain = () -> false;
     private String signature;
     private Map<String, String> signatures = Map.of();
     private List<String> tags = List.of();
@@ -120,6 +124,17 @@ public final class ReadOptions {
     /** Makes this reader run its refresh itself, on a guard that refreshes in the background. */
     public Builder refreshInForeground(boolean refreshInForeground) {
       this.refreshInForeground = refreshInForeground;
+      return this;
+    }
+
+    /**
+     * Makes a blocking {@link CacheGuard#getIfPresent} obey the policy's {@code PLAIN}, outside
+     * loaders: one reader gets a miss and must set the key, and the others wait for that.
+     *
+     * @param mayWait is asked in the reader's thread, if the look-up was no hit
+     */
+    public Builder obeyPlain(BooleanSupplier mayWait) {
+      obeysPlain = requireNonNull(mayWait, "mayWait");
       return this;
     }
 

@@ -12,6 +12,7 @@ public final class WriteOptions {
   final Duration ttl;
   final Duration age;
   final boolean afterMiss;
+  final String fence;
   final List<String> tags;
 
   private WriteOptions(Builder builder) {
@@ -19,6 +20,7 @@ public final class WriteOptions {
     ttl = builder.ttl;
     age = builder.age;
     afterMiss = builder.afterMiss;
+    fence = builder.fence;
     tags = builder.tags;
   }
 
@@ -38,6 +40,7 @@ public final class WriteOptions {
     private Duration ttl;
     private Duration age;
     private boolean afterMiss;
+    private String fence;
     private List<String> tags = List.of();
 
     private Builder() {}
@@ -72,6 +75,12 @@ public final class WriteOptions {
      */
     public Builder afterMiss(boolean afterMiss) {
       this.afterMiss = afterMiss;
+      return this;
+    }
+
+    /** Names a tag that counts for the {@link #age}, and is not stored with the value. */
+    public Builder fence(String tag) {
+      fence = Arguments.name(tag, "a tag");
       return this;
     }
 

@@ -40,17 +40,13 @@ final class Writes {
     View view = View.of(options.age, System.nanoTime());
     byte[] bytes = Encoded.of(requireNonNull(codec, "codec"), key, value).bytes();
     List<ByteBuffer> tags = Command.tags(options.tags.stream());
-    if (options.afterMiss) {
-      var fill = new Fill(key, bytes, bytes == null ? null : options.ttl, false, view, tags);
-      return engine.trackUnlimited(
-          engine.loop.limit(LateFills.replace(engine, fill), options.timeout));
-    }
     Command command =
         bytes == null
             ? new Command("CG.SETNULL", engine.key(key))
             : new Command("CG.SET", engine.key(key)).add(bytes);
     // The server refuses a null with a long life, and the old value would stay.
-    command.option("PX", bytes == null ? null : options.ttl).withAgeOf(view).withTags(tags);
+    command.option("PX", bytes == null ? null : options.ttl).withAgeOf(view);
+    command.flag("LOADED", options.afterMiss).option("FENCE", options.fence).withTags(tags);
     return engine.trackUnlimited(send(command, options.timeout)).thenRun(() -> {});
   }
 
@@ -202,36 +198,11 @@ final class Writes {
             });
   }
 
-  /**
-   * Sends on a connection of its own, which is closed if no reply has come when the call is over.
-   */
   private CompletableFuture<Object> sendAlone(Command command, CompletableFuture<Void> over) {
     return engine
         .router
         .primary(null)
         .thenApply(engine.topology::node)
-        .thenCompose(
-            node ->
-                node.borrow()
-                    .thenCompose(
-                        connection -> {
-                          CompletableFuture<Object> reply =
-                              connection.send(command.words, INVALIDATION_BLOCKS);
-                          over.thenRun(
-                              () -> {
-                                if (!reply.isDone()) {
-                                  node.discard(connection);
-                                }
-                              });
-                          return reply.whenComplete(
-                              (value, error) -> {
-                                if (error != null && Failures.code(error).isEmpty()) {
-                                  node.discard(connection);
-                                  node.discardIdle();
-                                } else {
-                                  node.giveBack(connection);
-                                }
-                              });
-                        }));
+        .thenCompose(node -> node.sendAlone(command, INVALIDATION_BLOCKS, over));
   }
 }

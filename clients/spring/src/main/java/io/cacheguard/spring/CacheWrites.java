@@ -98,6 +98,7 @@ public final class CacheWrites {
 
   /** Runs plain commands that delete some of the keys with a prefix. They are not retried. */
   void deleteAmong(String prefix, String cacheTag, Runnable deletion) {
+    afterCommit(sending(invalidation().tags(cacheTag)));
     afterCommit(
         limit -> {
           try {
@@ -106,7 +107,6 @@ public final class CacheWrites {
             guard.clearLocal();
           }
         });
-    afterCommit(sending(invalidation().tags(cacheTag)));
     note(pending -> pending.evictPrefix(prefix, cacheTag));
   }
 
@@ -126,7 +126,8 @@ public final class CacheWrites {
 
   /**
    * Deletes the keys with a prefix. The scan leaves no record for the keys that it does not find,
-   * so the cache's tag goes too: every write with an age has it.
+   * so the cache's tag goes first. It fences every write with an age: that is refused, or has
+   * landed before the scan begins.
    *
    * @return whether it has found a key by now
    */
@@ -134,9 +135,9 @@ public final class CacheWrites {
     var found = new AtomicBoolean();
     Consumer<Consumer<Duration>> schedule = alsoNow ? this::nowAndAfterCommit : this::afterCommit;
     try {
-      schedule.accept(limit -> found.set(scan(prefix, timeout(limit))));
-    } finally {
       schedule.accept(sending(invalidation().tags(cacheTag)));
+    } finally {
+      schedule.accept(limit -> found.set(scan(prefix, timeout(limit))));
     }
     note(pending -> pending.evictPrefix(prefix, cacheTag));
     return found.get();

@@ -88,7 +88,7 @@ final class GuardedCache extends RedisCache {
     Optional<Found<Entry>> found =
         TransactionWrites.mayHaveWritten()
             ? TransactionWrites.forReading(shared.writes).find(redisKey, codec, shared.readOptions)
-            : shared.guard.getIfPresent(redisKey, codec, shared.readOptions);
+            : shared.guard.getIfPresent(redisKey, codec, shared.plainOptions);
     shared.misses.noteLookUp(redisKey, found.isPresent());
     return storeValue(found);
   }

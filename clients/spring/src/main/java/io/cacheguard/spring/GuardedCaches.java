@@ -30,6 +30,9 @@ final class GuardedCaches {
   final CacheGuardProperties properties;
   final ReadOptions readOptions;
 
+  /** For a reader that will put the value after a miss. With a connection, it never waits. */
+  final ReadOptions plainOptions;
+
   /** For a reader that waits in its own thread, which may hold a database connection. */
   final ReadOptions blockingReadOptions;
 
@@ -62,6 +65,7 @@ final class GuardedCaches {
             .timeout(properties.timeout())
             .refreshInForeground(!properties.backgroundRefresh());
     readOptions = options.build();
+    plainOptions = ReadOptions.builder().timeout(properties.timeout()).obeyPlain(() -> !DatabaseUse.mayHoldConnection()).build();
     blockingReadOptions = options.waitLimit(connectionWaits::limitForThisThread).build();
     reactiveTransactionOptions =
         options.waitLimit(connectionWaits::limitWithConnection).refreshInForeground(true).build();

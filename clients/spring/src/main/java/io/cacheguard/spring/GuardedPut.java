@@ -2,7 +2,6 @@ package io.cacheguard.spring;
 
 import io.cacheguard.WriteOptions;
 import io.cacheguard.spring.GuardedCache.Entry;
-import java.util.ArrayList;
 import java.util.List;
 import java.util.Optional;
 import org.springframework.util.Assert;
@@ -31,10 +30,10 @@ final class GuardedPut {
     evictsInstead = callBegan != null && !cache.comesBack(entry);
 
     Long missed = cache.shared.misses.take(redisKey);
-    List<String> tags = new ArrayList<>(cache.call.tags().apply(value));
+    List<String> tags = cache.call.tags().apply(value);
     viewBegan = inTransaction(callBegan == null ? missed : callBegan, tags);
     if (viewBegan != null) {
-      tags.add(cache.cacheTag());
+      options.fence(cache.cacheTag());
     }
     options.tags(tags).afterMiss(callBegan == null ? missed != null : cache.call.isRead());
     Optional.ofNullable(cache.ttl(key, value)).ifPresent(options::ttl);

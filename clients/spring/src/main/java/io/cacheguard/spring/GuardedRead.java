@@ -11,7 +11,6 @@ import io.cacheguard.spring.GuardedCache.Call;
 import io.cacheguard.spring.GuardedCache.Entry;
 import java.time.Duration;
 import java.util.Arrays;
-import java.util.List;
 import java.util.Optional;
 import java.util.concurrent.Callable;
 import java.util.concurrent.CompletableFuture;
@@ -238,7 +237,7 @@ final class GuardedRead {
     }
     // A reader with a connection may have stopped waiting, and then has no lease to fence it.
     boolean hasAge = viewBegan != null || DatabaseUse.mayHoldConnection();
-    load.addTags(hasAge ? List.of(cache.cacheTag()) : holdTags());
+    fence(load, hasAge);
     Object value;
     Runnable ended = shared.connectionWaits.loadBegins(!DatabaseUse.hasConnection());
     try {
@@ -254,7 +253,7 @@ final class GuardedRead {
   private CompletableFuture<Entry> loadLater(
       CallerThread caller, boolean hasConnection, Supplier<? extends CompletionStage<?>> method) {
     LoadContext load = LoadContext.current().orElseThrow();
-    load.addTags(hasConnection ? List.of(cache.cacheTag()) : holdTags());
+    fence(load, hasConnection);
     Runnable ended = shared.connectionWaits.loadBegins(!hasConnection);
     return caller
         .call(() -> start(method))
@@ -268,9 +267,11 @@ final class GuardedRead {
             });
   }
 
-  /** The hold after a clearing covers only the values that have the cache's tag. */
-  private List<String> holdTags() {
-    return shared.properties.hold().isZero() ? List.of() : List.of(cache.cacheTag());
+  /** A clearing's scan cannot find a load that has no lease, nor hold the later ones. */
+  private void fence(LoadContext load, boolean hasAge) {
+    if (hasAge || !shared.properties.hold().isZero()) {
+      load.setFence(cache.cacheTag());
+    }
   }
 
   private Object call(Callable<?> method) {

@@ -6,6 +6,7 @@ import static org.junit.jupiter.api.Assertions.assertNull;
 
 import java.util.concurrent.CompletableFuture;
 import java.util.function.Supplier;
+import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
@@ -58,6 +59,55 @@ class GetThenPutTest extends Shared {
           return "last";
         });
     assertEquals("last", cached());
+  }
+
+  @ParameterizedTest
+  @ValueSource(strings = {"by hand", "beside a put"})
+  void underPlainOneReaderLoadsAndTheOthersWait(String style) {
+    REDIS.send("CG.POLICY SET shop: PLAIN yes PLAINWAIT 20s");
+    var row = new CompletableFuture<String>();
+    var first = inThread(() -> getThenPut(style, row::join));
+    Support.until(() -> !REDIS.send("CG.LOADS").isEmpty());
+    var others = Stream.generate(() -> inThread(GetThenPutTest::cached)).limit(40).toList();
+    untilWaiting(16);
+    row.complete("teapot");
+    assertEquals("teapot", first.join());
+    others.forEach(read -> assertEquals("teapot", read.join()));
+  }
+
+  @Test
+  void anUnconfirmedValueIsLoadedAgainUnderPlainAndOtherwiseKept() {
+    PRODUCTS.put("7", "old");
+    REDIS.send("CG.RECONFIRM shop:");
+    untilEarlierChangesAreOld();
+    assertEquals("old", cached());
+
+    REDIS.send("CG.POLICY SET shop: PLAIN yes");
+    Supplier<String> query =
+        () -> {
+          assertEquals("old", inThread(GetThenPutTest::cached).join());
+          return "new";
+        };
+    assertEquals("new", getThenPut("by hand", query));
+    assertEquals("new", cached());
+  }
+
+  @Test
+  void putsThatFollowOtherWritesAtOnceAreAllStored() {
+    for (int put = 0; put < 200; put++) {
+      String name = "name" + put;
+      switch (put % 4) {
+        case 0 -> CATALOGUE.delete("7");
+        case 1 -> CATALOGUE.deleteAll();
+        default -> CATALOGUE.save("7", "before");
+      }
+      if (put % 4 == 3) {
+        transaction(true, () -> CATALOGUE.save("7", name));
+      } else {
+        CATALOGUE.save("7", name);
+      }
+      assertEquals(name, cached());
+    }
   }
 
   @Test

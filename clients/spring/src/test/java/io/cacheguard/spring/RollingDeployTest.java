@@ -11,6 +11,8 @@ import org.junit.jupiter.api.AfterAll;
 import org.junit.jupiter.api.BeforeAll;
 import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.ValueSource;
 import org.springframework.context.ConfigurableApplicationContext;
 
 /** An old process with Spring's own cache beside a guarded one, on the same keys with no policy. */
@@ -83,6 +85,19 @@ class RollingDeployTest extends Shared {
           return "old";
         });
     assertEquals("new", read("7", "new"));
+  }
+
+  @ParameterizedTest
+  @ValueSource(strings = {"yes", "no"})
+  void putsAndTransactionsStorePlainStringsWithOrWithoutMarkers(String markers) {
+    REDIS.send("CG.POLICY SET shop: MARKERS " + markers);
+    CATALOGUE.save("put", "cup");
+    transaction(true, () -> read("written", "cup"));
+    readOnly(() -> read("read", "cup"));
+    drain();
+    for (String id : List.of("put", "written", "read")) {
+      assertEquals("string", REDIS.send("TYPE shop:products::" + id));
+    }
   }
 
   @Test
