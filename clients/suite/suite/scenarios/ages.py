@@ -17,7 +17,7 @@ async def ages_sent(t, verb, count):
     """The AGE of each such command, or None, by key."""
     await t.until_sent(verb, count)
     return {
-        words[1].removeprefix(t.prefix): int(words[words.index("AGE") + 1])
+        words[1].removeprefix(t.prefix): float(words[words.index("AGE") + 1])
         if "AGE" in words
         else None
         for words in await t.sent(verb)
@@ -153,3 +153,16 @@ async def a_fallback_load_with_an_age_serves_no_reader_that_came_after_its_view_
     load.finish("first")
     same(await other, row(key))
     await aged
+
+
+@scenario(own={})
+async def the_readers_behind_a_fallback_load_with_an_age_load_side_by_side(t):
+    guard, key = await t.guard(fallback_loads=3, **STEADY), t.key()
+    t.primary().kill()
+    first = await guard.get(key, BY_HAND, age_ms=OLD).load()
+    readers = [guard.get(key, BY_HAND, age_ms=OLD) for _ in range(2)]
+    await asyncio.sleep(0.3)
+    first.finish("first")
+    for n, load in enumerate([await reader.load() for reader in readers]):
+        load.finish(f"own {n}")
+    same(await asyncio.gather(*readers), ["own 0", "own 1"])

@@ -88,6 +88,10 @@ final class Fallbacks {
         () -> {
           for (Waiter waiter : queue.values()) {
             waiter.passed().addAll(result.passed());
+            if (result.view().began() != null) {
+              // The next load may be too old for its waiters too, so none must wait in turn.
+              waiter.passed().addAll(claim.keys);
+            }
             Map<String, Reply> shared = new HashMap<>();
             for (String key : waiter.keys()) {
               if (answers.containsKey(key) && waiter.request().beganBefore(viewBegan)) {
