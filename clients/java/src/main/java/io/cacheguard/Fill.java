@@ -13,7 +13,13 @@ import java.util.List;
  * @param fence null, or a tag that can keep the row out and is not stored with it
  */
 record Fill(
-    String key, byte[] value, Duration ttl, boolean shortLived, View view, String fence, List<ByteBuffer> tags) {
+    String key,
+    byte[] value,
+    Duration ttl,
+    boolean shortLived,
+    View view,
+    String fence,
+    List<ByteBuffer> tags) {
 
   /** Returns the command for a token that had arrived by that time. */
   Command command(Engine engine, Grant grant, long arrived) {

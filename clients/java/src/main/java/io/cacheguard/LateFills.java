@@ -26,7 +26,9 @@ final class LateFills {
                     : completedFuture(false));
   }
 
-  /** Outside {@code PLAIN} a plain {@code DEL} is no change, so it outdates no other reader's row. */
+  /**
+   * Outside {@code PLAIN} a plain {@code DEL} is no change, so it outdates no other reader's row.
+   */
   private static CompletableFuture<Void> delete(Engine engine, byte[] key) {
     return engine
         .router
@@ -44,9 +46,9 @@ final class LateFills {
         .thenCompose(
             reply ->
                 reply.hasToken()
-                    ? send(engine, fill, new Grant(fill.key(), reply), System.nanoTime()).thenApply(sent -> false)
-                    : completedFuture(
-                        reply.status() == Reply.Status.BUSY));
+                    ? send(engine, fill, new Grant(fill.key(), reply), System.nanoTime())
+                        .thenApply(sent -> false)
+                    : completedFuture(reply.status() == Reply.Status.BUSY));
   }
 
   /** Stores the row with a token that had arrived by that time. */

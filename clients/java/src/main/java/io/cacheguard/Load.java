@@ -31,6 +31,7 @@ final class Load<T> {
   private final Fallbacks.Claim claim;
   private final LoadContext context;
   private final long began = System.nanoTime();
+  private final long tokensArrived;
   private final Set<String> longLived = ConcurrentHashMap.newKeySet();
 
   /** The keys whose values the codec could not take, which is no failure of the database. */
@@ -60,6 +61,7 @@ final class Load<T> {
     this.leases = leases;
     this.claim = claim;
     this.context = context;
+    tokensArrived = request.lastAnswered();
   }
 
   static <T> Load<T> withTokens(Request<T> request, Leases leases) {
@@ -216,7 +218,7 @@ final class Load<T> {
     if (claim != null) {
       engine.fallbacks.finish(claim, new Fallbacks.Result(Map.of(), keys, context.view));
     }
-    request.keeper.keep(fill(keys.get(0)), leases, began);
+    request.keeper.keep(fill(keys.get(0)), leases, tokensArrived);
     ended.complete(null);
   }
 
@@ -281,7 +283,7 @@ final class Load<T> {
       return engine.endToken(grant, leases.command("CG.FAIL", grant));
     }
     return engine
-        .endToken(grant, fill(grant.key()).command(engine, grant, began))
+        .endToken(grant, fill(grant.key()).command(engine, grant, tokensArrived))
         .handle((reply, error) -> filled(grant, row.reply(), reply, error))
         .thenCompose(Function.identity());
   }

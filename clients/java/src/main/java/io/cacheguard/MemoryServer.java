@@ -241,8 +241,8 @@ final class MemoryServer {
     }
     long since = nanoTime - (long) (1e6 * Double.parseDouble(options.words().get(at + 1)));
     return Stream.concat(
-                Stream.of(keyChanges.get(key)), options.fences().stream().map(tagChanges::get))
-            .anyMatch(changed -> changed != null && changed - since >= 0);
+            Stream.of(keyChanges.get(key)), options.fences().stream().map(tagChanges::get))
+        .anyMatch(changed -> changed != null && changed - since >= 0);
   }
 
   private boolean set(String key, String value, Options options) {

@@ -27,7 +27,9 @@ final class OptionalReads {
       if (reply == null) {
         reply = lookUp.reply().get(request.timeLeft().toNanos(), NANOSECONDS);
         // A plain GET gives no tags, which a load around this read must inherit.
-        if (reply.status() == Reply.Status.ASK && !request.wantsTags && request.options.obeysPlain.getAsBoolean()) {
+        if (reply.status() == Reply.Status.ASK
+            && !request.wantsTags
+            && request.options.obeysPlain.getAsBoolean()) {
           reply = request.engine.plainGets.follow(request, request.keys.get(0), reply).get();
         }
       }

@@ -221,6 +221,7 @@ final class Read<T> {
           } else if (outcome.reply() == null) {
             pause(request.outer == null ? RETRY_PAUSE : busyPause);
           } else if (!result.isDone() || outcome.reply().hasToken()) {
+            request.noteAnswer();
             Round<T> round = newRound();
             round.take(new Grant(key, outcome.reply(), outcome.onTokenEnd()), true);
             ask(round);

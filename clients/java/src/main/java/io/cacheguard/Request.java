@@ -17,8 +17,8 @@ import java.util.function.Predicate;
 final class Request<T> {
   /** Takes the row of a read of one key, in place of the cache and of other readers. */
   interface Keeper {
-    /** The leases are null if the load had none. Their tokens had arrived when the load began. */
-    void keep(Fill fill, Leases leases, long loadBegan);
+    /** The leases are null if the load had none. */
+    void keep(Fill fill, Leases leases, long tokenArrived);
 
     /** Gives up the leases of earlier rows, which the reader that this one waits for may need. */
     void giveWay();
@@ -46,6 +46,9 @@ final class Request<T> {
   Keeper keeper;
 
   volatile boolean hasWaited;
+
+  /** Every token that it has got so far had arrived by this time. */
+  private long lastAnswered = began;
 
   Request(
       Engine engine,
@@ -121,7 +124,17 @@ final class Request<T> {
     if (engine.breakers.isOpen(command.key)) {
       return failedFuture(Engine.BREAKER_OPEN);
     }
-    return watch(key, command, engine.router.send(command), time -> false);
+    var raw = engine.router.send(command).whenComplete((reply, error) -> noteAnswer());
+    return watch(key, command, raw, time -> false);
+  }
+
+  /** The sooner this is called, the less an {@code AGE} reaches back before its view began. */
+  synchronized void noteAnswer() {
+    lastAnswered = System.nanoTime();
+  }
+
+  synchronized long lastAnswered() {
+    return lastAnswered;
   }
 
   /** Parses the primary's reply to a read that has been sent, while its breaker watches. */

@@ -204,7 +204,7 @@ public final class UncommittedReads {
     }
 
     @Override
-    public void keep(Fill fill, Leases leases, long loadBegan) {
+    public void keep(Fill fill, Leases leases, long tokenArrived) {
       var row = new KeptRow(request, fill, began);
       boolean isStorable = add(row) && !isHiddenSince(0, fill.key(), fill.tags());
       if (leases == null) {
@@ -215,7 +215,7 @@ public final class UncommittedReads {
         if (Grant.hasMoreCeilings(leases.grantOf(fill.key()).token(), request.enclosingToken())) {
           anchor = row;
         }
-        row.keepLease(leases, loadBegan, keepLeases);
+        row.keepLease(leases, tokenArrived, keepLeases);
         leased.add(row);
       } else {
         leases.release();

@@ -65,7 +65,11 @@ final class GuardedCaches {
             .timeout(properties.timeout())
             .refreshInForeground(!properties.backgroundRefresh());
     readOptions = options.build();
-    plainOptions = ReadOptions.builder().timeout(properties.timeout()).obeyPlain(() -> !DatabaseUse.mayHoldConnection()).build();
+    plainOptions =
+        ReadOptions.builder()
+            .timeout(properties.timeout())
+            .obeyPlain(() -> !DatabaseUse.mayHoldConnection())
+            .build();
     blockingReadOptions = options.waitLimit(connectionWaits::limitForThisThread).build();
     reactiveTransactionOptions =
         options.waitLimit(connectionWaits::limitWithConnection).refreshInForeground(true).build();
