@@ -2,7 +2,7 @@
 
 use crate::engine::policy::parse_prefix;
 use crate::engine::tags::TagList;
-use crate::engine::time::{MAX_DURATION, Ms, parse_digits, parse_in_unit};
+use crate::engine::time::{MAX_DURATION, Micros, Ms, parse_decimal, parse_digits, parse_in_unit};
 use crate::engine::ttl::{Jitter, Lifetime};
 use crate::engine::watch::MAX_CALLER_BYTES;
 use crate::engine::{Error, WriteOptions, quote};
@@ -78,14 +78,14 @@ impl<'a> Options<'a> {
         tags(std::mem::take(&mut self.rest))
     }
 
-    /// Reads `EX`, `PX`, `JITTER`, `AGE` and `TAGS`, and hands each other keyword to `other`.
+    /// Reads the options of [`WriteOptions`], and hands each other keyword to `other`.
     #[inline]
     pub fn write_options(
         mut self,
         mut other: impl FnMut(&'static str) -> Result<(), Error>,
     ) -> Result<WriteOptions<'a>, Error> {
         let (mut ttl, mut unit, mut jitter, mut tags) = (None, None, None, TagList::default());
-        let mut age = 0;
+        let (mut age, mut fence, mut loaded) = (0, None, false);
         while let Some(name) = self.next()? {
             match name {
                 "EX" | "PX" if ttl.is_some() => return Err(exclusive("EX", "PX")),
@@ -94,7 +94,9 @@ impl<'a> Options<'a> {
                     ttl = Some(time(name, self.value(name)?, scale, 1)?);
                 }
                 "JITTER" => jitter = Some(self.value(name)?),
-                "AGE" => age = millis(name, self.value(name)?, 0)?,
+                "AGE" => age = micros(name, self.value(name)?)?,
+                "FENCE" => fence = Some(TagList::new([self.value(name)?].into_iter())?[0]),
+                "LOADED" => loaded = true,
                 "TAGS" => tags = self.tags()?,
                 _ => other(name)?,
             }
@@ -104,6 +106,8 @@ impl<'a> Options<'a> {
         Ok(WriteOptions {
             lifetime,
             age,
+            fence,
+            loaded,
             tags,
         })
     }
@@ -137,6 +141,13 @@ pub fn millis(name: &str, text: &[u8], least: Ms) -> Result<Ms, Error> {
     time(name, text, 1, least)
 }
 
+/// A number of milliseconds, to at most three decimals.
+fn micros(name: &str, text: &[u8]) -> Result<Micros, Error> {
+    let micros = parse_decimal(text, 3).filter(|micros| *micros <= 1000 * MAX_DURATION);
+    let expected = || format!("milliseconds from 0 to {MAX_DURATION}, to three decimals");
+    micros.ok_or_else(|| Error::invalid(name, text, &expected()))
+}
+
 #[inline]
 fn time(name: &str, text: &[u8], unit: Ms, least: Ms) -> Result<Ms, Error> {
     parse_in_unit(text, unit)
@@ -165,8 +176,8 @@ pub fn caller(text: &[u8]) -> Result<&[u8], Error> {
     Ok(text)
 }
 
-/// The options of a command that takes only `EX`, `PX`, `JITTER`, `AGE` and `TAGS`.
+/// The options of `CG.FILL` and `CG.FILLNULL`.
 #[inline]
-pub fn write_options<'a>(options: &'a [&Str]) -> Result<WriteOptions<'a>, Error> {
-    Options::new(options, &["EX", "PX", "JITTER", "AGE", "TAGS"]).write_options(|_| Ok(()))
+pub fn fill_options<'a>(options: &'a [&Str]) -> Result<WriteOptions<'a>, Error> {
+    Options::new(options, &["EX", "PX", "JITTER", "TAGS", "AGE", "FENCE"]).write_options(|_| Ok(()))
 }

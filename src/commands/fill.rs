@@ -9,7 +9,7 @@ pub fn fill(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
     let [_, name, token, value, options @ ..] = args else {
         return Err(Refusal::Arity);
     };
-    let options = args::write_options(options)?;
+    let options = args::fill_options(options)?;
     reply(
         ctx,
         fill::fill(ctx, name, token.bytes(), Some(value), &options)?,
@@ -20,7 +20,7 @@ pub fn fill_null(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
     let [_, name, token, options @ ..] = args else {
         return Err(Refusal::Arity);
     };
-    let options = args::write_options(options)?;
+    let options = args::fill_options(options)?;
     reply(ctx, fill::fill(ctx, name, token.bytes(), None, &options)?)
 }
 

@@ -11,7 +11,9 @@ pub fn set(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
         return Err(Refusal::Arity);
     };
     let mut condition = None;
-    let known = &["EX", "PX", "JITTER", "NX", "XX", "AGE", "TAGS"];
+    let known = &[
+        "EX", "PX", "JITTER", "NX", "XX", "TAGS", "AGE", "FENCE", "LOADED",
+    ];
     let options = Options::new(options, known).write_options(|name| {
         let earlier = condition.replace(if name == "NX" {
             Condition::IfAbsent
@@ -29,7 +31,12 @@ pub fn set_null(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
     let [_, name, options @ ..] = args else {
         return Err(Refusal::Arity);
     };
-    write::set_null(ctx, name, &args::write_options(options)?)?;
+    let known = &["EX", "PX", "JITTER", "TAGS", "AGE", "FENCE", "LOADED"];
+    write::set_null(
+        ctx,
+        name,
+        &Options::new(options, known).write_options(|_| Ok(()))?,
+    )?;
     ctx.reply_ok();
     Ok(())
 }

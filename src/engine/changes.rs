@@ -10,23 +10,23 @@ use foldhash::quality::FixedState;
 
 use super::KeyRef;
 use super::cluster::Slots;
-use super::time::Ms;
+use super::time::{Micros, Ms};
 
 const WAYS: usize = 7;
 const FIRST_BUCKETS: usize = 64;
 /// From 64 to 512 KiB, whatever the budget. The least holds about 3,000 changes almost exactly.
 const MOST_BUCKETS: (u64, u64) = (1 << 10, 1 << 13);
 /// The table grows rather than forget a change that is younger than this.
-const WANTED_FOR: Ms = 10_000;
+const WANTED_FOR: Micros = 10_000_000;
 /// After this long with no change the table is freed.
-const KEPT_FOR: Ms = 600_000;
-/// An entry is a time in its high bits, and a piece of the hash in these.
-const HASH_BITS: u32 = 20;
+const KEPT_FOR: Micros = 600_000_000;
+/// An entry is a time in its high bits, which last for 70 years, and a piece of the hash in these.
+const HASH_BITS: u32 = 13;
 
 #[derive(Clone, Copy, Default)]
 struct Bucket {
     entries: [u64; WAYS],
-    forgotten: Ms,
+    forgotten: Micros,
 }
 
 pub(super) struct Changes {
@@ -34,9 +34,9 @@ pub(super) struct Changes {
     /// Empty, or a power of two of them.
     buckets: Vec<Bucket>,
     most_buckets: usize,
-    latest: Ms,
+    latest: Micros,
     /// Any key may have changed up to this time.
-    unknown_until: Ms,
+    unknown_until: Micros,
     /// In a cluster: this node's slots when it last looked. Other slots' changes went elsewhere.
     slots: Option<Slots>,
 }
@@ -66,7 +66,7 @@ impl Changes {
         (bucket, hash % (1 << HASH_BITS))
     }
 
-    pub fn note(&mut self, now: Ms, key: KeyRef) {
+    pub fn note(&mut self, now: Micros, key: KeyRef) {
         if self.buckets.is_empty() {
             self.buckets = vec![Bucket::default(); FIRST_BUCKETS];
         }
@@ -88,7 +88,7 @@ impl Changes {
     }
 
     pub fn note_unknown(&mut self, now: Ms) {
-        (self.unknown_until, self.buckets) = (now, Vec::new());
+        (self.unknown_until, self.buckets) = (now * 1000 + 999, Vec::new());
     }
 
     pub fn set_slots(&mut self, now: Ms, slots: Slots) {
@@ -99,7 +99,7 @@ impl Changes {
     }
 
     /// Whether the key may have changed at that time or later.
-    pub fn since(&self, time: Ms, key: KeyRef) -> bool {
+    pub fn since(&self, time: Micros, key: KeyRef) -> bool {
         let is_foreign = (self.slots.as_ref()).is_some_and(|slots| !slots.has_key(key.name));
         if time <= self.unknown_until || is_foreign {
             return true;
@@ -112,7 +112,7 @@ impl Changes {
         }
     }
 
-    pub fn remove_old(&mut self, now: Ms) {
+    pub fn remove_old(&mut self, now: Micros) {
         if now > self.latest + KEPT_FOR {
             self.buckets = Vec::new();
             self.unknown_until = self.unknown_until.max(self.latest);
@@ -136,7 +136,7 @@ mod tests {
     fn busy(budget: u64) -> Changes {
         let mut changes = Changes::new(1);
         changes.set_budget(budget);
-        (0..30_000u64).for_each(|n| changes.note(1000 + n / 10, key(&n.to_be_bytes())));
+        (0..30_000u64).for_each(|n| changes.note(1_000_000 + n * 100, key(&n.to_be_bytes())));
         changes
     }
 
@@ -144,11 +144,13 @@ mod tests {
     fn no_change_is_ever_forgotten() {
         let mut changes = busy(0);
         for _ in 0..2 {
-            assert!((0..30_000u64).all(|n| changes.since(1000 + n / 10, key(&n.to_be_bytes()))));
-            changes.remove_old(4000 + KEPT_FOR);
+            assert!(
+                (0..30_000u64).all(|n| changes.since(1_000_000 + n * 100, key(&n.to_be_bytes())))
+            );
+            changes.remove_old(4_000_000 + KEPT_FOR);
         }
         assert_eq!(changes.records(), 0);
-        assert!(!changes.since(4000, key(b"any")));
+        assert!(!changes.since(4_000_000, key(b"any")));
     }
 
     #[test]
@@ -156,7 +158,8 @@ mod tests {
         for (budget, span) in [(1 << 20, 200), (512 << 20, 2000)] {
             let changes = busy(budget);
             let others = 1_000_000..1_010_000u64;
-            let wrong = others.filter(|n| changes.since(4000 - span, key(&n.to_be_bytes())));
+            let wrong =
+                others.filter(|n| changes.since((4000 - span) * 1000, key(&n.to_be_bytes())));
             assert!(wrong.count() < 100, "with a budget of {budget}");
         }
     }

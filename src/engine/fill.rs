@@ -6,7 +6,7 @@ use super::backoff::{Backoff, pause_after};
 use super::flight::{LoadId, WaitEnd};
 use super::overflow::Table;
 use super::policy::PolicyId;
-use super::time::{Ms, Now};
+use super::time::{Micros, Ms, Now};
 use super::watch::Event;
 use super::write::Storing;
 use super::{Engine, KeyRef, KeyState, Row, Write, WriteOptions};
@@ -75,6 +75,7 @@ impl Engine {
     ) -> TokenResult {
         let load = self.flights.load(id);
         let (policy, granted_at, hold_end) = (load.policy, load.granted_at, load.fresh_until);
+        let exactly_at = granted_at * 1000 + Micros::from(load.granted_micros);
         self.policies[policy].record_load(now.mono, now.mono - granted_at);
         self.flights.record_time(now.mono, id);
         let ending = self.flights.ending(now, id, state);
@@ -83,12 +84,14 @@ impl Engine {
             ..TokenResult::default()
         };
         let unchanged = ending.is_some_and(|ending| ending.fingerprint.is_some());
-        if self.is_too_old(granted_at, key, fill.options) {
+        if self.is_too_old(exactly_at, key, fill.options) {
             result.write = self.flights.give_up(now.mono, id, None);
             return result;
         }
 
-        let fence = self.tags.fence_for(&fill.options.tags);
+        let fence = self
+            .tags
+            .fence_for(&fill.options.tags.and(fill.options.fence));
         if fence.closed || id.serial() <= fence.possible {
             if !fence.closed && id.serial() > fence.certain {
                 (self.overflows).record(now.mono, &mut self.policies[policy], Table::Invalidations);

@@ -301,7 +301,7 @@ impl Engine {
         self.backoffs.remove_ended(now.mono);
         self.passes.remove_ended(now.mono);
         self.lifetimes.remove_ended(now.mono);
-        self.changes.remove_old(now.mono);
+        self.changes.remove_old(now.exact());
         if self.primary && !self.loading {
             self.doubts.end_empty();
         }

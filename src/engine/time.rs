@@ -3,7 +3,7 @@
 pub use cacheguard_syntax::duration::{
     MAX_DURATION, Ms, format_duration, parse_duration, parse_in_unit, parse_positive_duration,
 };
-pub use cacheguard_syntax::number::parse_digits;
+pub use cacheguard_syntax::number::{parse_decimal, parse_digits};
 
 /// The earlier of two times, where `None` is never.
 #[inline(always)]
@@ -16,6 +16,18 @@ pub fn earlier(one: Option<Ms>, other: Option<Ms>) -> Option<Ms> {
 pub struct Now {
     pub mono: Ms,
     pub unix: Ms,
+    /// How far the monotonic clock is into its millisecond.
+    pub micros: u16,
+}
+
+/// A point on the monotonic clock, or a span. `AGE` must tell apart two writes in one millisecond.
+pub type Micros = u64;
+
+impl Now {
+    #[inline]
+    pub fn exact(self) -> Micros {
+        self.mono * 1000 + Micros::from(self.micros)
+    }
 }
 
 /// Time on demand, so that a hit reads only the clock that it needs.
@@ -28,6 +40,7 @@ pub trait Clock {
         Now {
             mono: self.mono(),
             unix: self.unix(),
+            micros: 0,
         }
     }
 }

@@ -6,7 +6,7 @@ use super::overflow::Table;
 use super::policy::PolicyId;
 use super::read::CLOCK_GAP;
 use super::tags::{MAX_TAGS_PER_VALUE, TagList};
-use super::time::{Ms, Now};
+use super::time::{Micros, Ms, Now};
 use super::ttl::{Jitter, Lifetime};
 use super::{Engine, Error, KeyRef, KeyState, Marker, TOKEN_GRACE, Write};
 
@@ -32,7 +32,11 @@ pub struct ExpireOptions {
 pub struct WriteOptions<'a> {
     pub lifetime: Lifetime,
     /// `AGE`: how much older than its token, or than the call, the writer's view may be.
-    pub age: Ms,
+    pub age: Micros,
+    /// `FENCE`: a tag whose invalidation stops the write, though the value does not get it.
+    pub fence: Option<&'a [u8]>,
+    /// `LOADED`: the writer has only read the row, so a set is no change for other writers' `AGE`.
+    pub loaded: bool,
     pub tags: TagList<'a>,
 }
 
@@ -61,17 +65,20 @@ impl Engine {
 
     /// Whether the key or a tag has changed within the write's `AGE` before `from`, or since.
     #[inline]
-    pub(super) fn is_too_old(&self, from: Ms, key: KeyRef, options: &WriteOptions) -> bool {
+    pub(super) fn is_too_old(&self, from: Micros, key: KeyRef, options: &WriteOptions) -> bool {
         options.age > 0 && {
             let since = from.saturating_sub(options.age);
-            self.changes.since(since, key) || self.tags.changed_since(&options.tags, since)
+            self.changes.since(since, key)
+                || self
+                    .tags
+                    .changed_since(&options.tags.and(options.fence), since)
         }
     }
 
     /// An application says that the key's row has changed.
-    pub(super) fn row_changed(&mut self, now: Ms, key: KeyRef) {
-        self.changes.note(now, key);
-        self.plain.key_deleted(now, key);
+    pub(super) fn row_changed(&mut self, now: Now, key: KeyRef) {
+        self.changes.note(now.exact(), key);
+        self.plain.key_deleted(now.mono, key);
         self.key_changed(key);
     }
 
@@ -85,11 +92,13 @@ impl Engine {
         options: &WriteOptions,
         condition: Option<Condition>,
     ) -> (bool, Option<Write>) {
-        let answered = self.answer_implied_load(now.mono, key, value);
-        let too_old = self.is_too_old(now.mono, key, options)
+        let answered = self.answer_implied_load(now.mono, key, value, None);
+        let too_old = self.is_too_old(now.exact(), key, options)
             || answered.is_some_and(|answered| !answered.keep);
         // Even when it declines, the caller has seen a row that a load under way may have missed.
-        self.changes.note(now.mono, key);
+        if !options.loaded {
+            self.changes.note(now.exact(), key);
+        }
         self.key_changed(key);
         let present = matches!(state, KeyState::Value { .. } | KeyState::Other { .. });
         if condition.is_some_and(|condition| present != (condition == Condition::IfPresent)) {
@@ -110,8 +119,11 @@ impl Engine {
         options: &WriteOptions,
         memory_full: bool,
     ) -> Option<Write> {
-        let too_old = self.is_too_old(now.mono, key, options);
-        self.row_changed(now.mono, key);
+        let too_old = self.is_too_old(now.exact(), key, options);
+        match options.loaded {
+            true => self.key_changed(key),
+            false => self.row_changed(now, key),
+        }
         let storing = self.storing(key, options);
         let replaces_null = matches!(state, KeyState::Null { .. }) && options.tags.is_empty();
         let write = (!memory_full && !too_old && self.can_set_tags(&storing))
@@ -127,7 +139,8 @@ impl Engine {
     }
 
     fn can_set_tags(&self, storing: &Storing) -> bool {
-        self.can_keep_tags(storing) && !self.tags.fence_for(&storing.options.tags).closed
+        let WriteOptions { tags, fence, .. } = storing.options;
+        self.can_keep_tags(storing) && !self.tags.fence_for(&tags.and(*fence)).closed
     }
 
     /// `CG.EXPIRE`. `None` if the key is left as it is. A load under way judges the new expiry time
@@ -169,7 +182,7 @@ impl Engine {
         soft: bool,
         hold: Ms,
     ) -> Option<Write> {
-        self.row_changed(now.mono, key);
+        self.row_changed(now, key);
         let policy = self.policies.of(key.name);
         let policy = &mut self.policies[policy];
         if hold > 0 && !(self.lifetimes).hold(now.mono, &self.budget, policy, key, hold) {

@@ -9,7 +9,7 @@ use redis_module::raw::{self, RedisModuleCtx};
 
 use super::key::assert_no_key_is_open;
 use super::{OK, OpenKey, OwnedStr, Str};
-use crate::engine::time::{Clock, Ms};
+use crate::engine::time::{Clock, Micros, Ms, Now};
 
 /// With an evicting policy the server makes room before each command, and may fall a little behind.
 /// Beyond this share of `maxmemory` it is not keeping up.
@@ -210,6 +210,16 @@ impl Clock for Context {
         monotonic_time()
     }
 
+    #[inline]
+    fn now(&self) -> Now {
+        let exact = monotonic_micros();
+        Now {
+            mono: exact / 1000,
+            unix: self.unix(),
+            micros: (exact % 1000) as u16,
+        }
+    }
+
     /// The time by which the server judges expiry. From 7.2 it stands still during a script.
     #[inline]
     fn unix(&self) -> Ms {
@@ -225,8 +235,13 @@ impl Clock for Context {
 
 #[inline]
 pub(super) fn monotonic_time() -> Ms {
+    monotonic_micros() / 1000
+}
+
+#[inline]
+fn monotonic_micros() -> Micros {
     // SAFETY: takes no arguments, and needs no lock.
-    unsafe { api!(RedisModule_MonotonicMicroseconds)() / 1000 }
+    unsafe { api!(RedisModule_MonotonicMicroseconds)() }
 }
 
 #[inline]

@@ -118,7 +118,7 @@ pub fn plan_set<H: Host>(host: &H, name: &H::Str, set: PlainSet) -> SetPlan {
 
 /// `DEL` or `UNLINK` has named the key.
 pub fn deleted<H: Host>(host: &H, name: &H::Str) {
-    host.engine().plain_delete(host.mono(), key_ref(host, name));
+    host.engine().plain_delete(host.now(), key_ref(host, name));
 }
 
 /// Lets go of the waiters whose connections have more to do.

@@ -52,8 +52,8 @@ pub fn invalidate(host: &impl Host, invalidation: Invalidation) {
 /// `CG.MARKTAGS`: how an invalidation that was made at `unix` reaches replicas and the AOF.
 pub fn mark_tags(host: &impl Host, invalidation: &Invalidation, unix: Ms) {
     let now = Now {
-        mono: host.mono(),
         unix: unix.min(host.unix()),
+        ..host.now()
     };
     host.engine().mark_tags(now, invalidation);
     host.replicate_invalidation(invalidation, now.unix);

@@ -1,4 +1,4 @@
-//! Whole numbers and percentages as users write them.
+//! Numbers and percentages as users write them.
 
 use crate::Error;
 
@@ -20,19 +20,21 @@ pub fn parse_digits(text: &[u8]) -> Option<u64> {
 
 /// A share such as `10%` or `2.5%`, in hundredths of a percent.
 pub fn parse_percent(name: &str, text: &[u8]) -> Result<u64, Error> {
-    let share = text.strip_suffix(b"%").and_then(hundredths);
+    let share = text
+        .strip_suffix(b"%")
+        .and_then(|text| parse_decimal(text, 2));
     share
         .filter(|share| *share <= MAX_SHARE)
         .ok_or_else(|| Error::invalid(name, text, "0% to 1000%, to two decimals"))
 }
 
-fn hundredths(text: &[u8]) -> Option<u64> {
+/// A number with at most so many decimals, in units of the last of them.
+pub fn parse_decimal(text: &[u8], decimals: u32) -> Option<u64> {
     let mut parts = text.splitn(2, |byte| *byte == b'.');
-    let whole = parse_digits(parts.next()?)?.checked_mul(100)?;
-    whole.checked_add(match parts.next() {
-        None => 0,
-        Some(tenths @ [_]) => parse_digits(tenths)? * 10,
-        Some(hundredths @ [_, _]) => parse_digits(hundredths)?,
-        Some(_) => return None,
-    })
+    let whole = parse_digits(parts.next()?)?.checked_mul(10u64.pow(decimals))?;
+    let Some(fraction) = parts.next() else {
+        return Some(whole);
+    };
+    let missing = decimals.checked_sub(fraction.len().try_into().ok()?)?;
+    whole.checked_add(parse_digits(fraction)? * 10u64.pow(missing))
 }

@@ -119,3 +119,53 @@ fn a_change_on_the_node_that_had_the_slot_before_still_counts() {
         Transaction::begin().load(&mut client, "k", "") == 1
     });
 }
+
+#[test]
+fn a_write_that_began_just_after_a_change_is_stored() {
+    let server = Server::start();
+    let mut client = server.client();
+    Transaction::begin();
+    for change in ["CG.SET k a", "CG.DEL k", "CG.INVALIDATE TAGS t"].repeat(50) {
+        client.call(change);
+        client.ok("CG.SET k b AGE 0.001 TAGS t");
+        expect(&mut client, "GET k", "b");
+    }
+    refuse(&mut client, "CG.SET k v AGE 0.0001", "three decimals");
+}
+
+#[test]
+fn a_fence_stops_a_write_as_a_tag_does_and_is_not_stored() {
+    let server = Server::start();
+    let mut client = server.client();
+    client.ok("CG.POLICY SET * MARKERS no");
+    let transaction = Transaction::begin();
+    let token = lease(&mut client, "loading");
+    client.ok("CG.INVALIDATE TAGS cleared");
+    expect(
+        &mut client,
+        format!("CG.FILL loading {token} v FENCE cleared"),
+        "0",
+    );
+    for tag in ["cleared", "other"] {
+        client.ok(format!(
+            "CG.SET {tag} v AGE {} FENCE {tag}",
+            transaction.age()
+        ));
+    }
+    client.ok("CG.INVALIDATE TAGS other");
+    expect(&mut client, "MGET cleared other", "[nil, v]");
+}
+
+#[test]
+fn sets_of_what_was_only_loaded_do_not_outdate_each_other() {
+    let server = Server::start();
+    let mut client = server.client();
+    let transaction = Transaction::begin();
+    for write in ["CG.SETNULL k", "CG.SET k a", "CG.SET k b"] {
+        client.ok(format!("{write} AGE {} LOADED", transaction.age()));
+    }
+    expect(&mut client, "GET k", "b");
+    client.call("CG.DEL k");
+    client.ok(format!("CG.SET k old AGE {} LOADED", transaction.age()));
+    expect(&mut client, "EXISTS k", "0");
+}

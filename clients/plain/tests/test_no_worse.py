@@ -47,7 +47,9 @@ async def test_get_or_set_is_cached_as_before_after_a_set_that_was_not_kept(shop
     await shop.guard()
     await shop.delete_during_a_load("7")
     assert await shop.stat("loads") == 0
-    assert [await queries_after_a_delete(shop) for _ in range(3)] == [1] * 3
+    # For a moment, the closing GET of get_or_set counts as a reader that has yet to set the key.
+    first, *later = [await queries_after_a_delete(shop) for _ in range(4)]
+    assert first <= 2 and later == [1] * 3
 
 
 @pytest.mark.parametrize("client", [REDIS_PY, PHPREDIS])

@@ -14,7 +14,9 @@ const EXPIRY: Param = Param::one_of(
     ],
 );
 const JITTER: Param = Param::text(c"jitter").after(c"JITTER").optional();
-const AGE: Param = Param::integer(c"age-milliseconds").after(c"AGE").optional();
+const AGE: Param = Param::text(c"age-milliseconds").after(c"AGE").optional();
+const FENCE: Param = Param::text(c"fence-tag").after(c"FENCE").optional();
+const LOADED: Param = Param::keyword(c"LOADED").optional();
 const TAG: Param = Param::text(c"tag").repeated();
 const TAGS: Param = TAG.after(c"TAGS").optional();
 const UNIX_TIME: Param = Param::integer(c"unix-time-milliseconds");
@@ -101,6 +103,7 @@ pub const COMMANDS: &[Command] = &[
             EXPIRY.optional(),
             JITTER,
             AGE,
+            FENCE,
             TAGS,
         ],
         summary: c"Stores a loaded value unless the key has changed, and answers its waiters.",
@@ -112,7 +115,15 @@ pub const COMMANDS: &[Command] = &[
         access: Access::Write,
         arity: -3,
         keys: Keys::Write,
-        params: &[Param::KEY, TOKEN, EXPIRY.optional(), JITTER, AGE, TAGS],
+        params: &[
+            Param::KEY,
+            TOKEN,
+            EXPIRY.optional(),
+            JITTER,
+            AGE,
+            FENCE,
+            TAGS,
+        ],
         summary: c"Records that a load found no row, and answers its waiters.",
         complexity: c"O(1)",
     },
@@ -170,6 +181,8 @@ pub const COMMANDS: &[Command] = &[
             JITTER,
             CONDITION,
             AGE,
+            FENCE,
+            LOADED,
             TAGS,
         ],
         summary: c"Stores a value with a jittered TTL.",
@@ -181,7 +194,15 @@ pub const COMMANDS: &[Command] = &[
         access: Access::Write,
         arity: -2,
         keys: Keys::Write,
-        params: &[Param::KEY, EXPIRY.optional(), JITTER, AGE, TAGS],
+        params: &[
+            Param::KEY,
+            EXPIRY.optional(),
+            JITTER,
+            AGE,
+            FENCE,
+            LOADED,
+            TAGS,
+        ],
         summary: c"Records that a key's row does not exist.",
         complexity: c"O(1)",
     },

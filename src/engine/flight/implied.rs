@@ -23,7 +23,7 @@ pub(in crate::engine) enum Release {
 
 /// An implied load that a `SET` has ended.
 pub(in crate::engine) struct EndedLoad {
-    pub granted_at: Ms,
+    pub took: Ms,
     pub hold_end: Option<Ms>,
     pub audited: bool,
 }
@@ -40,17 +40,29 @@ impl Flights {
         loads.any(|load| self.loads[&load].flight == Some(id))
     }
 
-    /// Ends the key's oldest implied load, if it has more than `spared`.
-    pub fn end_implied_load(&mut self, now: Ms, key: KeyRef, spared: u32) -> Option<EndedLoad> {
+    /// Ends the key's oldest implied load, if it has more than `spared`. A `SET` on the connection that
+    /// got the newest one ends that.
+    pub fn end_implied_load(
+        &mut self,
+        now: Ms,
+        key: KeyRef,
+        spared: u32,
+        connection: Option<u64>,
+    ) -> Option<EndedLoad> {
         self.catch_up(now, key);
-        self.loads.implied_of(key).nth(spared as usize)?;
-        let id = self.loads.implied_of(key).next()?;
+        let newest = self.loads.implied_of(key).next_back()?;
+        let id = if self.loads[&newest].connection == connection {
+            newest
+        } else {
+            self.loads.implied_of(key).nth(spared as usize)?;
+            self.loads.implied_of(key).next()?
+        };
         self.recount(id);
         self.record_time(now, id);
         let load = &self.loads[&id];
         let flight = load.flight;
         let ended = EndedLoad {
-            granted_at: load.granted_at,
+            took: now - load.timed_from,
             hold_end: load.fresh_until,
             audited: flight.is_some_and(|flight| self.all[&flight].audited),
         };
@@ -112,6 +124,12 @@ impl Flights {
         };
         let end = match (holder, self.implied_lease(flight)) {
             (_, Some((granted_at, loader))) if now >= granted_at + wait / 2 => {
+                let is_loaders = |id| self.waiters[id].options.connection == Some(loader);
+                if let Some(holder) =
+                    holder.filter(|_| self.all[&flight].waiters.iter().any(is_loaders))
+                {
+                    self.loads[&holder].timed_from = now;
+                }
                 let end = WaitEnd::Released(Release::NoSet { loader });
                 self.answer_plain_waiters(flight, end);
                 return self.pass_and_settle(now, flight, now + self.by_policy[policy].null_ttl);

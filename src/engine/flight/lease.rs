@@ -208,6 +208,8 @@ impl Flights {
             policy_changes: self.by_policy.changes,
             flight: Some(flight_id),
             granted_at: now.mono,
+            granted_micros: now.micros,
+            timed_from: now.mono,
             lease_until,
             renewed_until: lease_until,
             leased: true,

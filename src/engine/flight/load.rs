@@ -25,6 +25,8 @@ pub(in crate::engine) struct Load {
     /// `None` once the token is void.
     pub(super) flight: Option<FlightId>,
     pub granted_at: Ms,
+    /// How far into that millisecond.
+    pub granted_micros: u16,
     pub(super) lease_until: Ms,
     /// The end of the lease, or of a later renewal that could only keep the place.
     pub(super) renewed_until: Ms,
@@ -35,6 +37,8 @@ pub(in crate::engine) struct Load {
     pub(super) implied: bool,
     /// For an implied one: how long it keeps its place if places are short.
     pub(super) short_place: Ms,
+    /// For an implied one: when its query began, which is later if its loader may have waited for it.
+    pub(super) timed_from: Ms,
     /// Whether its query is taken to be running.
     pub(super) running: bool,
     /// The ceiling at which it takes a place of its own while it runs.

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::Waiting;
-use super::owed::Expected;
+use super::owed::{Asker, Expected};
 use crate::engine::flight::{FlightId, Release, Waiter};
 use crate::engine::gate::Reader;
 use crate::engine::overflow::Table;
@@ -95,18 +95,18 @@ impl Engine {
         let hash = self.plain.hash(key);
         let is_echo = self.plain.patience.take_echo(now.mono, connection, hash);
         let may_load = self.primary && !caller.cannot_load && !is_junk && !is_echo;
-        let (outcome, is_repeat) = if may_load && !self.must_show_value(now.mono, reader, state) {
-            let (options, is_repeat) = self.plain_options(now, reader, state, caller);
-            (self.read(now, reader, state, &options).outcome, is_repeat)
+        let (outcome, asker) = if may_load && !self.must_show_value(now.mono, reader, state) {
+            let (options, asker) = self.plain_options(now, reader, state, caller);
+            (self.read(now, reader, state, &options).outcome, asker)
         } else {
             (
                 Outcome::Answer(self.read_without_lease(now, reader, state)),
-                is_echo,
+                if is_echo { Asker::Echo } else { Asker::New },
             )
         };
         match outcome {
             Outcome::Answer(answer) => {
-                self.plain_answered(now.mono, (key, reader.policy), answer, is_repeat);
+                self.plain_answered(now.mono, (key, reader.policy), answer, asker);
             }
             Outcome::Parked(waiter) => self.plain.checks.add(Waiting {
                 waiter,
@@ -138,21 +138,20 @@ impl Engine {
         answer
     }
 
-    /// Also gives whether the reader is likely to be the key's loader, asking again.
     fn plain_options(
         &mut self,
         now: Now,
         reader: &Reader,
         state: KeyState,
         caller: PlainCaller,
-    ) -> (ReadOptions, bool) {
+    ) -> (ReadOptions, Asker) {
         let mut options = ReadOptions {
             connection: Some(caller.connection),
             plain: true,
             ..ReadOptions::default()
         };
         if !state.is_miss() {
-            return (options, false);
+            return (options, Asker::New);
         }
         self.meet_some_deadlines(now.mono);
         let flight = self.flights.current(now, reader.key, state);
@@ -175,7 +174,7 @@ impl Engine {
                 .wait
                 .max(u64::from(is_overdue) * self.policies[reader.policy].policy.plain_wait);
         }
-        (options, is_repeat)
+        (options, if is_repeat { Asker::Again } else { Asker::New })
     }
 
     /// For a cold plain reader that can have no lease, and waits no longer.
@@ -230,9 +229,7 @@ impl Engine {
             (loader == connection).then_some(account),
             self.plain.hash(key),
         );
-        if for_itself.is_none() {
-            self.plain.patience.key_was_not_set(now, account, hash);
-        }
+        self.plain.patience.key_was_not_set(now, account, hash);
         // A wait that was cut short says nothing of the connection.
         if for_itself.is_some() || waiter.options.wait >= self.policies[policy].policy.plain_wait {
             (self.plain.patience).waited_in_vain(now, connection, for_itself);
@@ -267,8 +264,11 @@ impl Engine {
         let key = waiter.key.as_ref();
         let connection = waiter.options.connection.unwrap_or_default();
         // It has just been found to wait for itself, since it would not have waited otherwise.
-        let is_repeat = self.plain.patience.has_waited_for_itself(now, connection);
-        self.plain_answered(now, (key, waiter.policy), woken.answer, is_repeat);
+        let asker = match self.plain.patience.has_waited_for_itself(now, connection) {
+            true => Asker::Again,
+            false => Asker::New,
+        };
+        self.plain_answered(now, (key, waiter.policy), woken.answer, asker);
     }
 
     /// Notes that a `SET` is to come, if the reader has got nil.
@@ -277,7 +277,7 @@ impl Engine {
         now: Ms,
         (key, id): (KeyRef, PolicyId),
         answer: Answer,
-        is_repeat: bool,
+        asker: Asker,
     ) {
         let policy = &mut self.policies[id];
         match answer {
@@ -288,12 +288,17 @@ impl Engine {
             Answer::Null if policy.policy.absent.is_none() => {}
             _ => return,
         }
+        let longest = policy.policy.lease + policy.policy.drain;
         let expected = Expected {
             likely_by: now + LEAST_FENCE.max(2 * policy.overdue_after()),
-            overdue_at: now + policy.policy.lease + policy.policy.drain,
+            overdue_at: match asker {
+                // It is counted for one usual load, in case it is a real reader after all.
+                Asker::Echo => now + longest.min(policy.overdue_after() + USUAL_DELAY),
+                _ => now + longest,
+            },
         };
         let owner = (&self.budget, policy.account(key.name));
-        if self.primary && !self.plain.owed.add(now, owner, key, (expected, is_repeat)) {
+        if self.primary && !self.plain.owed.add(now, owner, key, (expected, asker)) {
             self.overflows.record(now, policy, Table::OwedSets);
         }
     }

@@ -35,7 +35,7 @@ use owed::OwedSets;
 use patience::Patience;
 
 use super::flight::Flights;
-use super::time::Ms;
+use super::time::{Ms, Now};
 use super::{Databases, Engine, KeyRef, Task};
 
 pub(super) struct Plain {
@@ -123,7 +123,7 @@ impl Engine {
     }
 
     /// A plain `DEL` or `UNLINK` has named the key, whether or not it existed.
-    pub fn plain_delete(&mut self, now: Ms, key: KeyRef) {
+    pub fn plain_delete(&mut self, now: Now, key: KeyRef) {
         if self.guards_plain(key.name) {
             self.row_changed(now, key);
         }

@@ -12,7 +12,7 @@
 //! delete would cost as many queries.
 //!
 //! Counting is not exact. An old value can be kept, as without the module, if a `SET` that nobody
-//! owed pays a reader's debt, if a real reader is taken for one that asks twice, or if a key's loads
+//! owed pays a reader's debt, if a real reader is taken for one that asks again, or if a key's loads
 //! overlap for so long without a break that live ones are written off.
 
 use siphasher::sip::SipHasher13;
@@ -35,6 +35,16 @@ pub(super) struct Expected {
     pub overdue_at: Ms,
 }
 
+/// Who a reader that gets nil is likely to be.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Asker {
+    New,
+    /// One that has just got nil, and will set the key once.
+    Again,
+    /// One that checks what it has just added, and will not set the key.
+    Echo,
+}
+
 #[derive(Clone, Copy)]
 struct Void {
     count: u32,
@@ -49,7 +59,7 @@ struct Owed {
     count: u32,
     /// For the last reader.
     expected: Expected,
-    /// How many of them may be from a reader that has asked twice, and will set the key once.
+    /// How many of them are from no [`Asker::New`].
     repeats: u32,
     /// The fewest that have been owed at once lately, and when so many are overdue.
     fewest: (u32, Ms),
@@ -102,7 +112,8 @@ impl Owed {
 /// What becomes of a `SET` that was owed.
 pub(super) struct Payment {
     pub keep: bool,
-    pub still_owed: u32,
+    /// If it is not kept, and a void load is still likely to end: how many `SET`s are owed.
+    pub may_be_running: u32,
 }
 
 pub(super) struct OwedSets {
@@ -137,14 +148,18 @@ impl OwedSets {
         now: Ms,
         (budget, account): (&Budget, Account),
         key: KeyRef,
-        (expected, is_repeat): (Expected, bool),
+        (mut expected, asker): (Expected, Asker),
     ) -> bool {
         let earlier = self.get(now, key).copied();
+        if let Some(earlier) = earlier.filter(|_| asker == Asker::Echo) {
+            expected.overdue_at = expected.overdue_at.max(earlier.expected.overdue_at);
+        }
+        let is_repeat = asker == Asker::Echo || (asker == Asker::Again && earlier.is_some());
         self.serial += 1;
         let owed = Owed {
             count: earlier.map_or(1, |owed| owed.count.saturating_add(1)),
             expected,
-            repeats: earlier.map_or(0, |owed| owed.repeats.saturating_add(is_repeat.into())),
+            repeats: (earlier.map_or(0, |owed| owed.repeats)).saturating_add(is_repeat.into()),
             fewest: earlier.map_or((1, expected.overdue_at), |owed| owed.fewest),
             void: earlier.and_then(|owed| owed.void),
             serial: self.serial,
@@ -171,11 +186,15 @@ impl OwedSets {
             owed.count = 0;
         }
         owed.fewest.0 = owed.fewest.0.min(owed.count);
-        let still_owed = owed.count;
-        if still_owed == 0 {
+        let void_may_end = owed.void.is_some_and(|void| now < void.expected.likely_by);
+        let may_be_running = if !keep && void_may_end { owed.count } else { 0 };
+        if owed.count == 0 {
             self.by_key.remove(key);
         }
-        Some(Payment { keep, still_owed })
+        Some(Payment {
+            keep,
+            may_be_running,
+        })
     }
 
     pub fn remove_ended(&mut self, now: Ms) {
@@ -199,7 +218,12 @@ mod tests {
             overdue_at: now + 15_000,
         };
         let budget = Budget::new(Default::default());
-        assert!(owed.add(now, (&budget, Account::default()), KEY, (expected, false)));
+        assert!(owed.add(
+            now,
+            (&budget, Account::default()),
+            KEY,
+            (expected, Asker::New)
+        ));
     }
 
     fn keeps(owed: &mut OwedSets, now: Ms, value: u64) -> bool {
@@ -244,10 +268,10 @@ mod tests {
                 keeps(&mut owed, now, now)
             })
         };
-        let loads: Vec<_> = (1..20)
+        let loads: Vec<_> = (1..40)
             .filter_map(|second| loads_to_cache(second * 1000))
             .collect();
-        assert_eq!((loads[0], loads[18]), (6, 1));
+        assert_eq!((loads[0], loads[38]), (6, 1));
     }
 
     #[test]

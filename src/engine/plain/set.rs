@@ -67,7 +67,8 @@ impl Engine {
             KeyState::Null { .. } => self.policies[policy].policy.absent.is_none(),
             _ => state.is_miss(),
         };
-        let answered = (!set.is_update).then(|| self.answer_implied_load(now.mono, key, set.value));
+        let answered = (!set.is_update)
+            .then(|| self.answer_implied_load(now.mono, key, set.value, Some(set.connection)));
         let answered = answered.flatten();
         if set.if_absent && !(is_withheld && answered.is_some()) {
             return (as_it_is, false);
@@ -119,18 +120,19 @@ impl Engine {
         now: Ms,
         key: KeyRef,
         value: &[u8],
+        connection: Option<u64>,
     ) -> Option<Answered> {
         let policy = self.policies.plain_of(key.name)?;
         let payment = self.plain.owed.pay(now, key, value);
         // A `SET` that is not kept may answer a void load, so later ones keep their leases. If those
         // passed on, there would always be one more to wait for.
-        let spared = (payment.as_ref().filter(|paid| !paid.keep)).map(|paid| paid.still_owed);
-        let ended = self.flights.end_implied_load(now, key, spared.unwrap_or(0));
+        let spared = payment.as_ref().map_or(0, |paid| paid.may_be_running);
+        let ended = self.flights.end_implied_load(now, key, spared, connection);
         if let Some(ended) = &ended {
-            self.policies[policy].record_load(now, now - ended.granted_at);
+            self.policies[policy].record_load(now, ended.took);
         }
         (payment.is_some() || ended.is_some()).then(|| Answered {
-            keep: spared.is_none(),
+            keep: payment.is_none_or(|paid| paid.keep),
             audited: ended.as_ref().is_some_and(|ended| ended.audited),
             hold_end: ended.and_then(|ended| ended.hold_end),
         })

@@ -21,6 +21,8 @@ mod record;
 mod sweep;
 mod tagging;
 
+use std::borrow::Cow;
+
 pub use calls::{Primaries, Primary};
 pub use header::Header;
 pub use index::{TagSet, Validity};
@@ -66,6 +68,14 @@ impl<'a> TagList<'a> {
             tags.retain(|tag| seen.insert(*tag));
         }
         Ok(Self(tags))
+    }
+
+    /// With one more, if there is one.
+    #[inline]
+    pub fn and(&self, tag: Option<&'a [u8]>) -> Cow<'_, Self> {
+        tag.map_or(Cow::Borrowed(self), |tag| {
+            Cow::Owned(Self([&self.0[..], &[tag]].concat()))
+        })
     }
 
     pub fn to_owned(&self) -> Box<[Box<[u8]>]> {

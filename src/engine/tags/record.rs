@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use siphasher::sip::SipHasher13;
 
 use crate::engine::sharded::ShardedMap;
-use crate::engine::time::{Ms, Now};
+use crate::engine::time::{Micros, Ms, Now};
 
 /// Longer than a `DUMP` and its `RESTORE`, or a slot's move, usually lie apart.
 const KEPT_FOR: Ms = 120_000;
@@ -28,7 +28,7 @@ pub(in crate::engine) struct Latest {
     /// Tokens up to this serial number were granted before it.
     pub fence: u64,
     pub unix: Ms,
-    pub mono: Ms,
+    pub exact: Micros,
     /// When its `HOLD` ends. With none, when it happened.
     pub hold_until: Ms,
 }
@@ -43,7 +43,7 @@ impl Latest {
         Self {
             fence: self.fence.max(other.fence),
             unix: self.unix.max(other.unix),
-            mono: self.mono.max(other.mono),
+            exact: self.exact.max(other.exact),
             hold_until: self.hold_until.max(other.hold_until),
         }
     }
@@ -59,7 +59,7 @@ pub(in crate::engine) struct Record {
     /// A payload made before this Unix time may have missed an invalidation that is not here.
     reaches_back_to: Ms,
     /// On the monotonic clock: the latest invalidation that is no longer here.
-    forgotten_at: Ms,
+    forgotten_at: Micros,
     next_removal: Ms,
 }
 
@@ -138,8 +138,8 @@ impl Record {
     }
 
     /// Whether one of these tags may have been invalidated at this time or later.
-    pub fn changed_since(&self, hashes: &[u64], mono: Ms) -> bool {
-        mono <= self.forgotten_at.max(self.look_up(hashes).1.mono)
+    pub fn changed_since(&self, hashes: &[u64], time: Micros) -> bool {
+        time <= self.forgotten_at.max(self.look_up(hashes).1.exact)
     }
 
     /// Housekeeping. `oldest_token` gives when the oldest good token was granted. It is slow, so it
@@ -164,7 +164,7 @@ impl Record {
         }
         if let Some(latest) = forgotten {
             self.start_at(latest.unix + CLOCK_MARGIN + 1);
-            self.forgotten_at = self.forgotten_at.max(latest.mono);
+            self.forgotten_at = self.forgotten_at.max(latest.exact);
         }
     }
 
@@ -181,14 +181,18 @@ mod tests {
         Latest {
             fence: ms,
             unix: 1_000_000 + ms,
-            mono: ms,
+            exact: 1000 * ms,
             hold_until: ms,
         }
     }
 
     fn now(mono: Ms) -> Now {
         let unix = 1_000_000 + mono;
-        Now { mono, unix }
+        Now {
+            mono,
+            unix,
+            micros: 0,
+        }
     }
 
     #[test]

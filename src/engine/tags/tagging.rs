@@ -9,7 +9,7 @@ use super::{
     SweepStep, TagList,
 };
 use crate::engine::cluster::NodeId;
-use crate::engine::time::{Ms, Now};
+use crate::engine::time::{Micros, Ms, Now};
 use crate::engine::{Task, WaiterId};
 
 /// What recent invalidations mean for a write.
@@ -79,7 +79,7 @@ impl Tags {
         let latest = Latest {
             fence,
             unix: now.unix,
-            mono: now.mono,
+            exact: now.exact(),
             hold_until: now.mono + hold,
         };
         for hash in hashes {
@@ -152,7 +152,7 @@ impl Tags {
     }
 
     /// Whether one of these tags may have been invalidated at this time or later.
-    pub fn changed_since(&self, tags: &TagList, time: Ms) -> bool {
+    pub fn changed_since(&self, tags: &TagList, time: Micros) -> bool {
         !tags.is_empty() && self.record.changed_since(&self.hashes(tags), time)
     }
 

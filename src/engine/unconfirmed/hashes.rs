@@ -106,7 +106,8 @@ mod tests {
         assert!(bytes(&set) < 7 * hashes.len() && !set.contains(rng.u64(..)));
         hashes[..100_000].iter().for_each(|hash| set.remove(*hash));
         assert!(bytes(&set) < 8 * set.len());
-        (0..LISTS).for_each(|list| drop(set.keep_marked(list, true)));
+        let seen: usize = (0..LISTS).map(|list| set.keep_marked(list, true)).sum();
+        assert_eq!(seen, 100_000);
         for (position, hash) in hashes.iter().enumerate() {
             assert_eq!(
                 set.contains(*hash),

@@ -173,9 +173,11 @@ fn the_old_value_is_not_kept_when_a_newer_load_ends_first() {
     client.call("DEL p:1");
     assert_eq!(second.read(), Reply::Nil);
     second.ok("SET p:1 new");
-    slow.ok("SET p:1 old");
     assert_eq!(third.read(), Reply::Nil);
     third.ok("SET p:1 new");
+    expect(&mut client, "GET p:1", "new");
+    slow.ok("SET p:1 old");
+    loader(&server, "p:1").ok("SET p:1 new");
     expect(&mut client, "GET p:1", "new");
 }
 
@@ -253,4 +255,15 @@ fn reading_back_an_add_that_was_not_kept_takes_no_lease() {
     let replies = client.pipeline(["SET p:1 old NX", "GET p:1"].map(String::from));
     assert_eq!(Reply::Array(replies).to_string(), "[OK, nil]");
     assert_eq!(stat(&mut client, "loads"), 0);
+}
+
+#[test]
+fn after_an_absent_row_is_inserted_nobody_waits_for_a_set_that_has_come() {
+    let server = with_policies(PATIENT).start();
+    let _not_found = loader(&server, "p:1");
+    server.client().call("DEL p:1");
+    let mut first = loader(&server, "p:1");
+    first.ok("SET p:1 v");
+    loader(&server, "p:1").ok("SET p:1 v");
+    expect(&mut server.client(), "GET p:1", "v");
 }

@@ -94,6 +94,7 @@ impl Server {
             now: Now {
                 mono: STARTED_AT,
                 unix: 1_800_000_000_000,
+                micros: 0,
             },
             memory_full: false,
             allow_list: None,

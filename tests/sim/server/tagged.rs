@@ -3,7 +3,6 @@
 use cacheguard::engine::cluster::NodeId;
 use cacheguard::engine::tags::{Invalidation, TagList, Validity};
 use cacheguard::engine::time::Ms;
-use cacheguard::engine::ttl::Lifetime;
 use cacheguard::engine::{Token, WriteOptions};
 use cacheguard::node::{ClientId, Host, TagNames, fill, tags, write};
 
@@ -46,12 +45,12 @@ impl Tags {
     fn with_options<T>(self, age: Ms, run: impl FnOnce(&WriteOptions) -> T) -> T {
         let names = self.names();
         run(&WriteOptions {
-            lifetime: Lifetime::default(),
-            age,
+            age: 1000 * age,
             tags: match names.is_empty() {
                 true => TagList::default(),
                 false => TagList::new(names.iter().map(|name| &**name)).unwrap(),
             },
+            ..WriteOptions::default()
         })
     }
 }

@@ -23,7 +23,7 @@ pub(in crate::engine::flight) struct LoadTable {
 }
 
 /// The loads that an index has under one number, oldest first.
-fn under(index: &BTreeSet<(u64, LoadId)>, number: u64) -> impl Iterator<Item = LoadId> {
+fn under(index: &BTreeSet<(u64, LoadId)>, number: u64) -> impl DoubleEndedIterator<Item = LoadId> {
     (index.range((number, LoadId(0))..=(number, LoadId(u64::MAX)))).map(|(_, id)| *id)
 }
 
@@ -92,7 +92,7 @@ impl LoadTable {
     }
 
     /// Oldest first.
-    pub fn implied_of(&self, key: KeyRef) -> impl Iterator<Item = LoadId> {
+    pub fn implied_of(&self, key: KeyRef) -> impl DoubleEndedIterator<Item = LoadId> {
         under(&self.implied, self.hasher.hash_one(key))
     }
 

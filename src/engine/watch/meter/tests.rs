@@ -205,6 +205,6 @@ fn a_retired_meter_keeps_its_counts_and_sways_no_alert() {
 
 #[test]
 fn an_idle_meter_is_small() {
-    assert!(size_of::<Meter>() <= 288);
+    assert!(size_of::<Meter>() <= 312);
     assert_eq!(Meter::default().load_percentile(50), None);
 }

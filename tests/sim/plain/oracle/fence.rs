@@ -45,7 +45,9 @@ impl PlainWorld {
             since: now,
             overdue_at: now + self.policy.overdue_after(),
             lost: 0,
-            is_miscounted: !self.policy.plain || !self.server.primary,
+            is_miscounted: !self.policy.plain
+                || !self.server.primary
+                || self.oracle.guesses.may_be_echo(now, connection, key),
         };
         let ledger = &mut self.oracle.keys[key];
         let guesses = &self.oracle.guesses;
@@ -87,7 +89,8 @@ impl PlainWorld {
         let own = ledger.owed.remove(index.expect("its reader got nil"));
         let is_unexpected = !own.is_expected(now);
         for other in &mut ledger.owed {
-            other.is_miscounted |= is_unexpected || (stored && now < ledger.false_repeats_until);
+            other.is_miscounted |=
+                is_unexpected || ((stored || if_absent) && now < ledger.false_repeats_until);
             other.overdue_at = other.overdue_at.min(own.overdue_at);
             other.lost += u32::from(!stored);
         }
