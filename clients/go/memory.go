@@ -93,7 +93,7 @@ func parseMemoryOptions(args []any) (o memoryOptions) {
 			o.px = time.Duration(args[i].(int64)) * time.Millisecond
 		case "AGE":
 			i++
-			o.age = time.Duration(args[i].(int64)) * time.Millisecond
+			o.age, _ = time.ParseDuration(args[i].(string) + "ms") // ageArgs wrote it
 		default:
 			i++
 		}

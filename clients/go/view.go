@@ -2,6 +2,7 @@ package cacheguard
 
 import (
 	"context"
+	"fmt"
 	"time"
 )
 
@@ -29,5 +30,6 @@ func ageArgs(viewBegan time.Time) []any {
 	if viewBegan.IsZero() {
 		return nil
 	}
-	return []any{"AGE", max(1, millis(min(time.Since(viewBegan), maxDuration)))}
+	micros := max(1, (min(time.Since(viewBegan), maxDuration) + time.Microsecond - 1).Microseconds())
+	return []any{"AGE", fmt.Sprintf("%d.%03d", micros/1000, micros%1000)}
 }

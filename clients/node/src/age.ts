@@ -15,5 +15,7 @@ export function olderView(a: number | undefined, b: number | undefined): number 
 
 /** The AGE of a write that is sent, or whose token came, at `now`. */
 export function ageArguments(viewBegan: number | undefined, now: number): string[] {
-  return viewBegan === undefined ? [] : ["AGE", String(Math.max(1, Math.ceil(now - viewBegan)))];
+  if (viewBegan === undefined) return [];
+  const microseconds = Math.max(1, Math.ceil((now - viewBegan) * 1000));
+  return ["AGE", (microseconds / 1000).toFixed(3)];
 }

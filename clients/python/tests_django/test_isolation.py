@@ -180,6 +180,62 @@ def test_transactions_that_all_missed_a_key_leave_it_cached(cache, rows, elsewhe
     assert cache.get("k") == "row"
 
 
+@pytest.mark.parametrize("reads", [False, True], ids=["progress", "counter"])
+def test_sets_of_one_transaction_after_another_are_all_stored(cache, reads):
+    stored = []
+    for n in range(200):
+        with transaction.atomic():
+            Product.objects.update(price=n)
+            cache.set("k", cache.get("k", -1) + 1 if reads else n)
+        stored.append(cache.get("k") if n % 2 else n)
+    assert stored == list(range(200))
+
+
+@pytest.mark.parametrize("rival_calls_first", [False, True])
+def test_of_two_sets_that_follow_a_hit_the_later_call_stays(
+    cache, rows, elsewhere, rival_calls_first
+):
+    def count(step):
+        with transaction.atomic():
+            Product.objects.update(price=1)
+            own.set("k", own.get("k") + step)
+
+    cache.set("k", 100)
+    with transaction.atomic(rows.db):
+        rows.update(price=1)
+        seen = cache.get("k")
+        if rival_calls_first:
+            elsewhere(lambda: count(10))
+        cache.set("k", seen + 1)
+        if not rival_calls_first:
+            elsewhere(lambda: count(10))
+    assert cache.get("k") == (101 if rival_calls_first else 110)
+
+
+def test_a_counter_survives_transactions_that_overlap(cache, rows, threads):
+    def count(_):
+        try:
+            with transaction.atomic(rows.db):
+                rows.filter(pk=8).update(price=1)
+                own.set("k", (seen := own.get("k", 0)) + 1)
+            return seen
+        finally:
+            connections.close_all()
+
+    cache.set("k", 1000)
+    assert min(threads.map(count, range(200))) == 1000
+
+
+def test_a_set_after_a_hit_does_not_undo_a_delete(cache, rows, elsewhere):
+    cache.set("k", "old")
+    with transaction.atomic(rows.db):
+        rows.update(price=1)
+        seen = cache.get("k")
+        elsewhere(lambda: own.delete("k"))
+        cache.set("k", seen)
+    assert cache.get("k") is None
+
+
 def test_a_transactions_own_changes_do_not_refuse_its_set(cache, server):
     server.policy("JITTER 1000% STALE 1h")
     cache.set_many({"a": 0, "b": 0, "c": 0})

@@ -21,8 +21,9 @@ impl Age {
     }
 
     /// The words of `AGE`, rounded up.
-    pub fn argument(self, now: Instant) -> (&'static str, u128) {
-        ("AGE", self.at(now).as_nanos().div_ceil(1_000_000))
+    pub fn argument(self, now: Instant) -> (&'static str, String) {
+        let micros = self.at(now).as_nanos().div_ceil(1000).max(1);
+        ("AGE", format!("{}.{:03}", micros / 1000, micros % 1000))
     }
 
     fn at(self, now: Instant) -> Duration {

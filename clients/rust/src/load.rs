@@ -144,7 +144,7 @@ impl Call {
                         self.core.waiters.publish(&lease.key, lease.asked, reply);
                     }
                     let mut command = self.fill_command(&lease, value, meta);
-                    command.arg(age);
+                    command.arg(&age);
                     protocol::add_tags(&mut command, &meta.tags);
                     self.clone().fill(lease, command).boxed()
                 }

@@ -113,7 +113,7 @@ class MemoryAdapter:
         options, tags = _split_tags(words)
         if "AGE" not in options:
             return False
-        began = since - options[options.index("AGE") + 1] / 1000
+        began = since - float(options[options.index("AGE") + 1]) / 1000
         names: list[str | bytes] = [key, *tags]
         return any(self._changed.get(name, self._forgotten) >= began for name in names)
 

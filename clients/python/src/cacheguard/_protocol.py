@@ -39,7 +39,9 @@ def token_of(reply: Reply | Exception) -> bytes | None:
 
 def age_option(view_began: float | None, now: float) -> Command:
     """Tells the server how old the writer's view of the database is."""
-    return () if view_began is None else ("AGE", math.ceil((now - view_began) * 1000))
+    if view_began is None:
+        return ()
+    return "AGE", f"{max(1, math.ceil((now - view_began) * 1e6)) / 1000:.3f}"
 
 
 def is_under_ceiling(token: bytes) -> bool:

@@ -234,7 +234,8 @@ fn tags_of(options: &[&[u8]]) -> Vec<Bytes> {
 }
 
 fn millis(digits: &[u8]) -> Duration {
-    Duration::from_millis(String::from_utf8_lossy(digits).parse().unwrap_or(0))
+    let millis = String::from_utf8_lossy(digits).parse().unwrap_or(0.0);
+    Duration::from_secs_f64(millis / 1000.0)
 }
 
 fn text(text: &str) -> Value {

@@ -89,8 +89,8 @@ class CacheGuardCache(RedisCache):
             )
         else:
             found = read_values(self._commands, list(keys), pending, plain=plain, can_load=can_load)
-        if len(found) < len(keys):
-            pending.note_misses(keys, found)
+        if pending.progress:
+            pending.note_reads(keys, found)
         return found
 
     def get(self, key: Any, default: Any = None, version: int | None = None) -> Any:
@@ -241,10 +241,10 @@ class CacheGuardCache(RedisCache):
             self._added.pop(name, None)
 
         pending, view = Pending(self._shared), None
-        missed = pending.take_misses(encoded)
+        found, now = pending.take_reads(encoded), monotonic()
         is_session = any(_SESSION.match(str(key)) for key in keys.values())
-        if not is_session and (pending or (pending.began and missed)):
-            view = View(pending.began or monotonic(), pending.is_private, missed)
+        if not is_session and (pending or (pending.began and not all(found.values()))):
+            view = View(pending.began or now, now, pending.is_private, found)
 
         def write(values: Mapping[str, Any]) -> None:
             if self._shared.outage.covers(keys.values()):

@@ -4,7 +4,7 @@ They go through the stock backend's own client, so their timeouts and errors are
 """
 
 import contextlib
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from time import monotonic
 from typing import Any, NamedTuple
 
@@ -19,6 +19,7 @@ from .._protocol import Reply, parse
 from .._runtime import run_blocking
 from .._state import current_load
 from . import _scripts as scripts
+from ._clock import ClockReading, on_servers_clock
 from ._shared import Shared
 from ._transactions import Loaded
 
@@ -30,9 +31,11 @@ class View(NamedTuple):
     """The transaction from which values come."""
 
     began: float
+    # When it called `set`.
+    called: float
     wrote: bool
-    # The keys whose values it built because `get` found none.
-    missed: Collection[str]
+    # For the keys that it had read, whether `get` found a value.
+    found: Mapping[str, bool]
 
 
 def _life(seconds: int | None) -> int | str:
@@ -57,6 +60,7 @@ class Commands:
         self._stock, self._shared = stock, shared
         # The stock backend makes a client for each call, which costs more than the round trip.
         self._only_client = stock.get_client(write=True) if len(stock._servers) == 1 else None
+        self._after_set: ClockReading | None = None
 
     def get(self, names: Sequence[str], *, breaker: bool, plain: bool) -> dict[str, bytes]:
         """Through the local level, if there is one. With `breaker`, a silent server is an error.
@@ -126,21 +130,31 @@ class Commands:
 
     def add(self, name: str, data: bytes, seconds: int | None, began: float | None) -> bool:
         """With `began`, it stores nothing if the key has changed since then."""
-        view = [self._on_servers_clock(began)] if began else []
+        view = self._on_servers_clock(began) if began else []
         return bool(self._script(scripts.ADD, [name], data, _life(seconds), *view))
 
     def set(
         self, values: Mapping[str, bytes], seconds: int | None, view: View | None = None
     ) -> None:
         if view:
-            pairs = (x for name, data in values.items() for x in (data, int(name in view.missed)))
-            arguments = _life(seconds), self._on_servers_clock(view.began), int(view.wrote), *pairs
-            self._script(scripts.SET_FROM_TRANSACTION, list(values), *arguments)
+            self._set_from_transaction(values, seconds, view)
         elif len(values) > 1:
             self._script(scripts.SET_MANY, list(values), _life(seconds), *values.values())
         else:
             with self._writing(list(values)) as client:
                 client.set(*next(iter(values.items())), ex=seconds)
+
+    def _set_from_transaction(
+        self, values: Mapping[str, bytes], seconds: int | None, view: View
+    ) -> None:
+        moments = self._on_servers_clock(view.began, view.called)
+        arguments: list[object] = [*values, _life(seconds), *moments, int(view.wrote)]
+        for name, data in values.items():
+            arguments += data, {True: "hit", False: "miss", None: ""}[view.found.get(name)]
+        script = "EVAL", scripts.SET_FROM_TRANSACTION, len(values), *arguments
+        with self._writing(list(values)):
+            _, time = self._each([script, ("TIME",)], primary=True)
+        self._after_set = ClockReading.of(time, monotonic())
 
     def fill(self, name: str, loaded: Loaded, began: float, *, for_another: bool = False) -> None:
         """Stores what was loaded with no lease, unless the key or a tag changed since `began`."""
@@ -156,13 +170,14 @@ class Commands:
             options += "JITTER", 0
         if loaded.tags:
             options += "TAGS", *loaded.tags
-        self._script(script, [name], self._on_servers_clock(began), *lease, loaded.data, *options)
+        self._script(script, [name], *self._on_servers_clock(began), *lease, loaded.data, *options)
 
-    def _on_servers_clock(self, moment: float) -> int:
+    def _on_servers_clock(self, *moments: float) -> list[int]:
         """In microseconds, and never too late. An age would leave out the time in transit."""
         with self._writing(()) as client:
-            seconds, microseconds = client.time()
-        return int(seconds * 10**6 + microseconds - (monotonic() - moment) * 10**6)
+            asked = monotonic()
+            now = ClockReading.of(client.time(), monotonic())
+        return [on_servers_clock(each, asked, now, self._after_set) for each in moments]
 
     def try_set(
         self,

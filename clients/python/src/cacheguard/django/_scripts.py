@@ -13,7 +13,7 @@ end
 _AGE = """
 local function age_since(microseconds)
     local now = redis.call('TIME')
-    return math.max(0, math.ceil((now[1] * 1e6 + now[2] - microseconds) / 1000))
+    return string.format('%.3f', math.max(1, now[1] * 1e6 + now[2] - microseconds) / 1000)
 end
 """
 _EXPIRE = """
@@ -38,26 +38,45 @@ return 1
 SET_MANY = f"""{_STORE}
 for n, key in ipairs(KEYS) do store(key, ARGV[n + 1], ARGV[1]) end
 """
-# ARGV: life, when the transaction began, whether it wrote, then for each key its value and whether
-# it was missed. Of two sets that race, CG.SET keeps neither. Readers that all missed one key would
-# thus keep deleting each other's value, so theirs is checked by a fill, which counts as no change.
+# ARGV: life, when the transaction began, when it called `set`, whether it wrote, then for each key
+# its value and what `get` had found: 'hit', 'miss' or ''.
+#
+# Of two sets that race, CG.SET keeps neither. That suits copies of rows, with two exceptions:
+# - Readers that all missed one key would keep deleting each other's value. So theirs is checked by
+#   a fill, or is LOADED, and neither counts as a change.
+# - A set after a hit may be a counter's, which has no other copy. It leaves the time of its call
+#   in a second key, so that the later of two calls stays.
 SET_FROM_TRANSACTION = f"""{_STORE}{_AGE}
-local life, age, wrote = ARGV[1], age_since(ARGV[2]), ARGV[3] == '1'
-local function may_store(key, value, missed)
-    if not (wrote or missed) then return true end
-    local held = wrote and redis.call('CG.PEEK', key)
-    if missed and held == value then return false end
-    local reply = missed and not held and redis.call('CG.GET', key, 'REFRESH')
-    if reply and (reply[1] == 'load' or reply[1] == 'refresh') then
-        if redis.call('CG.FILL', key, reply[3], value, 'AGE', age) == 0 then return false end
-        return not wrote or redis.call('CG.SET', key, value)
-    end
-    redis.call('CG.SET', key, value, 'AGE', age)
+local life, began, called, wrote = ARGV[1], ARGV[2], ARGV[3], ARGV[4] == '1'
+local function set_since(moment, key, value, ...)
+    redis.call('CG.SET', key, value, 'AGE', age_since(moment), ...)
     return redis.call('CG.PEEK', key)
 end
+local function fill(key, value)
+    local reply = redis.call('CG.GET', key, 'REFRESH')
+    if reply[1] ~= 'load' and reply[1] ~= 'refresh' then
+        return set_since(began, key, value, 'LOADED')
+    end
+    return redis.call('CG.FILL', key, reply[3], value, 'AGE', age_since(began)) == 1
+end
+local function may_store(key, value, found)
+    if not wrote then return found ~= 'miss' or fill(key, value) end
+    local held, stamp = redis.call('CG.PEEK', key), key .. ':cacheguard-set-at'
+    if found == 'miss' and held == value then return false end
+    local rival = held and found ~= '' and tonumber(redis.call('CG.PEEK', stamp) or '')
+    if rival and rival > tonumber(called) then return false end
+    if rival or (held and found == 'hit') then
+        store(stamp, called, 60000)
+        if not rival then return set_since(called, key, value) end
+        return redis.call('CG.SET', key, value)
+    end
+    redis.call('DEL', stamp)
+    if held or found ~= 'miss' then return set_since(began, key, value) end
+    if fill(key, value) then return redis.call('CG.SET', key, value) end
+end
 for n, key in ipairs(KEYS) do
-    local value, missed = ARGV[2 * n + 2], ARGV[2 * n + 3] == '1'
-    if may_store(key, value, missed) then store(key, value, life) end
+    local value, found = ARGV[2 * n + 3], ARGV[2 * n + 4]
+    if may_store(key, value, found) then store(key, value, life) end
 end
 """
 # ARGV: when the view began, REFRESH or '', the token whose place it may use or '', the value, and

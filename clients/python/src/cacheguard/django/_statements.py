@@ -43,8 +43,8 @@ class Progress:
     wrote: bool = False
     # Whether it may have sent statements before they were watched.
     unwatched: bool = False
-    # The keys for which its `get` found nothing.
-    missed: set[str] = field(default_factory=set)
+    # For the keys that it has read, whether `get` found a value.
+    found: dict[str, bool] = field(default_factory=dict)
 
     def __call__(self) -> None:
         pass

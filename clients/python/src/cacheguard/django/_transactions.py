@@ -14,7 +14,7 @@ from django.db import connections
 
 from ._statements import Progress, is_in_transaction, progress_of, runs_hooks
 
-_REMEMBERED_MISSES = 10_000
+_REMEMBERED_READS = 10_000
 
 
 class Cache(Protocol):
@@ -168,7 +168,7 @@ class Pending:
     That is once one of them may have written, or has invalidated something in any cache.
     """
 
-    _progress: Sequence[Progress] = ()
+    progress: Sequence[Progress] = ()
     _transactions: Sequence[_Transaction] = ()
     _effects: Sequence[_Effect] = ()
     # When the oldest view of a database began.
@@ -181,7 +181,7 @@ class Pending:
             if not is_in_transaction(connection):
                 continue
             progress = progress_of(connection)
-            self._progress = *self._progress, progress
+            self.progress = *self.progress, progress
             if progress.began and not (self.began and self.began < progress.began):
                 self.began = progress.began
             if progress.wrote or len(connection.run_on_commit) > 1:
@@ -200,7 +200,7 @@ class Pending:
 
     @property
     def is_unwatched(self) -> bool:
-        return any(each.unwatched for each in self._progress)
+        return any(each.unwatched for each in self.progress)
 
     def covers(self, name: str) -> bool:
         """Whether the transaction decides what the key holds, whatever the server has."""
@@ -215,17 +215,23 @@ class Pending:
     def has_invalidated(self, tags: Iterable[bytes]) -> bool:
         return any(tag in effect.tags for tag in tags for effect in self._effects)
 
-    def note_misses(self, names: Iterable[str], found: Mapping[str, bytes]) -> None:
-        for each in self._progress[:1]:
-            if len(each.missed) < _REMEMBERED_MISSES:
-                each.missed.update(name for name in names if name not in found)
+    def note_reads(self, names: Iterable[str], found: Mapping[str, bytes]) -> None:
+        known = self.progress[0].found
+        if len(known) < _REMEMBERED_READS:
+            for name in names:
+                # After one miss, the value that is set may be a loaded row.
+                known[name] = name in found and known.get(name, True)
 
-    def take_misses(self, names: Iterable[str]) -> set[str]:
-        """Those of the keys that were missed, and not set or invalidated since."""
-        missed = {name for name in names for each in self._progress if name in each.missed}
-        for each in self._progress:
-            each.missed -= missed
-        return {name for name in missed if not self.covers(name)}
+    def take_reads(self, names: Iterable[str]) -> dict[str, bool]:
+        """Whether each key that was read was found. A miss ends with a set or an invalidation."""
+        reads = {}
+        for name in names:
+            for each in self.progress:
+                if each.found.get(name):
+                    reads[name] = True
+                elif each.found.pop(name, None) is False and not self.covers(name):
+                    reads[name] = False
+        return reads
 
     def defer(self, change: Change) -> None:
         for transaction in self._transactions:
