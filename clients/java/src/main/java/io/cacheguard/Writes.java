@@ -12,6 +12,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.atomic.AtomicInteger;
+import java.util.stream.Stream;
 
 /** Sets, invalidates and admits. What must not be lost is retried until it lands. */
 final class Writes {
@@ -29,6 +30,8 @@ final class Writes {
   /** A write that fails again while it is being retried gets a new entry, and so another try. */
   private final Map<List<ByteBuffer>, Command> queue = new LinkedHashMap<>();
 
+  private final OwnChanges ownChanges = new OwnChanges();
+
   private CompletableFuture<Void> retrying = completedFuture(null);
 
   Writes(Engine engine) {
@@ -44,8 +47,13 @@ final class Writes {
         bytes == null
             ? new Command("CG.SETNULL", engine.key(key))
             : new Command("CG.SET", engine.key(key)).add(bytes);
+    List<ByteBuffer> names = new ArrayList<>(tags);
+    names.add(ByteBuffer.wrap(command.key));
+    names.addAll(Command.tags(Stream.ofNullable(options.fence)));
     // The server refuses a null with a long life, and the old value would stay.
-    command.option("PX", bytes == null ? null : options.ttl).withAgeOf(view);
+    command
+        .option("PX", bytes == null ? null : options.ttl)
+        .withAgeOf(ownChanges.withMargin(view, names));
     command.flag("LOADED", options.afterMiss).option("FENCE", options.fence).withTags(tags);
     return engine.trackUnlimited(send(command, options.timeout)).thenRun(() -> {});
   }
@@ -163,7 +171,13 @@ final class Writes {
         command.key == null
             ? sendKeyless(command, timeout)
             : engine.loop.limit(engine.router.send(command), timeout);
-    return reply.whenComplete((value, error) -> engine.local.dropWritten(command));
+    List<ByteBuffer> changed =
+        command.key == null ? command.tags : List.of(ByteBuffer.wrap(command.key));
+    return reply.whenComplete(
+        (value, error) -> {
+          ownChanges.note(changed, System.nanoTime());
+          engine.local.dropWritten(command);
+        });
   }
 
   private CompletableFuture<Object> sendKeyless(Command command, Duration timeout) {

@@ -211,16 +211,16 @@ class DatabaseTest extends Shared {
           () -> {
             // The put of a later commit can reach Redis before this transaction's own.
             CATALOGUE.save("7", "older");
-            overtake.run();
             untilEarlierChangesAreOld();
+            overtake.run();
           });
     } else {
       CATALOGUE.saveAfter(
           "7",
           () -> {
             transaction(true, () -> rename("older"));
-            overtake.run();
             untilEarlierChangesAreOld();
+            overtake.run();
             return "older";
           });
     }

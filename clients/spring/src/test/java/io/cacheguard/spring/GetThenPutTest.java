@@ -42,8 +42,9 @@ class GetThenPutTest extends Shared {
     getThenPut(
         style,
         () -> {
-          CompletableFuture.runAsync(write, task -> new Thread(task).start()).join();
+          // On a busy machine the put may be long on its way, which shortens its age.
           untilEarlierChangesAreOld();
+          CompletableFuture.runAsync(write, task -> new Thread(task).start()).join();
           return "old";
         });
     assertNull(cached());
