@@ -81,7 +81,8 @@ pub fn senders(ctx: &Context, mut waiting: Vec<Waiting>) -> Vec<Waiting> {
     let inputs = ctx.inputs(waiting.iter().map(|waiting| waiting.connection));
     waiting.retain(|waiting| {
         let is_sender = |input: &Input| {
-            let arguments = GET.len() + waiting.key_len;
+            // The server counts them as they arrived.
+            let arguments = "GET".len() + waiting.key_len;
             let sent =
                 format!("*2\r\n$3\r\nGET\r\n${}\r\n\r\n", waiting.key_len).len() + waiting.key_len;
             input.buffered_bytes + input.unsent_bytes > 0

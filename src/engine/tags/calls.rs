@@ -31,6 +31,8 @@ pub struct Primary {
     pub id: NodeId,
     /// If not, nothing is sent to it again, since that would only fill its link's buffer.
     pub reachable: bool,
+    /// It serves no slots and has no replicas. It may be a primary that has just been replaced.
+    pub is_spare: bool,
 }
 
 /// The nodes that must confirm an invalidation.
@@ -51,6 +53,7 @@ impl Primaries {
         let listed = nodes.iter().filter(counts).map(|node| Primary {
             id: node.id,
             reachable: !node.suspected && !node.failed,
+            is_spare: owners.binary_search(&node.id).is_err() && !followed.contains(&node.id),
         });
         // A node that has lost its address is not listed, but may still serve its slots.
         let unlisted = (owners.iter())
@@ -58,6 +61,7 @@ impl Primaries {
             .map(|id| Primary {
                 id: *id,
                 reachable: false,
+                is_spare: false,
             });
         Self(listed.chain(unlisted).collect())
     }
@@ -79,6 +83,9 @@ struct Attempt {
     closed: BTreeMap<NodeId, u64>,
     /// In the second round, those that have reopened them.
     reopened: Option<BTreeSet<NodeId>>,
+    /// The nodes that have said that they are replicas. On Redis 7.0 the cluster itself can take
+    /// seconds to tell that of a primary that has been replaced.
+    replicas: BTreeSet<NodeId>,
     /// A node has lost its closure.
     spoilt: bool,
     /// When to send this round's message, and the pause after that. Zeros at first.
@@ -163,7 +170,8 @@ impl Calls {
         call
     }
 
-    /// A node says that it has closed the tags or, if `reopened`, that it has reopened them.
+    /// A node says that it has closed the tags or, if `reopened`, that it has reopened them. A
+    /// replica says the second without the first.
     pub fn confirmed(&mut self, from: NodeId, id: CallId, run: u64, reopened: bool) {
         if id.origin != self.origin || !self.open.contains_key(&id.attempt) {
             return;
@@ -172,6 +180,9 @@ impl Calls {
         let attempt = &mut call.attempt;
         match &mut attempt.reopened {
             None if !reopened => drop(attempt.closed.insert(from, run)),
+            _ if reopened && !attempt.closed.contains_key(&from) => {
+                attempt.replicas.insert(from);
+            }
             Some(nodes) if reopened => {
                 attempt.spoilt |= attempt.closed.get(&from) != Some(&run);
                 nodes.insert(from);
@@ -209,7 +220,11 @@ impl Calls {
     fn advance_one(&mut self, now: Ms, number: u64, primaries: &Primaries, bus: &mut Bus) {
         let (mut call, id) = (self.take(number), self.id(number));
         let attempt = &mut call.attempt;
-        let all_closed = (primaries.0.iter()).all(|node| attempt.closed.contains_key(&node.id));
+        let counts = |node: &&Primary| !(node.is_spare && attempt.replicas.contains(&node.id));
+        let primaries: Vec<&Primary> = primaries.0.iter().filter(counts).collect();
+        let all_closed = primaries
+            .iter()
+            .all(|node| attempt.closed.contains_key(&node.id));
         let starts_over = match attempt.reopened {
             None => all_closed && now > attempt.started_at + FIRST_ROUND_WITHIN,
             // A primary that is new in the second round never closed the tags.
@@ -228,12 +243,12 @@ impl Calls {
             Some(reopened) => reopened.contains(node),
             None => attempt.closed.contains_key(node),
         };
-        let missing: Vec<&Primary> = (primaries.0.iter())
+        let missing: Vec<&Primary> = (primaries.iter().copied())
             .filter(|node| !has_confirmed(&node.id))
             .collect();
         let done = missing.is_empty() && !starts_over;
         if done || now >= call.taken_at + REPLY_WITHIN {
-            let late = missing.first().copied().or(primaries.0.first());
+            let late = missing.first().or(primaries.first());
             let reply = late.filter(|_| !done).map_or(Ok(()), |node| Err(node.id));
             self.replies
                 .extend(call.client.take().map(|client| (client, reply)));

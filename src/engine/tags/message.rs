@@ -8,7 +8,7 @@
 //! | 1, close | 1 byte for `SOFT`, 8 for `HOLD`, 2 for the count of tags, and each with 2 for its length |
 //! | 2, closed | 8 bytes: the sender's run |
 //! | 3, reopen | nothing |
-//! | 4, reopened | 8 bytes: the sender's run |
+//! | 4, reopened | 8 bytes: the sender's run. It is also a replica's answer to a close |
 
 use std::rc::Rc;
 

@@ -204,12 +204,15 @@ impl Tags {
         request: Message,
     ) -> Task {
         match request {
-            // A replica gets the invalidation from its primary.
             Message::Close(call, invalidation) if primary => {
                 (self.bus).send(now.mono, from, &Message::Closed(call, self.run));
                 if self.close(now, fence, call, &invalidation) {
                     return Task::Replicate(invalidation);
                 }
+            }
+            // A replica gets the invalidation from its primary, and has nothing to close.
+            Message::Close(call, _) => {
+                (self.bus).send(now.mono, from, &Message::Reopened(call, self.run));
             }
             Message::Reopen(call) => {
                 self.reopen(now, fence, call);

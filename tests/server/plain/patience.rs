@@ -43,7 +43,7 @@ fn so_is_one_whose_next_command_came_in_the_same_packet() {
     let _loader = loader(&server, "p:2");
     let replies = server
         .client()
-        .pipeline(["GET p:2", "ECHO something"].map(String::from));
+        .pipeline(["GET p:2", "PING"].map(String::from));
     assert_eq!(replies[0], Reply::Nil);
 }
 

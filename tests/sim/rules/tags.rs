@@ -123,3 +123,31 @@ fn a_call_that_a_primary_never_confirms_fails_in_two_seconds_and_is_given_up_aft
     assert!(server.log.iter().any(|line| line.contains("gave up on 1")));
     server.check_nothing_is_left();
 }
+
+#[test]
+fn a_call_does_not_wait_for_a_replaced_primary_that_says_it_is_a_replica() {
+    for serves_slots in [false, true] {
+        let mut servers = Server::primaries(1, 2);
+        servers[0].members[1].serves_slots = serves_slots;
+        servers[1].change_role(false);
+        servers[0].invalidate_tags(ROW, false, 0).expect("it waits");
+        for from in [0, 1, 0, 1] {
+            servers[from].pass(1);
+            let id = servers[from].id;
+            for (_, payload) in std::mem::take(&mut servers[from].sent) {
+                servers[1 - from].receive(id, &payload);
+            }
+        }
+        let is_confirmed = |event: &Event| {
+            matches!(
+                event,
+                Event::Invalidated {
+                    confirmed: true,
+                    ..
+                }
+            )
+        };
+        // While it seems to serve slots, the caller does not know who has taken them over.
+        assert_eq!(servers[0].events.iter().any(is_confirmed), !serves_slots);
+    }
+}
