@@ -3,10 +3,15 @@ package cacheguard
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
-const probeInterval = 500 * time.Millisecond
+const (
+	probeInterval = 500 * time.Millisecond
+	// For this long after a replica was silent, hits go to its primary.
+	replicaPause = 5 * time.Second
+)
 
 // A breaker knows whether one primary is down, so that readers fall back without waiting for it.
 // A nil one is never open.
@@ -15,7 +20,13 @@ type breaker struct {
 	open      bool
 	lastReply time.Time
 	lastProbe time.Time
+
+	replicasFrom atomic.Int64 // a time on the clock
 }
+
+func (b *breaker) trustsReplicas() bool { return int64(clock()) >= b.replicasFrom.Load() }
+
+func (b *breaker) avoidReplicas() { b.replicasFrom.Store(int64(clock() + replicaPause)) }
 
 // breaker gives nil without FallbackLoads.
 func (g *Guard) breaker(key string) *breaker {

@@ -83,6 +83,11 @@ func (b *clusterBackend) do(ctx context.Context, cmds []command, replicaWillDo b
 	return results
 }
 
+func readsReplicas(b backend) bool {
+	cluster, ok := b.(*clusterBackend)
+	return ok && cluster.client.Options().ReadOnly
+}
+
 // read picks the node itself: go-redis has no way to keep one read-only command on the primary,
 // and its versions differ in whether they know that a module's command is read-only.
 func (b *clusterBackend) read(ctx context.Context, cmds []command, replicaWillDo bool) []result {

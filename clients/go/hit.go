@@ -76,14 +76,20 @@ func (g *Guard) readInPlace(
 	if b != nil {
 		limit = g.silence(limit)
 	}
+	onReplica := b != nil && readsReplicas(g.backend) && b.trustsReplicas()
+	if onReplica {
+		limit /= 2
+	}
 	if !limited || limit <= overrun || (overrun > 0 && ctx.Done() != nil) || b.isOpen() {
 		return r, false
 	}
 	attempt, cancel := context.WithDeadline(ctx, now.Add(limit-overrun))
 	defer cancel()
 	cmd.key = g.fullKey(cmd.key)
-	r = g.backend.do(attempt, []command{cmd}, true)[0]
+	r = g.backend.do(attempt, []command{cmd}, b == nil || onReplica)[0]
 	switch {
+	case onReplica && isOver(attempt) && !isOver(ctx):
+		b.avoidReplicas()
 	case r.err == nil || !isOver(attempt):
 		b.note(r.err)
 		return result{r.reply, explain(r.err)}, true
@@ -128,6 +134,9 @@ func (g *Guard) sendReads(ctx context.Context, cmds []command, how sending) []re
 	}
 	for n, r := range g.send(ctx, others, how) {
 		results[indexes[n]] = r
+		if len(others[n].args) == 0 {
+			g.local.noteUntracked(others[n].key, r)
+		}
 	}
 	return results
 }

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 )
@@ -139,10 +140,10 @@ func (v *invalidations) attempt(ctx context.Context, cmds []command, silence tim
 
 func (v *invalidations) sendTags(ctx context.Context, cmd command) error {
 	// Any primary takes the call. A random one lets a retry get past one that has died.
-	anyKey := strconv.Itoa(rand.Int())
+	anyKey := v.guard.fullKey(strconv.Itoa(rand.Int()))
 	sent := make(chan error, 1)
 	go func() { // finding the primary may not heed the context
-		for {
+		for hasAsked := false; ; {
 			conn, err := v.connections.borrow(ctx, anyKey, true)
 			if err != nil {
 				sent <- err
@@ -150,6 +151,12 @@ func (v *invalidations) sendTags(ctx context.Context, cmd command) error {
 			}
 			err = conn.do(ctx, append([]any{cmd.name}, cmd.args...)).err
 			conn.giveBack()
+			if replied(err, "READONLY") && !hasAsked {
+				// A write that changes nothing. The client learns from it where the key's primary is.
+				v.guard.backend.do(ctx, []command{{"CG.RELEASE", anyKey, []any{strings.Repeat("0", 32)}}}, false)
+				hasAsked = true
+				continue
+			}
 			if wasStale := conn.reused && (isDown(err) || refusesWrites(err)); !wasStale || isOver(ctx) {
 				sent <- err
 				return

@@ -5,11 +5,16 @@ import (
 	"fmt"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
 // A server that has refused tracking is asked again after this long, since an ACL can change.
 const refusalPause = 5 * time.Second
+
+// The server keeps the name of every tracked key, even of one that it rejects. So for this long
+// after a rejection, a key is tracked only once the application's client has found it.
+const waryTime = time.Minute
 
 // A trackable backend can give the local level its connections.
 type trackable interface {
@@ -30,6 +35,8 @@ type local struct {
 	trackers sync.Map // *tracker by primary
 	running  tasks
 	refusal  sync.Once
+
+	waryUntil atomic.Int64 // a time on the clock
 }
 
 // newLocal gives nil if there is to be no local level.
@@ -89,7 +96,7 @@ func (l *local) read(ctx context.Context, keys []string, limit time.Duration) []
 	}
 	arrivals, awaited := make(chan indexed, len(keys)), 0
 	for i, key := range keys {
-		if t := l.tracker(key); t != nil && !l.guard.breaker(key).isOpen() {
+		if t := l.tracker(key); t != nil && !l.isWary() && !l.guard.breaker(key).isOpen() {
 			awaited++
 			t.read(key, func(r result) { arrivals <- indexed{i, r.reply} })
 		}
@@ -108,6 +115,25 @@ func (l *local) read(ctx context.Context, keys []string, limit time.Duration) []
 		}
 	}
 	return replies
+}
+
+func (l *local) isWary() bool { return int64(clock()) < l.waryUntil.Load() }
+
+func (l *local) noteRejection(a answer) {
+	if a.status == statusReject {
+		l.waryUntil.Store(int64(clock() + waryTime))
+	}
+}
+
+// noteUntracked takes what the application's client has read. It may read the key again, to keep it.
+func (l *local) noteUntracked(key string, r result) {
+	a, _ := r.answer()
+	l.noteRejection(a)
+	if (a.status == statusHit || a.status == statusNull) && l.isWary() {
+		if t := l.tracker(key); t != nil {
+			t.read(key, func(result) {})
+		}
+	}
 }
 
 // afterWrite drops what a write of the guard's own may have changed, however that write fared.

@@ -145,7 +145,8 @@ func replied(err error, prefixes ...string) bool {
 
 // isDown tells whether the server cannot be reached, or says that it cannot serve.
 func isDown(err error) bool {
-	return err != nil && (!replied(err, "") || replied(err, "LOADING", "CLUSTERDOWN", "MASTERDOWN"))
+	return err != nil &&
+		(!replied(err, "") || replied(err, "LOADING", "CLUSTERDOWN", "MASTERDOWN", "BUSY "))
 }
 
 func refusesWrites(err error) bool { return replied(err, "READONLY", "MISCONF", "NOREPLICAS") }
@@ -155,5 +156,5 @@ func isRedirection(err error) bool { return replied(err, "MOVED ", "ASK ") }
 // isTemporary tells whether the same command may work later, or on another node.
 func isTemporary(err error) bool {
 	return isDown(err) || refusesWrites(err) || isRedirection(err) ||
-		replied(err, "TRYAGAIN", "UNBLOCKED", "BUSY ", "OOM ")
+		replied(err, "TRYAGAIN", "UNBLOCKED", "OOM ")
 }

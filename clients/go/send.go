@@ -76,6 +76,12 @@ func (g *Guard) sendToPrimary(ctx context.Context, cmds []command, how sending) 
 		g.probe(b, cmds[0].key)
 		return failAll(len(cmds), errServerDown)
 	}
+	if b != nil && how.replicaWillDo && readsReplicas(g.backend) {
+		if results, answered := g.tryReplicas(ctx, b, cmds, how.silence/2); answered {
+			return results
+		}
+		how.replicaWillDo = false
+	}
 
 	replies := make(chan []result)
 	gaveUp := make(chan struct{})
@@ -95,4 +101,21 @@ func (g *Guard) sendToPrimary(ctx context.Context, cmds []command, how sending) 
 		return failAll(len(cmds), err)
 	}
 	return results
+}
+
+// tryReplicas opens no breaker, since a replica's silence says nothing of its primary.
+func (g *Guard) tryReplicas(
+	ctx context.Context, b *breaker, cmds []command, silence time.Duration,
+) (results []result, answered bool) {
+	if !b.trustsReplicas() {
+		return nil, false
+	}
+	attempt, cancel := context.WithTimeout(ctx, silence)
+	defer cancel()
+	results = g.sendToPrimary(attempt, cmds, sending{replicaWillDo: true, leave: true})
+	if isOver(ctx) || (!isOver(attempt) && !isDown(results[0].err)) {
+		return results, true
+	}
+	b.avoidReplicas()
+	return nil, false
 }

@@ -160,13 +160,14 @@ func (t *tracker) read(key string, done func(result)) {
 		if replied(r.err, "MOVED ") {
 			t.dropEntries()
 		}
-		t.entries.endRead(pending, t.toEntry(key, r, sent))
+		a, _ := r.answer()
+		t.noteRejection(a)
+		t.entries.endRead(pending, t.toEntry(key, a, sent))
 		done(r)
 	}, "CG.READ", t.guard.fullKey(key), "META")
 }
 
-func (t *tracker) toEntry(key string, r result, sent time.Duration) *entry {
-	a, _ := r.answer()
+func (t *tracker) toEntry(key string, a answer, sent time.Duration) *entry {
 	if (a.status != statusHit && a.status != statusNull) || a.freshMs == 0 || !t.isUp() {
 		return nil
 	}

@@ -7,8 +7,13 @@ export interface Adapter {
   readonly keyPrefix: Argument;
   /** Whether the client closes healthy connections within seconds, which ends a BOUND lease. */
   readonly closesSpareConnections?: boolean;
-  /** Sends on the application's client, to the key's primary unless a replica will do. */
-  send(command: KeyedCommand, replicaWillDo: boolean): Promise<unknown>;
+  /** Whether a command for which a replica will do may go to one. */
+  readonly mayUseReplicas?: boolean;
+  /**
+   * Sends on the application's client, to the key's primary unless a replica will do. Once `givenUp`
+   * is aborted, the client no longer writes the command.
+   */
+  send(command: KeyedCommand, replicaWillDo: boolean, givenUp?: AbortSignal): Promise<unknown>;
   /** Names the key's primary as the client last knew it. */
   primary(key: Argument): string;
   /** Opens a connection to that primary. It never reconnects, resends or times out. */

@@ -43,13 +43,18 @@ export function orAbort<T>(work: Promise<T>, signal: AbortSignal): Promise<T> {
 }
 
 /** Resolves once `work` has settled, either way, or after `ms`. */
-export function waitAtMost(ms: number, work: Promise<unknown>): Promise<void> {
+export function waitAtMost(
+  ms: number,
+  work: Promise<unknown>,
+  { keepsProcessAlive = true } = {},
+): Promise<void> {
   return new Promise((resolve) => {
     const end = () => {
       clearTimeout(timer);
       resolve();
     };
     const timer = after(ms, end);
+    if (!keepsProcessAlive) timer.unref();
     work.then(end, end);
   });
 }
@@ -110,11 +115,16 @@ export class Background {
 
   /** `drain` waits for it for at most `ms`, so that a hung loader or server cannot stop a shutdown. */
   add(work: Promise<unknown>, ms: number): void {
-    const tracked = waitAtMost(ms, work).then(() => void this.#running.delete(tracked));
+    const tracked = waitAtMost(ms, work, { keepsProcessAlive: false }).then(
+      () => void this.#running.delete(tracked),
+    );
     this.#running.add(tracked);
   }
 
   async drain(): Promise<void> {
+    // Only a caller that waits for the work keeps the process alive.
+    const alive = after(Infinity, ignore);
     while (this.#running.size > 0) await Promise.all(this.#running);
+    clearTimeout(alive);
   }
 }

@@ -1,15 +1,19 @@
 /** Knows which primaries are down, so that readers fall back without waiting for them. */
 
+import type { Argument } from "./adapter.js";
 import { after, ignore } from "./async.js";
 import { CacheGuardError } from "./errors.js";
-import type { Server } from "./server.js";
+import type { Answer, Server } from "./server.js";
 
 const PROBE_INTERVAL_MS = 500;
+// For this long after a replica has failed, hits go to its primary.
+const REPLICA_PAUSE_MS = 5000;
 
 interface Breaker {
   open: boolean;
   lastReply: number;
   lastProbe: number;
+  replicas: { lastReply: number; usedFrom: number };
 }
 
 export class Breakers {
@@ -39,6 +43,26 @@ export class Breakers {
     }
   }
 
+  /** Sends CG.READ. A replica's failure says nothing of its primary, so it opens no breaker. */
+  read(key: string, args: Argument[], replicaWillDo: boolean, silenceMs: number): Promise<Answer> {
+    const server = this.#server;
+    const onPrimary = () => this.run(key, silenceMs, () => server.read(key, args, false));
+    if (!replicaWillDo || !server.adapter.mayUseReplicas) return onPrimary();
+    const { open, replicas } = this.#breaker(key);
+    if (open || performance.now() < replicas.usedFrom) return onPrimary();
+    return unlessSilent(replicas, silenceMs / 2, server.read(key, args, true)).then(
+      (answer) => {
+        replicas.lastReply = performance.now();
+        return answer;
+      },
+      (error: unknown) => {
+        if (!server.isDown(error)) throw error;
+        replicas.usedFrom = performance.now() + REPLICA_PAUSE_MS;
+        return onPrimary();
+      },
+    );
+  }
+
   isOpen(key: string): boolean {
     return this.#breaker(key).open;
   }
@@ -47,7 +71,8 @@ export class Breakers {
     const primary = this.#server.primary(key);
     let breaker = this.#byPrimary.get(primary);
     if (!breaker) {
-      breaker = { open: false, lastReply: -Infinity, lastProbe: -Infinity };
+      const replicas = { lastReply: -Infinity, usedFrom: 0 };
+      breaker = { open: false, lastReply: -Infinity, lastProbe: -Infinity, replicas };
       this.#byPrimary.set(primary, breaker);
     }
     return breaker;
@@ -68,7 +93,11 @@ export class Breakers {
 }
 
 /** A server that is answering the commands ahead of this one is busy, and not down. */
-function unlessSilent<T>(breaker: Breaker, silenceMs: number, reply: Promise<T>): Promise<T> {
+function unlessSilent<T>(
+  node: { lastReply: number },
+  silenceMs: number,
+  reply: Promise<T>,
+): Promise<T> {
   return new Promise((resolve, reject) => {
     let settled = false;
     let timer: NodeJS.Timeout;
@@ -76,7 +105,7 @@ function unlessSilent<T>(breaker: Breaker, silenceMs: number, reply: Promise<T>)
     const checkIn = (ms: number) => (timer = after(ms, () => setImmediate(check)));
     const check = () => {
       if (settled) return;
-      const leftMs = breaker.lastReply + silenceMs - performance.now();
+      const leftMs = node.lastReply + silenceMs - performance.now();
       if (leftMs > 0) checkIn(leftMs);
       else reject(new CacheGuardError(`the server was silent for ${silenceMs} ms`));
     };

@@ -176,8 +176,15 @@ export class CacheGuard {
       ...tagArguments(toTags(options.tags)),
     ];
     options.signal?.throwIfAborted();
-    const send = () => this.#core.server.send(bytes ? "CG.SET" : "CG.SETNULL", key, args);
-    await this.#write(options, [key], [], () => this.#core.unlessDown(key, send));
+    const [name, failed] = [bytes ? "CG.SET" : "CG.SETNULL", new AbortController()];
+    const send = () => this.#core.server.send(name, key, args, failed.signal);
+    try {
+      await this.#write(options, [key], [], () => this.#core.unlessDown(key, send));
+    } catch (error) {
+      // The client would send it when it has reconnected, perhaps after an invalidation.
+      failed.abort();
+      throw error;
+    }
   }
 
   /**

@@ -57,12 +57,14 @@ export function sendRead(
   isNested = false,
 ): Promise<Answer> {
   const { server, breakers, local } = core;
-  const send = () => server.read(key, args, !isNested);
-  const onClient = breakers ? () => breakers.run(key, core.silenceMs(call), send) : send;
+  const onClient = breakers
+    ? () => breakers.read(key, args, !isNested, core.silenceMs(call))
+    : () => server.read(key, args, !isNested);
   if (!local || args.length > 0 || breakers?.isOpen(key)) return onClient();
   // If only the tracked connection is silent, there is time left for the application's client.
   const tracked = local.read(key, (breakers ? core.silenceMs(call) : call.timeoutMs) / 2);
-  return tracked?.then((answer) => answer ?? onClient()) ?? onClient();
+  const untracked = () => onClient().then((answer) => local.noteUntracked(key, answer));
+  return tracked?.then((answer) => answer ?? untracked()) ?? untracked();
 }
 
 export function gateArguments(caller?: string, signature?: string): Argument[] {

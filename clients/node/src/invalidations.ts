@@ -119,12 +119,18 @@ export class Invalidations {
     const { command, args, tags } = invalidation;
     // Any primary takes the call. A random one lets a retry get past one that has died.
     const anyKey = randomUUID();
-    for (;;) {
+    for (let hasAsked = false; ;) {
       const connection = await this.#connections.borrow(anyKey, signal);
       try {
         await connection.send([command, ...args, ...tagArguments(tags)], signal);
         return connection.giveBack();
       } catch (error) {
+        if (server.isReadOnly(error) && !hasAsked) {
+          hasAsked = true;
+          // A write that changes nothing. The client learns from it where the key's primary is.
+          await orAbort(server.send("CG.RELEASE", anyKey, ["0".repeat(32)]), signal);
+          continue;
+        }
         const wasStale = connection.reused && (server.isDown(error) || server.refusesWrites(error));
         if (!wasStale || signal.aborted) throw error;
       }

@@ -25,8 +25,19 @@ class RoutedCommand extends Command {
   }
 }
 
+/** ioredis cannot take a command back from its queues, so a harmless one is written instead. */
+class RevocableCommand extends RoutedCommand {
+  givenUp?: AbortSignal;
+
+  override toWritable(socket: object): string | Buffer {
+    if (!this.givenUp?.aborted) return super.toWritable(socket);
+    return new Command("CG.PEEK", this.getKeys()).toWritable(socket);
+  }
+}
+
 class IoredisAdapter implements Adapter {
   readonly keyPrefix: Argument;
+  readonly mayUseReplicas: boolean;
   readonly #client: Client;
   #sentinelPrimary = "";
 
@@ -34,10 +45,17 @@ class IoredisAdapter implements Adapter {
     this.#client = client;
     // For the same reason, it leaves keyPrefix out.
     this.keyPrefix = client.options.keyPrefix ?? "";
+    this.mayUseReplicas = "slots" in client && client.options.scaleReads !== "master";
   }
 
-  send([name, ...args]: KeyedCommand, replicaWillDo: boolean): Promise<unknown> {
-    const command = new RoutedCommand(name, args, { readOnly: replicaWillDo });
+  send(
+    [name, ...args]: KeyedCommand,
+    replicaWillDo: boolean,
+    givenUp?: AbortSignal,
+  ): Promise<unknown> {
+    const command = givenUp
+      ? Object.assign(new RevocableCommand(name, args), { givenUp })
+      : new RoutedCommand(name, args, { readOnly: replicaWillDo });
     this.#client.sendCommand(command);
     return command.promise;
   }

@@ -70,7 +70,8 @@ export function refreshLater(request: Request, leases: readonly Lease[]): void {
   const stopRenewing = keepRenewing(core, leases);
   let started = false;
   let markDone = ignore;
-  const done = waitAtMost(maxLoadMs, new Promise<void>((resolve) => (markDone = resolve)));
+  const marked = new Promise<void>((resolve) => (markDone = resolve));
+  const done = waitAtMost(maxLoadMs, marked, { keepsProcessAlive: false });
   core.background.add(
     done.then(() => {
       core.refreshing--;

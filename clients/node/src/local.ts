@@ -9,6 +9,9 @@ import { HEARTBEAT_MS, SILENCE_MS, Tracker } from "./tracker.js";
 
 // A server that has refused tracking is asked again after this long, since an ACL can change.
 const REFUSAL_PAUSE_MS = 5000;
+// The server keeps the name of every tracked key, even of one that it rejects. So for this long
+// after a rejection, a key is tracked only once the application's client has found it.
+const WARY_MS = 60_000;
 // Half of a pair has no UTF-8, so the server's name for such a key is another string.
 const LONE_SURROGATE = /\p{Surrogate}/u;
 
@@ -18,6 +21,7 @@ export class Local {
   /** By primary. A number is the time from which one that has ended may be replaced. */
   readonly #trackers = new Map<string, Tracker | number>();
   #toldOfRefusal = false;
+  #waryUntil = 0;
 
   constructor(core: Core) {
     this.#core = core;
@@ -30,14 +34,27 @@ export class Local {
    */
   read(key: string, limitMs: number): Promise<Answer | undefined> | undefined {
     const tracker = this.#tracker(key);
-    if (!tracker || LONE_SURROGATE.test(key)) return undefined;
+    if (!tracker || performance.now() < this.#waryUntil) return undefined;
     return new Promise((resolve) => {
       const timer = after(Math.min(limitMs, SILENCE_MS), () => resolve(undefined));
       void tracker.read(key).then((answer) => {
         clearTimeout(timer);
+        this.#noteRejection(answer);
         resolve(answer);
       });
     });
+  }
+
+  /** Takes what the application's client has read. It may read the key again, to keep it. */
+  noteUntracked(key: string, answer: Answer): Answer {
+    this.#noteRejection(answer);
+    const isFound = answer.status === "hit" || answer.status === "null";
+    if (isFound && performance.now() < this.#waryUntil) void this.#tracker(key)?.read(key);
+    return answer;
+  }
+
+  #noteRejection(answer: Answer | undefined): void {
+    if (answer?.status === "reject") this.#waryUntil = performance.now() + WARY_MS;
   }
 
   close(): void {
@@ -46,6 +63,7 @@ export class Local {
 
   /** Gives only one that is up, and starts one if need be. */
   #tracker(key: string): Tracker | undefined {
+    if (LONE_SURROGATE.test(key)) return undefined;
     const { server, settings, closed } = this.#core;
     const primary = server.primary(key);
     const known = this.#trackers.get(primary) ?? 0;

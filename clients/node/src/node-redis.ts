@@ -73,6 +73,7 @@ async function selectedDatabase(client: Single): Promise<object> {
 class NodeRedisAdapter implements Adapter {
   readonly keyPrefix: Argument;
   readonly closesSpareConnections: boolean;
+  readonly mayUseReplicas: boolean;
   readonly #client: AnyClient;
   #sentinelPrimary = "";
   /** The commands that will share the next connection that the pool lends. */
@@ -83,14 +84,17 @@ class NodeRedisAdapter implements Adapter {
     // sendCommand leaves keyPrefix out.
     this.keyPrefix = client._keyPrefix ?? "";
     this.closesSpareConnections = "totalClients" in client;
+    this.mayUseReplicas = "slots" in client || "getMasterNode" in client;
   }
 
-  send(command: KeyedCommand, replicaWillDo: boolean): Promise<unknown> {
+  send(command: KeyedCommand, replicaWillDo: boolean, givenUp?: AbortSignal): Promise<unknown> {
     const client = this.#client;
-    if ("slots" in client) return client.sendCommand(command[1], replicaWillDo, command, AS_BYTES);
-    if ("getMasterNode" in client) return client.sendCommand(replicaWillDo, command, AS_BYTES);
-    if ("totalClients" in client) return this.#sendInBatch(client, command);
-    return client.sendCommand(command, AS_BYTES);
+    const options = givenUp ? { ...AS_BYTES, abortSignal: givenUp } : AS_BYTES;
+    if ("slots" in client) return client.sendCommand(command[1], replicaWillDo, command, options);
+    if ("getMasterNode" in client) return client.sendCommand(replicaWillDo, command, options);
+    if (!("totalClients" in client)) return client.sendCommand(command, options);
+    if (givenUp) return client.execute((member) => member.sendCommand(command, options));
+    return this.#sendInBatch(client, command);
   }
 
   primary(key: Argument): string {

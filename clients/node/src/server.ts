@@ -72,9 +72,9 @@ export class Server {
     return this.adapter.primary(this.fullKey(key));
   }
 
-  async send(name: string, key: string, args: Argument[] = [], replicaWillDo = false) {
+  async send(name: string, key: string, args: Argument[] = [], givenUp?: AbortSignal) {
     try {
-      return await this.adapter.send([name, this.fullKey(key), ...args], replicaWillDo);
+      return await this.adapter.send([name, this.fullKey(key), ...args], false, givenUp);
     } catch (error) {
       throw this.explain(error);
     }
@@ -107,12 +107,17 @@ export class Server {
   isDown(error: unknown): boolean {
     if (error instanceof UnsupportedServerError) return false;
     return (
-      !this.adapter.isReply(error) || this.#replied(error, /^(LOADING|CLUSTERDOWN|MASTERDOWN)\b/)
+      !this.adapter.isReply(error) ||
+      this.#replied(error, /^(LOADING|CLUSTERDOWN|MASTERDOWN|BUSY)\b/)
     );
   }
 
   isMoved(error: unknown): boolean {
     return this.#replied(error, /^MOVED\b/);
+  }
+
+  isReadOnly(error: unknown): boolean {
+    return this.#replied(error, /^READONLY\b/);
   }
 
   refusesWrites(error: unknown): boolean {
@@ -124,7 +129,7 @@ export class Server {
     return (
       this.isDown(error) ||
       this.refusesWrites(error) ||
-      this.#replied(error, /^(TRYAGAIN|MOVED|ASK|UNBLOCKED|BUSY|OOM)\b/)
+      this.#replied(error, /^(TRYAGAIN|MOVED|ASK|UNBLOCKED|OOM)\b/)
     );
   }
 

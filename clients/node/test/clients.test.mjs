@@ -179,6 +179,20 @@ for (const [library, connect] of [
     await server.client.call("CG.FILL", "k", token, "theirs");
     assert.equal((await run).stdout, "theirs\n");
   });
+
+  it(`lets a process on ${library} exit during a refresh that hangs`, async () => {
+    const program = `
+      import { CacheGuard } from "cacheguard/${library}";
+      const path = ${JSON.stringify(path)};
+      const client = ${connect};
+      const guard = new CacheGuard(client, { backgroundRefresh: true });
+      console.log(String(await guard.getOrLoad("k", () => new Promise(() => {}))));
+      await client.quit();`;
+    await server.client.set("k", "old", "EX", 600);
+    const words = ["--input-type=module", "-e", program];
+    const { stdout } = await promisify(execFile)(process.execPath, words, { timeout: 25_000 });
+    assert.equal(stdout, "old\n");
+  });
 }
 
 describe("runRefresh", () => {

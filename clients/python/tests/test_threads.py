@@ -12,7 +12,7 @@ import pytest
 import redis
 from servers import HOST, PATIENCE, PRIMARY, REPLICA, wait_until
 
-from cacheguard import JSON, CacheGuard
+from cacheguard import JSON, CacheGuard, CacheGuardError
 
 
 @pytest.fixture
@@ -110,6 +110,49 @@ def test_a_process_that_exits_finishes_its_refresh(client):
         guard.get_or_load("p:1", lambda _: time.sleep(0.3) or "new")"""
     subprocess.run([sys.executable, "-c", program], check=True, timeout=PATIENCE)
     assert client.get("p:1") == b"new"
+
+
+def test_a_process_exits_though_its_refresh_hangs(client):
+    client.set("p:1", "old", ex=600)
+    program = f"""if True:
+        import sys, threading
+        sys.path[:] = {sys.path!r}
+        import cacheguard, redis
+        guard = cacheguard.CacheGuard(redis.Redis({HOST!r}, {PRIMARY}), background_refresh=True)
+        began = threading.Event()
+        guard.get_or_load("p:1", lambda _: began.set() or threading.Event().wait())
+        began.wait()"""
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=PATIENCE)
+    assert client.get("p:1") == b"old"
+
+
+@pytest.mark.parametrize("reads_before", [0, 50])
+@pytest.mark.parametrize("options", [{"fallback_loads": 2}, {"local_bytes": 1 << 20}])
+def test_a_client_that_has_run_select_gets_an_error(client, options, reads_before):
+    client.set("k", "of database 0")
+    with redis.Redis(HOST, PRIMARY) as moved:
+        if not reads_before:
+            moved.select(3)
+        with CacheGuard(moved, **options) as guard:
+            for _ in range(reads_before):
+                assert guard.get_or_load("k", pytest.fail) == b"of database 0"
+            moved.select(3)
+            for call in guard.get_or_load, guard.set:
+                with pytest.raises(CacheGuardError, match="db=3"):
+                    call("k", "v" if call == guard.set else pytest.fail)
+
+
+def test_a_connection_that_has_long_been_idle_is_not_used_again(client, monkeypatch):
+    def connections_for_a_set():
+        before = client.info()["total_connections_received"]
+        guard.set("k", "v")
+        return client.info()["total_connections_received"] - before
+
+    with CacheGuard(client) as guard:
+        guard.set("k", "v")
+        assert connections_for_a_set() == 0
+        monkeypatch.setattr("cacheguard._connections._IDLE_LIMIT", 0)
+        assert connections_for_a_set() == 1
 
 
 def test_a_second_client_answers_hits(primary, client):

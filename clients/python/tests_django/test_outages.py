@@ -107,3 +107,21 @@ def test_hits_that_can_fall_back_stay_in_their_thread(configure, monkeypatch, ca
         return not handovers
 
     wait_until(stays)
+
+
+@pytest.mark.parametrize("local_bytes", [0, 1 << 20])
+def test_a_dead_replica_hides_no_value(configure, server, fragile, local_bytes):
+    cache = configure([server.url, fragile.url], local_bytes=local_bytes, fallback_prefixes=["k"])
+    cache.set("k", "v")
+    fragile.stop()
+    assert [cache.get("k") for _ in range(5)] == ["v"] * 5
+    assert cache.get_or_set("k", pytest.fail) == "v"
+
+
+def test_hits_are_spread_over_the_replicas(configure, server, fragile):
+    with Redis() as second:
+        cache = configure([server.url, fragile.url, second.url])
+        for replica in fragile, second:
+            replica.client.set(":1:k", replica.port)
+        seen = {cache.get_or_set("k", pytest.fail) for _ in range(60)}
+    assert seen == {fragile.port, second.port}

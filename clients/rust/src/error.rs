@@ -107,7 +107,7 @@ impl Error {
             || self.is_refused_write()
             || matches!(
                 self.code(),
-                Some("TRYAGAIN" | "MOVED" | "ASK" | "BUSY" | "OOM" | "UNBLOCKED")
+                Some("TRYAGAIN" | "MOVED" | "ASK" | "OOM" | "UNBLOCKED")
             )
     }
 
@@ -126,7 +126,10 @@ pub(crate) fn is_outage(error: &RedisError) -> bool {
             | ErrorKind::MasterNameNotFoundBySentinel
             | ErrorKind::NoValidReplicasFoundBySentinel
             | ErrorKind::ClusterConnectionNotFound
-    ) || matches!(error.code(), Some("LOADING" | "CLUSTERDOWN" | "MASTERDOWN"))
+    ) || matches!(
+        error.code(),
+        Some("LOADING" | "CLUSTERDOWN" | "MASTERDOWN" | "BUSY")
+    )
 }
 
 pub(crate) fn timed_out() -> RedisError {

@@ -5,7 +5,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from ._errors import DeadlineError, is_unavailable
+from ._database import DatabaseCheck
+from ._errors import DeadlineError, is_error_reply, is_unavailable
 from ._protocol import UNKNOWN_NODE, Command, Connection
 from ._runtime import block
 from ._tracked_connections import Endpoint
@@ -25,11 +26,19 @@ def check_client(client: Any, *, blocking: bool) -> None:
         raise TypeError(f"this client needs the CacheGuard of {other}")
 
 
+def _is_at_old_primary(connection: Any, source: Any) -> bool:
+    """After a Sentinel's failover, an old primary may take writes for some seconds more."""
+    address = getattr(source, "master_address", None)
+    return bool(address) and address != (connection.host, connection.port)
+
+
 class _BlockingConnection:
-    def __init__(self, connection: Any) -> None:
-        self._connection = connection
+    def __init__(self, connection: Any, source: Any) -> None:
+        self._connection, self._source = connection, source
 
     async def call(self, command: Command, seconds: float) -> object:
+        if _is_at_old_primary(self._connection, self._source):
+            await self.close()
         # Only `connect` asks a Sentinel for the address. Sending alone would use the default one.
         self._connection.connect()
         self._connection.send_command(*command)
@@ -42,8 +51,8 @@ class _BlockingConnection:
 
 
 class _AsyncConnection:
-    def __init__(self, connection: Any) -> None:
-        self._connection = connection
+    def __init__(self, connection: Any, source: Any) -> None:
+        self._connection, self._source = connection, source
 
     async def call(self, command: Command, seconds: float) -> object:
         try:
@@ -52,6 +61,8 @@ class _AsyncConnection:
             raise DeadlineError from None
 
     async def _call(self, command: Command) -> object:
+        if _is_at_old_primary(self._connection, self._source):
+            await self.close()
         await self._connection.connect()
         await self._connection.send_command(*command)
         return await self._connection.read_response(disable_decoding=True)
@@ -66,6 +77,12 @@ class ClientAdapter:
         self.clustered = hasattr(client, "get_node_from_key")
         self._strategy = getattr(client, "load_balancing_strategy", None)
         self._balances = self.clustered and bool(self._strategy or client.read_from_replicas)
+        self.uses_replicas = self._balances or replica is not None
+        self.database = DatabaseCheck(client, clustered=self.clustered)
+
+    @property
+    def is_checked(self) -> bool:
+        return self.database.has_passed
 
     def node(self, key: str) -> str:
         try:
@@ -76,14 +93,26 @@ class ClientAdapter:
 
     async def send(self, commands: list[Command], replica: bool) -> list[Any]:
         reads = all(command[0] == "CG.READ" for command in commands)
+        # A replica gives hits even while the primary is down.
+        needs_check = not (self.is_checked or (replica and self.uses_replicas))
+        if needs_check and (error := await self._check_database()):
+            return [error] * len(commands)
         if reads and self._balances:
             replies = await self._send(self._client, commands, replica)
         elif replica and self._replica is not None:
             replies = await self._send(self._replica, commands)
         else:
             return await self._send(self._client, commands)
-        # If the chosen node is down, CG.GET finds the primary by the client's own routing.
+        if replica and any(isinstance(r, Exception) and is_unavailable(r) for r in replies):
+            return await self.send(commands, False)
+        # If the primary is down, CG.GET finds its successor by the client's own routing.
         return [_ASK if isinstance(r, Exception) and is_unavailable(r) else r for r in replies]
+
+    async def _check_database(self) -> Exception | None:
+        [info] = await self._send(self._client, [("CLIENT", "INFO")])
+        if isinstance(info, Exception) and (is_unavailable(info) or not is_error_reply(info)):
+            return info
+        return self.database.judge(info)
 
     async def _send(
         self, client: Any, commands: list[Command], replica: bool | None = None
@@ -113,8 +142,7 @@ class ClientAdapter:
 
     def plain_reader(self) -> Callable[..., Any] | None:
         """The client's own way to send a command, if a hit needs no routing of ours."""
-        routed = self._balances or self._replica is not None
-        return None if routed else self._client.execute_command
+        return None if self.uses_replicas else self._client.execute_command
 
     def key_encoder(self, prefix: str) -> Callable[[str], bytes]:
         """Gives a function from a key to the bytes that the server knows it by."""
@@ -129,8 +157,11 @@ class ClientAdapter:
         return encode
 
     def endpoint(self, key: str, silence: float) -> Endpoint | None:
+        if not self.is_checked:
+            return None
         try:
-            return Endpoint(*self._settings_of(key), silence, blocking=self._blocking)
+            source, options = self._settings_of(key)
+            return Endpoint(source, options, silence, self.database, blocking=self._blocking)
         except Exception:
             # The map of slots has just been emptied, as in `node`.
             return None
@@ -138,10 +169,10 @@ class ClientAdapter:
     def connection(self, key: str, seconds: float) -> Connection:
         source, options = self._settings_of(key)
         if not self._blocking:
-            return _AsyncConnection(source.connection_class(**options))
+            return _AsyncConnection(source.connection_class(**options), source)
         # This bounds the handshake and the rest of a reply. It outlives this call, so not too low.
         options["socket_timeout"] = options["socket_connect_timeout"] = max(seconds, 1)
-        return _BlockingConnection(source.connection_class(**options))
+        return _BlockingConnection(source.connection_class(**options), source)
 
     def _settings_of(self, key: str) -> tuple[Any, dict[str, Any]]:
         if not self.clustered:

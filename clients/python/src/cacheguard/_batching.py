@@ -19,7 +19,12 @@ class BatchingAdapter:
 
     def __init__(self, adapter: Adapter) -> None:
         self._adapter = adapter
+        self.uses_replicas = adapter.uses_replicas
         self._open: dict[tuple[str, bool, bool], _Batch] = {}
+
+    @property
+    def is_checked(self) -> bool:
+        return self._adapter.is_checked
 
     def node(self, key: str) -> str:
         return self._adapter.node(key)

@@ -1,4 +1,4 @@
-"""The guard's own connections, for the commands that block."""
+"""The guard's own connections, for the commands that block or must not be sent late."""
 
 import threading
 from dataclasses import dataclass, field
@@ -10,12 +10,15 @@ from ._runtime import Slots
 
 # No socket takes an endless timeout. A reader with more time than this waits again.
 MAX_WAIT = 3600.0
+# Seconds. Short of the minutes after which firewalls drop a quiet connection and tell neither end.
+_IDLE_LIMIT = 30.0
 
 
 @dataclass
 class _Node:
     slots: Slots
-    idle: list[Connection] = field(default_factory=list)
+    # Each with the time since when it is idle. The newest is the last.
+    idle: list[tuple[Connection, float]] = field(default_factory=list)
 
 
 class Connections:
@@ -39,7 +42,11 @@ class Connections:
         """The caller holds one of the node's slots, and must give the connection back."""
         seconds = min(max(deadline - monotonic(), 0.001), MAX_WAIT + 1)
         with self._lock:
-            connection = node.idle.pop() if node.idle else None
+            connection, since = node.idle.pop() if node.idle else (None, 0.0)
+        if connection and monotonic() - since > _IDLE_LIMIT:
+            await connection.close()
+            await self._close_idle(node)
+            connection = None
         connection = connection or self._context.adapter.connection(name, seconds)
         try:
             return await connection.call(command, seconds), Borrowed(self, node, connection)
@@ -53,14 +60,14 @@ class Connections:
     async def give_back(self, node: _Node, connection: Connection) -> None:
         with self._lock:
             if len(node.idle) < self._limit and not self._context.closed.is_set():
-                node.idle.append(connection)
+                node.idle.append((connection, monotonic()))
                 return
         await connection.close()
 
     async def _close_idle(self, node: _Node) -> None:
         with self._lock:
             idle, node.idle = node.idle, []
-        for connection in idle:
+        for connection, _ in idle:
             await connection.close()
 
     async def close(self) -> None:

@@ -4,6 +4,7 @@ import logging
 import math
 import threading
 from collections.abc import Callable
+from time import monotonic
 
 from ._arguments import Settings
 from ._protocol import Adapter
@@ -70,10 +71,11 @@ class GuardContext:
             self._unfinished.discard(finished)
         finished.set()
 
-    async def drain(self) -> None:
-        while True:
+    async def drain(self, seconds: float = math.inf) -> None:
+        deadline = monotonic() + seconds
+        while (left := deadline - monotonic()) > 0:
             with self._lock:
                 finished = next(iter(self._unfinished), None)
             if finished is None:
                 return
-            await finished.wait(math.inf)
+            await finished.wait(left)

@@ -1,5 +1,6 @@
 """Every call of a guard, for threads and asyncio alike."""
 
+import math
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from time import monotonic
 from typing import TYPE_CHECKING, Any
@@ -190,11 +191,11 @@ class Core:
             command += "TAGS", *checked
         # Never retried later: by then the value may be out of date.
         try:
-            [reply] = await self._sender.write([command], monotonic() + timeout)
+            error = await self._writing.set(command, monotonic() + timeout)
         finally:
             self.drop_local([key])
-        if isinstance(reply, Exception):
-            raise explained(reply)
+        if error:
+            raise explained(error)
 
     async def invalidate(
         self,
@@ -227,14 +228,14 @@ class Core:
     def take_over(self, old: "Core") -> None:
         self._writing.take_over(old._writing)
 
-    async def close(self) -> None:
+    async def close(self, patience: float = math.inf) -> None:
         self.context.closed.set()
         direct, self.direct = self.direct, None
         if isinstance(direct, HitConnections):
             direct.close()
         if self._tracking:
             self._tracking.close()
-        await self.context.drain()
+        await self.context.drain(patience)
         await self._writing.close()
         await self._reading.waiting.connections.close()
         await self.context.runtime.close()

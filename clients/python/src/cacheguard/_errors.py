@@ -83,6 +83,14 @@ def is_moved(reply: object) -> bool:
     )
 
 
+def is_redirection(error: BaseException) -> bool:
+    return is_moved(error) or _is_a(error, "AskError") or str(error).startswith("ASK ")
+
+
+def is_read_only(error: BaseException) -> bool:
+    return _is_a(error, "ReadOnlyError")
+
+
 def is_pool_full(error: object) -> bool:
     # Older clients raise a plain ConnectionError, as a blocking pool does when its wait is over.
     return isinstance(error, Exception) and (
@@ -107,18 +115,18 @@ def explained(error: Exception) -> Exception:
 
 
 def is_unavailable(error: BaseException) -> bool:
-    """Whether the node is down, silent or not ready."""
+    """Whether the node is down, silent, stuck in a script or not ready."""
     if _is_a(error, "AuthenticationError", "AuthorizationError") or is_pool_full(error):
         return False
     cluster = "ClusterError", "RedisClusterException", "ValkeyClusterException"
     return not is_unknown_command(error) and (
         _is_a(error, "ConnectionError", "TimeoutError", "OSError", *cluster)
-        or str(error).startswith(("MASTERDOWN", "CLUSTERDOWN"))
+        or str(error).startswith(("MASTERDOWN", "CLUSTERDOWN", "BUSY "))
     )
 
 
 def refuses_writes(error: BaseException) -> bool:
-    return _is_a(error, "ReadOnlyError") or str(error).startswith(("MISCONF", "NOREPLICAS"))
+    return is_read_only(error) or str(error).startswith(("MISCONF", "NOREPLICAS"))
 
 
 def may_pass(error: BaseException) -> bool:
@@ -128,5 +136,5 @@ def may_pass(error: BaseException) -> bool:
         or refuses_writes(error)
         or is_pool_full(error)
         or _is_a(error, "TryAgainError", "AskError")
-        or str(error).startswith(("TRYAGAIN", "UNBLOCKED", "BUSY "))
+        or str(error).startswith(("TRYAGAIN", "UNBLOCKED"))
     )

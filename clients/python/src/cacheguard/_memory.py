@@ -49,6 +49,8 @@ def _split_tags(words: Command) -> tuple[Command, list[bytes]]:
 class MemoryAdapter:
     """An adapter that is also its own connection."""
 
+    uses_replicas, is_checked = False, True
+
     def __init__(self, store: Store, runtime: Runtime) -> None:
         self._entries, self._lock, self._runtime = store.entries, store.lock, runtime
         self._flights: dict[str, _Flight] = {}

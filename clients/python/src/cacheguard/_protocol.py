@@ -59,6 +59,12 @@ class Connection(Protocol):
 
 
 class Adapter(Protocol):
+    uses_replicas: bool
+
+    @property
+    def is_checked(self) -> bool:
+        """Whether `send` has found that the client is in the database of its settings."""
+
     def node(self, key: str) -> str:
         """Names the key's primary, as far as the client knows. It does no I/O."""
 

@@ -100,6 +100,7 @@ class Reading:
     async def _read_only(self, read: Read, keys: list[str]) -> dict[str, Reply | Exception]:
         """Puts local hits in `read.found`, and gives the answers of CG.READ for the other keys."""
         replies: dict[str, Reply | Exception] = {}
+        missing: list[str] = []
         if self._tracking and not (read.parent or read.caller):
             unsigned = [key for key in keys if not read.signatures.get(key)]
             for key in unsigned:
@@ -110,7 +111,10 @@ class Reading:
         if left := [key for key in keys if key not in read.found and key not in replies]:
             commands = [read.command("CG.READ", self._context.name(key), key) for key in left]
             raw = await self._send(read, commands, replica=not read.parent)
+            untracked = [key for key in missing if key not in replies]
             replies.update(zip(left, map(parse, raw), strict=True))
+            if self._tracking and untracked:
+                self._tracking.note_untracked({key: replies[key] for key in untracked})
         return replies
 
     async def _send(self, read: Read, commands: list[Command], **how: bool) -> list[Any]:

@@ -10,12 +10,13 @@ import contextvars
 import threading
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from time import monotonic
 from typing import Any, Literal, Protocol, TypeVar
 
 from ._arguments import Settings, WaitCheck
+from ._workers import Workers
 
 T = TypeVar("T")
 Work = Coroutine[Any, Any, None]
@@ -127,8 +128,8 @@ class Threads:
         executor: Executor | None,
         refresh_context: Callable[[], AbstractContextManager[object]] | None,
     ) -> None:
-        self._commands = ThreadPoolExecutor(_MAX_COMMAND_THREADS, "cacheguard-command")
-        self._refreshes = ThreadPoolExecutor(max_refreshes, "cacheguard-refresh")
+        self._commands = Workers(_MAX_COMMAND_THREADS, "cacheguard-command")
+        self._refreshes = Workers(max_refreshes, "cacheguard-refresh")
         self._executor = executor or self._refreshes
         self._refresh_context = refresh_context or contextlib.nullcontext
 
@@ -158,7 +159,7 @@ class Threads:
                 executor = self._executor if kind == "refresh" else self._commands
                 executor.submit(run).add_done_callback(finish)
         except Exception:
-            # The executor refuses, as all do once the interpreter is exiting. A fill must still go.
+            # The executor refuses, as it may once the interpreter is exiting. A fill must still go.
             (run_and_finish if kind == "command" else finish)()
 
     async def around_refresh(self, loader: Callable[[], Awaitable[T]]) -> T:
@@ -166,8 +167,8 @@ class Threads:
             return await loader()
 
     async def close(self) -> None:
-        self._commands.shutdown(wait=False)
-        self._refreshes.shutdown(wait=False)
+        self._commands.close()
+        self._refreshes.close()
 
 
 class _TaskSignal:

@@ -19,6 +19,8 @@ _POOL_PAUSE = 0.005
 _PROBE_INTERVAL = 0.5
 # A frozen node keeps each probe for as long as the client's socket timeout, which may be none.
 _MAX_PROBES = 4
+# Seconds for which hits go to the primary after a replica was silent.
+_REPLICA_PAUSE = 5.0
 
 
 @dataclass
@@ -28,6 +30,7 @@ class _Node:
     down: bool = False
     next_probe: float = 0
     probes: int = 0
+    replicas_from: float = 0
 
     def open_breaker(self) -> None:
         self.down, self.next_probe = True, monotonic() + _PROBE_INTERVAL
@@ -92,7 +95,28 @@ class Sender:
         if not settings.fallback_loads:
             return await self._send(commands, deadline, None, inline=True, **how)
         patience = min(settings.breaker_timeout, timeout / 2)
+        if how.get("replica") and self.context.adapter.uses_replicas:
+            return await self._read_replicas_first(commands, deadline, patience)
         return await self._send(commands, deadline, patience, **how)
+
+    async def _read_replicas_first(
+        self, commands: list[Command], deadline: float, patience: float
+    ) -> list[Any]:
+        """A replica's silence says nothing of its primary, so it opens no breaker."""
+        now, replies = monotonic(), dict[int, Any]()
+        nodes = [self.node(self.context.adapter.node(command[1])) for command in commands]
+        asked = [n for n, node in enumerate(nodes) if not node.down and now >= node.replicas_from]
+        give_up = min(deadline, now + patience / 2)
+        got = await self._send([commands[n] for n in asked], give_up, None, replica=True)
+        for n, reply in zip(asked, got, strict=True):
+            if isinstance(reply, Exception) and is_unavailable(reply):
+                nodes[n].replicas_from = monotonic() + _REPLICA_PAUSE
+            else:
+                replies[n] = reply
+        if left := [n for n in range(len(commands)) if n not in replies]:
+            got = await self._send([commands[n] for n in left], deadline, patience)
+            replies.update(zip(left, got, strict=True))
+        return [replies[n] for n in range(len(commands))]
 
     async def write(self, commands: list[Command], deadline: float) -> list[Any]:
         return await self._send(commands, deadline, None, first=True)

@@ -7,6 +7,7 @@ each version of each client treats pushes in a way of its own.
 import asyncio
 from typing import Any, Protocol
 
+from ._database import DatabaseCheck
 from ._errors import is_error_reply
 from ._protocol import Command
 
@@ -93,9 +94,15 @@ class Endpoint:
     """
 
     def __init__(
-        self, source: Any, options: dict[str, Any], silence: float, *, blocking: bool
+        self,
+        source: Any,
+        options: dict[str, Any],
+        silence: float,
+        database: DatabaseCheck,
+        *,
+        blocking: bool,
     ) -> None:
-        self._source, self._blocking = source, blocking
+        self._source, self._database, self._blocking = source, database, blocking
         self._options = {
             name: value
             for name, value in options.items()
@@ -128,5 +135,7 @@ class Endpoint:
         return connection
 
     def is_replaced(self) -> bool:
-        """Whether a Sentinel has given the client another primary since the first connection."""
+        """Whether the client has run SELECT, or a Sentinel has given it another primary."""
+        if not self._database.has_passed:
+            return True
         return bool(self._address) and self._source.master_address not in (None, self._address)

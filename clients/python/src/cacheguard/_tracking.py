@@ -7,6 +7,7 @@ whole, with its entries, when any part of it fails. A later read starts a new on
 
 import threading
 from collections import deque
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from time import monotonic
 from typing import Any
@@ -24,6 +25,9 @@ _CONNECTIONS = 8
 # Before a link that has ended is replaced.
 _RETRY_PAUSE = 0.5
 _REFUSED_PAUSE = 5.0
+# The server keeps the name of every tracked key, even of one that it rejects. So for this long
+# after a rejection, a key is tracked only once the application's client has found it.
+_WARY_TIME = 60.0
 
 
 @dataclass
@@ -142,6 +146,7 @@ class _Link:
         try:
             raw = await self._exchange([("CG.READ", name, "META") for name in ticket.names])
             replies = [each if isinstance(each, Reply) else None for each in map(parse, raw)]
+            self._owner.note_rejections(replies)
             if not all(replies) and any(map(is_moved, raw)):
                 self.end()
         except Exception as error:
@@ -212,7 +217,7 @@ def _raise_errors(replies: list[Any]) -> list[Any]:
 
 def _is_refusal(error: Exception) -> bool:
     # The second is the answer to a redirection whose listener has just been closed.
-    return not is_unavailable(error) and not str(error).startswith(("BUSY", "The client ID"))
+    return not is_unavailable(error) and not str(error).startswith("The client ID")
 
 
 def _duties_in_cluster(nodes: bytes) -> list[bytes]:
@@ -227,15 +232,17 @@ class Tracking:
         settings = self.context.settings
         encode_key = adapter.key_encoder(settings.key_prefix)
         self.level = LocalLevel(settings.local_bytes, settings.local_ttl, encode_key)
+        adapter.database.on_select = self.level.clear
         self.stopped = self._reported = False
         self._links: dict[str, _Link] = {}
+        self._wary_until = 0.0
         self._lock = threading.Lock()
 
     async def read(self, keys: list[str], timeout: float) -> dict[str, Reply]:
         """Sends CG.READ where tracking is up. Keys left out are for the application's client."""
-        by_node: dict[str, list[str]] = {}
-        for key in keys:
-            by_node.setdefault(self.adapter.node(self.context.name(key)), []).append(key)
+        if monotonic() < self._wary_until:
+            return {}
+        by_node = self._by_node(keys)
         settings, runtime = self.context.settings, self.context.runtime
         # Most of the time stays for the usual way, and for a load after it.
         patience = min(timeout / 4, SILENCE)
@@ -258,6 +265,30 @@ class Tracking:
                 # Or the reader would wait as long again on the application's client.
                 self._sender.node(node).open_breaker()
         return found
+
+    def note_rejections(self, replies: Iterable[object]) -> None:
+        if any(isinstance(each, Reply) and each.status == b"reject" for each in replies):
+            self._wary_until = monotonic() + _WARY_TIME
+
+    def note_untracked(self, replies: Mapping[str, Reply | Exception]) -> None:
+        """Takes what the application's client has read. It may read those keys again, to keep."""
+        self.note_rejections(replies.values())
+        if monotonic() >= self._wary_until:
+            return
+        found = [
+            key
+            for key, reply in replies.items()
+            if isinstance(reply, Reply) and reply.status in (b"hit", b"null")
+        ]
+        for node, some in self._by_node(found).items():
+            if link := self._trusted_link(node, some[0]):
+                link.start_read(some)
+
+    def _by_node(self, keys: list[str]) -> dict[str, list[str]]:
+        by_node: dict[str, list[str]] = {}
+        for key in keys:
+            by_node.setdefault(self.adapter.node(self.context.name(key)), []).append(key)
+        return by_node
 
     def _trusted_link(self, node: str, key: str) -> _Link | None:
         link, now = self._links.get(node), monotonic()

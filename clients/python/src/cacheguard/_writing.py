@@ -1,4 +1,4 @@
-"""Sends invalidations, and retries those that fail until they land."""
+"""Sends sets and invalidations, and retries the invalidations that fail until they land."""
 
 import secrets
 import threading
@@ -7,7 +7,15 @@ from time import monotonic
 
 from ._connections import Connections
 from ._context import GuardContext
-from ._errors import CacheGuardError, DeadlineError, may_pass
+from ._errors import (
+    CacheGuardError,
+    DeadlineError,
+    is_moved,
+    is_read_only,
+    is_redirection,
+    is_unavailable,
+    may_pass,
+)
 from ._protocol import UNKNOWN_NODE, Command
 from ._sender import Sender
 
@@ -25,6 +33,7 @@ class Writing:
     ) -> None:
         self._context, self._sender, self._after_attempt = context, sender, after_attempt
         self._connections = Connections(context, _CONNECTIONS)
+        self._set_connections = Connections(context, context.settings.wait_connections)
         # In order, each with the time at which it last failed for a caller.
         self._queue: dict[Command, float] = {}
         self._retrying = False
@@ -61,28 +70,54 @@ class Writing:
         return errors
 
     async def _invalidate(self, command: Command, deadline: float) -> Exception | None:
+        # Any primary takes the call.
+        name = self._context.name(secrets.token_hex(4))
+        return await self._call(self._connections, name, command, deadline)
+
+    async def set(self, command: Command, deadline: float) -> Exception | None:
+        """Not on the application's client, which may send it again after its caller has gone."""
+        name = command[1]
+        error = await self._call(self._set_connections, name, command, deadline)
+        # The client learns of a moved slot, and waits for a restart if its settings say so.
+        is_elsewhere = error and (is_moved(error) or is_unavailable(error))
+        if is_elsewhere and not await self._find_primary(name, deadline):
+            error = await self._call(self._set_connections, name, command, deadline)
+        if error and is_redirection(error):
+            # Only the client can follow a slot that is being moved.
+            [reply] = await self._sender.write([command], deadline)
+            return reply if isinstance(reply, Exception) else None
+        return error
+
+    async def _call(
+        self, connections: Connections, name: str, command: Command, deadline: float
+    ) -> Exception | None:
+        adapter = self._context.adapter
         error: Exception = DeadlineError()
         # Twice, since an idle connection may have been closed, or its node demoted.
         for _ in range(2):
-            # Any primary takes the call.
-            name = secrets.token_hex(4)
-            if self._context.adapter.node(name) == UNKNOWN_NODE:
-                # A cluster client may have no map of slots before its first command.
-                await self._sender.write([("CG.PEEK", self._context.name(name))], deadline)
-            node = self._connections.node(name)
+            if not adapter.is_checked or adapter.node(name) == UNKNOWN_NODE or is_read_only(error):
+                failure = await self._find_primary(name, deadline)
+                if failure and not adapter.is_checked:
+                    return failure
+            node = connections.node(name)
             if monotonic() >= deadline or not await node.slots.acquire(deadline - monotonic()):
                 break
             try:
-                _, borrowed = await self._connections.call(node, name, command, deadline)
+                _, borrowed = await connections.call(node, name, command, deadline)
                 await borrowed.give_back()
                 return None
-            except Exception as failure:
-                error = failure
+            except Exception as raised:
+                error = raised
                 if not may_pass(error):
                     break
             finally:
                 node.slots.release()
         return error
+
+    async def _find_primary(self, name: str, deadline: float) -> Exception | None:
+        """A write that changes nothing. The client learns from it where the key's primary is."""
+        [reply] = await self._sender.write([("CG.RELEASE", name, "0" * 32)], deadline)
+        return reply if isinstance(reply, Exception) else None
 
     def take_over(self, other: "Writing") -> None:
         """Retries what another still had to, whose event loop has stopped."""
@@ -139,3 +174,4 @@ class Writing:
                 CacheGuardError(f"the guard was closed with {lost} invalidations not delivered")
             )
         await self._connections.close()
+        await self._set_connections.close()

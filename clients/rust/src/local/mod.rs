@@ -9,6 +9,7 @@ mod store;
 mod tracker;
 
 use std::sync::LazyLock;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use redis::cmd;
@@ -18,6 +19,10 @@ use crate::protocol::{Reply, Status};
 use crate::state::Core;
 pub(crate) use session::Session;
 pub(crate) use store::Store;
+
+/// The server keeps the name of every tracked key, even of one that it rejects. So for this long
+/// after a rejection, a key is tracked only once the shared connection has found it.
+const WARY_TIME: Duration = Duration::from_secs(60);
 
 /// Nanoseconds since a fixed point. Unlike an `Instant`, it fits in an atomic.
 type Time = u64;
@@ -32,10 +37,40 @@ fn after(time: Time, duration: Duration) -> Time {
     time.saturating_add(duration.as_nanos().try_into().unwrap_or(Time::MAX))
 }
 
+impl Store {
+    fn is_wary(&self) -> bool {
+        now() < self.wary_until.load(Ordering::Relaxed)
+    }
+
+    fn note_rejection(&self, reply: &Reply) {
+        if matches!(reply.status, Status::Rejected(_)) {
+            let until = after(now(), WARY_TIME);
+            self.wary_until.store(until, Ordering::Relaxed);
+        }
+    }
+}
+
 impl Core {
     /// Reads on the tracked connection to the key's primary, and keeps a fresh reply. `None` means
     /// that the key must be read as without a local level.
     pub async fn read_and_keep(&self, key: &str, stored_key: &str) -> Option<Result<Reply, Error>> {
+        if self.local.as_ref()?.is_wary() {
+            return None;
+        }
+        self.read_tracked(key, stored_key).await
+    }
+
+    /// Takes what the shared connection has read. It may read the key again, to keep it.
+    pub async fn note_untracked(&self, key: &str, stored_key: &str, reply: &Reply) {
+        let Some(store) = &self.local else { return };
+        self.start_tracking(stored_key);
+        store.note_rejection(reply);
+        if matches!(reply.status, Status::Fresh) && store.is_wary() {
+            Box::pin(self.read_tracked(key, stored_key)).await;
+        }
+    }
+
+    async fn read_tracked(&self, key: &str, stored_key: &str) -> Option<Result<Reply, Error>> {
         let store = self.local.as_ref()?;
         let session = self.transport.primary(stored_key)?.session()?;
         let mut command = cmd("CG.READ");
@@ -43,6 +78,7 @@ impl Core {
         let sent = now();
         let reply = Reply::parse(session.send(&command).await.ok()?);
         Some(reply.map(|(reply, _)| {
+            store.note_rejection(&reply);
             if matches!(reply.status, Status::Fresh) {
                 store.keep(key, &reply, sent, &session.source);
             }

@@ -39,6 +39,7 @@ pub(crate) struct Store {
     any_tag_dropped: AtomicU64,
     counts: ThreadLocal<CachePadded<Counts>>,
     pub(super) refusal_was_reported: AtomicBool,
+    pub(super) wary_until: AtomicU64,
 }
 
 struct Part {
@@ -91,6 +92,7 @@ impl Store {
             any_tag_dropped: AtomicU64::new(0),
             counts: ThreadLocal::new(),
             refusal_was_reported: AtomicBool::new(false),
+            wary_until: AtomicU64::new(0),
         }
     }
 

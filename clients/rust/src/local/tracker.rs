@@ -171,5 +171,5 @@ fn by_slot(owners: &Owners) -> Vec<Option<&str>> {
 }
 
 fn is_refusal(error: &RedisError) -> bool {
-    error.code().is_some_and(|code| code != "BUSY") && !is_outage(error)
+    error.code().is_some() && !is_outage(error)
 }

@@ -86,7 +86,7 @@ impl Core {
             command.arg(("CG.READ", &*stored_key));
             let sent = self.transport.send(&stored_key, &command, Role::Any).await;
             let (reply, _) = Reply::parse(sent.map_err(Error::from_redis)?.0)?;
-            self.start_tracking(&stored_key);
+            self.note_untracked(key, &stored_key, &reply).await;
             Ok((reply, None))
         };
         self.through_breaker(key, limit, reply).await

@@ -14,12 +14,14 @@ use crate::lock;
 pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A connection that gives no reply for this long gets no new commands: its server may be gone.
 pub(super) const STALL: Duration = Duration::from_secs(2);
+/// Short of the minutes after which firewalls drop a quiet connection and tell neither end.
+const IDLE_LIMIT: Duration = Duration::from_secs(30);
 
 /// The shared connection, and the idle dedicated ones to the same address.
 pub(crate) struct Link {
     client: Client,
     pub(super) shared: MultiplexedConnection,
-    idle: Mutex<Vec<MultiplexedConnection>>,
+    idle: Mutex<Vec<(MultiplexedConnection, Instant)>>,
     max_idle: usize,
     unanswered_since: Mutex<Option<Instant>>,
     pub(super) broken: AtomicBool,
@@ -124,7 +126,7 @@ impl Origin {
         if let (Some(link), Some(connection)) = (self.link, self.dedicated) {
             let mut idle = lock(&link.idle);
             if idle.len() < link.max_idle {
-                idle.push(connection);
+                idle.push((connection, Instant::now()));
             }
         }
     }
@@ -132,9 +134,10 @@ impl Origin {
 
 impl Dedicated {
     pub(super) async fn open(link: Arc<Link>) -> RedisResult<Self> {
+        lock(&link.idle).retain(|(_, since)| since.elapsed() < IDLE_LIMIT);
         let idle = lock(&link.idle).pop();
         let connection = match idle {
-            Some(connection) => connection,
+            Some((connection, _)) => connection,
             None => {
                 // A server with too many clients refuses this one, but the shared one still works.
                 let opened = link.watch(connect(&link.client).map(|opened| match opened {

@@ -4,6 +4,7 @@ from . import (  # noqa: F401
     ages,
     calls,
     cancelling,
+    changing_nodes,
     loading,
     local_level,
     local_outages,

@@ -232,3 +232,17 @@ async def close_ends_the_connections_of_the_local_level(t):
     # Longer than a heartbeat, which might connect again.
     await asyncio.sleep(0.7)
     assert await alone()
+
+
+@scenario(own={})
+async def rejected_keys_do_not_fill_the_servers_tracking_table(t):
+    guard = await t.guard(**LOCAL)
+    await t.policy("IDRULE int")
+    await keep(t, guard, t.key(1))
+    for key in t.keys(50, "junk"):
+        await guard.get(key, unused).fails("rejected")
+    page = t.keys(200, "paged")
+    same(await guard.get_many(page, unused), dict.fromkeys(page))
+    tracked = await t.primary().info("tracking_total_keys")
+    assert tracked <= 2, tracked
+    await follows_writes(t, guard, t.key(2))

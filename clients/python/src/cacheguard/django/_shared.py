@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import dataclasses
+import functools
 import logging
 import math
 import threading
@@ -17,6 +18,7 @@ from .._arguments import TIMEOUT, log_error, milliseconds, seconds
 from .._blocking import CacheGuard
 from .._errors import DeadlineError, UnsupportedServerError, is_unknown_command, may_pass
 from .._runtime import run_blocking
+from .._workers import EXIT_WAIT
 from ._options import refuse_django_redis_options
 from ._outage import Outage
 from ._pools import wait_check
@@ -56,6 +58,17 @@ class Encoding:
         return self._serializer.loads(data)
 
 
+class _AnyReplica:
+    """A client that chooses among the replicas for each call, as the stock backend does."""
+
+    def __init__(self, stock: Any) -> None:
+        self._stock, self._client_of = stock, functools.cache(stock._client)
+
+    def __getattr__(self, name: str) -> Any:
+        pool = self._stock._get_connection_pool(write=False)
+        return getattr(self._client_of(connection_pool=pool), name)
+
+
 class Shared:
     """What all the backend objects with the same servers and options use."""
 
@@ -73,7 +86,7 @@ class Shared:
         if not callable(on_error):
             raise TypeError(f"on_error is a function or its dotted path, not {on_error!r}")
         self._on_error: Callable[[Exception], None] = on_error
-        replica = stock.get_client() if len(servers) > 1 else None
+        replica = _AnyReplica(stock) if len(servers) > 1 else None
         primary = stock.get_client(write=True)
         # redis-py would refuse an unknown option only at the first command.
         primary.connection_pool.connection_class(**primary.connection_pool.connection_kwargs)
@@ -150,7 +163,7 @@ def shared_for(client_class: Any, servers: Sequence[str], options: Mapping[str, 
             return shared
         _known.append((identity, new))
     # A last try for invalidations that are still queued.
-    atexit.register(new.guard.close)
+    atexit.register(lambda: run_blocking(new.guard._core().close(EXIT_WAIT)))
     return new
 
 

@@ -10,10 +10,10 @@ import java.util.stream.Stream;
 
 /** Sorts failures by what the guard can do about them. */
 final class Failures {
-  private static final Set<String> CANNOT_SERVE = Set.of("LOADING", "CLUSTERDOWN", "MASTERDOWN");
+  private static final Set<String> CANNOT_SERVE =
+      Set.of("LOADING", "CLUSTERDOWN", "MASTERDOWN", "BUSY");
   private static final Set<String> NO_WRITES = Set.of("READONLY", "MISCONF", "NOREPLICAS");
-  private static final Set<String> TRY_LATER =
-      Set.of("TRYAGAIN", "BUSY", "MOVED", "ASK", "UNBLOCKED");
+  private static final Set<String> TRY_LATER = Set.of("TRYAGAIN", "MOVED", "ASK", "UNBLOCKED");
 
   /** What a server says of a command, or of an option, that its module lacks. */
   private static final Pattern TOO_OLD =

@@ -5,6 +5,7 @@ import static java.util.concurrent.CompletableFuture.completedFuture;
 import io.cacheguard.Stats.Counter;
 import io.cacheguard.spi.Address;
 import io.cacheguard.spi.Backend;
+import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
@@ -18,6 +19,12 @@ import java.util.concurrent.atomic.AtomicBoolean;
  * localBytes} it has no entries and no trackers, and its methods do nothing.
  */
 final class LocalLevel {
+  /**
+   * The server keeps the name of every tracked key, even of one that it rejects. So for this long
+   * after a rejection, a key is tracked only once the shared connection has found it.
+   */
+  private static final long WARY_NANOS = Duration.ofMinutes(1).toNanos();
+
   private final Engine engine;
   private final Backend backend;
 
@@ -28,6 +35,7 @@ final class LocalLevel {
   private final AtomicBoolean refusalReported = new AtomicBoolean();
   private CompletableFuture<Void> sweep = completedFuture(null);
   private volatile boolean closed;
+  private volatile long waryUntil;
 
   LocalLevel(Engine engine, Backend backend) {
     this.engine = engine;
@@ -70,10 +78,31 @@ final class LocalLevel {
     return tracker != null && tracker.isUp(LocalEntries.now()) ? tracker : null;
   }
 
+  /** Whether a key must be found on the shared connection before it is read on a tracker. */
+  boolean isWary() {
+    return LocalEntries.now() < waryUntil;
+  }
+
+  /** Takes the shared connection's reply, and reads a key that was found again, to keep it. */
+  Object noteUntracked(Tracker tracker, String key, byte[] name, Object raw) {
+    if (Reply.parse(noteRejection(raw)).isFresh()) {
+      read(tracker, key, name);
+    }
+    return raw;
+  }
+
+  private Object noteRejection(Object raw) {
+    if (raw instanceof List<?> && Reply.parse(raw).status() == Reply.Status.REJECT) {
+      waryUntil = LocalEntries.now() + WARY_NANOS;
+    }
+    return raw;
+  }
+
   /** Sends {@code CG.READ}, and keeps its reply before anyone sees it. */
   CompletableFuture<Object> read(Tracker tracker, String key, byte[] name) {
     LocalEntries.Pending pending = entries.begin(key, name, tracker);
-    CompletableFuture<Object> reply = tracker.send(new Command("CG.READ", name).add("META"));
+    CompletableFuture<Object> reply =
+        tracker.send(new Command("CG.READ", name).add("META")).thenApply(this::noteRejection);
     if (pending == null) {
       return reply;
     }

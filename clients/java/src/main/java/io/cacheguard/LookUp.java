@@ -75,8 +75,9 @@ final class LookUp {
 
   private CompletableFuture<Object> send(boolean mayBlock) {
     boolean down = engine.breakers.isOpen(read.key);
-    tracker = down ? null : engine.local.trackerFor(request, key, read.key);
-    if (tracker != null) {
+    Tracker usable = down ? null : engine.local.trackerFor(request, key, read.key);
+    if (usable != null && !engine.local.isWary()) {
+      tracker = usable;
       return engine.local.read(tracker, key, read.key);
     }
     // A lagging replica's value must not be built into a new fill.
@@ -86,6 +87,9 @@ final class LookUp {
       return null;
     }
     Node node = engine.topology.node(replica == null ? primary : replica);
-    return mayBlock ? node.sendFromCaller(read, QUICK) : node.send(read);
+    var reply = mayBlock ? node.sendFromCaller(read, QUICK) : node.send(read);
+    return usable == null
+        ? reply
+        : reply.thenApply(raw -> engine.local.noteUntracked(usable, key, read.key, raw));
   }
 }

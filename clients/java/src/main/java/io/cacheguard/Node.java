@@ -27,9 +27,14 @@ final class Node {
   /** The client's own timeouts normally end an attempt sooner. Its first one loads many classes. */
   private static final Duration MAX_CONNECTING = Duration.ofSeconds(60);
 
+  /** Short of the minutes after which firewalls drop a quiet connection and tell neither end. */
+  private static final long MAX_IDLE_NANOS = Duration.ofSeconds(30).toNanos();
+
+  private record Idle(Connection connection, long since) {}
+
   private final Supplier<CompletableFuture<Connection>> connector;
   private final int maxIdle;
-  private final Deque<Connection> idle = new ArrayDeque<>();
+  private final Deque<Idle> idle = new ArrayDeque<>();
   private final Set<Connection> lent = new HashSet<>();
   private volatile Shared shared;
   private boolean closed;
@@ -61,10 +66,10 @@ final class Node {
   /** Lends a connection, which must come back through {@link #giveBack} or {@link #discard}. */
   CompletableFuture<Connection> borrow() {
     synchronized (this) {
-      for (Connection connection; (connection = idle.poll()) != null; connection.close()) {
-        if (connection.isOpen()) {
-          lent.add(connection);
-          return completedFuture(connection);
+      for (Idle next; (next = idle.poll()) != null; next.connection().close()) {
+        if (next.connection().isOpen() && System.nanoTime() - next.since() < MAX_IDLE_NANOS) {
+          lent.add(next.connection());
+          return completedFuture(next.connection());
         }
       }
     }
@@ -98,7 +103,7 @@ final class Node {
   void giveBack(Connection connection) {
     synchronized (this) {
       if (lent.remove(connection) && connection.isOpen() && idle.size() < maxIdle) {
-        idle.push(connection);
+        idle.push(new Idle(connection, System.nanoTime()));
         return;
       }
     }
@@ -116,7 +121,7 @@ final class Node {
   void discardIdle() {
     List<Connection> lost;
     synchronized (this) {
-      lost = List.copyOf(idle);
+      lost = idle.stream().map(Idle::connection).toList();
       idle.clear();
     }
     lost.forEach(Connection::close);

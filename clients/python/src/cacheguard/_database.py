@@ -1,0 +1,54 @@
+"""Finds a client that has left the database of its settings.
+
+`select()` moves only one connection of a pool. The others, and the guard's own, would read and
+write another database's keys.
+"""
+
+import re
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from ._errors import CacheGuardError
+
+
+class _SelectWatch:
+    """A client's callback for the reply to SELECT. All the guards of that client share it."""
+
+    def __init__(self, parse: Callable[..., object] | None) -> None:
+        self._parse = parse
+        self.checks = weakref.WeakSet[DatabaseCheck]()
+
+    def __call__(self, reply: object, **options: object) -> object:
+        for check in list(self.checks):
+            check.has_passed = False
+            check.on_select()
+        return self._parse(reply, **options) if self._parse else reply
+
+
+class DatabaseCheck:
+    """The server tells of a SELECT from before the guard was made, and the client of later ones."""
+
+    def __init__(self, client: Any, *, clustered: bool) -> None:
+        self.has_passed = clustered
+        self.on_select: Callable[[], None] = lambda: None
+        self._selected: int | None = None
+        if clustered:
+            return
+        self._given = int(client.connection_pool.connection_kwargs.get("db") or 0)
+        if not isinstance(watch := client.response_callbacks.get("SELECT"), _SelectWatch):
+            client.set_response_callback("SELECT", watch := _SelectWatch(watch))
+        watch.checks.add(self)
+
+    def judge(self, info: object) -> Exception | None:
+        """Takes the reply to CLIENT INFO, which an ACL or a proxy may have refused."""
+        found = re.search(r" db=(\d+)", str(info))
+        if found and int(found[1]) != self._given:
+            self._selected = int(found[1])
+        if self._selected is None:
+            self.has_passed = True
+            return None
+        return CacheGuardError(
+            f"the client has run SELECT {self._selected}, which moves only one of its connections: "
+            f"make it with db={self._selected}"
+        )

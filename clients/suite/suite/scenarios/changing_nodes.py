@@ -1,0 +1,90 @@
+"""A server restarts, changes its role or is stuck, or only a replica fails."""
+
+import asyncio
+
+from ..database import row
+from ..driver import unused
+from ..resp import Connection, ReplyError
+from ..waiting import same, until
+from ..world import scenario
+from .outages import STEADY, until_caching
+
+
+@scenario(own={})
+async def a_set_that_has_failed_never_lands_later(t):
+    guard, key = await t.guard(), t.key()
+    await guard.set(key, "first")
+    t.primary().kill()
+    await guard.set(key, "old", timeout_ms=200).fails("other", "deadline")
+    await t.primary().restart()
+
+    async def invalidated():
+        return await guard.invalidate(key).outcome() == "ok"
+
+    await until("the key is invalidated", invalidated)
+    # A client's own retries have had their turn by then.
+    await asyncio.sleep(2)
+    same(await t.primary().calls("CG.SET"), 0)
+    same(await guard.get(key), row(key))
+
+
+@scenario("cluster", own={"replicas": True})
+async def a_guard_that_only_invalidates_tags_finds_the_new_primaries(t):
+    guard, key, tag = await t.guard(), t.key(), t.key("tag")
+    writer = await t.guard()
+    await writer.set(key, "first")
+    await guard.invalidate(tags=[tag])
+    for shard in range(3):
+        await t.servers.switch_over(shard)
+
+    for _ in range(30):
+        if await guard.invalidate(tags=[t.key("other")]).outcome() == "ok":
+            break
+        await asyncio.sleep(0.1)
+    else:
+        raise AssertionError("every invalidation failed")
+    await writer.set(key, "old", tags=[tag])
+    same(await t.redis("CG.PEEK", key), "old")
+    await guard.invalidate(tags=[tag]).outcome()
+    await t.until_holds(key, None)
+
+
+@scenario("cluster", own={"replicas": True})
+async def the_primary_answers_for_a_replica_that_is_dead_or_frozen(t):
+    guard = await t.guard(fallback_loads=2, replica_reads=True, breaker_timeout_ms=2000)
+    for shard, replica in enumerate(t.servers.replicas[:2]):
+        await guard.set(key := t.key_on(shard), "warm")
+        await replica.follow(t.primary(key))
+        for _ in range(4):
+            same(await guard.get(key, unused), "warm")
+        replica.kill() if shard else replica.freeze()
+        same([await guard.get(key) for _ in range(20)], ["warm"] * 20)
+        if replica.alive:
+            replica.thaw()
+
+
+@scenario(own={"config": ["busy-reply-threshold 10"]})
+async def fallback_loads_go_on_while_a_script_is_stuck(t):
+    guard, keys = await t.guard(fallback_loads=2, **STEADY), t.keys(4)
+    await until_caching(t, guard)
+    stuck = await Connection.open(t.primary().port)
+    script = asyncio.create_task(stuck.call("EVAL", "while true do end", 0))
+
+    async def busy():
+        try:
+            await t.primary().call("PING")
+        except ReplyError as error:
+            return str(error).startswith("BUSY")
+
+    try:
+        await until("the server says that it is busy", busy)
+        for key in keys:
+            same(await guard.get(key), row(key))
+            # Long enough, in all, for a probe.
+            await asyncio.sleep(0.25)
+        await t.primary().call("SCRIPT", "KILL")
+        await asyncio.wait([script])
+    finally:
+        stuck.close()
+        await asyncio.gather(script, return_exceptions=True)
+    await until_caching(t, guard)
