@@ -90,6 +90,8 @@ impl Hooks for Context {
 
     fn on_cron(&self) {
         events::cron(self);
+        self.engine()
+            .watch_link(self.mono(), || self.replication_offset());
         plain::users::log_if_due(self);
     }
 

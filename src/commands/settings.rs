@@ -106,7 +106,7 @@ pub fn install(ctx: &Context, config: Config) -> Result<(), Error> {
         true => Filtering::ForOwnKeys,
     });
     let state = &mut *state(ctx);
-    state.plain_users.next_check = 0;
+    state.plain_users.start_again();
     state.staged = config;
     state.policies_digest.take();
     Ok(())

@@ -203,7 +203,7 @@ impl Engine {
             && self.backoffs.left(now, reader.key, state).is_none()
         {
             let flight = self.flights.current(now, reader.key, state);
-            if self.may_refresh(reader, &age, flight, options)
+            if self.may_refresh(now.mono, reader, &age, flight, options)
                 && let Some(flight) = self.flight_to_lease(now, reader, state, flight, options)
             {
                 let (token, _) = self.grant(now, reader, flight, options);
@@ -221,13 +221,14 @@ impl Engine {
 
     pub(super) fn may_refresh(
         &mut self,
+        now: Ms,
         reader: &Reader,
         age: &Age,
         flight: Option<FlightId>,
         options: &ReadOptions,
     ) -> bool {
         (self.flights).may_lease(reader.key, reader.policy, flight, options)
-            && (!age.unconfirmed || self.flights.may_reconfirm(reader.policy))
+            && (!age.unconfirmed || self.flights.may_reconfirm(now, reader.policy))
     }
 
     /// The one write that a hit can make: `HOTTTL` for a value that has just turned hot. A stale,

@@ -45,7 +45,7 @@ impl Engine {
         self.meet_some_deadlines(now.mono);
         self.backoffs.left(now, reader.key, state).is_none() && {
             let flight = self.flights.current(now, reader.key, state);
-            self.may_refresh(reader, age, flight, &ReadOptions::default())
+            self.may_refresh(now.mono, reader, age, flight, &ReadOptions::default())
         }
     }
 }

@@ -92,7 +92,12 @@ impl Engine {
         options: &WriteOptions,
         condition: Option<Condition>,
     ) -> (bool, Option<Write>) {
-        let answered = self.answer_implied_load(now.mono, key, value, None);
+        let answered = self.answer_implied_load(
+            now.mono,
+            key,
+            (value, condition == Some(Condition::IfAbsent)),
+            None,
+        );
         let too_old = self.is_too_old(now.exact(), key, options)
             || answered.is_some_and(|answered| !answered.keep);
         // Even when it declines, the caller has seen a row that a load under way may have missed.

@@ -46,22 +46,22 @@ impl Context {
         }
     }
 
-    /// Each user's name and key patterns. None if `ACL` has been renamed.
-    pub fn users(&self) -> Vec<(OwnedStr, Vec<Vec<u8>>)> {
-        let describe = |name: &[u8]| {
-            let reply = self.ask(c"ACL", &[b"GETUSER", name])?;
-            let words = rules(reply.whole(), "keys").flat_map(|keys| keys.split(|b| *b == b' '));
-            let patterns = words.filter_map(|word| word.splitn(2, |b| *b == b'~').nth(1));
-            Some((OwnedStr::new(name), patterns.map(Vec::from).collect()))
-        };
-        let Some(names) = self.ask(c"ACL", &[b"USERS"]) else {
-            return Vec::new();
-        };
+    /// None if `ACL` has been renamed.
+    pub fn user_names(&self) -> Vec<Vec<u8>> {
+        let reply = self.ask(c"ACL", &[b"USERS"]);
+        let names = reply.iter().flat_map(|reply| reply.whole().items());
         names
-            .whole()
-            .items()
-            .filter_map(|name| describe(name.text()?))
+            .filter_map(|name| name.text().map(Vec::from))
             .collect()
+    }
+
+    /// On Redis 7.0 this takes about a millisecond.
+    pub fn key_patterns(&self, user: &[u8]) -> Vec<Vec<u8>> {
+        let reply = self.ask(c"ACL", &[b"GETUSER", user]);
+        let keys = reply.iter().flat_map(|reply| rules(reply.whole(), "keys"));
+        let words = keys.flat_map(|keys| keys.split(|byte| *byte == b' '));
+        let patterns = words.filter_map(|word| word.splitn(2, |byte| *byte == b'~').nth(1));
+        patterns.map(Vec::from).collect()
     }
 
     /// `None` for a client with no user, such as a primary or another module.

@@ -50,6 +50,10 @@ impl Context {
         self.update_filter();
     }
 
+    pub fn is_filtering(&self) -> bool {
+        !FILTER.borrow(self).1.is_null()
+    }
+
     pub(super) fn update_filter(&self) {
         let (when, filter) = &mut *FILTER.borrow(self);
         let wanted = *when == Filtering::Always

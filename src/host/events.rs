@@ -88,6 +88,11 @@ impl Context {
         Ok(())
     }
 
+    /// It reads only that section of `INFO`, so the module is not called back.
+    pub fn replication_offset(&self) -> u64 {
+        self.info_number(c"replication", c"master_repl_offset")
+    }
+
     /// A promotion with the link up raises the event twice: before the role changes, and after.
     fn link_down(&self) -> LinkDown {
         if self.is_primary() {

@@ -189,7 +189,7 @@ unsafe extern "C" fn load(io: *mut RedisModuleIO, format: c_int) -> *mut c_void 
             Some(into_raw_for(marker, own_keys::add_loaded(io)))
         }
     });
-    marker.flatten().unwrap_or(ptr::null_mut())
+    own_keys::loaded(marker.flatten().unwrap_or(ptr::null_mut()))
 }
 
 unsafe extern "C" fn save(io: *mut RedisModuleIO, value: *mut c_void) {
@@ -230,6 +230,7 @@ unsafe extern "C" fn digest(digest: *mut RedisModuleDigest, value: *mut c_void) 
 /// May run on a background thread.
 unsafe extern "C" fn free(value: *mut c_void) {
     guard(|| {
+        own_keys::freed(value);
         let charged = match is_packed(value) {
             true => Charged::unpack(value.addr()),
             // SAFETY: it is a box, and the server is done with it.

@@ -1,20 +1,26 @@
 //! Keeps [`OwnKeys`] in step with the keyspace.
 //!
 //! A name is added where a marker or a tagged value is made, and removed when the server unlinks it.
-//! Nothing tells us where `RENAME` or `MOVE` puts one. A value that is loaded and then not stored,
-//! such as an expired one, leaves its name until a flush. That only makes its `GET` slower.
+//! Nothing tells us where `RENAME` or `MOVE` puts one.
 
 use std::cell::RefMut;
 use std::ffi::{c_int, c_void};
+use std::ptr;
+use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
 use redis_module::raw::{RedisModuleIO, RedisModuleKeyOptCtx, RedisModuleString};
 
 use super::guard::guard;
+use super::tagged::is_main_thread;
 use super::{Context, ServerCell, Str};
-use crate::engine::KeyRef;
 use crate::engine::plain::OwnKeys;
+use crate::engine::{Key, KeyRef};
 
 static OWN_KEYS: ServerCell<OwnKeys> = ServerCell::new();
+/// The value that was loaded last, until any is unlinked. If it has expired, the server frees it at once
+/// and never unlinks it.
+static LAST_LOADED: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
+static LAST_LOADED_KEY: ServerCell<Key> = ServerCell::new();
 
 impl Context {
     #[inline(always)]
@@ -59,8 +65,27 @@ pub(super) unsafe fn add_loaded<'a>(io: *mut RedisModuleIO) -> KeyRef<'a> {
     unsafe {
         let name = api!(RedisModule_GetKeyNameFromIO)(io);
         let key = key_ref(api!(RedisModule_GetDbIdFromIO)(io), name);
-        Context::shared().add_own_key(key);
+        let ctx = Context::shared();
+        ctx.add_own_key(key);
+        LAST_LOADED_KEY.set(&ctx, key.into());
         key
+    }
+}
+
+/// Notes the value that has been made for the key that [`add_loaded`] gave, and gives it back.
+pub(super) fn loaded(value: *mut c_void) -> *mut c_void {
+    LAST_LOADED.store(value, Relaxed);
+    value
+}
+
+/// For the `free` callback of both types, on any thread.
+#[inline]
+pub(super) fn freed(value: *mut c_void) {
+    if LAST_LOADED.load(Relaxed) == value && is_main_thread() {
+        LAST_LOADED.store(ptr::null_mut(), Relaxed);
+        // SAFETY: the main thread holds the lock whenever it runs a callback.
+        let ctx = unsafe { Context::shared() };
+        ctx.own_keys().remove(LAST_LOADED_KEY.borrow(&ctx).as_ref());
     }
 }
 
@@ -80,6 +105,7 @@ pub(super) unsafe fn add_copied<'a>(keys: *mut RedisModuleKeyOptCtx) -> KeyRef<'
 
 /// The `unlink2` callback of both types.
 pub(super) unsafe extern "C" fn unlink(keys: *mut RedisModuleKeyOptCtx, _: *const c_void) {
+    LAST_LOADED.store(ptr::null_mut(), Relaxed);
     // SAFETY: `keys` is the server's, and it unlinks keys under its lock.
     guard(|| unsafe {
         let name = api!(RedisModule_GetKeyNameFromOptCtx)(keys);

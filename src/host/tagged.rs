@@ -79,6 +79,10 @@ fn snapshot_time() -> Ms {
     unsafe { Context::shared() }.unix()
 }
 
+pub(super) fn is_main_thread() -> bool {
+    IS_MAIN_THREAD.get()
+}
+
 pub(super) fn data_type() -> *mut RedisModuleType {
     DATA_TYPE.load(Relaxed)
 }
@@ -174,7 +178,7 @@ unsafe extern "C" fn load(io: *mut RedisModuleIO, format: c_int) -> *mut c_void 
         let ctx = &unsafe { Context::shared() };
         ctx.callback(|| read(ctx))?
     });
-    loaded.flatten().map_or(ptr::null_mut(), Tagged::into_raw)
+    own_keys::loaded(loaded.flatten().map_or(ptr::null_mut(), Tagged::into_raw))
 }
 
 unsafe extern "C" fn save(io: *mut RedisModuleIO, value: *mut c_void) {
@@ -255,7 +259,8 @@ unsafe extern "C" fn digest(digest: *mut RedisModuleDigest, value: *mut c_void) 
 /// it sees the memory come back.
 unsafe extern "C" fn free(value: *mut c_void) {
     guard(|| {
-        if IS_MAIN_THREAD.get() {
+        own_keys::freed(value);
+        if is_main_thread() {
             // SAFETY: it came from `into_raw`, the server is done with it, and the main thread
             // holds the lock whenever it runs a callback.
             let (value, ctx) =

@@ -123,6 +123,9 @@ pub fn deleted<H: Host>(host: &H, name: &H::Str) {
 
 /// Lets go of the waiters whose connections have more to do.
 pub(super) fn check_connections(host: &impl Host, waiting: Vec<Waiting>) {
+    if host.writes_paused() {
+        return (waiting.into_iter()).for_each(|waiting| host.engine().stop_plain_wait(waiting));
+    }
     for sender in host.senders(waiting) {
         host.engine().connection_sent_more(sender);
     }

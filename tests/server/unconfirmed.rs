@@ -90,16 +90,22 @@ fn a_promotion_starts_it_only_if_the_link_was_down() {
 }
 
 #[test]
-fn a_link_that_has_fallen_silent_counts_as_down() {
+fn a_busy_link_that_has_fallen_silent_counts_as_down() {
     let primary = Server::builder()
         .config("repl-ping-replica-period 50")
         .start();
     let replica = primary.replica(Server::builder());
     store_each_kind(&mut primary.client());
+    let (mut writer, began) = (primary.client(), std::time::Instant::now());
+    wait_until("the link has been busy for some seconds", || {
+        writer.ok("SET counter 1");
+        began.elapsed().as_secs() >= 4
+    });
+    writer.call("DEL counter");
     primary.wait_for_replica(&replica);
     let mut client = replica.client();
     wait_until("the link is silent", || {
-        client.info_int("master_last_io_seconds_ago") >= 4
+        client.info_int("master_last_io_seconds_ago") >= 3
     });
     client.ok("REPLICAOF NO ONE");
     assert_unconfirmed_until_reloaded(&mut client);
@@ -214,6 +220,7 @@ fn the_state_reaches_old_and_new_replicas_and_outlasts_a_planned_failover() {
             replica.client().call("CG.READ value") != "old"
         });
     }
+    primary.wait_for_replica(&early);
     expect(&mut early.client(), "CG.READ written", "new");
     early.client().ok("REPLICAOF NO ONE");
     assert_unconfirmed_until_reloaded(&mut early.client());

@@ -103,6 +103,12 @@ impl Flights {
             && flight.is_none_or(|flight| flight.holder.is_none())
     }
 
+    pub fn release_at_once(&mut self, id: WaiterId) {
+        if self.has_waiter(id) {
+            self.end_wait(id, WaitEnd::Busy);
+        }
+    }
+
     pub fn release_sender(&mut self, id: WaiterId) {
         if let Some(waiter) = self.waiters.get(&id) {
             let lacks_place = self.all.contains_key(&waiter.flight)

@@ -154,8 +154,8 @@ impl Flights {
     }
 
     /// Whether one more unconfirmed value may be loaded again. A ceiling sets its own limit.
-    pub fn may_reconfirm(&mut self, policy: PolicyId) -> bool {
-        self.loads.reconfirming() < MAX_RECONFIRMING
+    pub fn may_reconfirm(&mut self, now: Ms, policy: PolicyId) -> bool {
+        self.loads.reconfirming(now) < MAX_RECONFIRMING
             || self.by_policy[policy].ceiling != CeilingIndex::NONE
     }
 
@@ -236,6 +236,8 @@ impl Flights {
         self.deadlines.insert((lease_until, Deadline::Load(id)));
         if passing.is_some() {
             self.step_aside(flight_id, id);
+        } else if options.plain {
+            self.settle(flight_id);
         }
         let write = (!options.plain).then(|| self.mark(flight_id, now.unix + lease + TOKEN_GRACE));
         (token, write.flatten())

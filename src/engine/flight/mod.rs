@@ -218,7 +218,11 @@ impl Flights {
     /// Decides what becomes of a flight after any change to it.
     fn settle(&mut self, id: FlightId) {
         let flight = self.unlist(id);
-        if flight.holder.is_some() {
+        if let Some(holder) = flight.holder {
+            // Most implied leases that nobody awaits in a full table are those of a flood of junk ids.
+            if flight.waiters.is_empty() && self.loads[&holder].implied {
+                self.all.set_idle(id, true);
+            }
             return;
         }
         if flight.fingerprint.is_none() {

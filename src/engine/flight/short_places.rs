@@ -71,15 +71,14 @@ impl Flights {
     }
 
     /// Says how long a short place would be for an implied load that has just been granted.
-    pub fn set_short_place(&mut self, token: Token, span: impl FnOnce() -> Ms) {
+    pub fn set_short_place(&mut self, token: Token, span: Ms) {
         let id = LoadId(token.serial);
-        let Some(load) = Some(&mut self.loads[&id]).filter(|load| load.has_place()) else {
-            return;
-        };
-        load.short_place = span();
-        if self
-            .short_places
-            .has_short_places(load.granted_at, load.own_ceiling)
+        let load = &mut self.loads[&id];
+        load.short_place = span;
+        if load.has_place()
+            && self
+                .short_places
+                .has_short_places(load.granted_at, load.own_ceiling)
         {
             self.cut_place(id);
         }

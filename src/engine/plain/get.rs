@@ -95,7 +95,12 @@ impl Engine {
         let hash = self.plain.hash(key);
         let is_echo = self.plain.patience.take_echo(now.mono, connection, hash);
         let may_load = self.primary && !caller.cannot_load && !is_junk && !is_echo;
-        let (outcome, asker) = if may_load && !self.must_show_value(now.mono, reader, state) {
+        let (outcome, asker) = if may_load && self.may_be_gone(now, reader, state) {
+            (
+                Outcome::Answer(self.read_without_lease(now, reader, KeyState::Missing)),
+                Asker::New,
+            )
+        } else if may_load && !self.must_show_value(now.mono, reader, state) {
             let (options, asker) = self.plain_options(now, reader, state, caller);
             (self.read(now, reader, state, &options).outcome, asker)
         } else {
@@ -115,6 +120,20 @@ impl Engine {
             }),
         }
         outcome
+    }
+
+    /// Whether an unconfirmed value was withheld from a reader that has set nothing. Its row may have
+    /// been deleted, and nothing else would ever replace the value.
+    fn may_be_gone(&mut self, now: Now, reader: &Reader, state: KeyState) -> bool {
+        let key = reader.key;
+        state.value().is_some()
+            && self.doubts.cover(key)
+            && !self.plain.is_promised(now.mono, key)
+            && self.plain.owed.is_owed(now.mono, key)
+            && {
+                self.meet_some_deadlines(now.mono);
+                self.flights.current(now, key, state).is_none()
+            }
     }
 
     fn must_show_value(&self, now: Ms, reader: &Reader, state: KeyState) -> bool {
@@ -241,6 +260,11 @@ impl Engine {
         self.flights.release_sender(waiting.waiter);
     }
 
+    /// Writes are paused, so no `SET` can come. At a failover the wait would end in an error.
+    pub fn stop_plain_wait(&mut self, waiting: Waiting) {
+        self.flights.release_at_once(waiting.waiter);
+    }
+
     /// Makes a waiter's answer one that [`Self::plain_read`] could have given.
     pub(in crate::engine) fn plain_woken(&mut self, now: Ms, waiter: &Waiter, woken: &mut Woken) {
         // Under a `LEASE` that is shorter than `PLAINWAIT`, this is how a wait comes to nothing.
@@ -282,7 +306,7 @@ impl Engine {
         let policy = &mut self.policies[id];
         match answer {
             Answer::Load(token) | Answer::Refresh(token) => {
-                self.flights.set_short_place(token, || policy.short_place());
+                self.flights.set_short_place(token, policy.short_place());
             }
             Answer::Unleased => policy.meter.note(Event::Unleased),
             Answer::Null if policy.policy.absent.is_none() => {}

@@ -64,6 +64,8 @@ struct Owed {
     /// The fewest that have been owed at once lately, and when so many are overdue.
     fewest: (u32, Ms),
     void: Option<Void>,
+    /// How many `SET`s with no `NX` have been dropped since the delete, and the fence that dropped them.
+    dropped: Option<(u32, Void)>,
     /// Says which flushes it has seen.
     serial: u64,
 }
@@ -76,6 +78,15 @@ impl Owed {
             lost: 0,
             run: (0, 0),
         });
+    }
+
+    /// Readers of this key add, so the plain `SET`s were writers', and have paid nothing. Had they
+    /// been kept, they would have stopped an old add.
+    fn take_dropped_for_writers(&mut self) {
+        if let Some((count, void)) = self.dropped.take() {
+            self.count = self.count.saturating_add(count);
+            self.void = self.void.or(Some(void));
+        }
     }
 
     fn write_off(&mut self, now: Ms) {
@@ -139,7 +150,7 @@ impl OwedSets {
             owed.serial = self.serial;
             owed.make_void();
         }
-        Some(owed).filter(|owed| owed.count > 0)
+        Some(owed)
     }
 
     /// A reader has got nil. False if an older key was forgotten for want of room.
@@ -151,6 +162,8 @@ impl OwedSets {
         (mut expected, asker): (Expected, Asker),
     ) -> bool {
         let earlier = self.get(now, key).copied();
+        let dropped = earlier.and_then(|owed| owed.dropped);
+        let earlier = earlier.filter(|owed| owed.count > 0);
         if let Some(earlier) = earlier.filter(|_| asker == Asker::Echo) {
             expected.overdue_at = expected.overdue_at.max(earlier.expected.overdue_at);
         }
@@ -162,13 +175,14 @@ impl OwedSets {
             repeats: (earlier.map_or(0, |owed| owed.repeats)).saturating_add(is_repeat.into()),
             fewest: earlier.map_or((1, expected.overdue_at), |owed| owed.fewest),
             void: earlier.and_then(|owed| owed.void),
+            dropped,
             serial: self.serial,
         };
         (self.by_key).insert_or_drop_oldest(now, budget, account, key, (expected.overdue_at, owed))
     }
 
     pub fn key_deleted(&mut self, now: Ms, key: KeyRef) {
-        if let Some(owed) = self.get(now, key) {
+        if let Some(owed) = self.get(now, key).filter(|owed| owed.count > 0) {
             owed.make_void();
         }
     }
@@ -177,11 +191,20 @@ impl OwedSets {
         self.flushes.note(databases, self.serial);
     }
 
-    /// A `SET` has come. `None` if none was owed.
-    pub fn pay(&mut self, now: Ms, key: KeyRef, value: &[u8]) -> Option<Payment> {
+    pub fn is_owed(&mut self, now: Ms, key: KeyRef) -> bool {
+        self.get(now, key).is_some_and(|owed| owed.count > 0)
+    }
+
+    /// A `SET` has come, with `NX` if `is_add`. `None` if none was owed.
+    pub fn pay(&mut self, now: Ms, key: KeyRef, value: &[u8], is_add: bool) -> Option<Payment> {
         let owed = self.get(now, key)?;
-        owed.count -= 1;
+        if is_add {
+            owed.take_dropped_for_writers();
+        }
+        owed.count = owed.count.checked_sub(1)?;
         let keep = owed.may_keep(now, value);
+        let dropped = owed.dropped.take().map_or(1, |(count, _)| count + 1);
+        owed.dropped = (owed.void.filter(|_| !keep && !is_add)).map(|void| (dropped, void));
         if keep && owed.count <= owed.repeats {
             owed.count = 0;
         }
@@ -189,7 +212,10 @@ impl OwedSets {
         let void_may_end = owed.void.is_some_and(|void| now < void.expected.likely_by);
         let may_be_running = if !keep && void_may_end { owed.count } else { 0 };
         if owed.count == 0 {
-            self.by_key.remove(key);
+            owed.void = None;
+            if owed.dropped.is_none() {
+                self.by_key.remove(key);
+            }
         }
         Some(Payment {
             keep,
@@ -227,7 +253,7 @@ mod tests {
     }
 
     fn keeps(owed: &mut OwedSets, now: Ms, value: u64) -> bool {
-        (owed.pay(now, KEY, &value.to_be_bytes())).is_none_or(|payment| payment.keep)
+        (owed.pay(now, KEY, &value.to_be_bytes(), false)).is_none_or(|payment| payment.keep)
     }
 
     fn after_a_delete_during(loads: usize) -> OwedSets {

@@ -62,13 +62,20 @@ impl Engine {
         };
         // The reader got nil, so for it the key is absent.
         let is_withheld = match state {
+            KeyState::Value { .. } if self.doubts.cover(key) => true,
             KeyState::Value { .. } => (self.flights.current(now, key, state))
                 .is_some_and(|flight| self.flights.has_implied_load(flight)),
             KeyState::Null { .. } => self.policies[policy].policy.absent.is_none(),
             _ => state.is_miss(),
         };
-        let answered = (!set.is_update)
-            .then(|| self.answer_implied_load(now.mono, key, set.value, Some(set.connection)));
+        let answered = (!set.is_update).then(|| {
+            self.answer_implied_load(
+                now.mono,
+                key,
+                (set.value, set.if_absent),
+                Some(set.connection),
+            )
+        });
         let answered = answered.flatten();
         if set.if_absent && !(is_withheld && answered.is_some()) {
             return (as_it_is, false);
@@ -119,11 +126,11 @@ impl Engine {
         &mut self,
         now: Ms,
         key: KeyRef,
-        value: &[u8],
+        (value, is_add): (&[u8], bool),
         connection: Option<u64>,
     ) -> Option<Answered> {
         let policy = self.policies.plain_of(key.name)?;
-        let payment = self.plain.owed.pay(now, key, value);
+        let payment = self.plain.owed.pay(now, key, value, is_add);
         // A `SET` that is not kept may answer a void load, so later ones keep their leases. If those
         // passed on, there would always be one more to wait for.
         let spared = payment.as_ref().map_or(0, |paid| paid.may_be_running);

@@ -43,6 +43,13 @@ impl Engine {
         self.doubts.forget_own();
     }
 
+    /// Housekeeping on a replica. `offset` gives how much has come from its primary.
+    pub fn watch_link(&mut self, now: Ms, offset: impl FnOnce() -> u64) {
+        if !self.primary && self.link.wants_sample(now) {
+            self.link.sample(now, offset());
+        }
+    }
+
     pub fn link_went_down(&mut self, how: LinkDown) {
         self.link.went_down(how);
     }

@@ -41,3 +41,25 @@ fn a_client_that_may_not_delete_neither_deletes_nor_fences() {
     slow.ok("SET p:1 v");
     expect(&mut limited, "GET p:1", "v");
 }
+
+#[test]
+fn with_no_policy_only_a_live_marker_needs_a_rule_and_the_log_says_so() {
+    let mut server = Server::builder()
+        .config("user app on nopass ~* +get")
+        .start();
+    let mut admin = server.client();
+    admin.ok("DEBUG SET-ACTIVE-EXPIRE 0");
+    admin.ok("CG.SETNULL expired PX 1");
+    admin.ok("CG.SET expired-too v PX 1 TAGS t");
+    admin.ok("CG.SETNULL live");
+    wait_until("the log names the user", || {
+        server.log().contains("+cg.plainget")
+    });
+    admin.ok("SAVE");
+    server.restart();
+    let mut app = server.client();
+    app.ok("AUTH app any");
+    expect(&mut app, "GET expired", "nil");
+    expect(&mut app, "GET expired-too", "nil");
+    refuse(&mut app, "GET live", "NOPERM");
+}

@@ -45,3 +45,18 @@ fn ids_that_are_never_set_stop_holding_the_places() {
     assert_eq!(second.read(), "v");
     assert_eq!(stat(&mut real, "over_ceiling"), 1);
 }
+
+#[test]
+fn with_no_ceiling_they_do_not_fill_the_table_of_flights() {
+    let server = with_policies(PATIENT)
+        .config("cacheguard.max-flights 100")
+        .start();
+    let mut flood = server.client();
+    flood.pipeline((0..1000).map(|n| format!("GET p:junk:{n}")));
+    let mut real = loader(&server, "p:real");
+    let mut second = waiter(&server, "p:real");
+    flood.pipeline((1000..2000).map(|n| format!("GET p:junk:{n}")));
+    lease(&mut real, "p:library");
+    real.ok("SET p:real v");
+    assert_eq!(second.read(), "v");
+}

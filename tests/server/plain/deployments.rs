@@ -59,14 +59,12 @@ fn in_a_cluster_waiters_get_the_value_and_a_moved_key_is_redirected() {
 }
 
 #[test]
-fn during_a_write_pause_get_answers_at_once_and_waits_end_on_time() {
-    let primary = with_policies(&format!("{PATIENT} STALE 1h; p:short: PLAINWAIT 500ms")).start();
+fn during_a_write_pause_nobody_waits_and_no_value_is_withheld() {
+    let primary = with_policies(&format!("{PATIENT} STALE 1h")).start();
     let _replica = primary.replica(Server::builder());
     let mut client = primary.client();
     client.pipeline(["SET p:stale v", "EXPIRE p:stale 600"].map(String::from));
-    let _loaders = ["p:1", "p:short:1"].map(|key| loader(&primary, key));
-    let mut early = primary.client();
-    early.send("GET p:short:1");
+    let (_loader, mut early) = (loader(&primary, "p:1"), waiter(&primary, "p:1"));
     client.ok("CLIENT PAUSE 600000 WRITE");
     expect(&mut client, "GET p:1", "nil");
     expect(&mut client, "GET p:stale", "v");

@@ -267,3 +267,26 @@ fn after_an_absent_row_is_inserted_nobody_waits_for_a_set_that_has_come() {
     loader(&server, "p:1").ok("SET p:1 v");
     expect(&mut server.client(), "GET p:1", "v");
 }
+
+#[test]
+fn a_writers_set_after_its_delete_does_not_let_an_old_add_in() {
+    let server = with_policies(PATIENT).start();
+    let (mut slow, mut writer) = (loader(&server, "p:1"), server.client());
+    writer.call("DEL p:1");
+    writer.ok("SET p:1 new EX 600");
+    slow.call("SET p:1 old EX 600 NX");
+    expect(&mut writer, "MGET p:1", "[nil]");
+}
+
+#[test]
+fn an_unconfirmed_value_whose_reader_sets_nothing_is_served_no_more() {
+    let server = with_policies(PATIENT).start();
+    let mut client = server.client();
+    client.ok("SET p:1 deleted");
+    client.ok("CG.RECONFIRM");
+    loader(&server, "p:1");
+    wait_until("the lease has ended", || stat(&mut client, "loads") == 0);
+    (0..3).for_each(|_| expect(&mut client, "GET p:1", "nil"));
+    client.ok("SET p:1 new NX");
+    expect(&mut client, "GET p:1", "new");
+}

@@ -61,7 +61,7 @@ impl Server {
     }
 
     pub fn promote(&mut self, link: Link) {
-        const FAILOVER_DELAY: Ms = 5000;
+        const FAILOVER_DELAY: Ms = 15_000;
         let hides = self.fault == Some(Fault::HidesBrokenLinks);
         let link = if hides { Link::Up } else { link };
         self.callback(0, |host| {

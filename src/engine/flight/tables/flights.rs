@@ -14,7 +14,7 @@ pub(in crate::engine::flight) struct FlightTable {
     by_id: ShardedMap<FlightId, Flight>,
     /// Those that are not void.
     current: ShardedMap<Key, FlightId>,
-    /// Those with no holder and no waiters: the first to go when there are too many.
+    /// Those with no waiters, and no holder or an implied one: the first to go when there are too many.
     idle: BTreeSet<(Account, FlightId)>,
     /// Keys that may still hold the marker of a flight that has ended, with the marker's id.
     leftover_markers: VecDeque<(Key, u64)>,

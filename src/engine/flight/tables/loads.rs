@@ -10,6 +10,10 @@ use crate::engine::KeyRef;
 use crate::engine::flight::LoadId;
 use crate::engine::flight::load::Load;
 use crate::engine::sharded::ShardedMap;
+use crate::engine::time::Ms;
+
+/// After a restart little is known of load times.
+const LEAST_RECONFIRMING: Ms = 1000;
 
 pub(in crate::engine::flight) struct LoadTable {
     by_id: ShardedMap<LoadId, Load>,
@@ -104,9 +108,15 @@ impl LoadTable {
         self.reconfirming.push(id);
     }
 
-    /// How many of those are still running.
-    pub fn reconfirming(&mut self) -> usize {
-        (self.reconfirming).retain(|id| self.by_id.get(id).is_some_and(|load| load.running));
+    /// How many of those are still running. A plain reader sets nothing if the row has gone, so its
+    /// load counts only for as long as most loads take.
+    pub fn reconfirming(&mut self, now: Ms) -> usize {
+        let runs = |load: &Load| {
+            load.running
+                && (!load.implied
+                    || now < load.granted_at + load.short_place.max(LEAST_RECONFIRMING))
+        };
+        (self.reconfirming).retain(|id| self.by_id.get(id).is_some_and(runs));
         self.reconfirming.len()
     }
 

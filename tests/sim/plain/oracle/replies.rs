@@ -42,8 +42,11 @@ impl PlainWorld {
         // A null that has no placeholder can only be told as nil.
         let may_be_null = is_marker && !self.policy.absent;
         let leased = !self.take_counted_nil() && !may_be_null;
+        // An unconfirmed value that an earlier reader did not replace may be that of a deleted row.
+        let ledger = &self.oracle.keys[key];
+        let may_be_gone = self.oracle.may_be_unconfirmed && !ledger.askers.is_empty();
         assert!(
-            leased || value.is_none(),
+            leased || value.is_none() || may_be_gone,
             "a wrong reply: a value is withheld with no lease"
         );
         assert!(may_load || !leased, "a wrong reply: {caller:?} has a lease");
