@@ -161,7 +161,9 @@ async def the_readers_behind_a_fallback_load_with_an_age_load_side_by_side(t):
     t.primary().kill()
     first = await guard.get(key, BY_HAND, age_ms=OLD).load()
     readers = [guard.get(key, BY_HAND, age_ms=OLD) for _ in range(2)]
-    await asyncio.sleep(0.3)
+    # Nothing shows that they wait. But a later read needs as long as they do to give Redis up.
+    await guard.get(t.key())
+    await asyncio.sleep(0.5)
     first.finish("first")
     for n, load in enumerate([await reader.load() for reader in readers]):
         load.finish(f"own {n}")
