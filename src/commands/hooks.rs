@@ -5,7 +5,7 @@ use crate::engine::cluster::NodeId;
 use crate::engine::tags::{Header, TagSet};
 use crate::engine::time::Clock;
 use crate::engine::{Databases, KeyRef, LinkDown};
-use crate::host::{Callbacks, Context, Hooks, Info, Str, WaitHooks};
+use crate::host::{Callbacks, Context, Hooks, Info, Str, WaitHooks, distrust_lists};
 use crate::node::{self, ClientId, Host, events, timer, waiters};
 
 impl Callbacks for Context {
@@ -62,8 +62,8 @@ impl Hooks for Context {
     fn on_role_change(&self, primary: bool) {
         let mut engine = self.engine();
         engine.role_changed(self.mono(), primary);
-        if primary {
-            engine.promoted(self.mono());
+        if primary && engine.promoted(self.mono()) {
+            distrust_lists();
         }
     }
 

@@ -3,7 +3,7 @@
 use super::args;
 use crate::engine::time::parse_digits;
 use crate::engine::{DoubtNews, Error};
-use crate::host::{Context, OwnedStr, Refusal, Str, word};
+use crate::host::{Context, OwnedStr, Refusal, Str, distrust_lists, word};
 use crate::node::unconfirmed;
 
 pub fn reconfirm(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
@@ -18,7 +18,7 @@ pub fn trust(ctx: &Context, _: &[&Str]) -> Result<(), Refusal> {
     Ok(())
 }
 
-/// `CG.MARKUNCONFIRMED (BEGIN id prefix | END id)`. AOFs hold it, so it is a format.
+/// `CG.MARKUNCONFIRMED (BEGIN id prefix | END id | LISTS)`. AOFs hold it, so it is a format.
 pub fn replicate(ctx: &Context, news: &DoubtNews) {
     let command = c"CG.MARKUNCONFIRMED";
     match news {
@@ -29,6 +29,7 @@ pub fn replicate(ctx: &Context, news: &DoubtNews) {
         DoubtNews::Ended { id } => {
             ctx.replicate(command, &[word!(ctx, "END"), &OwnedStr::number(*id)]);
         }
+        DoubtNews::ListsLackIds => ctx.replicate(command, &[word!(ctx, "LISTS")]),
     }
 }
 
@@ -39,14 +40,20 @@ pub fn mark(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
             "this command is for replication and the AOF: use CG.RECONFIRM or CG.TRUST",
         ));
     }
-    let id = args[2].bytes();
-    let id = parse_digits(id).ok_or_else(|| Error::invalid("id", id, "a whole number"))?;
-    let news = match (args[1].bytes(), &args[3..]) {
-        (b"BEGIN", [prefix]) => DoubtNews::Began {
-            id,
+    let parse =
+        |id: &[u8]| parse_digits(id).ok_or_else(|| Error::invalid("id", id, "a whole number"));
+    let news = match (args[1].bytes(), &args[2..]) {
+        (b"BEGIN", [id, prefix]) => DoubtNews::Began {
+            id: parse(id.bytes())?,
             prefix: prefix.bytes().into(),
         },
-        (b"END", []) => DoubtNews::Ended { id },
+        (b"END", [id]) => DoubtNews::Ended {
+            id: parse(id.bytes())?,
+        },
+        (b"LISTS", []) => {
+            distrust_lists();
+            DoubtNews::ListsLackIds
+        }
         _ => return Err(Refusal::Arity),
     };
     unconfirmed::mark(ctx, &news);

@@ -203,6 +203,7 @@ impl Header {
         let mut generations = generations.into_iter();
         Some(Filter {
             id: FilterId::next(),
+            failovers_seen: 0,
             current: generations.next()?,
             next: generations.next().map(Box::new),
             token: self.token,

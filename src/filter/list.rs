@@ -90,6 +90,8 @@ impl FilterId {
 
 pub struct Filter {
     pub id: FilterId,
+    /// How many of this server's lossy failovers its marks allow for. It is not stored.
+    pub failovers_seen: u32,
     /// Answers look-ups.
     pub(super) current: Generation,
     /// The generation that is to replace `current`.
@@ -124,6 +126,7 @@ impl Filter {
         let current = Generation::new(kind, budget)?;
         Ok(Self {
             id: FilterId::next(),
+            failovers_seen: 0,
             current,
             next: None,
             token,
@@ -196,7 +199,9 @@ impl Filter {
         } else if self.current.health != Health::Complete {
             Some("the list has lost an id and needs a rebuild")
         } else if self.current.from_snapshot {
-            Some("the list was loaded from a snapshot, may lack newer ids and needs a rebuild")
+            Some(
+                "the list was loaded from a snapshot or outlived its primary, may lack newer ids and needs a rebuild",
+            )
         } else {
             None
         }
@@ -343,6 +348,7 @@ impl Filter {
         };
         Some(Self {
             id: FilterId::next(),
+            failovers_seen: 0,
             current: self.current.try_clone()?,
             next,
             missing: self.missing.clone(),

@@ -1,4 +1,5 @@
 //! The mark on a list that was loaded from a snapshot, and so may lack the ids added after it.
+//! What a replica holds when it loses its primary is such a snapshot too.
 //!
 //! A marked generation keeps all its bits and answers look-ups, but rejects no read. The mark is
 //! saved with it, and ends when a build that began later replaces it.

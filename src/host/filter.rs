@@ -13,7 +13,7 @@ use redis_module::raw::{
 };
 
 use super::guard::guard;
-use super::{Context, OpenKey, OwnedStr, Refusal, log_warning, memory, snapshot};
+use super::{Context, OpenKey, OwnedStr, Refusal, log_warning, lossy_failovers, memory, snapshot};
 use crate::filter::{self, Filter, LoadError, PAGE_BYTES, Relocator};
 
 /// The version that the server stores with each value. The header inside has a version of its own.
@@ -27,7 +27,11 @@ static DATA_TYPE: AtomicPtr<RedisModuleType> = AtomicPtr::new(ptr::null_mut());
 impl OpenKey<'_> {
     fn filter_pointer(&self) -> Result<*mut Filter, Refusal> {
         match self.module_value(DATA_TYPE.load(Ordering::Relaxed)) {
-            Some(value) => Ok(value.cast()),
+            Some(value) => {
+                // SAFETY: the open key holds a filter, and all references to one come from here.
+                unsafe { lossy_failovers::mark_if_due(value.cast()) };
+                Ok(value.cast())
+            }
             None if self.kind() == raw::REDISMODULE_KEYTYPE_EMPTY => Ok(ptr::null_mut()),
             None => Err(Refusal::WrongType),
         }
@@ -85,7 +89,8 @@ impl Context {
 
 /// Null tells the server that there is none. It calls `free` on anything else exactly once.
 fn into_raw(filter: Option<Filter>) -> *mut c_void {
-    filter.map_or(ptr::null_mut(), |filter| {
+    filter.map_or(ptr::null_mut(), |mut filter| {
+        lossy_failovers::exempt(&mut filter);
         Box::into_raw(Box::new(filter)).cast()
     })
 }
@@ -96,7 +101,10 @@ fn into_raw(filter: Option<Filter>) -> *mut c_void {
 /// `value` must be the one that the server passed to a callback of this type.
 unsafe fn with<T>(value: *const c_void, read: impl FnOnce(&Filter) -> T) -> Option<T> {
     // SAFETY: it came from `into_raw`, and no command runs during a callback.
-    guard(|| read(unsafe { &*value.cast() }))
+    guard(|| unsafe {
+        lossy_failovers::mark_if_due(value.cast_mut().cast());
+        read(&*value.cast())
+    })
 }
 
 /// Obeys no limit on size: what was accepted once must load wherever it is sent.

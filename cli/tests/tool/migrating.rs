@@ -97,7 +97,10 @@ fn move_in(server: &Server, old: &mut Client, new: &mut Client) {
     assert_eq!(status(new, "product:9001"), "load");
     assert_eq!(new.call("CG.STATS product:").field("would_reject"), 1);
 
-    apply(server, "product: TTL 10m PLAIN yes IDRULE int ALLOW ids:product");
+    apply(
+        server,
+        "product: TTL 10m PLAIN yes IDRULE int ALLOW ids:product",
+    );
     assert_eq!(status(new, "product:9002"), "reject");
 
     // STALE comes last, because it shortens the freshness of the values that are there.

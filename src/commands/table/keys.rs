@@ -306,12 +306,19 @@ pub const COMMANDS: &[Command] = &[
         name: "cg.markunconfirmed",
         entry: handler!(unconfirmed::mark),
         access: Access::Write,
-        arity: -3,
+        arity: -2,
         // Its first word is declared as a key for the same reason.
         keys: Keys::Write,
         params: &[
-            Param::one_of(c"news", &[Param::keyword(c"BEGIN"), Param::keyword(c"END")]),
-            Param::integer(c"id"),
+            Param::one_of(
+                c"news",
+                &[
+                    Param::keyword(c"BEGIN"),
+                    Param::keyword(c"END"),
+                    Param::keyword(c"LISTS"),
+                ],
+            ),
+            Param::integer(c"id").optional(),
             Param::text(c"prefix").optional(),
         ],
         summary:

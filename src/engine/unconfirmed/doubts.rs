@@ -35,6 +35,8 @@ pub enum DoubtNews {
     Ended {
         id: u64,
     },
+    /// The allow-lists may lack ids. It is not repeated, since a copy of a list carries its mark.
+    ListsLackIds,
 }
 
 struct Doubt {
@@ -167,6 +169,7 @@ impl Doubts {
             }
             DoubtNews::Began { id, prefix } => self.add(*id, prefix.clone(), false),
             DoubtNews::Ended { id } => self.all.retain(|doubt| doubt.id != *id),
+            DoubtNews::ListsLackIds => {}
         }
     }
 
@@ -211,8 +214,12 @@ impl Doubts {
         }
     }
 
+    pub fn report_lists(&mut self) {
+        self.news.push(DoubtNews::ListsLackIds);
+    }
+
     pub fn repeat_news(&mut self) {
-        (self.news).retain(|news| matches!(news, DoubtNews::Ended { .. }));
+        (self.news).retain(|news| !matches!(news, DoubtNews::Began { .. }));
         self.news.extend(self.all.iter().map(Doubt::began));
     }
 

@@ -54,12 +54,21 @@ impl Engine {
         self.link.went_down(how);
     }
 
-    /// A replica has become a primary. It follows [`Self::role_changed`].
-    pub fn promoted(&mut self, now: Ms) {
+    /// A replica has become a primary. It follows [`Self::role_changed`]. True if writes may have
+    /// been lost, so that the caller must distrust its allow-lists.
+    pub fn promoted(&mut self, now: Ms) -> bool {
         let fault = self.link.take_fault();
-        if let Some(why) = fault.filter(|_| !self.config.settings.trust_failovers) {
-            self.begin_doubt(now, b"", &format!("{why} (see cacheguard.trust-failovers)"));
-        }
+        let Some(why) = fault.filter(|_| !self.config.settings.trust_failovers) else {
+            return false;
+        };
+        let lists = "Allow-lists reject nothing until they are rebuilt";
+        self.begin_doubt(
+            now,
+            b"",
+            &format!("{why}. {lists} (see cacheguard.trust-failovers)"),
+        );
+        self.doubts.report_lists();
+        true
     }
 
     fn begin_doubt(&mut self, now: Ms, prefix: &[u8], why: &str) {

@@ -105,6 +105,7 @@ fn every_state_survives_a_failover_to_a_replica_with_smaller_limits() {
     for replica in [streamed, synced] {
         let mut client = replica.client();
         client.ok("CONFIG SET maxmemory 0 cacheguard.max-filter-bytes 500mb");
+        client.ok("CONFIG SET cacheguard.trust-failovers yes");
         client.ok("REPLICAOF NO ONE");
         carry_on(&mut client, &token);
     }

@@ -190,6 +190,41 @@ fn a_replica_that_restarts_and_is_promoted_before_it_catches_up_rejects_nothing(
 }
 
 #[test]
+fn a_failover_that_may_have_lost_adds_marks_the_lists_everywhere_until_a_rebuild() {
+    let mut primary = Server::start();
+    let mut heir = primary.replica(Server::builder().config("appendonly yes"));
+    let follower = heir.replica(Server::builder());
+    let lists = ["rebuilt", "read", "saved"];
+    for list in lists {
+        build(&mut primary.client(), list, BLOOM, 0..10);
+    }
+    primary.wait_for_replica(&heir);
+    primary.kill();
+    wait_for_info(&heir, "master_link_status", "down");
+    let mut client = promote(&heir);
+    assert!(!rejects(&mut client, "read"));
+    wait_for_info(&follower, "master_link_status", "up");
+    wait_until("the follower has heard", || {
+        is_marked(&mut follower.client(), "read")
+    });
+    build(&mut client, "rebuilt", BLOOM, 0..10);
+    build(&mut client, "new", BLOOM, 0..10);
+    assert!(rejects(&mut client, "rebuilt"));
+
+    let marks = |server: &Server| {
+        ["rebuilt", "new", "read", "saved"].map(|list| is_marked(&mut server.client(), list))
+    };
+    let late = heir.replica(Server::builder());
+    for replica in [&follower, &late] {
+        heir.wait_for_replica(replica);
+        assert_eq!(marks(replica), [false, false, true, true]);
+    }
+    wait_for_info(&heir, "aof_rewrite_in_progress", "0");
+    heir.restart();
+    assert_eq!(marks(&heir), [false, false, true, true]);
+}
+
+#[test]
 fn a_replica_that_restarts_and_continues_the_stream_keeps_only_its_primarys_marks() {
     let (primary, mut client) = restarted(Server::builder(), BLOOM);
     let mut replica = primary.replica(Server::builder());

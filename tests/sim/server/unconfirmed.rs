@@ -31,6 +31,7 @@ impl Server {
         let ignoring = match news {
             DoubtNews::Began { .. } => Fault::IgnoresBeginningsOfDoubts,
             DoubtNews::Ended { .. } => Fault::IgnoresEndsOfDoubts,
+            DoubtNews::ListsLackIds => return,
         };
         if self.fault != Some(ignoring) {
             self.callback(0, |host| unconfirmed::mark(host, news));
@@ -74,6 +75,6 @@ impl Server {
         });
         self.has_primary = false;
         self.change_role(true);
-        self.callback(0, |host| host.engine().promoted(host.mono()));
+        self.callback(0, |host| _ = host.engine().promoted(host.mono()));
     }
 }
