@@ -162,7 +162,7 @@ async def the_readers_behind_a_fallback_load_with_an_age_load_side_by_side(t):
     first = await guard.get(key, BY_HAND, age_ms=OLD).load()
     readers = [guard.get(key, BY_HAND, age_ms=OLD) for _ in range(2)]
     # Nothing shows that they wait. But a later read needs as long as they do to give Redis up.
-    await guard.get(t.key())
+    await guard.get(t.key("other"))
     await asyncio.sleep(0.5)
     first.finish("first")
     for n, load in enumerate([await reader.load() for reader in readers]):
