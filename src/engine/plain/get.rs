@@ -189,9 +189,9 @@ impl Engine {
         if is_overdue || self.passes.get(now.mono, reader.key).is_some() {
             let until = self.start_passing(now.mono, reader.key, reader.policy);
             flight.inspect(|flight| self.flights.pass_and_settle(now.mono, *flight, until));
-            options.wait = options
-                .wait
-                .max(u64::from(is_overdue) * self.policies[reader.policy].policy.plain_wait);
+        }
+        if is_overdue {
+            options.wait = self.policies[reader.policy].policy.plain_wait;
         }
         (options, if is_repeat { Asker::Again } else { Asker::New })
     }
