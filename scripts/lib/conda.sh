@@ -33,6 +33,11 @@ need_server() {
     esac
 }
 
+# Debian has only MariaDB.
+need_mysql() {
+    [[ -n ${CACHEGUARD_MYSQL:-} ]] || conda_install mysql mysqld mysql-server=9.6 mysql-client=9.6
+}
+
 need_actionlint() {
     have actionlint && return 0
     conda_install actionlint actionlint actionlint

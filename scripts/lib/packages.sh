@@ -14,6 +14,7 @@ mariadb    | mariadb-server       | the MariaDB server
 postgresql | postgresql           | the PostgreSQL server
 promtool   |                      | promtool, from Prometheus
 openssl    | openssl              | openssl
+pgrep      | procps               | pgrep
 python     | python3-venv         | Python 3, with venv
 node       |                      | Node.js 20 or later, with npm
 go         |                      | Go 1.26 or later
@@ -63,7 +64,7 @@ is_met() {
     java) at_least 17 javac -version ;;
     maven) at_least 3.8 mvn --batch-mode --version ;;
     php) php --ri redis &>/dev/null && php --ri pcntl &>/dev/null ;;
-    luacheck | promtool | openssl | shellcheck | valgrind) have "$1" ;;
+    luacheck | promtool | openssl | pgrep | shellcheck | valgrind) have "$1" ;;
     *) die "no such need: $1" ;;
     esac
 }

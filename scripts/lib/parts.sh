@@ -20,7 +20,7 @@ need_for() {
     for part in "$@"; do
         case $part in
         module) needs+=(promtool) ;;
-        tool) needs+=(openssl promtool mariadb postgresql) ;;
+        tool) needs+=(openssl promtool mariadb postgresql pgrep) ;;
         java) needs+=(python java maven) ;;
         spring) needs+=(java maven postgresql) ;;
         python) needs+=(python postgresql) ;;
@@ -32,6 +32,7 @@ need_for() {
     # shellcheck disable=SC2046 # The names are single words.
     need $(printf '%s\n' "${needs[@]}" | sort -u)
     [[ " $* " != *' python '* ]] || newer_python >/dev/null
+    [[ " $* " != *' tool '* ]] || need_mysql
 }
 
 # Installs the linters that the libraries do not install for themselves.

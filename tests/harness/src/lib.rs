@@ -3,6 +3,7 @@
 //! `CACHEGUARD_SERVER` names the server program (default: `redis-server` on the `PATH`).
 //! `CACHEGUARD_MODULE` names the module (default: a debug build of this checkout, made on demand).
 //! `CACHEGUARD_TEST_HOOKS_MODULE` names one with the feature `test-hooks` (default: likewise).
+//! `CACHEGUARD_MYSQL` names the directory that has MySQL's `bin/` (default: where `scripts/test` puts it).
 
 mod builder;
 mod client;
@@ -19,7 +20,7 @@ use std::time::{Duration, Instant};
 pub use builder::{Builder, server_program};
 pub use client::Client;
 pub use cluster::Cluster;
-pub use database::Database;
+pub use database::{Database, Session, database_program};
 pub use module::module_path;
 pub use ports::free_port;
 pub use reply::Reply;
