@@ -6,6 +6,7 @@ mod drill;
 mod exit;
 mod extend;
 mod fleet;
+mod follow;
 mod forecast;
 mod ids;
 mod invalidate;
