@@ -21,7 +21,8 @@ use url::Url;
 
 use crate::text::{has_login_after_host, printable};
 use parameters::Parameters;
-use relay::{Relay, Tls};
+pub use relay::Stream;
+use relay::{Relay, Running, Tls};
 use security::{Mode, Security};
 
 const FORM: &str = "--database is not a URL like postgres://user:password@host/name, or the same \
@@ -144,6 +145,13 @@ impl Server {
         all.find_map(|(given, value)| (*given == name).then_some(value.as_str()))
     }
 
+    /// The database that the URL names.
+    #[allow(dead_code)]
+    pub fn database_name(&self) -> Option<String> {
+        let name = percent_encoding::percent_decode_str(self.login.path().strip_prefix('/')?);
+        Some(name.decode_utf8_lossy().into_owned()).filter(|name| !name.is_empty())
+    }
+
     /// `adjust` may change the driver's options. The URL's own timeout overrides `timeout`.
     pub async fn connect<O: ConnectOptions<Connection: Sized>>(
         &self,
@@ -154,8 +162,39 @@ impl Server {
         for<'c> &'c mut O::Connection:
             Executor<'c, Database = <O::Connection as Connection>::Database>,
     {
+        Ok(self.connect_relayed(timeout, adjust).await?.0)
+    }
+
+    /// For a protocol that the driver does not speak. It logs in and runs `prepare`, and then
+    /// leaves the connection, with its TLS, to the caller.
+    #[allow(dead_code)]
+    pub async fn connect_and_take_over<O: ConnectOptions<Connection: Sized>, T>(
+        &self,
+        timeout: Duration,
+        adjust: impl Fn(O) -> O,
+        prepare: impl AsyncFnOnce(&mut O::Connection) -> Result<T>,
+    ) -> Result<(Box<dyn Stream>, T)>
+    where
+        for<'c> &'c mut O::Connection:
+            Executor<'c, Database = <O::Connection as Connection>::Database>,
+    {
+        let (mut connection, relay) = self.connect_relayed(timeout, adjust).await?;
+        let prepared = prepare(&mut connection).await?;
+        Ok((relay.take_over().await?, prepared))
+    }
+
+    async fn connect_relayed<O: ConnectOptions<Connection: Sized>>(
+        &self,
+        timeout: Duration,
+        adjust: impl Fn(O) -> O,
+    ) -> Result<(O::Connection, Running)>
+    where
+        for<'c> &'c mut O::Connection:
+            Executor<'c, Database = <O::Connection as Connection>::Database>,
+    {
         let connecting = async {
-            let mut connection = match self.log_in(self.mode > Mode::Allow, &adjust).await {
+            let (mut connection, relay) = match self.log_in(self.mode > Mode::Allow, &adjust).await
+            {
                 Err(_) if self.mode == Mode::Allow => self.log_in(true, &adjust).await?,
                 first_try => first_try?,
             };
@@ -169,7 +208,7 @@ impl Server {
                     "it is not the server that {parameter} asks for"
                 );
             }
-            Ok(connection)
+            Ok((connection, relay))
         };
         let own = self.session.timeout.filter(|own| !own.is_zero());
         let timeout = own.unwrap_or(timeout);
@@ -183,23 +222,22 @@ impl Server {
         &self,
         with_tls: bool,
         adjust: impl Fn(O) -> O,
-    ) -> Result<O::Connection> {
+    ) -> Result<(O::Connection, Running)> {
         let relay = Relay::open(self.kind, &self.address, self.port).await?;
         let options = O::from_url(&self.url_of_relay(relay.dir(), with_tls));
         let options = adjust(options.map_err(plainly)?);
-        let relay = tokio::spawn(relay.run(with_tls.then(|| Tls {
+        let relay = relay.spawn(with_tls.then(|| Tls {
             config: Arc::clone(&self.tls),
             host: self.host.clone(),
             is_required: self.mode >= Mode::Require,
-        })));
+        }));
         let error = match options.connect().await {
-            Ok(connection) => return Ok(connection),
+            Ok(connection) => return Ok((connection, relay)),
             Err(error) => error,
         };
-        relay.abort();
-        Err(match (&error, relay.await) {
+        Err(match (&error, relay.abort().await) {
             // The driver saw only that the relay hung up.
-            (sqlx::Error::Io(_) | sqlx::Error::Tls(_), Ok(Err(cause))) => cause,
+            (sqlx::Error::Io(_) | sqlx::Error::Tls(_), Some(cause)) => cause,
             _ => plainly(error),
         })
     }

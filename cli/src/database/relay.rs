@@ -18,6 +18,8 @@ use tokio::io::{
     AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, copy_bidirectional_with_sizes,
 };
 use tokio::net::{TcpStream, UnixListener, UnixStream};
+use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use super::security::REMEDIES;
@@ -29,7 +31,7 @@ const POSTGRES_TLS_REQUEST: [u8; 8] = [0, 0, 0, 8, 4, 210, 22, 47];
 const MYSQL_TLS_REQUEST_BYTES: usize = 36;
 const BUFFER_BYTES: usize = 64 << 10;
 
-trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
 pub struct Tls {
@@ -44,6 +46,26 @@ pub struct Relay {
     listener: UnixListener,
     /// Only this user may enter it.
     dir: TempDir,
+}
+
+/// A relay at work. Dropping this leaves it running.
+pub struct Running {
+    task: JoinHandle<Result<Option<Box<dyn Stream>>>>,
+    stop: oneshot::Sender<()>,
+}
+
+impl Running {
+    /// Leaves the driver, which must be idle, and gives the connection to the server.
+    pub async fn take_over(self) -> Result<Box<dyn Stream>> {
+        let _ = self.stop.send(());
+        self.task.await??.context("it closed the connection")
+    }
+
+    /// Ends it, and gives the error that it had met, if any.
+    pub async fn abort(self) -> Option<Error> {
+        self.task.abort();
+        self.task.await.ok()?.err()
+    }
 }
 
 impl Relay {
@@ -74,7 +96,17 @@ impl Relay {
     }
 
     /// Serves one connection, until either side closes it.
-    pub async fn run(self, tls: Option<Tls>) -> Result<()> {
+    pub fn spawn(self, tls: Option<Tls>) -> Running {
+        let (stop, stopped) = oneshot::channel();
+        let task = tokio::spawn(self.run(tls, stopped));
+        Running { task, stop }
+    }
+
+    async fn run(
+        self,
+        tls: Option<Tls>,
+        stopped: oneshot::Receiver<()>,
+    ) -> Result<Option<Box<dyn Stream>>> {
         let (driver, _) = self.listener.accept().await?;
         drop((self.listener, self.dir));
         let (mut driver, mut server): (Box<dyn Stream>, _) = (Box::new(driver), self.server);
@@ -106,10 +138,14 @@ impl Relay {
         }
         let copied =
             copy_bidirectional_with_sizes(&mut driver, &mut server, BUFFER_BYTES, BUFFER_BYTES);
+        let copied = tokio::select! {
+            copied = copied => copied,
+            Ok(()) = stopped => return Ok(Some(server)),
+        };
         // Under TLS 1.3 a client certificate is refused only now. The driver reports all else.
-        match copied.await {
+        match copied {
             Err(error) if tls_error(&error).is_some() => Err(explain(error)),
-            _ => Ok(()),
+            _ => Ok(None),
         }
     }
 }
