@@ -8,7 +8,9 @@ import itertools
 import time
 
 from . import bench_reads
+from .connections import most_connections
 from .database import row
+from .proxy import Proxy
 from .timed import percentile
 from .waiting import until
 from .world import World
@@ -50,13 +52,8 @@ async def one_key(t):
     t.db.seconds = 0
     for key in keys:
         t.db.hold()
-        before = await server.calls("CG.GET")
         calls = [guard.get(key) for guard in guards for _ in range(25)]
-
-        async def all_asked(before=before):
-            return await server.calls("CG.GET") >= before + 104
-
-        await until("every reader has asked", all_asked)
+        await t.until_waiters(key, 99)
         await asyncio.sleep(0.05)
         before = await server.calls("CG.GET")
         await asyncio.sleep(0.25)
@@ -73,23 +70,50 @@ async def one_key(t):
         delays += [(call.returned - filled) * 1000 for call in calls]
     loads, p99 = len(t.db.queries) / len(keys), percentile(delays, 0.99)
     figures = f"{loads:g} load a key, p50 {percentile(delays, 0.5):.1f} ms, p99 {p99:.1f} ms"
-    return f"{figures}, {polls} polls", "1, p99 10 ms, 0", loads == 1 and p99 < 10 and not polls
+    return (
+        f"{figures}, {polls} asked again",
+        "1, p99 10 ms, 0",
+        loads == 1 and p99 < 10 and not polls,
+    )
+
+
+async def cold_start(t, **options):
+    """Gives how many of 5,000 readers were answered, the seconds, and the most connections."""
+    guard = await t.guard(**options)
+    await t.ceiling(32)
+    t.db.seconds, began = 0.005, time.time()
+    replies = [guard.get(key).reply for key in t.keys(5000)]
+    most = await most_connections(t.primary(), asyncio.wait(replies, timeout=60))
+    answered = sum(reply.done() and "error" not in reply.result() for reply in replies)
+    return answered, time.time() - began, most
 
 
 async def many_keys(t):
     """5,000 readers of 5,000 cold keys in one process, 5 ms loads, a ceiling of 32"""
-    guard, server = await t.guard(), t.primary()
-    await t.ceiling(32)
-    t.db.seconds, peak, began = 0.005, 0, time.time()
-    calls = [guard.get(key) for key in t.keys(5000)]
-    finished = asyncio.ensure_future(asyncio.wait([call.reply for call in calls], timeout=60))
-    while not finished.done():
-        # Less the suite's own.
-        peak = max(peak, await server.info("connected_clients", "clients") - 1)
-        await asyncio.sleep(0.01)
-    answered = sum(call.done and "error" not in call.reply.result() for call in calls)
-    figures = f"{answered} answered in {time.time() - began:.1f} s, at most {peak} connections"
-    return figures, "all, under 200", answered == 5000 and peak < 200
+    answered, seconds, most = await cold_start(t)
+    figures = f"{answered} answered in {seconds:.1f} s, {most} connections with the client's"
+    return figures, "all", answered == 5000
+
+
+async def own_connections(t):
+    """the same with a client of one connection, so that all others are the guard's own"""
+    answered, seconds, most = await cold_start(t, pool_size=1)
+    figures = f"{answered} answered in {seconds:.1f} s, {most - 1} of its own"
+    return figures, "all, 3", answered == 5000 and most - 1 <= 3
+
+
+async def misses(t):
+    """round trips for each miss in a run of 200, one after another"""
+    async with Proxy(t.primary()) as proxy:
+        guard, keys = await t.guard(port=proxy.port), t.keys(202)
+        for key in keys[:2]:
+            await guard.get(key)
+        first = proxy.round_trips
+        for key in keys[2:]:
+            await guard.get(key)
+        await guard.close()
+    each = (proxy.round_trips - first) / 200
+    return f"{each:.2f}, after {first} for the first two", "2", each <= 2
 
 
 async def outage(t):
@@ -126,7 +150,7 @@ async def outage(t):
     return figures, "0, 4", not failed and peak <= 4
 
 
-ROWS = fair_queue, one_key, many_keys, outage, *bench_reads.ROWS
+ROWS = fair_queue, one_key, many_keys, own_connections, misses, outage, *bench_reads.ROWS
 
 
 async def run(shared, chosen):

@@ -39,19 +39,23 @@ async def local_hit(t):
     """a local hit, beside the client's own GET"""
     guard, key = await t.guard(local_bytes=LOCAL_BYTES), t.key()
     await t.redis("SET", key, ROW)
-    plain, one, two = (
-        Repeater(guard, key, plain=True),
-        Repeater(guard, key),
-        Repeater(guard, key, workers=2),
-    )
-    await alternate([plain, one, two], 80)
-    ratio = plain.times(one)
-    figures = (
-        f"{ratio:.0f} times faster: {one.median:.0f} ns, GET {plain.median / 1000:.1f} µs. "
-        f"Two readers make {one.times(two):.1f} times as many reads as one"
-    )
+    plain, hit = Repeater(guard, key, plain=True), Repeater(guard, key)
+    await alternate([plain, hit], 60)
+    ratio = plain.times(hit)
+    figures = f"{ratio:.0f} times faster: {hit.median:.0f} ns, GET {plain.median / 1000:.1f} µs"
     met = "20 only" if 20 <= ratio < 100 else ratio >= 100
     return figures, "20 times; 100 in Go, Java and Rust", met
+
+
+async def local_hits_of_two_readers(t):
+    """local hits of one key, with one reader and with two"""
+    guard, key = await t.guard(local_bytes=LOCAL_BYTES), t.key()
+    await t.redis("SET", key, ROW)
+    one, two = Repeater(guard, key), Repeater(guard, key, workers=2)
+    await alternate([one, two], 60)
+    ratio = one.times(two)
+    figures = f"{ratio:.2f} times: {1e9 / one.median:,.0f} and {1e9 / two.median:,.0f} a second"
+    return figures, "1.5 times, where the language runs two threads at once", ratio >= 1.5
 
 
 async def crowd(t):
@@ -114,4 +118,12 @@ async def staleness(t):
     return figures, "under local_ttl, 10 s", max(old_for) < 10_000
 
 
-ROWS = crowd, server_hit, server_hit_with_fallback, local_hit, skewed, staleness
+ROWS = (
+    crowd,
+    server_hit,
+    server_hit_with_fallback,
+    local_hit,
+    local_hits_of_two_readers,
+    skewed,
+    staleness,
+)

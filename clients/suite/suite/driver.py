@@ -1,8 +1,10 @@
 """The suite's end of the line protocol. Values are Latin-1 strings here, and hex on the line."""
 
 import asyncio
+import contextlib
 import itertools
 import json
+import signal
 import time
 
 from .waiting import PATIENCE, same, soon, until
@@ -249,6 +251,24 @@ class Driver:
         self._process.stdin.close()
         if self._process.returncode is None:
             self._process.kill()
+
+    @contextlib.contextmanager
+    def frozen(self):
+        self._process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._process.send_signal(signal.SIGCONT)
+
+    async def leaves_within(self, seconds):
+        """Lets the driver's program come to its end, and tells whether the process then exits."""
+        self.send(op="leave", id=next(_ids), guard="")
+        try:
+            return await asyncio.wait_for(self._process.wait(), seconds) == 0
+        except asyncio.TimeoutError:
+            return False
+        finally:
+            self.kill()
 
     async def stop(self):
         """Ends the driver, and tells whether it left by itself without a complaint."""

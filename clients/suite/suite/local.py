@@ -1,6 +1,6 @@
 """Ways to watch a guard's local level.
 
-On a busy machine a heartbeat can be late, and the level is then emptied. So a scenario may demand
+On a busy machine a poll can be late, and the level is then emptied. So a scenario may demand
 that a read is not local, but can only wait until one is.
 """
 
@@ -9,6 +9,8 @@ from .waiting import until
 
 # Entries outlast the suite's patience, so only an invalidation can end them.
 LOCAL = {"local_bytes": 1 << 20, "local_ttl_ms": 600_000}
+# The 1.5 s for which a silent node is trusted, and time for a busy driver to take what had arrived.
+SILENCE = 4
 
 
 async def local_hits(guard):
@@ -49,8 +51,3 @@ async def follows_writes(t, guard, key):
     await keep(t, guard, key, "kept again")
     await t.redis("SET", key, "changed again")
     await until_reads(guard, key, "changed again")
-
-
-async def connections(server):
-    lines = (await server.call("CLIENT", "LIST")).splitlines()
-    return [dict(field.split("=", 1) for field in line.split()) for line in lines]

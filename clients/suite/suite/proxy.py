@@ -1,4 +1,4 @@
-"""A proxy in front of one of the suite's servers. It holds replies back, as a network may."""
+"""A proxy in front of one of the suite's servers. It delays and loses things, as a network may."""
 
 import asyncio
 import contextlib
@@ -6,13 +6,20 @@ import re
 
 from .resp import HOST
 
-_TRACKS = re.compile(rb"\r\n(tracking|subscribe)\r\n", re.I)
+
+def _command(verb, key):
+    """Finds a command by its name and its key. With no name, the key alone will do."""
+    name = rb"\r\n%b\r\n\$\d+" % re.escape(verb.encode()) if verb else b""
+    return re.compile(rb"%b\r\n%b\r\n" % (name, re.escape(key.encode())), re.I)
+
+
+_POLL = re.compile(rb"\r\ncg\.poll\r\n", re.I)
+_READ_OR_FILL = re.compile(rb"\r\ncg\.(read|get|fill)\r\n", re.I)
 
 
 class _Link:
     def __init__(self):
-        # Whether the client has turned tracking on here, or listens here for invalidations.
-        self.tracks = False
+        self.polls = self.forgotten = self.awaits_reply = self.ends_at_reply = False
         self.flowing = asyncio.Event()
         self.flowing.set()
 
@@ -20,12 +27,15 @@ class _Link:
 class Proxy:
     def __init__(self, server):
         self._server, self._links, self._tasks = server, [], set()
-        self._trigger = None
-        # Whether a reply is being held back by `hold_reply_to`.
-        self.holding = False
+        self._trigger = self._action = None
+        self._holds_all = False
+        # Whether a reply is being held back, and whether a connection has been cut.
+        self.holding = self.has_cut = False
+        # How often a client has sent reads or fills, and then had a reply.
+        self.round_trips = 0
 
     async def __aenter__(self):
-        self._listener = await asyncio.start_server(self._accept, HOST, 0)
+        self._listener = await asyncio.start_server(self._accept, HOST, 0, backlog=1024)
         self.port = self._listener.sockets[0].getsockname()[1]
         return self
 
@@ -34,18 +44,38 @@ class Proxy:
         for task in self._tasks:
             task.cancel()
 
-    def hold_reply_to(self, key):
+    def hold_reply_to(self, key, verb=None):
         """Holds back the reply to the next command with this key, and all that follows it."""
-        self._trigger = b"\r\n%b\r\n" % key.encode()
+        self._trigger, self._action = _command(verb, key), "hold"
 
-    def hold_invalidations(self):
-        """Holds back all that the server sends on today's tracked and listening connections."""
+    def lose_reply_to(self, key, verb):
+        """Cuts the connection of the next such command, once the server has run it."""
+        self._trigger, self._action = _command(verb, key), "lose the reply"
+
+    def lose_command(self, key, verb):
+        """Cuts the connection of the next such command, which the server never gets."""
+        self._trigger, self._action = _command(verb, key), "lose the command"
+
+    def hold_polls(self):
+        """Holds back all that the server sends on the connections that have polled so far."""
         for link in self._links:
-            if link.tracks:
+            if link.polls:
                 link.flowing.clear()
 
+    def hold_everything(self):
+        """Holds back every reply, on new connections too."""
+        self._holds_all = True
+        for link in self._links:
+            link.flowing.clear()
+
+    def forget_connections(self):
+        """Tells neither end. One that polls goes silent, and the others are cut when next used."""
+        self.hold_polls()
+        for link in self._links:
+            link.forgotten = True
+
     def release(self):
-        self._trigger, self.holding = None, False
+        self._trigger, self.holding, self._holds_all = None, False, False
         for link in self._links:
             link.flowing.set()
 
@@ -54,20 +84,39 @@ class Proxy:
 
     async def _serve(self, from_client, to_client):
         self._links.append(link := _Link())
+        if self._holds_all:
+            link.flowing.clear()
         with contextlib.closing(to_client), contextlib.suppress(OSError):
             from_server, to_server = await asyncio.open_connection(HOST, self._server.port)
             self._tasks.add(asyncio.create_task(self._pass_replies(link, from_server, to_client)))
             with contextlib.closing(to_server):
                 while data := await from_client.read(1 << 16):
-                    link.tracks |= bool(_TRACKS.search(data))
-                    if self._trigger and self._trigger in data:
-                        self._trigger = None
-                        link.flowing.clear()
+                    if link.forgotten and link.polls:
+                        continue
+                    if link.forgotten or not self._lets_through(link, data):
+                        self.has_cut = True
+                        return
                     to_server.write(data)
+
+    def _lets_through(self, link, data):
+        link.polls |= bool(_POLL.search(data))
+        link.awaits_reply |= bool(_READ_OR_FILL.search(data))
+        if not (self._trigger and self._trigger.search(data)):
+            return True
+        self._trigger = None
+        if self._action == "hold":
+            link.flowing.clear()
+        link.ends_at_reply = self._action == "lose the reply"
+        return self._action != "lose the command"
 
     async def _pass_replies(self, link, from_server, to_client):
         with contextlib.closing(to_client), contextlib.suppress(OSError):
             while data := await from_server.read(1 << 16):
+                if link.ends_at_reply:
+                    self.has_cut = True
+                    return
                 self.holding |= not link.flowing.is_set()
                 await link.flowing.wait()
+                self.round_trips += link.awaits_reply
+                link.awaits_reply = False
                 to_client.write(data)

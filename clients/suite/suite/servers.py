@@ -152,9 +152,9 @@ class Deployment:
         self.mode, self.primaries, self.replicas, self.sentinel = mode, [], [], None
         self._servers, self._moved_slots = [], {}
 
-    async def start(self, *, replicas=False, module=True, failover=False, config=()):
+    async def start(self, *, replicas=False, module=True, failover=False, config=(), shards=3):
         if self.mode == "cluster":
-            await self._start_cluster(replicas, failover, module)
+            await self._start_cluster(shards, replicas, failover, module)
             return self
         self.primaries = [await self._add(*config, module=module)]
         if self.mode == "sentinel" or replicas:
@@ -173,18 +173,18 @@ class Deployment:
         self._servers.append(server := Server(*config, **options))
         return await server.start()
 
-    async def _start_cluster(self, replicas, failover, module):
+    async def _start_cluster(self, shards, replicas, failover, module):
         config = ["cluster-enabled yes", "cluster-require-full-coverage no"]
         # Nodes gossip at half this interval, and it is how soon a dead one is replaced.
         config.append("cluster-node-timeout 2000")
         config += [] if failover else ["cluster-replica-no-failover yes"]
-        count = 6 if replicas else 3
+        count = 2 * shards if replicas else shards
         nodes = await asyncio.gather(*(self._add(*config, module=module) for _ in range(count)))
-        self.primaries, self.replicas = nodes[:3], nodes[3:]
+        self.primaries, self.replicas = nodes[:shards], nodes[shards:]
         for n, node in enumerate(nodes):
             await node.call("CLUSTER", "SET-CONFIG-EPOCH", n + 1)
-            if n < 3:
-                first, last = n * SLOTS // 3, (n + 1) * SLOTS // 3 - 1
+            if n < shards:
+                first, last = n * SLOTS // shards, (n + 1) * SLOTS // shards - 1
                 await node.call("CLUSTER", "ADDSLOTSRANGE", first, last)
             for earlier in nodes[:n]:
                 await earlier.call("CLUSTER", "MEET", HOST, node.port, node.bus_port)

@@ -1,6 +1,7 @@
 """What a scenario works with: servers, driver processes, a database and keys of its own."""
 
 import asyncio
+import contextlib
 import itertools
 from dataclasses import dataclass
 
@@ -87,11 +88,15 @@ class World:
         self._guards, self._own_drivers = [], []
 
     async def run(self, function):
+        async with self.opened():
+            return await function(self)
+
+    @contextlib.asynccontextmanager
+    async def opened(self):
         try:
             await self._start()
-            result = await function(self)
+            yield self
             await self._check()
-            return result
         except Exception as error:
             # A loader script that failed is the cause of what followed.
             for guard in self._guards:
@@ -221,6 +226,19 @@ class World:
             )
 
         await until(f"{key} has {count} waiters in the server", parked)
+
+    async def until_queued(self, count):
+        """Waits until that many readers wait in the server, for a key or for a place."""
+
+        async def queued():
+            return await self.stat("waiters") >= count
+
+        await until(f"{count} readers wait in the server", queued)
+
+    async def verbs(self, key):
+        """The names of the module's commands that the key's primary has run for it, in order."""
+        commands = await self.primary(key).commands(f'"{self.prefix}{key}"')
+        return [verb for words in commands if (verb := words[0].upper()).startswith("CG.")]
 
     async def sent(self, verb, nodes=None):
         """The commands of this name, for this scenario's keys, that the servers have run."""

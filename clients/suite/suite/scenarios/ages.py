@@ -134,8 +134,7 @@ async def a_fill_that_is_refused_for_its_age_serves_no_reader_that_waited_beside
     aged = guard.get(key, old, age_ms=OLD)
     await t.until_waiters(key, 1)
     others = [guard.get(key) for _ in range(3)]
-    await t.until_sent("CG.GET", 6)
-    await asyncio.sleep(0.25)
+    await t.until_waiters(key, 4)
     await t.redis("CG.RELEASE", key, token)
     same(await asyncio.gather(*others), [row(key)] * 3)
     await aged

@@ -16,7 +16,7 @@ async def a_cancelled_loader_hands_over_to_one_of_its_waiters(t):
     first = guards[0].get(key, BY_HAND)
     await first.load()
     waiters = [guard.get(key) for guard in guards for _ in range(10)]
-    await t.until_waiters(key, 2)
+    await t.until_waiters(key, 20)
     first.cancel()
     await first.fails("cancelled")
     same(await asyncio.gather(*waiters), [row(key)] * 20)
@@ -46,7 +46,7 @@ async def no_load_starts_for_readers_that_left_the_queue(t):
     readers = [guard.get(key, unused, timeout_ms=500) for key in keys[:3]]
     if not t.blocking:
         readers += [guard.get(key, unused) for key in keys[3:]]
-        await t.until_sent("CG.GET", 4)
+        await t.until_queued(3)
         for reader in readers[3:]:
             reader.cancel()
     for reader in readers:

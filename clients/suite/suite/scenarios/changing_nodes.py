@@ -1,9 +1,10 @@
 """A server restarts, changes its role or is stuck, or only a replica fails."""
 
 import asyncio
+from time import monotonic
 
 from ..database import row
-from ..driver import unused
+from ..driver import BY_HAND, unused
 from ..resp import Connection, ReplyError
 from ..waiting import same, until
 from ..world import scenario
@@ -88,3 +89,44 @@ async def fallback_loads_go_on_while_a_script_is_stuck(t):
         stuck.close()
         await asyncio.gather(script, return_exceptions=True)
     await until_caching(t, guard)
+
+
+@scenario("cluster", own={})
+async def a_place_is_freed_when_its_load_ends_though_its_slot_has_moved(t):
+    guard, moved, next_one = await t.guard(), t.key_on(0, "moved"), t.key_on(0, "next")
+    await t.ceiling(3)
+    reader = guard.get(moved, BY_HAND)
+    load = await reader.load()
+    await t.servers.move_slot(t.prefix + moved, 1, with_its_keys=True)
+    waiter = guard.get(next_one)
+    load.finish("mine")
+    same(await asyncio.gather(reader, waiter), ["mine", row(next_one)])
+
+    async def free():
+        return await t.stat("places") == 0
+
+    await until("every place is free", free)
+
+
+@scenario("cluster", own={"replicas": True, "shards": 6})
+async def an_invalidation_does_not_wait_for_a_primary_that_has_just_been_replaced(t):
+    guard, tag, seconds = await t.guard(), t.key("tag"), []
+
+    async def invalidated():
+        return await guard.invalidate(tags=[tag]).outcome() == "ok"
+
+    await until("the guard has connected", invalidated)
+    # Waiting for that node takes 4 s or more. A busy machine gets further tries.
+    for new in t.servers.replicas:
+
+        async def promoted(new=new):
+            return await new.info("role", "replication") == "master"
+
+        await new.call("CLUSTER", "FAILOVER")
+        await until("the replica is promoted", promoted)
+        began = monotonic()
+        await until("the tag is invalidated", invalidated)
+        seconds.append(monotonic() - began)
+        if seconds[-1] < 2:
+            return
+    raise AssertionError(f"the invalidations took {seconds} s")

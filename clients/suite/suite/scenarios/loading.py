@@ -51,10 +51,12 @@ async def a_hung_loader_is_replaced_after_max_load(t):
 @scenario()
 async def a_void_token_is_renewed_so_that_its_query_keeps_its_place(t):
     guard, key = await t.guard(), t.key()
+    await t.policy("LEASE 3s DRAIN 100ms MAXLOADS 1")
     slow = guard.get(key, BY_HAND)
     load = await slow.load()
     await t.redis("DEL", key)
-    await t.until_sent("CG.RENEW", len(await t.sent("CG.RENEW")) + 2)
+    await asyncio.sleep(4.5)
+    same(await t.stat("places"), 1)
     load.finish("old")
     same(await slow, "old")
 

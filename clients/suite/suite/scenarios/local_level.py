@@ -3,11 +3,11 @@
 import asyncio
 import random
 
+from ..connections import connections
 from ..database import row
 from ..driver import BY_HAND, unused
 from ..local import (
     LOCAL,
-    connections,
     follows_writes,
     is_local,
     keep,
@@ -27,14 +27,17 @@ async def local_hits_send_nothing_and_count_as_hits_or_nulls(t):
     for each, value in values.items():
         await guard.set(each, value)
 
+    async def asked():
+        return len(await t.sent("CG.READ") + await t.sent("CG.GET"))
+
     async def all_local():
-        sent, before = len(await t.sent("CG.READ")), await guard.stats()
+        sent, before = await asked(), await guard.stats()
         for each, value in values.items():
             same(await guard.get(each, unused), value)
         after = await guard.stats()
         same([after[name] - before[name] for name in ("hits", "nulls")], [2, 1])
         local = after["local_hits"] - before["local_hits"] == 3 and after["local_bytes"] > 256
-        return local and len(await t.sent("CG.READ")) == sent
+        return local and await asked() == sent
 
     await until("three reads are local", all_local)
     await t.redis("SET", key, "new")
@@ -55,6 +58,57 @@ async def local_entries_end_with_any_write_from_another_process(t):
         await keep(t, guard, key, "old", "TAGS", tag)
         await write(key)
         await until_reads(guard, key, wanted(key))
+
+
+async def load_and_keep(t, guard, tag, value="loaded"):
+    """Gives a key whose first read has loaded it, and whose second was a local hit."""
+
+    async def kept():
+        key = t.key(f"loaded{len(guard.calls)}")
+        t.db.rows[key] = value
+        same(await guard.get(key, tags=[tag]), value)
+        del t.db.rows[key]
+        return await is_local(guard, key, unused) and key
+
+    return await until("what has been loaded is a local hit", kept)
+
+
+@scenario(*EVERYWHERE, short=True)
+async def the_local_level_keeps_what_it_has_loaded_until_any_write(t):
+    guard, other, tag = await t.guard(**LOCAL), await t.guard(1), t.key("tag")
+    await t.policy("NULLTTL 4m")
+    for value in "loaded", None:
+        key = await load_and_keep(t, guard, tag, value)
+        same(await guard.get(key, unused), value)
+        await other.set(key, "new")
+        await until_reads(guard, key, "new")
+    for write in lambda key: t.redis("DEL", key), lambda _: other.invalidate(tags=[tag]):
+        await write(key := await load_and_keep(t, guard, tag))
+        await until_reads(guard, key, row(key))
+    for own_write in guard.invalidate, lambda _: guard.invalidate(tags=[tag]):
+        await own_write(key := await load_and_keep(t, guard, tag))
+        same(await guard.get(key), row(key))
+
+
+@scenario(own={})
+async def what_the_local_level_has_loaded_ends_with_reconfirm_and_swapdb(t):
+    guard = await t.guard(**LOCAL)
+    for command in ["CG.RECONFIRM"], ["SWAPDB", 0, 1]:
+        key = await load_and_keep(t, guard, t.key("tag"))
+        await t.primary().call(*command)
+        await until_reads(guard, key, row(key))
+
+
+@scenario("single", "cluster")
+async def a_load_that_is_not_stored_is_not_kept(t):
+    guard, key, tag = await t.guard(**LOCAL), *t.keys(2)
+    await load_and_keep(t, guard, tag)
+    reader = guard.get(key, BY_HAND)
+    load = await reader.load()
+    await t.redis("DEL", key)
+    load.finish("old")
+    same(await reader, "old")
+    same(await guard.get(key), row(key))
 
 
 @scenario("single", "cluster")
@@ -113,7 +167,7 @@ async def a_soft_invalidation_ends_a_local_entry_and_stale_values_are_not_kept(t
 
 
 @scenario("single", "cluster")
-async def what_was_loaded_or_waited_for_is_not_local_since_its_marker_used_tracking_up(t):
+async def what_was_loaded_or_waited_for_ends_with_the_next_write(t):
     guard, loaded, awaited = await t.guard(**LOCAL), *t.keys(2)
     for key in t.key("warm"), loaded, awaited:
         await keep(t, guard, key)
@@ -202,17 +256,13 @@ async def local_entries_come_from_the_primary_though_the_client_reads_from_repli
     await t.redis("SET", key, "first")
     await t.servers.replicas[1].follow(t.primary(key))
     await follows_writes(t, guard, key)
-    assert any("META" in words for words in await t.sent("CG.READ"))
+    assert any("KEEP" in words for words in await t.sent("CG.READ"))
 
 
-@scenario()
-async def the_local_level_leaves_the_applications_connections_untracked(t):
-    guard, key = await t.guard(**LOCAL), t.key()
-    await keep(t, guard, key)
-    await guard.set(key, "by the application")
-    [line] = await t.primary().command_lines(f'"{key}" "by the application"')
-    [used] = [each for each in await connections(t.primary()) if f" {each['addr']}]" in line]
-    assert "t" not in used["flags"], used
+@scenario(own={})
+async def the_local_level_turns_tracking_on_for_no_connection(t):
+    await keep(t, await t.guard(**LOCAL), t.key())
+    same([each for each in await connections(t.primary()) if "t" in each["flags"]], [])
 
 
 @scenario(*EVERYWHERE)

@@ -2,16 +2,14 @@
 
 import asyncio
 
+from ..connections import kill_polls
 from ..database import row
 from ..driver import unused
-from ..local import LOCAL, connections, follows_writes, is_local, keep, local_hits, until_reads
+from ..local import LOCAL, SILENCE, follows_writes, is_local, keep, local_hits, until_reads
 from ..proxy import Proxy
 from ..resp import HOST
 from ..waiting import same, until
 from ..world import scenario
-
-# The 1.5 s for which a silent node is trusted, and time for a busy driver to take what had arrived.
-SILENCE = 4
 
 
 async def held_read(t, proxy, guard, key):
@@ -35,6 +33,23 @@ async def an_invalidation_that_overtakes_its_reply_leaves_no_local_entry(t):
             proxy.release()
             await reader
             await until_reads(guard, key, row(key))
+        await guard.close()
+
+
+@scenario(own={})
+async def an_invalidation_that_overtakes_a_fills_reply_leaves_no_local_entry(t):
+    async with Proxy(t.primary()) as proxy:
+        guard, key = await t.guard(port=proxy.port, **LOCAL), t.key()
+        await keep(t, guard, t.key("warm"))
+        proxy.hold_reply_to(key, "CG.FILL")
+        reader = guard.get(key)
+        await until("the server has stored the row", lambda: proxy.holding)
+        await t.redis("SET", key, "new")
+        await asyncio.sleep(0.1)
+        proxy.release()
+        same(await reader, row(key))
+        await guard.drain()
+        await until_reads(guard, key, "new")
         await guard.close()
 
 
@@ -62,7 +77,7 @@ async def own_writes_end_local_entries_before_any_invalidation_arrives(t):
         guard = await t.guard(port=proxy.port, **LOCAL)
         for key, write in zip(t.keys(4), own_writes(guard), strict=True):
             await keep(t, guard, key, "old", "TAGS", key)
-            proxy.hold_invalidations()
+            proxy.hold_polls()
             await write(key)
             await reads_its_row_before_the_release(proxy, guard, key)
         await guard.close()
@@ -75,7 +90,7 @@ async def an_own_write_that_overtakes_a_reply_leaves_no_local_entry(t):
         for key, write in zip(t.keys(4), own_writes(guard), strict=True):
             early = await held_read(t, proxy, guard, key)
             writing = write(key)
-            # If tracking was down just then, the write is behind the read on a shared connection.
+            # On a connection that they share, the write is behind the read.
             await asyncio.wait([writing.reply], timeout=1)
             if not writing.done:
                 proxy.release()
@@ -99,11 +114,11 @@ async def own_writes_that_fail_still_end_local_entries(t):
 
 
 @scenario(own={})
-async def local_entries_end_when_their_invalidation_connection_is_silent(t):
+async def local_entries_end_when_their_polling_connection_is_silent(t):
     async with Proxy(t.primary()) as proxy:
         guard, key = await t.guard(port=proxy.port, **LOCAL), t.key()
         await keep(t, guard, key)
-        proxy.hold_invalidations()
+        proxy.hold_polls()
         await t.redis("SET", key, "new")
         await asyncio.sleep(SILENCE)
         same(await guard.get(key, unused), "new")
@@ -118,23 +133,11 @@ async def after_a_flush(t, guard, key):
     await until_reads(guard, key, row(key))
 
 
-async def after_lost_connections(t, guard, key):
-    server = t.primary(key)
-
-    async def listening():
-        tracked = [each for each in await connections(server) if "t" in each["flags"]]
-        return {each["id"] if each["redir"] == "0" else each["redir"] for each in tracked}
-
-    async def reading():
-        # The server forgets what such a connection has read, and tells its listener nothing.
-        return {each["id"] for each in await connections(server) if "t" in each["flags"]}
-
-    for chosen in listening, reading:
-        await keep(t, guard, key)
-        for number in await until("the guard has tracked connections", chosen):
-            await server.call("CLIENT", "KILL", "ID", number)
-        await t.redis("SET", key, "new")
-        await until_reads(guard, key, "new")
+async def after_a_lost_connection(t, guard, key):
+    await keep(t, guard, key)
+    await kill_polls(t.primary(key))
+    await t.redis("SET", key, "new")
+    await until_reads(guard, key, "new")
 
 
 async def after_a_freeze(t, guard, key):
@@ -152,7 +155,7 @@ async def after_a_freeze(t, guard, key):
 @scenario("single", "sentinel", "cluster", own={})
 async def local_entries_end_with_a_flush_a_lost_connection_or_a_frozen_server(t):
     guard, key = await t.guard(**LOCAL), t.key()
-    for trouble in after_a_flush, after_lost_connections, after_a_freeze:
+    for trouble in after_a_flush, after_a_lost_connection, after_a_freeze:
         await trouble(t, guard, key)
         await guard.drain()
     await follows_writes(t, guard, key)
@@ -201,25 +204,6 @@ async def the_local_level_follows_a_reshard_and_a_failover(t):
 
 
 @scenario(own={})
-async def reads_go_on_without_a_local_level_if_the_server_refuses_tracking(t):
-    rules = "on >hush-hush ~* &* +@all -client|tracking"
-    await t.primary().call("ACL", "SETUSER", "shop", *rules.split())
-    guard, key = await t.guard(username="shop", password="hush-hush", **LOCAL), t.key()
-
-    async def told():
-        same(await guard.get(key), row(key))
-        return guard.errors
-
-    await until("on_error is called", told)
-    for _ in range(6):
-        await asyncio.sleep(0.25)
-        same(await guard.get(key, unused), row(key))
-    await guard.has_stats(local_hits=0, local_bytes=0)
-    [message] = guard.errors
-    assert "hush-hush" not in message, message
-
-
-@scenario(own={})
 async def close_ends_the_connections_of_the_local_level(t):
     guard = await t.guard(**LOCAL)
     await keep(t, guard, t.key())
@@ -229,20 +213,27 @@ async def close_ends_the_connections_of_the_local_level(t):
         return await t.primary().info("connected_clients") == 1
 
     await until("only the suite is connected", alone)
-    # Longer than a heartbeat, which might connect again.
+    # Longer than a poll, after which it might connect again.
     await asyncio.sleep(0.7)
     assert await alone()
 
 
 @scenario(own={})
-async def rejected_keys_do_not_fill_the_servers_tracking_table(t):
-    guard = await t.guard(**LOCAL)
+async def junk_ids_leave_nothing_in_the_server_and_evict_no_real_key(t):
+    guard, server, real = await t.guard(**LOCAL), t.primary(), t.keys(1000, "1")
     await t.policy("IDRULE int")
-    await keep(t, guard, t.key(1))
-    for key in t.keys(50, "junk"):
+    await server.call("MSET", *(word for key in real for word in (key, "real")))
+    await keep(t, guard, real[0])
+    room = await server.info("used_memory") + (3 << 20)
+    await server.call("CONFIG", "SET", "maxmemory", room, "maxmemory-policy", "allkeys-lru")
+    before = await server.info("cacheguard_tracking_bytes")
+    # Twice as much as there is room for.
+    junk = t.keys(3000, "x" * 2000)
+    for key in junk[:100]:
         await guard.get(key, unused).fails("rejected")
-    page = t.keys(200, "paged")
-    same(await guard.get_many(page, unused), dict.fromkeys(page))
-    tracked = await t.primary().info("tracking_total_keys")
-    assert tracked <= 2, tracked
-    await follows_writes(t, guard, t.key(2))
+    for first in range(100, len(junk), 50):
+        page = junk[first : first + 50]
+        same(await guard.get_many(page, unused), dict.fromkeys(page))
+    assert await server.info("cacheguard_tracking_bytes") <= before + 2000
+    same([await server.info("evicted_keys"), await server.call("DBSIZE")], [0, len(real)])
+    await follows_writes(t, guard, real[1])

@@ -69,7 +69,7 @@ async def nested_siblings_that_need_each_other_do_not_deadlock(t):
     first = load.get(a, BY_HAND)
     inner = await first.load()
     second = load.get(b)
-    await t.until_sent("CG.READ", 3)
+    await until("the second has asked", lambda: t.verbs(b))
     await asyncio.sleep(0.1)
     inner.finish(await inner.get(b))
     same(await asyncio.gather(first, second), [row(b)] * 2)
@@ -84,17 +84,15 @@ async def a_nested_read_passes_the_readers_that_wait_for_its_place(t):
     token = await t.lease(theirs)
     outer = guard.get(t.key("outer"), BY_HAND)
     load = await outer.load()
-    # These need a place. One has the only connection, and two queue behind it.
     blocked = [guard.get(other)]
-    await t.until_sent("CG.GET", 4)
+    await t.until_queued(1)
     blocked += [guard.get(part), guard.get(theirs, unused)]
-    await t.until_sent("CG.GET", 6)
+    await t.until_queued(3)
     same(await load.get(part), row(part))
 
-    # With no connection to be had, this one polls.
     t.db.hold()
     nested = load.get(theirs, unused)
-    await t.until_sent("CG.GET", 9)
+    await t.until_waiters(theirs, 2)
     await t.redis("CG.FILL", theirs, token, "theirs")
     same(await nested, "theirs")
     t.db.release()

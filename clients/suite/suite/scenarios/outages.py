@@ -141,7 +141,7 @@ async def a_waiter_falls_back_when_its_server_is_killed(t):
     guard, key = await t.guard(fallback_loads=2, **STEADY), t.key()
     await t.lease(key)
     waiters = [guard.get(key) for _ in range(5)]
-    await t.until_waiters(key, 1)
+    await t.until_waiters(key, 5)
     t.primary().kill()
     same(await asyncio.gather(*waiters), [row(key)] * 5)
 
@@ -228,21 +228,6 @@ async def reads_go_on_at_a_replica(t):
     same(await guard.get_many([warm, cold]), {warm: "warm", cold: row(cold)})
 
 
-@scenario(own={})
-async def a_wait_survives_the_loss_of_its_connection(t):
-    guard, key = await t.guard(), t.key()
-    token = await t.lease(key)
-    waiter = guard.get(key, unused)
-    await t.until_waiters(key, 1)
-    # The waiter's own connection, and not the application's.
-    clients = (await t.primary().call("CLIENT", "LIST")).splitlines()
-    [blocked] = [line.split()[0][3:] for line in clients if " flags=b" in line]
-    await t.primary().call("CLIENT", "KILL", "ID", blocked)
-    await t.until_waiters(key, 1)
-    await t.redis("CG.FILL", key, token, "theirs")
-    same(await waiter, "theirs")
-
-
 @scenario("sentinel", "cluster", own={"replicas": True, "failover": True})
 async def no_read_fails_in_a_failover_and_waits_follow_the_new_primary(t):
     guard, busy = await t.guard(fallback_loads=4, **STEADY), t.key_on(0, "busy")
@@ -286,7 +271,7 @@ async def a_waiter_follows_its_slot_to_another_node(t):
     await t.policy("MARKERS no")
     await t.lease(key, "LEASE", 2000)
     waiter = guard.get(key)
-    await until("the reader waits", lambda: waiter.done or source.info("blocked_clients"))
+    await until("the reader waits", lambda: waiter.done or t.stat("waiters"))
     slot, owner = t.servers.slot(t.prefix + key), await target.call("CLUSTER", "MYID")
     await target.call("CLUSTER", "SETSLOT", slot, "IMPORTING", await source.call("CLUSTER", "MYID"))
     for node in target, source, t.servers.primaries[2]:

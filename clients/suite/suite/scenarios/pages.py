@@ -41,7 +41,7 @@ async def a_page_that_waited_for_its_place_is_still_one_query(t):
     await t.policy("MAXLOADS 1")
     token = await t.lease(first)
     page = guard.get_many(keys)
-    await t.until_sent("CG.GET", 22)
+    await t.until_queued(1)
     await t.redis("CG.RELEASE", first, token)
     same(await page, rows(keys))
     same(t.db.queries, [sorted(keys)])

@@ -85,8 +85,7 @@ async def after_dont_cache_the_waiters_and_later_readers_load_side_by_side(t):
     t.db.hold()
     readers = crowd(t, guards, key, 12)
     if t.servers:
-        await t.until_waiters(key, 2)
-        await t.until_sent("CG.GET", 27)
+        await t.until_waiters(key, len(readers))
     await asyncio.sleep(0.25)
     load.dont_cache()
     load.finish("mine")
@@ -106,7 +105,7 @@ async def after_dont_cache_and_a_throw_each_waiter_loads_for_itself(t):
     load = await first.load()
     readers = crowd(t, [guard], key, 5)
     if t.servers:
-        await t.until_sent("CG.GET", 7)
+        await t.until_waiters(key, 5)
     load.dont_cache()
     load.throw()
     await first.fails("loader")

@@ -4,7 +4,7 @@ import asyncio
 
 from ..database import row, rows
 from ..driver import BY_HAND, broken, unused
-from ..local import LOCAL, is_local, keep
+from ..local import LOCAL, is_local, keep, until_reads
 from ..waiting import same
 from ..world import scenario
 
@@ -183,13 +183,12 @@ async def an_unconfirmed_value_is_refreshed_and_an_unconfirmed_null_is_loaded(t)
 
 
 @scenario(own={})
-async def an_unconfirmed_value_is_a_local_hit_for_local_ttl_at_most(t):
-    guard, held, read = await t.guard(**LOCAL | {"local_ttl_ms": 1500}), *t.keys(2)
+async def an_unconfirmed_value_is_no_local_hit(t):
+    guard, held, read = await t.guard(**LOCAL), *t.keys(2)
     await t.redis("CG.SET", read, "old", "EX", 3600)
     await keep(t, guard, held)
     await t.everywhere("CG.RECONFIRM")
     same((await t.redis("CG.GET", read))[0], "refresh")
     for _ in range(3):
         assert not await is_local(guard, read, unused)
-    await asyncio.sleep(1.55)
-    same(await guard.get(held), row(held))
+    await until_reads(guard, held, row(held))

@@ -132,7 +132,7 @@ async def an_invalidation_does_not_queue_behind_waiters(t):
     guard, keys = await t.guard(wait_connections=1), t.keys(9)
     tokens = [await t.lease(key) for key in keys]
     readers = [guard.get(key, unused) for key in keys]
-    await t.until_sent("CG.GET", 19)
+    await t.until_queued(9)
     await guard.invalidate(tags=[t.key("tag")])
     for key, token in zip(keys, tokens, strict=True):
         await t.redis("CG.FILL", key, token, "theirs")

@@ -1,4 +1,4 @@
-"""Waiting is in the server and in order, on a few connections of the guard's own."""
+"""Waiting is in the server and in order, and holds up none of the application's connections."""
 
 import asyncio
 
@@ -8,21 +8,20 @@ from ..waiting import same, until
 from ..world import EVERYWHERE, scenario
 
 
-async def waits(t):
-    return [words for words in await t.sent("CG.GET") if "WAIT" in words]
-
-
 @scenario(*EVERYWHERE, short=True)
-async def one_reader_in_each_process_waits_and_none_polls(t):
+async def the_readers_of_a_busy_key_wait_in_the_server_and_none_keeps_asking(t):
     guards, key = [await t.guard(n) for n in range(2)], t.key()
     t.db.hold()
     readers = [guard.get(key) for guard in guards for _ in range(15)]
-    await t.until_waiters(key, 2)
-    await t.until_sent("CG.GET", 32)
-    # Several times the longest pause that the server asks of a reader that polls.
-    await asyncio.sleep(0.4)
-    same(len(await t.sent("CG.GET")), 32)
-    same(len(await waits(t)), 2)
+    await t.until_waiters(key, 29)
+
+    async def quiet():
+        asked = len(await t.sent("CG.GET"))
+        # Several times the longest pause that `busy` asks of a reader.
+        await asyncio.sleep(0.4)
+        return len(await t.sent("CG.GET")) == asked
+
+    await until("no reader asks again", quiet)
     t.db.release()
     same(await asyncio.gather(*readers), [row(key)] * 30)
     same(t.db.queries, [[key]])
@@ -52,36 +51,20 @@ async def waiters_leave_the_applications_connections_free(t):
 
 
 @scenario()
-async def readers_past_the_bound_queue_in_the_process_in_order(t):
-    guard, keys, first = await t.guard(wait_connections=2), t.keys(8), t.key("first")
+async def readers_get_a_place_in_the_order_in_which_they_came(t):
+    guard, keys, first = await t.guard(wait_connections=1), t.keys(8), t.key("first")
     await t.ceiling(1)
     token, readers = await t.lease(first), []
-    for n, key in enumerate(keys):
+    for key in keys:
         readers.append(guard.get(key))
-        await t.until_sent("CG.GET", 2 + n + min(n + 1, 2))
-        # Nothing outside the process shows that a reader has joined its queue.
-        await asyncio.sleep(0.25)
-    same(len(await waits(t)), 2)
-    t.db.seconds = 0.25
+        await t.until_queued(len(readers))
     await t.redis("CG.FILL", first, token, "theirs")
     same(await asyncio.gather(*readers), [row(key) for key in keys])
     same(t.db.queries, [[key] for key in keys])
 
 
-@scenario(own={})
-async def five_hundred_readers_of_cold_keys_use_few_connections(t):
-    guard, keys, peak = await t.guard(await t.new_process()), t.keys(500), 0
-    await t.ceiling(32)
-    readers = asyncio.gather(*(guard.get(key) for key in keys))
-    while not readers.done():
-        peak = max(peak, await t.primary().info("connected_clients", "clients"))
-        await asyncio.sleep(0.02)
-    same(await readers, [row(key) for key in keys])
-    assert peak < 200 and t.db.peak <= 32, (peak, t.db.peak)
-
-
 @scenario("single", "cluster")
-async def a_connection_that_won_a_lease_serves_no_other_wait(t):
+async def a_waiter_that_leaves_ends_no_other_lease_of_its_guard(t):
     guard = await t.guard(wait_connections=1)
     won, other = t.key_on(0, "won"), t.key_on(0, "other")
     tokens = {key: await t.lease(key) for key in (won, other)}
@@ -90,7 +73,6 @@ async def a_connection_that_won_a_lease_serves_no_other_wait(t):
     await t.redis("CG.RELEASE", won, tokens[won])
     load = await winner.load()
 
-    # This wait gets a connection although the bound is 1, and closes it at its end.
     waiter = guard.get(other, unused, timeout_ms=30_000 if not t.blocking else 4000)
     await t.until_waiters(other, 1)
     if not t.blocking:
@@ -104,7 +86,7 @@ async def a_connection_that_won_a_lease_serves_no_other_wait(t):
 
 
 @scenario()
-async def readers_in_the_process_are_shed_with_those_ahead_of_them(t):
+async def readers_are_shed_with_those_ahead_of_them(t):
     guard, first = await t.guard(wait_connections=1), t.key("first")
     await t.policy("MAXLOADS 1 MAXWAIT 1s")
     token = await t.lease(first)
@@ -122,7 +104,7 @@ async def a_failed_load_sheds_no_reader_of_another_key(t):
     ahead = guard.get(bad, unused)
     await t.until_waiters(bad, 1)
     behind = guard.get(good, unused)
-    await t.until_sent("CG.GET", 5)
+    await t.until_waiters(good, 1)
     await t.redis("CG.FAIL", bad, tokens[bad])
     await ahead.fails("load_failed")
     await t.until_waiters(good, 1)
@@ -140,7 +122,7 @@ async def a_reader_never_gets_a_load_that_began_before_a_delete(t):
     await t.redis("DEL", key)
     token = await t.lease(key)
     late = guard.get(key, unused)
-    await t.until_sent("CG.GET", 5)
+    await t.until_queued(2)
     load.finish("old")
     same(await first, "old")
     same(await early, "old")
@@ -161,11 +143,11 @@ async def a_banned_caller_gets_nothing_from_the_readers_that_wait(t):
 
 
 @scenario()
-async def a_reader_outlasts_the_deadline_of_the_one_that_waited_for_it(t):
+async def a_reader_outlasts_the_deadline_of_one_that_came_before_it(t):
     guard, key = await t.guard(), t.key()
     token = await t.lease(key)
     hasty = guard.get(key, unused, timeout_ms=1500)
-    await until("the first reader waits", lambda: hasty.done or waits(t))
+    await until("the first reader waits", lambda: hasty.done or t.stat("waiters"))
     patient = guard.get(key, unused)
     await hasty.fails("deadline")
     await t.until_waiters(key, 1)
@@ -181,21 +163,10 @@ async def readers_share_loads_that_cannot_be_stored(t):
     t.db.rows[key] = None
     t.db.hold()
     readers = [guard.get(key) for _ in range(30)]
-    await t.until_sent("CG.GET", 31)
-    await asyncio.sleep(0.25)
+    await t.until_waiters(key, 29)
     t.db.release()
     same(await asyncio.gather(*readers), [None] * 30)
     assert len(t.db.queries) <= 4, t.db.queries
-
-
-@scenario()
-async def a_killed_process_passes_its_lease_on_at_once(t):
-    doomed, guard, key = await t.guard(await t.new_process()), await t.guard(), t.key()
-    await doomed.get(key, BY_HAND).load()
-    waiter = guard.get(key)
-    await t.until_waiters(key, 1)
-    doomed.driver.kill()
-    same(await waiter, row(key))
 
 
 @scenario("single", "cluster")
