@@ -39,6 +39,8 @@ enum Command {
     Warm(warm::Args),
     /// Invalidate keys or tags after a change that was made outside the application
     Invalidate(invalidate::Args),
+    /// Follow the database's change log, and invalidate the keys and tags of every changed row
+    Follow(follow::Args),
     /// Watch policies, ceilings, loads, hot keys and suspects live
     Top(top::Args),
     /// Show when a prefix's keys will expire, and point out a coming avalanche
@@ -63,6 +65,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Drill(args) => drill::run(args),
         Command::Warm(args) => warm::run(args),
         Command::Invalidate(args) => invalidate::run(args),
+        Command::Follow(args) => follow::run(args),
         Command::Top(args) => top::run(args),
         Command::Forecast(args) => forecast::run(args),
         Command::Extend(args) => extend::run(args),

@@ -146,10 +146,14 @@ impl Server {
     }
 
     /// The database that the URL names.
-    #[allow(dead_code)]
     pub fn database_name(&self) -> Option<String> {
         let name = percent_encoding::percent_decode_str(self.login.path().strip_prefix('/')?);
         Some(name.decode_utf8_lossy().into_owned()).filter(|name| !name.is_empty())
+    }
+
+    /// The server and the database, without the login.
+    pub fn place(&self) -> String {
+        format!("{:?} {} {}", self.address, self.port, self.login.path())
     }
 
     /// `adjust` may change the driver's options. The URL's own timeout overrides `timeout`.
@@ -162,12 +166,12 @@ impl Server {
         for<'c> &'c mut O::Connection:
             Executor<'c, Database = <O::Connection as Connection>::Database>,
     {
-        Ok(self.connect_relayed(timeout, adjust).await?.0)
+        Ok(self.connect_relayed(timeout, adjust, false).await?.0)
     }
 
     /// For a protocol that the driver does not speak. It logs in and runs `prepare`, and then
-    /// leaves the connection, with its TLS, to the caller.
-    #[allow(dead_code)]
+    /// leaves the connection, with its TLS, to the caller. On PostgreSQL it is a replication
+    /// connection, which takes only unprepared statements.
     pub async fn connect_and_take_over<O: ConnectOptions<Connection: Sized>, T>(
         &self,
         timeout: Duration,
@@ -178,7 +182,7 @@ impl Server {
         for<'c> &'c mut O::Connection:
             Executor<'c, Database = <O::Connection as Connection>::Database>,
     {
-        let (mut connection, relay) = self.connect_relayed(timeout, adjust).await?;
+        let (mut connection, relay) = self.connect_relayed(timeout, adjust, true).await?;
         let prepared = prepare(&mut connection).await?;
         Ok((relay.take_over().await?, prepared))
     }
@@ -187,15 +191,16 @@ impl Server {
         &self,
         timeout: Duration,
         adjust: impl Fn(O) -> O,
+        is_for_log: bool,
     ) -> Result<(O::Connection, Running)>
     where
         for<'c> &'c mut O::Connection:
             Executor<'c, Database = <O::Connection as Connection>::Database>,
     {
         let connecting = async {
-            let (mut connection, relay) = match self.log_in(self.mode > Mode::Allow, &adjust).await
-            {
-                Err(_) if self.mode == Mode::Allow => self.log_in(true, &adjust).await?,
+            let log_in = |with_tls| self.log_in(with_tls, is_for_log, &adjust);
+            let (mut connection, relay) = match log_in(self.mode > Mode::Allow).await {
+                Err(_) if self.mode == Mode::Allow => log_in(true).await?,
                 first_try => first_try?,
             };
             for statement in &self.session.statements {
@@ -221,9 +226,10 @@ impl Server {
     async fn log_in<O: ConnectOptions<Connection: Sized>>(
         &self,
         with_tls: bool,
+        is_for_log: bool,
         adjust: impl Fn(O) -> O,
     ) -> Result<(O::Connection, Running)> {
-        let relay = Relay::open(self.kind, &self.address, self.port).await?;
+        let relay = Relay::open(self.kind, &self.address, self.port, is_for_log).await?;
         let options = O::from_url(&self.url_of_relay(relay.dir(), with_tls));
         let options = adjust(options.map_err(plainly)?);
         let relay = relay.spawn(with_tls.then(|| Tls {

@@ -42,6 +42,7 @@ pub struct Tls {
 
 pub struct Relay {
     kind: Kind,
+    is_for_log: bool,
     server: Box<dyn Stream>,
     listener: UnixListener,
     /// Only this user may enter it.
@@ -69,7 +70,7 @@ impl Running {
 }
 
 impl Relay {
-    pub async fn open(kind: Kind, address: &Address, port: u16) -> Result<Self> {
+    pub async fn open(kind: Kind, address: &Address, port: u16, is_for_log: bool) -> Result<Self> {
         let server: Box<dyn Stream> = match address {
             Address::Host(host) => {
                 let stream = TcpStream::connect((host.as_str(), port)).await?;
@@ -85,6 +86,7 @@ impl Relay {
         let listener = UnixListener::bind(socket_in(dir.path(), port));
         Ok(Self {
             kind,
+            is_for_log,
             server,
             listener: listener.context("cannot make a socket in TMPDIR")?,
             dir,
@@ -136,6 +138,12 @@ impl Relay {
                 }
             }
         }
+        if self.is_for_log && self.kind == Kind::Postgres {
+            server
+                .write_all(&as_replication(&mut driver).await?)
+                .await?;
+            server.flush().await?;
+        }
         let copied =
             copy_bidirectional_with_sizes(&mut driver, &mut server, BUFFER_BYTES, BUFFER_BYTES);
         let copied = tokio::select! {
@@ -167,6 +175,16 @@ impl Tls {
         ensure!(!self.is_required, "it offers no TLS; {}", REMEDIES.skip_tls);
         Ok(())
     }
+}
+
+/// The driver's first message to PostgreSQL, with one more parameter, which the driver cannot send.
+async fn as_replication(driver: &mut impl Stream) -> io::Result<Vec<u8>> {
+    let mut body = vec![0; (driver.read_u32().await? as usize).saturating_sub(4)];
+    driver.read_exact(&mut body).await?;
+    // A zero ends the parameters.
+    body.pop();
+    body.extend_from_slice(b"replication\0database\0\0");
+    Ok([&(4 + body.len() as u32).to_be_bytes()[..], &body].concat())
 }
 
 async fn mysql_packet(stream: &mut impl Stream) -> io::Result<Vec<u8>> {

@@ -65,6 +65,7 @@ pub struct Ports {
     pub tls: u16,
 }
 
+#[derive(Clone)]
 pub struct Connector {
     pub first_node: Address,
     pub login: Login,

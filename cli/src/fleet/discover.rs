@@ -43,7 +43,7 @@ impl fmt::Display for Member {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Topology {
     pub is_cluster: bool,
     pub members: Vec<Member>,

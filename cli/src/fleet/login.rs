@@ -9,6 +9,7 @@ use super::Node;
 use super::node::decode;
 use super::url::ServerUrl;
 
+#[derive(Clone)]
 pub struct Login {
     /// `AUTH` commands, of which one must succeed.
     attempts: Vec<Cmd>,

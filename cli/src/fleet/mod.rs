@@ -69,6 +69,19 @@ impl Fleet {
         Ok(fleet)
     }
 
+    /// The same nodes, with connections of its own.
+    pub fn duplicate(&self) -> Self {
+        Self {
+            connector: self.connector.clone(),
+            topology: self.topology.clone(),
+            nodes: HashMap::new(),
+            unreachable: HashMap::new(),
+            primary_name: self.primary_name.clone(),
+            named_replicas: self.named_replicas.clone(),
+            missing: Missing::default(),
+        }
+    }
+
     /// Makes [`Self::rediscover`] keep a replica for this long after its primary last listed it.
     pub fn remember_replicas_for(&mut self, time: Duration) {
         self.missing.remember_for = time;

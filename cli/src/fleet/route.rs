@@ -38,6 +38,14 @@ impl Request {
         Self { slot, command }
     }
 
+    /// A Lua script that has one key.
+    pub fn script(script: &str, key: &[u8]) -> Self {
+        Self {
+            slot: slot(key) as u16,
+            command: cmd("EVAL").arg(script).arg(1).arg(key).take(),
+        }
+    }
+
     pub fn arg(mut self, argument: impl redis::ToRedisArgs) -> Self {
         self.command.arg(argument);
         self

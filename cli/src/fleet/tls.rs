@@ -51,6 +51,7 @@ impl TlsOptions {
     }
 }
 
+#[derive(Clone)]
 pub struct Tls {
     config: Arc<ClientConfig>,
     sni: Option<ServerName<'static>>,

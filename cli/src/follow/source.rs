@@ -3,7 +3,6 @@
 //! A source never talks to Redis, and never sees a template. Its futures run on a runtime of one
 //! thread, and may be dropped at any `await`.
 
-use std::borrow::Cow;
 use std::convert::Infallible;
 use std::time::Duration;
 
@@ -11,6 +10,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::feed::Feed;
+pub use super::value::{Kind, Value};
 use crate::database::Server;
 
 pub trait Source {
@@ -55,7 +55,7 @@ pub struct Setup {
 
 /// A followed table, in the spelling of the rules. A name that the database has only in another
 /// letter case means that one.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Table {
     pub schema: Option<String>,
     pub name: String,
@@ -63,35 +63,12 @@ pub struct Table {
     pub columns: Vec<Column>,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Column {
     pub name: String,
     /// Whether it is part of a key or a tag, so that the log must give its old and its new value.
     /// Other columns are only compared, and may be [`Value::Missing`].
     pub is_spelt: bool,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Value<'a> {
-    /// The log does not say. It counts as changed, and is a gap if a key or a tag needs it.
-    Missing,
-    Null,
-    Known(Kind, Cow<'a, [u8]>),
-}
-
-/// How a value is written. All but `Text` have several spellings in keys, and each is invalidated.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Kind {
-    /// UTF-8, as `warm --query` gives it: also a whole number, an enum's label, a UUID or a date.
-    Text,
-    /// The server's text for a number of a type that can have a fraction, such as `1.50`.
-    Fractional,
-    /// Text that the database fills with spaces to the column's width, with those spaces.
-    Padded,
-    /// The bytes themselves, with the padding that a query gives.
-    Binary,
-    /// `t` or `f`.
-    Boolean,
 }
 
 /// A place in the log between two transactions. Redis keeps it for the source, as it is.

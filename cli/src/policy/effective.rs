@@ -20,7 +20,7 @@ pub struct Policy {
     pub max_loads: u64,
     pub pool: Option<Vec<u8>>,
     pub id_field: Option<Vec<u8>>,
-    allow: Option<Vec<u8>>,
+    pub allow: Option<Vec<u8>>,
 }
 
 impl Policy {

@@ -75,6 +75,12 @@ impl<'a> Build<'a> {
         self.fleet.route::<u64>(&requests).map(drop)
     }
 
+    /// For an id that a blob cannot hold.
+    pub fn add_one(&mut self, list: usize, id: &[u8]) -> Result<()> {
+        let request = Request::new("CG.BF.ADD", &self.names[list]).arg(id);
+        self.fleet.route::<Value>(&[request]).map(drop)
+    }
+
     /// A token survives a failover, but the last ids before it may not.
     pub fn check_primaries(&mut self) -> Result<()> {
         self.replication_ids.check(self.fleet)

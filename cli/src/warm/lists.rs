@@ -44,7 +44,7 @@ impl Pattern {
 pub struct Lists {
     /// One name, or one for each slot.
     names: Vec<Vec<u8>>,
-    /// Empty for a single list.
+    /// Empty for a single list, and if the caller finds each id's list by its key.
     patterns: Vec<Pattern>,
 }
 
@@ -74,7 +74,7 @@ impl Lists {
 
     /// A slot's share varies by chance. Four standard deviations leave few lists that must grow.
     pub fn capacity_of_each(&self, ids: u64) -> u64 {
-        if self.patterns.is_empty() {
+        if self.names.len() == 1 {
             return ids.max(1);
         }
         let share = (ids * self.copies()).div_ceil(SLOTS as u64).max(1);
@@ -122,7 +122,11 @@ impl Batcher {
         }
     }
 
-    fn push_to(&mut self, list: usize, id: &[u8]) {
+    pub fn list_of(&self, key: &[u8]) -> usize {
+        if self.is_per_slot() { slot(key) } else { 0 }
+    }
+
+    pub fn push_to(&mut self, list: usize, id: &[u8]) {
         let (blob, ids) = &mut self.open[list];
         blob.extend_from_slice(id);
         blob.push(b'\n');
@@ -141,7 +145,7 @@ impl Batcher {
     }
 
     pub fn is_per_slot(&self) -> bool {
-        !self.patterns.is_empty()
+        self.open.len() > 1
     }
 
     pub fn is_full(&self) -> bool {

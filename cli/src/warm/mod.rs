@@ -15,8 +15,10 @@ use crate::exit::Interrupt;
 use crate::fleet::{self, Fleet};
 use crate::ids::{self, Source};
 use crate::text::{self, Output, Report, count, printable};
-use build::{Build, Kind};
-use lists::{Batcher, Pattern};
+pub use build::{Build, Kind, count_ids};
+use lists::Pattern;
+pub use lists::{Batcher, Lists};
+pub use patterns::list_key;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -95,7 +97,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let mut fleet = Fleet::open(&args.connection)?;
     fleet.ask_primaries(|_| Ok(()))?;
     let lists = patterns::choose_lists(&mut fleet, &args.list, &args.keys)?;
-    let held = build::count_ids(&mut fleet, &lists)?;
+    let held = count_ids(&mut fleet, &lists)?;
     let lines = source.count_lines()?;
     let expected = lines.unwrap_or(if held > 0 { held } else { DEFAULT_IDS });
     let capacity = args.capacity.unwrap_or(expected + expected / 4);

@@ -83,7 +83,8 @@ fn covers(pattern: &Pattern, policy: &Policy, policies: &Policies, list: &str) -
     owner.id_field == policy.id_field && (is_below || policy.prefix.starts_with(&pattern.before))
 }
 
-fn list_key(fleet: &mut Fleet, key: &[u8]) -> Result<Option<(Vec<u8>, Vec<u8>)>> {
+/// The key's list and its id there, if it has a list.
+pub fn list_key(fleet: &mut Fleet, key: &[u8]) -> Result<Option<(Vec<u8>, Vec<u8>)>> {
     let mut replies = fleet.route(&[Request::new("CG.LISTKEY", key)])?;
     Ok(replies.pop().flatten())
 }
