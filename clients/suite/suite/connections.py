@@ -10,14 +10,14 @@ async def connections(server):
     return [dict(field.split("=", 1) for field in line.split()) for line in lines]
 
 
+async def blocked_in(server, command):
+    """The ids of the connections that are blocked in this command."""
+    found = [each for each in await connections(server) if each["cmd"].lower() == command]
+    return [each["id"] for each in found if "b" in each["flags"]]
+
+
 async def until_polling(server):
-    """Gives the ids of the connections that are blocked in CG.POLL, once there is one."""
-
-    async def polling():
-        polls = [each for each in await connections(server) if each["cmd"].lower() == "cg.poll"]
-        return [each["id"] for each in polls if "b" in each["flags"]]
-
-    return await until("a guard polls", polling)
+    return await until("a guard polls", lambda: blocked_in(server, "cg.poll"))
 
 
 async def kill_polls(server):
@@ -28,12 +28,12 @@ async def kill_polls(server):
 async def most_connections(server, work):
     """The most connections beside the suite's own, until `work` is done.
 
-    A count must be seen twice, so that a connection which is being replaced counts once.
+    A count must last for a moment, so that a connection which is being replaced counts once.
     """
-    work, most, last = asyncio.ensure_future(work), 0, 0
+    work, most, recent = asyncio.ensure_future(work), 0, [0] * 10
     while not work.done():
-        now = await server.info("connected_clients", "clients") - 1
-        most, last = max(most, min(now, last)), now
+        recent = [*recent[1:], await server.info("connected_clients", "clients") - 1]
+        most = max(most, min(recent))
         await asyncio.sleep(0.01)
     await work
     return most

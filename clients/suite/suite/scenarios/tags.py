@@ -1,7 +1,9 @@
 """Tags: given, learned, inherited and invalidated."""
 
 import asyncio
+import itertools
 
+from ..connections import blocked_in
 from ..database import row, rows
 from ..driver import BY_HAND, unused
 from ..proxy import Proxy
@@ -139,18 +141,38 @@ async def an_invalidation_does_not_queue_behind_waiters(t):
     same(await asyncio.gather(*readers), ["theirs"] * 9)
 
 
-@scenario(*EVERYWHERE)
-async def an_invalidation_never_uses_the_applications_connections(t):
-    guard, keys = await t.guard(), [t.key_on(n) for n in range(len(t.servers.primaries))]
-    for _ in range(2):
-        await guard.get_many(keys)
-        await guard.invalidate(tags=[t.key("tag")])
-    lines = [line for node in t.servers.primaries for line in await node.command_lines(t.space)]
+@scenario("cluster", own={})
+async def an_invalidation_that_is_blocked_holds_up_no_hit(t):
+    guard, nodes, tries = await t.guard(), t.servers.primaries, itertools.count()
+    keys = [t.key_on(n) for n in range(3)]
+    for key in keys:
+        await guard.set(key, "warm")
 
-    def senders(verb):
-        return {line.split()[2] for line in lines if f'"{verb}"' in line.upper()}
+    async def overtaken():
+        """A node blocks the call for 2 s while another one is frozen."""
+        frozen = nodes[(number := next(tries)) % 3]
+        live = [key for key in keys if t.primary(key) is not frozen]
 
-    assert senders("CG.INVALIDATE") and not senders("CG.INVALIDATE") & senders("CG.READ"), lines
+        async def blocked():
+            return [
+                each for key in live for each in await blocked_in(t.primary(key), "cg.invalidate")
+            ]
+
+        async def begun():
+            return call.done or await blocked()
+
+        frozen.freeze()
+        try:
+            call = guard.invalidate(tags=[t.key(f"tag{number}")], timeout_ms=3000)
+            await until("the invalidation is blocked", begun)
+            for key in live:
+                same(await guard.get(key, unused), "warm")
+            return not call.done and await blocked()
+        finally:
+            frozen.thaw()
+            await call.outcome()
+
+    await until("hits overtake an invalidation", overtaken)
 
 
 @scenario(own={})

@@ -20,6 +20,8 @@ async def own_connections_in_a_cold_start(t, count, **options):
         t.db.hold()
         readers = [guard.get(key) for key in keys]
         await t.until_queued(count - 32)
+        # Long enough for the connections to be counted.
+        await asyncio.sleep(0.5)
         t.db.release()
         same(await asyncio.gather(*readers), [row(key) for key in keys])
 
@@ -31,13 +33,13 @@ async def own_connections_in_a_cold_start(t, count, **options):
 @scenario(own={})
 async def thousands_of_cold_keys_need_at_most_three_connections_of_the_guards_own(t):
     own = await own_connections_in_a_cold_start(t, 2000)
-    assert own <= 3, own
+    assert 1 <= own <= 3, own
 
 
 @scenario(own={})
 async def one_connection_of_the_guards_own_serves_all_waits_and_the_local_level(t):
     own = await own_connections_in_a_cold_start(t, 200, wait_connections=1, **LOCAL)
-    assert own <= 1, own
+    same(own, 1)
 
 
 @scenario(own={})
