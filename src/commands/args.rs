@@ -73,16 +73,21 @@ impl<'a> Options<'a> {
             .ok_or_else(|| Error(format!("{name} needs a value")))
     }
 
+    /// All the words that are left.
+    pub fn rest(&mut self) -> &'a [&'a Str] {
+        std::mem::take(&mut self.rest)
+    }
+
     /// All the words that are left, which follow `TAGS`.
     pub fn tags(&mut self) -> Result<TagList<'a>, Error> {
-        tags(std::mem::take(&mut self.rest))
+        tags(self.rest())
     }
 
     /// Reads the options of [`WriteOptions`], and hands each other keyword to `other`.
     #[inline]
     pub fn write_options(
         mut self,
-        mut other: impl FnMut(&'static str) -> Result<(), Error>,
+        mut other: impl FnMut(&'static str, &mut Self) -> Result<(), Error>,
     ) -> Result<WriteOptions<'a>, Error> {
         let (mut ttl, mut unit, mut jitter, mut tags) = (None, None, None, TagList::default());
         let (mut age, mut fence, mut loaded) = (0, None, false);
@@ -98,7 +103,7 @@ impl<'a> Options<'a> {
                 "FENCE" => fence = Some(TagList::new([self.value(name)?].into_iter())?[0]),
                 "LOADED" => loaded = true,
                 "TAGS" => tags = self.tags()?,
-                _ => other(name)?,
+                _ => other(name, &mut self)?,
             }
         }
         let jitter = jitter.map(|text| Jitter::parse(text, unit)).transpose()?;
@@ -174,10 +179,4 @@ pub fn caller(text: &[u8]) -> Result<&[u8], Error> {
         ));
     }
     Ok(text)
-}
-
-/// The options of `CG.FILL` and `CG.FILLNULL`.
-#[inline]
-pub fn fill_options<'a>(options: &'a [&Str]) -> Result<WriteOptions<'a>, Error> {
-    Options::new(options, &["EX", "PX", "JITTER", "TAGS", "AGE", "FENCE"]).write_options(|_| Ok(()))
 }

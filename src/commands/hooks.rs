@@ -26,6 +26,10 @@ impl Hooks for Context {
         events::string_written(self, key);
     }
 
+    fn on_key_change(&self, key: &Str) {
+        events::key_changed(self, key);
+    }
+
     fn on_databases_change(&self, databases: Databases) {
         self.engine().databases_changed(self.mono(), databases);
     }

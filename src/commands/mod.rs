@@ -6,6 +6,7 @@ mod bloom;
 mod fill;
 mod gate;
 mod hooks;
+mod inbox;
 mod loads;
 mod plain;
 mod policy;

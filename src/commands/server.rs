@@ -3,8 +3,9 @@
 use std::cell::RefMut;
 
 use super::state::state;
-use super::{allow_list, plain, read, store, tags, unconfirmed, watch};
+use super::{allow_list, inbox, plain, read, store, tags, unconfirmed, watch};
 use crate::engine::cluster::{ClusterNode, NodeId};
+use crate::engine::inbox::Mail;
 use crate::engine::plain::{PlainCaller, Waiting};
 use crate::engine::tags::{Invalidation, TagSet};
 use crate::engine::time::{Clock, Ms};
@@ -73,6 +74,10 @@ impl Keyspace for Context {
 
     fn apply(&self, key: OpenKey, name: &Str, write: Write, value: Option<&Str>) {
         store::apply(self, key, name, write, value);
+        // Valkey tells of no change of expiry.
+        if let Write::Expiry { .. } = write {
+            node::events::key_changed(self, name);
+        }
     }
 
     fn store_tagged(
@@ -150,6 +155,10 @@ impl Clients for Context {
         plain::reply(self, reply);
     }
 
+    fn reply_mail(&self, mail: &Mail) {
+        inbox::reply_mail(self, mail);
+    }
+
     fn reply_invalidated(&self, result: Result<(), Unconfirmed>) {
         tags::reply(self, result);
     }
@@ -169,6 +178,10 @@ impl Clients for Context {
 
     fn wake_plain(&self, client: Parked, woken: Woken) {
         client.wake(move |ctx| plain::reply(ctx, PlainReply::of_waiter(&woken)));
+    }
+
+    fn wake_poll(&self, client: Parked, mail: Mail) {
+        client.wake(move |ctx| inbox::reply_mail(ctx, &mail));
     }
 
     fn wake_invalidated(&self, client: Parked, result: Result<(), Unconfirmed>) {

@@ -14,7 +14,7 @@ pub fn set(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
     let known = &[
         "EX", "PX", "JITTER", "NX", "XX", "TAGS", "AGE", "FENCE", "LOADED",
     ];
-    let options = Options::new(options, known).write_options(|name| {
+    let options = Options::new(options, known).write_options(|name, _| {
         let earlier = condition.replace(if name == "NX" {
             Condition::IfAbsent
         } else {
@@ -35,7 +35,7 @@ pub fn set_null(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
     write::set_null(
         ctx,
         name,
-        &Options::new(options, known).write_options(|_| Ok(()))?,
+        &Options::new(options, known).write_options(|_, _| Ok(()))?,
     )?;
     ctx.reply_ok();
     Ok(())
@@ -46,14 +46,15 @@ pub fn expire(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
         return Err(Refusal::Arity);
     };
     let mut expire = ExpireOptions::default();
-    let options =
-        Options::new(options, &["EX", "PX", "JITTER", "GT", "FRESH"]).write_options(|name| {
+    let options = Options::new(options, &["EX", "PX", "JITTER", "GT", "FRESH"]).write_options(
+        |name, _| {
             match name {
                 "GT" => expire.only_later = true,
                 _ => expire.only_fresh = true,
             }
             Ok(())
-        })?;
+        },
+    )?;
     expire.ttl = (options.lifetime.ttl).ok_or_else(|| Refusal::new("CG.EXPIRE needs EX or PX"))?;
     expire.jitter = options.lifetime.jitter;
     ctx.reply_int(write::expire(ctx, name, expire).into());

@@ -20,16 +20,23 @@ pub enum Answer {
     Ask,
     /// For a plain `GET`: it must load, though it has no lease.
     Unleased,
+    /// For a request with an inbox: the answer will come there.
+    Queued,
 }
 
 impl Answer {
     /// The first element of the reply.
     #[inline]
     pub fn name(&self) -> &'static str {
-        self.status().map_or("ask", Status::name)
+        let uncounted = || if *self == Self::Ask { "ask" } else { "queued" };
+        self.status().map_or_else(uncounted, Status::name)
     }
 
-    /// What it is counted as. `ask` is not counted, since a `CG.GET` follows.
+    pub fn has_token(&self) -> bool {
+        matches!(self, Self::Load(_) | Self::Refresh(_))
+    }
+
+    /// What it is counted as. `ask` and `queued` are not counted, since another answer follows.
     #[inline]
     pub(super) fn status(&self) -> Option<Status> {
         Some(match self {
@@ -41,7 +48,7 @@ impl Answer {
             Self::Busy(_) => Status::Busy,
             Self::Failed(_) => Status::Failed,
             Self::Reject(_) => Status::Reject,
-            Self::Ask => return None,
+            Self::Ask | Self::Queued => return None,
         })
     }
 }

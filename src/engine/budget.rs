@@ -18,6 +18,7 @@ const LONGEST_FIELD: usize = 64;
 const DEFAULT_BYTES: u64 = 512 << 20;
 /// Loads go on however low `maxmemory` is.
 const LEAST_BYTES: u64 = 1 << 20;
+pub(super) const COPIES_PER_CHARGE: usize = 64;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Account(u16);
@@ -61,6 +62,10 @@ pub enum Kind {
     /// Plain readers that got nil, and have yet to set the key.
     OwedSets,
     Hold,
+    /// A reader that waits in an inbox.
+    Request,
+    /// [`COPIES_PER_CHARGE`] keys that clients keep.
+    Copies,
     RefreshDelay,
 }
 
@@ -74,8 +79,10 @@ impl Kind {
     /// What one takes beside its key's name, with its share of the tables, rounded up.
     fn fixed_bytes(self) -> u64 {
         match self {
-            Self::Flight => 900,
+            Self::Flight => 1000,
             Self::Token => 400,
+            Self::Request => 700,
+            Self::Copies => 56 * COPIES_PER_CHARGE as u64,
             Self::LoadingMarker | Self::NullMarker => 150,
             Self::Backoff | Self::Pass | Self::OwedSets | Self::Hold | Self::RefreshDelay => 300,
         }

@@ -98,6 +98,11 @@ impl Changes {
         self.slots = Some(slots);
     }
 
+    /// Whether the node served a slot that is not among these.
+    pub fn has_lost_slots(&self, slots: &Slots) -> bool {
+        (self.slots.as_ref()).is_some_and(|earlier| !slots.covers(earlier))
+    }
+
     /// Whether the key may have changed at that time or later.
     pub fn since(&self, time: Micros, key: KeyRef) -> bool {
         let is_foreign = (self.slots.as_ref()).is_some_and(|slots| !slots.has_key(key.name));

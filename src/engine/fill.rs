@@ -137,13 +137,7 @@ impl Engine {
         }
         let (lifetimes, policy) = (&self.lifetimes, &self.policies[policy]);
         self.flights.finish(id, || {
-            let fresh = match result.write {
-                Some(Write::Value { expires_at }) => {
-                    lifetimes.until_refresh(now, policy, key, expires_at)
-                }
-                Some(Write::Marker { expires_at, .. }) => expires_at.map_or(0, |at| at - now.unix),
-                _ => 0,
-            };
+            let fresh = lifetimes.fresh_after(now, policy, key, result.write);
             fill.row(now.mono.saturating_add(fresh))
         });
         result
@@ -243,6 +237,11 @@ impl Engine {
             write: renewed.flatten(),
             add_to_list: false,
         }
+    }
+
+    /// Carries out a [`super::Task::RenewMarker`].
+    pub fn renew_marker(&mut self, now: Now, load: u64, state: KeyState) -> Option<Write> {
+        self.flights.renew_marker(now, load, state)
     }
 
     /// `CG.DROPLOADS`.

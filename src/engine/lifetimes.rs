@@ -1,11 +1,11 @@
 //! How long a write lives: TTLs, jitter, holds, and when a refresh is due.
 
-use super::KeyRef;
 use super::budget::{Budget, Kind};
 use super::end_times::EndTimes;
 use super::policy::PolicyState;
 use super::time::{Ms, Now};
 use super::ttl::{Jitter, Lifetime};
+use super::{KeyRef, Write};
 
 pub(super) struct Lifetimes {
     /// Until when a key is under `CG.DEL ... HOLD`.
@@ -141,6 +141,23 @@ impl Lifetimes {
         let delay = self.refresh_delays.get(now.mono, policy, key);
         let delay = delay.map_or(0, |delay| delay.at - now.mono);
         fresh.saturating_sub(policy.ahead).max(delay).min(fresh)
+    }
+
+    /// As [`Self::until_refresh`], for the value or the null that a fill has written.
+    pub fn fresh_after(
+        &self,
+        now: Now,
+        policy: &PolicyState,
+        key: KeyRef,
+        write: Option<Write>,
+    ) -> Ms {
+        match write {
+            Some(Write::Value { expires_at }) => self.until_refresh(now, policy, key, expires_at),
+            Some(Write::Marker { expires_at, .. }) => {
+                expires_at.map_or(0, |at| at.saturating_sub(now.unix))
+            }
+            _ => 0,
+        }
     }
 
     pub fn delays_refresh(&self, now: Ms, policy: &PolicyState, key: KeyRef) -> bool {

@@ -25,6 +25,7 @@ mod flight;
 mod flushes;
 pub mod gate;
 mod hex;
+pub mod inbox;
 mod invalidate;
 mod key;
 mod lifetimes;
@@ -68,6 +69,7 @@ use cluster::Slots;
 use expiring::ExpiringMap;
 use flight::Flights;
 use gate::Gate;
+use inbox::{Copies, Inboxes};
 use lifetimes::Lifetimes;
 use overflow::OverflowLog;
 use plain::Plain;
@@ -88,6 +90,8 @@ pub struct Engine {
     budget: Budget,
     gate: Gate,
     flights: Flights,
+    inboxes: Inboxes,
+    copies: Copies,
     backoffs: Backoffs,
     /// Keys whose readers each get a lease, after `CG.PASS`.
     passes: ExpiringMap<()>,
@@ -138,6 +142,8 @@ impl Engine {
             passes: ExpiringMap::new(Kind::Pass),
             changes: Changes::new(rng.u64(..)),
             doubts: Doubts::new(rng.u64(..)),
+            inboxes: Inboxes::new(rng.u64(..)),
+            copies: Copies::new(rng.u64(..)),
             link: Link::default(),
             plain: Plain::new(),
             overflows: OverflowLog::default(),
@@ -196,6 +202,9 @@ impl Engine {
 
     /// In a cluster: the slots that this node serves now.
     pub fn set_slots(&mut self, now: Ms, slots: Slots) {
+        if self.changes.has_lost_slots(&slots) {
+            self.inboxes.change_all_epochs();
+        }
         self.changes.set_slots(now, slots);
     }
 
@@ -223,6 +232,7 @@ impl Engine {
         self.backoffs.end(key);
         self.passes.remove(key);
         self.flights.key_changed(key);
+        self.drop_copies(key);
     }
 
     /// A value or a null has been stored at the key.
@@ -234,7 +244,7 @@ impl Engine {
 
     #[inline(always)]
     fn has_facts_about_keys(&self) -> bool {
-        !self.backoffs.is_empty() | !self.passes.is_empty() | self.doubts.any()
+        !self.backoffs.is_empty() | !self.passes.is_empty() | self.doubts.any() | self.has_copies()
     }
 
     /// False when [`Self::key_written`] would do nothing, whatever the key.
@@ -257,6 +267,7 @@ impl Engine {
         self.changes.note_unknown(now);
         self.doubts.scan_soon();
         self.flights.databases_changed(now, databases);
+        self.inboxes.change_all_epochs();
     }
 
     /// For the simulation, whose few flights would otherwise never need a second batch.
@@ -293,6 +304,7 @@ impl Engine {
     pub fn forget_flights(&mut self) {
         self.count_lapsed_leases();
         self.flights.clear(&self.policies);
+        self.inboxes.close_all();
         self.tags.forget_calls();
     }
 
@@ -307,6 +319,7 @@ impl Engine {
         }
         self.plain.tick(now.mono);
         self.flights.tick(now.mono);
+        self.tick_inboxes(now.mono);
         self.tick_tags(now);
         self.gate.bans.tick(now.mono);
         let window = self.config.settings.alert_window_seconds * 1000;

@@ -10,6 +10,7 @@ const LOG_INTERVAL: Ms = 60_000;
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Table {
     Flights,
+    Requests,
     NullMarkers,
     Backoffs,
     Passes,
@@ -29,6 +30,7 @@ impl Table {
                 "lapsed ones are dropped, and then cold readers are busy",
                 "max-flights and max-tracking-bytes",
             ],
+            Self::Requests => ["queued requests", "readers are busy, and ask again", BYTES],
             Self::NullMarkers => [
                 "null markers",
                 "nulls are not stored",

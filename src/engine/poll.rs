@@ -5,6 +5,7 @@ use std::rc::Rc;
 use super::cluster::NodeId;
 use super::flight::{WaitEnd, Waiter};
 use super::gate::Reader;
+use super::inbox::Mail;
 use super::plain::Waiting;
 use super::tags::{Invalidation, TagSet};
 use super::time::{Ms, Now, earlier};
@@ -34,6 +35,10 @@ pub enum Task {
     Resume(WaiterId, Key),
     /// Look at the key, and call [`Engine::remove_marker`] with this id.
     RemoveMarker(Key, u64),
+    /// Look at the key, and call [`Engine::renew_marker`] with this load.
+    RenewMarker(Key, u64),
+    /// The reply to a parked `CG.POLL`.
+    Mail(WaiterId, Mail),
 
     /// Call [`Engine::connection_sent_more`] for those that have sent more commands.
     CheckConnections(Vec<Waiting>),
@@ -74,7 +79,10 @@ impl Engine {
         let tags = self.tags.next_wake(self.primary, writable_at);
         let scans = earlier(tags, self.doubts_due(writable_at));
         let waits = earlier(self.flights.next_due(), self.plain.next_due());
-        earlier(earlier(waits, writes), scans)
+        earlier(
+            earlier(waits, writes),
+            earlier(scans, self.inboxes.next_due()),
+        )
     }
 
     /// The next task that is due. Tasks that may write are held back unless `writable`.
@@ -83,7 +91,7 @@ impl Engine {
             return Some(Task::Done);
         }
         // The kinds take turns, so that many tasks of one kind delay no other.
-        const KINDS: usize = 8;
+        const KINDS: usize = 10;
         (0..KINDS).find_map(|_| {
             self.next_task = (self.next_task + 1) % KINDS;
             match self.next_task {
@@ -104,6 +112,11 @@ impl Engine {
                 5 => self.flights.run_batch(now.mono).then_some(Task::Batch),
                 6 => self.poll_doubts(now.mono, writable),
                 7 => self.plain.poll(now.mono, &self.flights),
+                8 => self.next_mail(now.mono),
+                9 if writable => Some(match self.flights.next_marker_to_renew()? {
+                    (load, Some(key)) if self.primary => Task::RenewMarker(key, load),
+                    _ => Task::Done,
+                }),
                 _ => None,
             }
         })
@@ -127,7 +140,8 @@ impl Engine {
             WaitEnd::Shed => self.shed(now, waiter.policy, None).into(),
             WaitEnd::Busy => self.busy(now, waiter.policy, None).into(),
         };
-        Some(Task::Answer(id, self.conclude(now, &waiter, woken)))
+        let woken = self.conclude(now, &waiter, woken);
+        Some(woken.map_or(Task::Done, |woken| Task::Answer(id, woken)))
     }
 
     fn next_to_resume(&mut self, now: Ms) -> Option<Task> {
@@ -138,8 +152,8 @@ impl Engine {
         })
     }
 
-    /// The last step of every wait.
-    fn conclude(&mut self, now: Ms, waiter: &Waiter, mut woken: Woken) -> Woken {
+    /// The last step of every wait. `None` if the answer has gone to an inbox.
+    fn conclude(&mut self, now: Ms, waiter: &Waiter, mut woken: Woken) -> Option<Woken> {
         if waiter.options.plain {
             self.plain_woken(now, waiter, &mut woken);
         }
@@ -148,10 +162,15 @@ impl Engine {
         }
         let meter = &mut self.policies[waiter.policy].meter;
         (self.traffic).count(now, meter, waiter.caller.as_deref(), woken.answer);
-        woken
+        let Some(request) = waiter.options.request else {
+            return Some(woken);
+        };
+        self.deliver(now, request, waiter, woken);
+        None
     }
 
-    /// Goes on with the waiter of a [`Task::Resume`]. Gives its answer, unless it still waits.
+    /// Goes on with the waiter of a [`Task::Resume`]. Gives its answer, unless it still waits or
+    /// has an inbox.
     pub fn resume(
         &mut self,
         now: Now,
@@ -200,7 +219,7 @@ impl Engine {
             })
         });
         (
-            Some(self.conclude(now.mono, &waiter, Woken { answer, row })),
+            self.conclude(now.mono, &waiter, Woken { answer, row }),
             write,
         )
     }
@@ -217,7 +236,7 @@ impl Engine {
             return Answer::Busy(1);
         };
         let answer = self.busy(now, waiter.policy, None);
-        self.conclude(now, &waiter, answer.into()).answer
+        (self.conclude(now, &waiter, answer.into())).map_or(answer, |woken| woken.answer)
     }
 
     /// The waiter's connection has gone, so it gets no answer.
@@ -225,9 +244,10 @@ impl Engine {
         self.flights.remove_waiter(id);
     }
 
-    /// Ends the `BOUND` leases of a connection.
+    /// Ends the `BOUND` leases of a connection, and its inbox.
     pub fn connection_closed(&mut self, now: Ms, connection: u64) {
         self.plain.connection_closed(connection);
+        self.close_inbox(now, connection);
         self.flights.connection_closed(now, connection);
     }
 }

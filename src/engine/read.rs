@@ -1,7 +1,9 @@
 //! What `CG.GET` answers, given what the key holds.
 
+use super::budget::Reservation;
 use super::flight::{FlightId, Opening};
 use super::gate::Reader;
+use super::inbox::RequestId;
 use super::overflow::Table;
 use super::policy::{PolicyId, PolicyState};
 use super::time::{Clock, Ms, Now, earlier};
@@ -35,6 +37,10 @@ pub struct ReadOptions {
     /// It is a plain `GET`. Its lease is implied, and nothing is written for it.
     pub plain: bool,
     pub within: Option<Token>,
+    /// It comes from a library, which has numbered it. It waits in its inbox, if that is polled.
+    pub request: Option<RequestId>,
+    /// It has `KEEP`.
+    pub wants_copy: bool,
     /// How many leases the same command has got for other keys. It must leave room for as many.
     pub leases_taken: u64,
 }
@@ -136,6 +142,13 @@ impl Engine {
             reader.turned_hot = self.traffic.take_extension(reader.key)
                 || (self.traffic).add_heat(&now, &self.policies[reader.policy], reader.key);
         }
+        let request = options.request;
+        if let Some(outcome) =
+            request.and_then(|id| self.flights.repeat(now, id, reader.key, state))
+        {
+            let write = None;
+            return Decision { outcome, write };
+        }
         let decision = self.decide(now, reader, state, options, None);
         if let Outcome::Answer(answer) = decision.outcome {
             let policy = &mut self.policies[reader.policy];
@@ -146,6 +159,11 @@ impl Engine {
             (self.traffic).count(now.mono, &mut policy.meter, reader.caller, answer);
         }
         decision
+    }
+
+    /// For `LOAD`: the token that a request is within, as one of the requests from `first` on.
+    pub fn token_of_same_load(&self, request: RequestId, first: u64) -> Option<Token> {
+        self.flights.token_of_same_load(request, first)
     }
 
     pub(super) fn meet_some_deadlines(&mut self, now: Ms) {
@@ -271,7 +289,16 @@ impl Engine {
         if !may_lease && (self.flights).would_wait_too_long(now.mono, policy, current, options) {
             return self.shed(now.mono, policy, current).into();
         }
-        let flight = (may_lease || options.wait > 0)
+        let mut may_wait = options.wait > 0;
+        let mut charge = None;
+        if let Some(request) = options
+            .request
+            .filter(|_| may_wait && !may_lease && returning.is_none())
+        {
+            charge = self.reserve_request(now.mono, reader, request);
+            may_wait = charge.is_some();
+        }
+        let flight = (may_lease || may_wait)
             .then(|| current.or_else(|| self.open_flight(now.mono, reader, state, options)));
         let Some(flight) = flight.flatten() else {
             if options.plain {
@@ -287,10 +314,29 @@ impl Engine {
             let (token, write) = self.grant(now, reader, flight, options);
             (Outcome::Answer(Answer::Load(token)), write)
         } else {
-            let (waiter, write) = self.flights.park(now, flight, reader, options, returning);
+            let (waiter, write) =
+                self.flights
+                    .park(now, flight, reader, (options, charge), returning);
             (Outcome::Parked(waiter), write)
         };
         Decision { outcome, write }
+    }
+
+    /// `None` if the request cannot be queued.
+    fn reserve_request(
+        &mut self,
+        now: Ms,
+        reader: &Reader,
+        request: RequestId,
+    ) -> Option<Reservation> {
+        self.epoch(request.inbox)?;
+        let policy = &mut self.policies[reader.policy];
+        let bytes = reader.key.name.len() + reader.caller.map_or(0, <[u8]>::len);
+        let charge = (self.flights).reserve_request(policy.account(reader.key.name), bytes);
+        if charge.is_none() {
+            self.overflows.record(now, policy, Table::Requests);
+        }
+        charge
     }
 
     /// The current flight if the value is still the same to the byte, or else a new one.

@@ -43,6 +43,8 @@ impl Engine {
                 ("invalidations", self.invalidations),
                 ("tagged_values", self.tags.index.values()),
                 ("unconfirmed", self.doubts.keys()),
+                ("inboxes", self.inboxes.len() as u64),
+                ("local_copies", self.copies.len() as u64),
             ],
             ..Report::default()
         };
@@ -87,6 +89,8 @@ impl Engine {
     /// How many entries the tables about keys, tokens and waiters hold. An idle engine has none.
     pub fn records(&self) -> usize {
         self.flights.records()
+            + self.inboxes.len()
+            + self.copies.len()
             + self.backoffs.len()
             + self.passes.len()
             + self.changes.records()

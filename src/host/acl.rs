@@ -64,6 +64,17 @@ impl Context {
         patterns.map(Vec::from).collect()
     }
 
+    /// The user of the calling connection. `None` in a script, whose client has no id to look up.
+    pub fn connection_user(&self) -> Option<OwnedStr> {
+        // SAFETY: the context is live, and the call gives null or a string that is ours to free.
+        unsafe {
+            OwnedStr::from_raw(api!(RedisModule_GetClientUserNameById)(
+                self.0,
+                self.client_id(),
+            ))
+        }
+    }
+
     /// `None` for a client with no user, such as a primary or another module.
     fn user(&self) -> Option<OwnedStr> {
         let in_script = self.flags() & raw::REDISMODULE_CTX_FLAGS_LUA != 0;
@@ -73,13 +84,11 @@ impl Context {
             self.call(c"PING", c"Cv", &[]).is_some()
                 || io::Error::last_os_error().kind() == io::ErrorKind::PermissionDenied
         };
-        // SAFETY: the context is live, and each call gives null or a string that is ours to free.
-        unsafe {
-            OwnedStr::from_raw(match in_script && has_user() {
-                true => api!(RedisModule_GetCurrentUserName)(self.0),
-                false => api!(RedisModule_GetClientUserNameById)(self.0, self.client_id()),
-            })
+        if !(in_script && has_user()) {
+            return self.connection_user();
         }
+        // SAFETY: the context is live and has a user, and the call gives a string that is ours to free.
+        unsafe { OwnedStr::from_raw(api!(RedisModule_GetCurrentUserName)(self.0)) }
     }
 
     /// `None` if the user or the command does not exist.

@@ -26,6 +26,8 @@ pub struct Command {
 #[derive(Clone, Copy)]
 pub enum Access {
     Read,
+    /// Blocks, and writes nothing.
+    Poll,
     /// Runs even when memory is full.
     Write,
     /// Refused when memory is full.
@@ -141,6 +143,7 @@ impl Context {
     pub fn register_command(&self, name: &str, command: &Command) -> Result<(), String> {
         let (flags, categories) = match command.access {
             Access::Read => (c"readonly fast", c"read fast"),
+            Access::Poll => (c"blocking deny-script", c"read slow"),
             Access::Write => (c"write fast", c"write fast"),
             Access::Grow => (c"write deny-oom", c"write slow"),
             Access::Admin => (c"admin allow-stale allow-loading", c"admin dangerous slow"),

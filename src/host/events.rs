@@ -18,6 +18,9 @@ use crate::engine::{Databases, KeyRef, LinkDown};
 pub trait Hooks {
     /// A string command has written `key`.
     fn on_string_write(&self, key: &Str);
+    /// `key` has been deleted or replaced, or may have a new expiry. It is called only after
+    /// [`Context::watch_key_changes`], and perhaps while the key is open.
+    fn on_key_change(&self, key: &Str);
     /// Any key of these databases may have changed.
     fn on_databases_change(&self, databases: Databases);
     /// The server has begun to load its data or, if not `loading`, has finished.

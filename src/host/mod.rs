@@ -35,6 +35,7 @@ mod filter;
 mod guard;
 mod info;
 mod key;
+mod key_changes;
 mod loadex;
 mod lossy_failovers;
 mod marker;

@@ -67,8 +67,7 @@ pub unsafe fn on_load(
     let ctx = Context(ctx);
     let loaded = guard(|| {
         let loaded = ctx.prepare(argc).and_then(|()| load(&ctx));
-        let is_valkey = OPTIONS.load(Ordering::Relaxed) & VALKEY_ATOMIC_SLOT_MIGRATION != 0;
-        if loaded.is_ok() && is_valkey {
+        if loaded.is_ok() && is_valkey() {
             ctx.discard_unknown_settings();
         }
         loaded
@@ -76,6 +75,10 @@ pub unsafe fn on_load(
             .is_ok()
     });
     if loaded == Some(true) { OK } else { ERR }
+}
+
+pub(super) fn is_valkey() -> bool {
+    OPTIONS.load(Ordering::Relaxed) & VALKEY_ATOMIC_SLOT_MIGRATION != 0
 }
 
 impl Context {

@@ -23,6 +23,16 @@ pub fn string_written<H: Host>(host: &H, name: &H::Str) {
     }
 }
 
+/// The key has been deleted, or its expiry has changed. A host need say so only once a client has
+/// asked to keep a copy.
+#[inline]
+pub fn key_changed<H: Host>(host: &H, name: &H::Str) {
+    let node = &mut *host.node();
+    if node.engine.has_copies() {
+        node.engine().drop_copies(key_ref(host, name));
+    }
+}
+
 /// Housekeeping, a few times a second.
 pub fn cron(host: &impl Host) {
     let now = host.now();

@@ -8,6 +8,7 @@
 pub mod events;
 pub mod fill;
 mod host;
+pub mod inbox;
 pub mod plain;
 pub mod read;
 pub mod tags;
@@ -17,11 +18,12 @@ pub mod waiters;
 pub mod write;
 
 pub use host::{
-    AllowLists, ClientId, Clients, Cluster, Content, Host, Keyspace, Log, Meta, OpenKey,
+    AllowLists, ClientId, Clients, Cluster, Content, Host, InboxMeta, Keyspace, Log, Meta, OpenKey,
     PlainReply, Replication, Response, Scans, Stored, TagNames, TimerId, Timers,
 };
 pub use timer::after_callback;
 
+use crate::engine::inbox::InboxId;
 use crate::engine::time::Ms;
 use crate::engine::{Engine, KeyRef};
 use timer::Timer;
@@ -49,6 +51,10 @@ impl<C> Node<C> {
             next_slot_check: 0,
             slot_owners: None,
         }
+    }
+
+    pub fn inbox_id(&self, user: &[u8], name: &[u8]) -> InboxId {
+        self.engine.inbox_id(user, name)
     }
 
     /// Any use of this may give the timer work, so [`after_callback`] will ask the engine. Only a hit

@@ -1,12 +1,13 @@
 //! `CG.GET`, `CG.READ` and `CG.PEEK`.
 
+use super::inbox::Recipient;
 use super::tags::resolve;
 use super::waiters::{self, Wait};
 use super::{Content, Host, Meta, OpenKey, Response, Stored, TagNames, key_ref};
 use crate::engine::gate::{Credentials, ListEntry, Reader};
 use crate::engine::tags::Validity;
 use crate::engine::time::Ms;
-use crate::engine::{Answer, KeyState, Outcome, ReadOptions, Rejection, Write, quote};
+use crate::engine::{Answer, KeyRef, KeyState, Outcome, ReadOptions, Rejection, Write, quote};
 use crate::filter::Membership;
 
 /// The key holds neither a value nor a marker. Nothing has been replied.
@@ -17,7 +18,15 @@ pub struct WrongType;
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Request<'a> {
     pub credentials: Credentials<'a>,
+    pub form: Form,
+}
+
+/// Which form the reply is to have.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Form {
     pub meta: bool,
+    /// It comes with `meta`.
+    pub recipient: Option<Recipient>,
 }
 
 /// `CG.GET`. True if the reader got a lease.
@@ -42,11 +51,11 @@ pub fn get<H: Host>(
             &reader,
             (Answer::Hit, &stored),
             expires_at,
-            request.meta,
+            request.form,
         );
         return Ok(false);
     }
-    get_slowly(host, key, name, reader, request.meta, options)
+    get_slowly(host, key, name, reader, request.form, options)
 }
 
 /// `CG.READ`.
@@ -58,10 +67,10 @@ pub fn read<H: Host>(host: &H, name: &H::Str, request: &Request) -> Result<(), W
     let key = host.read_key(name);
     let stored = key.stored();
     if is_quick_hit::<true, H>(host, &mut reader, &stored) {
-        reply_read_only(host, &reader, (Answer::Hit, &stored), request.meta);
+        reply_read_only(host, &reader, (Answer::Hit, &stored), request.form);
         return Ok(());
     }
-    read_slowly(host, key, name, reader, request.meta)
+    read_slowly(host, key, name, reader, request.form)
 }
 
 /// `CG.PEEK`. Gives `reply` the value, if there is one.
@@ -126,7 +135,7 @@ pub(super) fn is_quick_hit<const READ_ONLY: bool, H: Host>(
 fn check<'a, H: Host>(host: &H, name: &'a H::Str, request: &Request<'a>) -> Option<Reader<'a>> {
     let checked = (host.node().engine).check_reader(host, key_ref(host, name), request.credentials);
     checked
-        .inspect_err(|why| reject(host, *why, request.meta))
+        .inspect_err(|why| reject(host, name, *why, request.form))
         .ok()
 }
 
@@ -136,26 +145,26 @@ fn get_slowly<H: Host>(
     key: H::Key<'_>,
     name: &H::Str,
     mut reader: Reader,
-    meta: bool,
+    form: Form,
     options: &ReadOptions,
 ) -> Result<bool, WrongType> {
     let stored = resolve_for_reader(host, name, key.stored());
     let (leased, write) = if let Some(miss) = stored.state.as_miss() {
         drop(key);
         if let Err(why) = consult_list(host, &mut reader, false) {
-            reject(host, why, meta);
+            reject(host, name, why, form);
             return Ok(false);
         }
-        let may_wait = options.wait > 0 && host.may_block();
+        let may_wait = options.wait > 0 && (options.request.is_some() || host.may_block());
         let options = ReadOptions {
             wait: if may_wait { options.wait } else { 0 },
             ..*options
         };
-        decide(host, &mut reader, &Stored::untagged(miss), meta, &options)
+        decide(host, &mut reader, &Stored::untagged(miss), form, &options)
     } else if let KeyState::Other { .. } = stored.state {
         return Err(WrongType);
     } else {
-        let decided = decide(host, &mut reader, &stored, meta, options);
+        let decided = decide(host, &mut reader, &stored, form, options);
         drop(key);
         decided
     };
@@ -170,7 +179,7 @@ fn decide<H: Host>(
     host: &H,
     reader: &mut Reader,
     stored: &Stored<H::Str>,
-    meta: bool,
+    form: Form,
     options: &ReadOptions,
 ) -> (bool, Option<Write>) {
     let decision = host
@@ -182,12 +191,15 @@ fn decide<H: Host>(
                 Some(Write::Expiry { expires_at }) => expires_at,
                 _ => stored.state.expires_at(),
             };
-            reply(host, reader, (answer, stored), expires_at, meta);
-            let leased = matches!(answer, Answer::Load(_) | Answer::Refresh(_));
-            (leased, decision.write)
+            reply(host, reader, (answer, stored), expires_at, form);
+            (answer.has_token(), decision.write)
+        }
+        Outcome::Parked(_) if options.request.is_some() => {
+            reply(host, reader, (Answer::Queued, stored), None, form);
+            (false, decision.write)
         }
         Outcome::Parked(waiter) => {
-            waiters::park(host, waiter, Wait::Read { meta });
+            waiters::park(host, waiter, Wait::Read { meta: form.meta });
             (false, decision.write)
         }
     }
@@ -199,18 +211,18 @@ fn read_slowly<H: Host>(
     key: H::Key<'_>,
     name: &H::Str,
     mut reader: Reader,
-    meta: bool,
+    form: Form,
 ) -> Result<(), WrongType> {
     let answer = |reader: &Reader, stored: &Stored<H::Str>| {
         let answer = host.engine().read_only(host.now(), reader, stored.state);
-        reply_read_only(host, reader, (answer, stored), meta);
+        reply_read_only(host, reader, (answer, stored), form);
     };
     let stored = resolve_for_reader(host, name, key.stored());
     if let Some(miss) = stored.state.as_miss() {
         drop(key);
         match consult_list(host, &mut reader, true) {
             Ok(()) => answer(&reader, &Stored::untagged(miss)),
-            Err(why) => reject(host, why, meta),
+            Err(why) => reject(host, name, why, form),
         }
     } else if let KeyState::Other { .. } = stored.state {
         return Err(WrongType);
@@ -240,7 +252,7 @@ pub(super) fn consult_list(
             // A `CG.READ` says `ask`, and leaves the counting to the `CG.GET` that follows.
             if !read_only && host.engine().list_unusable(host.mono(), reader) {
                 host.warn(&format!(
-                    "the gate is open: misses pass allow-list {} unchecked: {why}",
+                    "misses pass allow-list {} unchecked: {why}",
                     quote(&list)
                 ));
             }
@@ -254,16 +266,16 @@ fn reply_read_only<H: Host>(
     host: &H,
     reader: &Reader,
     (answer, stored): (Answer, &Stored<H::Str>),
-    meta: bool,
+    form: Form,
 ) {
     match (answer, stored.content()) {
-        (Answer::Hit, Some(value)) if !meta => host.reply_value(value),
+        (Answer::Hit, Some(value)) if !form.meta => host.reply_value(value),
         _ => reply(
             host,
             reader,
             (answer, stored),
             stored.state.expires_at(),
-            meta,
+            form,
         ),
     }
 }
@@ -274,11 +286,12 @@ fn reply<H: Host>(
     reader: &Reader,
     (answer, stored): (Answer, &Stored<H::Str>),
     expires_at: Option<Ms>,
-    meta: bool,
+    form: Form,
 ) {
-    let meta = meta.then(|| Meta {
-        fresh: (host.node().engine).fresh_for(host.now(), reader, answer, expires_at),
-        tags: stored.tags.map_or(TagNames::Listed(&[]), TagNames::Stored),
+    let meta = form.meta.then(|| {
+        let fresh = (host.node().engine).fresh_for(host.now(), reader, answer, expires_at);
+        let tags = stored.tags.map_or(TagNames::Listed(&[]), TagNames::Stored);
+        meta(host, reader.key, (answer, fresh, tags), form)
     });
     host.reply(Response {
         answer,
@@ -288,6 +301,26 @@ fn reply<H: Host>(
 }
 
 #[inline(never)]
-fn reject(host: &impl Host, why: Rejection, meta: bool) {
-    host.reply(Response::of_waiter(0, &Answer::Reject(why).into(), meta));
+fn reject<H: Host>(host: &H, name: &H::Str, why: Rejection, form: Form) {
+    let (key, answer) = (key_ref(host, name), Answer::Reject(why));
+    host.reply(Response {
+        answer,
+        value: None,
+        meta: (form.meta).then(|| meta(host, key, (answer, 0, TagNames::Listed(&[])), form)),
+    });
+}
+
+#[inline(always)]
+fn meta<'a>(
+    host: &impl Host,
+    key: KeyRef,
+    (answer, fresh, tags): (Answer, Ms, TagNames<'a>),
+    form: Form,
+) -> Meta<'a> {
+    let addressed = (form.recipient).map(|recipient| recipient.meta(host, key, answer, fresh));
+    Meta {
+        fresh: addressed.map_or(fresh, |(fresh, _)| fresh),
+        tags,
+        inbox: addressed.map(|(_, inbox)| inbox),
+    }
 }

@@ -8,6 +8,7 @@ use super::read::resolve_for_reader;
 use super::tags::{self, Unconfirmed};
 use super::write::write;
 use super::{Host, Node, OpenKey, TimerId, plain, unconfirmed, waiters};
+use crate::engine::inbox::Mail;
 use crate::engine::time::{Ms, earlier};
 use crate::engine::{Engine, Key, Task, WaiterId, Woken};
 
@@ -19,6 +20,7 @@ const WAKE_COST: usize = 8 << 10;
 const WRITE_COST: usize = 3 << 10;
 /// Deleting a tagged value also takes it out of the index.
 const SWEEP_COST: usize = 2 * WRITE_COST;
+const NAME_COST: usize = 1 << 6;
 const TAG_COST: usize = 1 << 9;
 /// For a task that does a batch of small steps.
 const BATCH_COST: usize = 32 << 10;
@@ -134,6 +136,8 @@ pub fn run(host: &impl Host, limit: usize) {
             Task::Answer(waiter, woken) => answer(host, waiter, woken),
             Task::Resume(waiter, key) => resume(host, waiter, &key),
             Task::RemoveMarker(key, marker) => remove_marker(host, &key, marker),
+            Task::RenewMarker(key, load) => renew_marker(host, &key, load),
+            Task::Mail(waiter, mail) => send_mail(host, waiter, mail),
             Task::CheckConnections(waiting) => {
                 let cost = WRITE_COST * waiting.len();
                 plain::check_connections(host, waiting);
@@ -188,6 +192,22 @@ fn answer(host: &impl Host, waiter: WaiterId, woken: Woken) -> usize {
     let cost = WAKE_COST + value.map_or(0, |value| value.len());
     waiters::answer(host, waiter, woken);
     cost
+}
+
+fn send_mail(host: &impl Host, waiter: WaiterId, mail: Mail) -> usize {
+    let answers = (mail.answers.iter()).map(|answer| DEADLINE_COST + answer.value_bytes() as usize);
+    let names = mail.changed.iter().map(|name| NAME_COST + name.len());
+    let cost = WAKE_COST + answers.chain(names).sum::<usize>() + NAME_COST * mail.running.len();
+    waiters::send_mail(host, waiter, mail);
+    cost
+}
+
+fn renew_marker<H: Host>(host: &H, key: &Key, load: u64) -> usize {
+    host.select_db(key.db);
+    write(host, &H::string(&key.name), |engine, now, _, state| {
+        engine.renew_marker(now, load, state)
+    });
+    WRITE_COST + key.name.len()
 }
 
 /// Reads the key again for a waiter.

@@ -4,6 +4,7 @@ use hashbrown::HashMap;
 
 use super::tags::Unconfirmed;
 use super::{ClientId, Host, PlainReply, Response};
+use crate::engine::inbox::{InboxId, Mail};
 use crate::engine::{Answer, WaiterId, Woken};
 
 /// What a client waits for.
@@ -12,6 +13,7 @@ pub(super) enum Wait {
     Read { meta: bool },
     Plain,
     Invalidation,
+    Poll(InboxId),
 }
 
 struct ParkedClient<C> {
@@ -69,7 +71,15 @@ fn wake(host: &impl Host, waiter: WaiterId, woken: Woken, confirmed: Result<(), 
         Some((client, Wait::Read { meta })) => host.wake(client, woken, meta),
         Some((client, Wait::Plain)) => host.wake_plain(client, woken),
         Some((client, Wait::Invalidation)) => host.wake_invalidated(client, confirmed),
+        Some((client, Wait::Poll(_))) => host.wake_poll(client, Mail::default()),
         None => {}
+    }
+}
+
+pub(super) fn send_mail(host: &impl Host, waiter: WaiterId, mail: Mail) {
+    let parked = host.node().parked.take(waiter);
+    if let Some(parked) = parked {
+        host.wake_poll(parked.client, mail);
     }
 }
 
@@ -101,6 +111,10 @@ pub fn interrupted(host: &impl Host, client: ClientId) {
         Some((_, Wait::Invalidation)) => {
             return host.reply_invalidated(Err(Unconfirmed::Interrupted));
         }
+        Some((waiter, Wait::Poll(inbox))) => {
+            let mail = host.engine().end_poll(host.mono(), inbox, waiter);
+            return host.reply_mail(&mail);
+        }
         None => (Answer::Busy(1), false),
     };
     host.reply(Response::of_waiter(host.mono(), &answer.into(), meta));
@@ -109,7 +123,9 @@ pub fn interrupted(host: &impl Host, client: ClientId) {
 /// The client has gone, or the server has sent it an error.
 pub fn abandoned(host: &impl Host, client: ClientId) {
     let parked = host.node().parked.take_by_client(client);
-    if let Some((waiter, _)) = parked {
-        host.engine().abandon(waiter);
+    match parked.map(|(waiter, parked)| (waiter, parked.wait)) {
+        Some((waiter, Wait::Poll(inbox))) => host.engine().abandon_poll(host.mono(), inbox, waiter),
+        Some((waiter, _)) => host.engine().abandon(waiter),
+        None => {}
     }
 }

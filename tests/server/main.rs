@@ -14,6 +14,7 @@ mod floods;
 mod formats;
 mod freshness;
 mod idling;
+mod inboxes;
 mod installing;
 mod lifetimes;
 mod manners;

@@ -8,7 +8,8 @@
 //! | `tags` | invalidations in a cluster whose bus and nodes fail |
 //! | `recovery` | transactions with old snapshots, restarts from a snapshot, and failovers that lose writes |
 //! | `plain` | applications that know only `GET`, `SET` and `DEL`, on pooled and shared connections |
-//! | `seeds` | runs those five kinds of random world |
+//! | `inboxes` | processes that wait and keep copies through inboxes, which die, stall and overflow |
+//! | `seeds` | runs those kinds of random world |
 //! | `sabotage` | shows that each notices a promise that is broken on purpose |
 //! | `rules` | stories that would take too long on a real server |
 //!
@@ -19,6 +20,7 @@
 
 mod actions;
 mod database;
+mod inboxes;
 mod layout;
 mod oracle;
 mod plain;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::panic::{self, AssertUnwindSafe};
 use std::time::Instant;
 
+use crate::inboxes::Inboxes;
 use crate::layout::Layout;
 use crate::plain::PlainWorld;
 use crate::recovery::Recovery;
@@ -115,6 +116,11 @@ fn the_promises_hold_in_random_worlds_of_plain_commands() {
 }
 
 #[test]
+fn the_promises_hold_in_random_worlds_of_inboxes() {
+    run_many::<Inboxes>();
+}
+
+#[test]
 fn a_seed_always_gives_the_same_run() {
     for run in [
         run::<World>,
@@ -122,6 +128,7 @@ fn a_seed_always_gives_the_same_run() {
         run::<TaggedCluster>,
         run::<Recovery>,
         run::<PlainWorld>,
+        run::<Inboxes>,
     ] {
         for seed in 0..10 {
             let tally = || run(seed, Sabotage::default(), false).expect("the promises hold");

@@ -1,7 +1,7 @@
 //! The commands that applications send.
 
 use super::{CALLER, VALUE};
-use crate::commands::{fill, gate, read, tags, unconfirmed, write};
+use crate::commands::{fill, gate, inbox, read, tags, unconfirmed, write};
 use crate::host::{Access, Command, Keys, Param, handler};
 
 const TOKEN: Param = Param::text(c"token");
@@ -27,6 +27,11 @@ const CONDITION: Param = Param::one_of(
 .optional();
 const MARKER: Param = Param::one_of(c"marker", &[Param::keyword(c"NULL"), Param::integer(c"id")]);
 const SIGNATURE: Param = Param::text(c"signature").after(c"SIG").optional();
+const INBOX: Param = Param::text(c"inbox");
+const KEEP: Param = Param::integer(c"keep-milliseconds")
+    .after(c"KEEP")
+    .optional();
+const REQUEST: Param = Param::integer(c"request");
 const META: Param = Param::keyword(c"META").optional();
 
 pub const COMMANDS: &[Command] = &[
@@ -51,6 +56,10 @@ pub const COMMANDS: &[Command] = &[
                 .after(c"WAITED")
                 .optional(),
             META,
+            INBOX.after(c"INBOX").optional(),
+            REQUEST.after(c"REQUEST").optional(),
+            Param::integer(c"first-request").after(c"LOAD").optional(),
+            KEEP,
         ],
         summary: c"Reads a key, or says who is to load it.",
         complexity: c"O(1)",
@@ -66,9 +75,38 @@ pub const COMMANDS: &[Command] = &[
             CALLER.after(c"CALLER").optional(),
             SIGNATURE,
             META,
+            INBOX.after(c"INBOX").optional(),
+            KEEP,
         ],
         summary: c"Reads a key without writing, or says to ask CG.GET.",
         complexity: c"O(1)",
+    },
+    Command {
+        name: "cg.poll",
+        entry: handler!(inbox::poll),
+        access: Access::Poll,
+        arity: -2,
+        keys: Keys::None,
+        params: &[
+            INBOX,
+            MILLISECONDS.optional(),
+            Param::integer(c"renew-milliseconds")
+                .after(c"RENEW")
+                .optional(),
+            REQUEST.repeated().after(c"CANCEL").optional(),
+        ],
+        summary: c"Collects the answers and changes that have come to an inbox.",
+        complexity: c"O(N) in the number of answers and changes",
+    },
+    Command {
+        name: "cg.cancel",
+        entry: handler!(inbox::cancel),
+        access: Access::Write,
+        arity: 4,
+        keys: Keys::Write,
+        params: &[Param::KEY, INBOX, REQUEST],
+        summary: c"Ends the wait or the lease of a request whose reader has gone.",
+        complexity: c"O(log N) in the number of requests",
     },
     Command {
         name: "cg.mget",
@@ -104,6 +142,8 @@ pub const COMMANDS: &[Command] = &[
             JITTER,
             AGE,
             FENCE,
+            INBOX.after(c"INBOX").optional(),
+            KEEP,
             TAGS,
         ],
         summary: c"Stores a loaded value unless the key has changed, and answers its waiters.",
@@ -122,6 +162,8 @@ pub const COMMANDS: &[Command] = &[
             JITTER,
             AGE,
             FENCE,
+            INBOX.after(c"INBOX").optional(),
+            KEEP,
             TAGS,
         ],
         summary: c"Records that a load found no row, and answers its waiters.",

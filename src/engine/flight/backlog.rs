@@ -1,5 +1,5 @@
 //! Changes that reach many flights at once: a flush, `CG.RECONFIRM`, `CG.DROPLOADS`, new policies,
-//! and the end of a connection.
+//! and the end of a connection or an inbox.
 //!
 //! Each is noted here, and a pass over the tables carries it out in batches. A command does not wait
 //! for the pass: it first brings its own key's flight up to date. So the change holds from the
@@ -89,10 +89,14 @@ impl Flights {
     pub fn connection_closed(&mut self, now: Ms, connection: u64) {
         if self.loads.first_bound_to(connection).is_some() {
             self.backlog.connections.push_front(connection);
-            self.backlog.pending = true;
-            // Many connections may close together.
-            self.run_batch(now);
+            self.start_batches(now);
         }
+    }
+
+    /// Only one batch runs at once, since many connections may close together.
+    pub(super) fn start_batches(&mut self, now: Ms) {
+        self.backlog.pending = true;
+        self.run_batch(now);
     }
 
     /// A pass that is under way goes on from where it is, and once round from there.
@@ -114,6 +118,9 @@ impl Flights {
                     Some(id) => self.unbind(now, connection, id),
                     None => drop(self.backlog.connections.pop_front()),
                 }
+                continue;
+            }
+            if self.end_next_request(now) {
                 continue;
             }
             match self.next_item() {

@@ -82,6 +82,7 @@ impl Flights {
     /// How many entries all the tables hold.
     pub fn records(&self) -> usize {
         let tables = self.all.records() + self.loads.records() + self.waiters.records();
+        let tables = tables + self.requests.records();
         tables + self.deadlines.len() + self.ceilings.records() + self.short_places.records()
     }
 }

@@ -210,6 +210,7 @@ impl Flights {
             granted_at: now.mono,
             granted_micros: now.micros,
             timed_from: now.mono,
+            lease,
             lease_until,
             renewed_until: lease_until,
             leased: true,
@@ -222,6 +223,7 @@ impl Flights {
             own_ceiling: 0,
             fresh_until,
             connection: options.connection,
+            request: options.request,
             due: lease_until,
             reservation: further.map(|account| self.budget.reserve(account, Kind::Token, 0)),
         };
@@ -233,6 +235,9 @@ impl Flights {
             ceilings: inherited.with(load.own_ceiling),
         };
         self.loads.add(id, load);
+        if let Some(request) = options.request {
+            self.requests.leases.insert(request, id);
+        }
         self.deadlines.insert((lease_until, Deadline::Load(id)));
         if passing.is_some() {
             self.step_aside(flight_id, id);

@@ -3,10 +3,12 @@
 //! A load's record exists while its token is good or it counts as running. The two end separately:
 //! when another's fill has made its token void, its query may still be running.
 
+use super::requests::forget;
 use super::rules::ByPolicy;
 use super::{Deadline, FlightId, Flights, LoadId, WaiterId};
 use crate::engine::budget::{Account, Kind, Reservation};
 use crate::engine::ceiling::{CeilingIndex, Ceilings};
+use crate::engine::inbox::RequestId;
 use crate::engine::policy::PolicyId;
 use crate::engine::time::Ms;
 use crate::engine::token::CeilingIds;
@@ -27,6 +29,8 @@ pub(in crate::engine) struct Load {
     pub granted_at: Ms,
     /// How far into that millisecond.
     pub granted_micros: u16,
+    /// How long each renewal lasts.
+    pub(super) lease: Ms,
     pub(super) lease_until: Ms,
     /// The end of the lease, or of a later renewal that could only keep the place.
     pub(super) renewed_until: Ms,
@@ -50,6 +54,8 @@ pub(in crate::engine) struct Load {
     /// The end of the `HOLD` that it was granted under.
     pub fresh_until: Option<Ms>,
     pub(super) connection: Option<u64>,
+    /// The request that it belongs to, while it runs.
+    pub(super) request: Option<RequestId>,
     /// Its entry in the deadlines.
     pub(super) due: Ms,
     /// `None` while its flight's charge covers it.
@@ -115,10 +121,13 @@ impl Flights {
     /// Moves a load through every stage that has ended by `now`.
     pub(super) fn age(&mut self, now: Ms, id: LoadId) {
         self.recount(id);
-        let load = &self.loads[&id];
-        if load.implied {
+        if self.loads[&id].implied {
             return self.age_implied(now, id);
         }
+        if self.renew_for_inbox(now, id) {
+            return;
+        }
+        let load = &self.loads[&id];
         let (flight, void_at) = (load.flight, load.lease_until + TOKEN_GRACE);
         let drained_at = load.renewed_until + self.by_policy[load.policy].drain;
         let draining = load.has_place() && now < drained_at;
@@ -208,6 +217,7 @@ impl Flights {
         self.recount(id);
         let mut load = self.loads.remove(id);
         self.deadlines.remove(&(load.due, Deadline::Load(id)));
+        forget(&mut self.requests.leases, load.request, id);
         if std::mem::take(&mut load.running) {
             self.count_stopped(id, &load.key, load.policy, load.place, load.granted_at);
         }
@@ -217,6 +227,7 @@ impl Flights {
     pub(super) fn stop(&mut self, id: LoadId) {
         self.recount(id);
         let load = &mut self.loads[&id];
+        forget(&mut self.requests.leases, load.request.take(), id);
         if std::mem::take(&mut load.running) {
             let (key, policy, place, since) =
                 (load.key.clone(), load.policy, load.place, load.granted_at);
@@ -241,9 +252,16 @@ impl Flights {
         }
     }
 
-    /// Ends a `BOUND` lease whose connection has closed.
+    /// Ends a `BOUND` lease whose connection has closed, unless an inbox has taken it over.
     pub(super) fn unbind(&mut self, now: Ms, connection: u64, id: LoadId) {
         self.loads.unbind(connection, id);
+        if !self.has_open_inbox(id) {
+            self.end_early(now, id);
+        }
+    }
+
+    /// Ends a lease and frees its place. The token stays good.
+    pub(super) fn end_early(&mut self, now: Ms, id: LoadId) {
         self.stop(id);
         let load = &mut self.loads[&id];
         load.lease_until = load.lease_until.min(now);

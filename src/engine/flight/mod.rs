@@ -17,6 +17,7 @@ mod lease;
 mod load;
 mod passing;
 mod queue;
+mod requests;
 mod rules;
 mod short_places;
 mod tables;
@@ -39,6 +40,7 @@ use super::sharded::ShardKey;
 use super::time::{Ms, Now};
 use super::{Key, KeyRef, KeyState};
 use backlog::Backlog;
+use requests::Requests;
 use rules::ByPolicy;
 use short_places::ShortPlaces;
 use tables::{FlightTable, LoadTable, WaiterTable};
@@ -122,6 +124,7 @@ pub(super) struct Flights {
     waiters: WaiterTable,
     deadlines: BTreeSet<(Ms, Deadline)>,
     short_places: ShortPlaces,
+    requests: Requests,
 
     backlog: Backlog,
     /// How many flights or loads a batch of the backlog has.
@@ -149,6 +152,7 @@ impl Flights {
             waiters: WaiterTable::default(),
             deadlines: BTreeSet::new(),
             short_places: ShortPlaces::default(),
+            requests: Requests::default(),
             backlog: Backlog::default(),
             batch: backlog::BATCH,
         }
@@ -297,12 +301,18 @@ impl Flights {
         self.deadlines.first().map(|(at, _)| *at)
     }
 
+    /// Whether some waiters' answers are known, and have yet to be handed out.
+    pub fn has_answered(&self) -> bool {
+        self.waiters.has_answered()
+    }
+
     /// Whether there is work that may write to a key.
     #[inline]
     pub fn has_writes(&self) -> bool {
         self.waiters.first_restart().is_some()
             || self.ceilings.may_serve()
             || self.all.has_leftover_markers()
+            || self.requests.has_markers()
     }
 
     /// Housekeeping.

@@ -5,7 +5,9 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
+use super::requests::forget;
 use super::{Deadline, FlightId, Flights, Release, TOKEN_GRACE, sorted};
+use crate::engine::budget::Reservation;
 use crate::engine::gate::Reader;
 use crate::engine::policy::PolicyId;
 use crate::engine::time::{Ms, Now};
@@ -24,6 +26,8 @@ pub(in crate::engine) struct Waiter {
     pub options: ReadOptions,
     pub caller: Option<Rc<[u8]>>,
     pub audited: bool,
+    /// The charge of a request in an inbox. Other waiters each have a connection, which bounds them.
+    pub reservation: Option<Reservation>,
     /// It has waited for an implied lease that lapsed, which this connection held.
     pub outlasted: Option<u64>,
     /// The flight that it last joined, which may have let it go since.
@@ -60,7 +64,7 @@ impl Flights {
         now: Now,
         flight_id: FlightId,
         reader: &Reader,
-        options: &ReadOptions,
+        (options, reservation): (&ReadOptions, Option<Reservation>),
         returning: Option<WaiterId>,
     ) -> (WaiterId, Option<Write>) {
         let id = returning.unwrap_or_else(|| WaiterId(self.next_serial()));
@@ -79,12 +83,16 @@ impl Flights {
                 options: *options,
                 caller: reader.caller.map(Rc::from),
                 audited: reader.audited,
+                reservation,
                 outlasted: None,
                 flight: flight_id,
                 until,
                 shed_at: None,
             };
             self.waiters.insert(id, waiter);
+            if let Some(request) = options.request {
+                self.requests.queued.insert(request, id);
+            }
             self.deadlines.insert((until, Deadline::Wait(id)));
             self.by_policy[reader.policy].waiters += 1;
         }
@@ -122,7 +130,7 @@ impl Flights {
         self.waiters.answer(waiters, end);
     }
 
-    /// The flights that have waiters. There are at most as many as the server has connections.
+    /// The flights that have waiters.
     pub(super) fn awaited_flights(&self) -> Vec<FlightId> {
         let waits = |(id, waiter): &(&WaiterId, &Waiter)| {
             (self.all.get(&waiter.flight)).is_some_and(|flight| flight.waiters.first() == Some(id))
@@ -210,6 +218,7 @@ impl Flights {
         self.stop_waiting(id);
         self.set_shed_time(id, None);
         let waiter = self.waiters.remove(&id)?;
+        forget(&mut self.requests.queued, waiter.options.request, id);
         self.deadlines.remove(&(waiter.until, Deadline::Wait(id)));
         self.by_policy[waiter.policy].waiters -= 1;
         Some(waiter)

@@ -29,7 +29,7 @@ pub struct Credentials<'a> {
 /// One read on its way through the engine. Good until the engine is next configured.
 #[derive(Debug, Clone, Copy)]
 pub struct Reader<'a> {
-    pub(super) key: KeyRef<'a>,
+    pub key: KeyRef<'a>,
     pub(super) policy: PolicyId,
     pub(super) caller: Option<&'a [u8]>,
     /// Its read has been counted in the key's heat, and made the key hot.

@@ -22,6 +22,7 @@ impl Engine {
     /// `CG.RECONFIRM`. The caller must replicate [`Self::take_doubt_news`].
     pub fn reconfirm(&mut self, now: Ms, prefix: &[u8]) {
         self.begin_doubt(now, prefix, "CG.RECONFIRM was called");
+        self.inboxes.change_all_epochs();
     }
 
     /// `CG.TRUST`. The caller must replicate [`Self::take_doubt_news`].

@@ -1,6 +1,7 @@
 //! The host's clients, and what they are told.
 
 use super::Keyspace;
+use crate::engine::inbox::{Delivery, Epoch, Mail};
 use crate::engine::plain::{PlainCaller, Waiting};
 use crate::engine::tags::TagSet;
 use crate::engine::time::Ms;
@@ -22,6 +23,15 @@ pub struct Meta<'a> {
     /// For how long the value or null may be used without asking again. [`Ms::MAX`] is no end.
     pub fresh: Ms,
     pub tags: TagNames<'a>,
+    pub inbox: Option<InboxMeta>,
+}
+
+/// What `INBOX` adds to that.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct InboxMeta {
+    pub epoch: Option<Epoch>,
+    /// The reply has a token that took a place of its own.
+    pub placed: bool,
 }
 
 /// A value to send.
@@ -49,8 +59,28 @@ impl<'a, S: ?Sized> Response<'a, S> {
         Self {
             answer: woken.answer,
             value: row.and_then(|row| row.value.as_deref().map(Content::Bytes)),
-            meta: meta.then_some(Meta { fresh, tags }),
+            meta: meta.then_some(Meta {
+                fresh,
+                tags,
+                inbox: None,
+            }),
         }
+    }
+
+    /// The reply to requests that have waited in an inbox.
+    pub fn of_delivery(now: Ms, delivery: &'a Delivery, epoch: Epoch) -> Self {
+        let mut response = Self::of_waiter(now, &delivery.woken, true);
+        if let Some(meta) = &mut response.meta {
+            meta.inbox = Some(InboxMeta {
+                epoch: Some(epoch),
+                placed: delivery.placed,
+            });
+            // The key may have changed since the fill, so no copy of it can be kept.
+            if delivery.wants_copy {
+                meta.fresh = 0;
+            }
+        }
+        response
     }
 }
 
@@ -85,6 +115,7 @@ pub trait Clients: Keyspace {
     /// The reply to a hit of `CG.READ` or of a plain `GET`: the value alone.
     fn reply_value(&self, value: Content<Self::Str>);
     fn reply_plain(&self, reply: PlainReply<Self::Str>);
+    fn reply_mail(&self, mail: &Mail);
     fn reply_invalidated(&self, result: Result<(), Unconfirmed>);
 
     fn may_block(&self) -> bool;
@@ -92,6 +123,7 @@ pub trait Clients: Keyspace {
     fn park(&self) -> (ClientId, Self::Client);
     fn wake(&self, client: Self::Client, woken: Woken, meta: bool);
     fn wake_plain(&self, client: Self::Client, woken: Woken);
+    fn wake_poll(&self, client: Self::Client, mail: Mail);
     fn wake_invalidated(&self, client: Self::Client, result: Result<(), Unconfirmed>);
 
     fn plain_caller(&self) -> PlainCaller;

@@ -5,7 +5,7 @@ mod keyspace;
 
 use std::cell::RefMut;
 
-pub use clients::{ClientId, Clients, Content, Meta, PlainReply, Response, TagNames};
+pub use clients::{ClientId, Clients, Content, InboxMeta, Meta, PlainReply, Response, TagNames};
 pub use keyspace::{AllowLists, Keyspace, OpenKey, Replication, Scans, Stored};
 
 use super::Node;

@@ -47,7 +47,7 @@ impl Oracle {
                     && (1..=LONGEST_RETRY).contains(&ms)
                     && (self.may_back_off(key, ms) || self.may_shed_at_once(key, options))
             }
-            Answer::Reject(_) | Answer::Ask | Answer::Unleased => false,
+            Answer::Reject(_) | Answer::Ask | Answer::Unleased | Answer::Queued => false,
         };
         assert!(truthful, "promise 3: {answer:?} for {state:?}");
         self.check_value_and_fresh(key, answer, reply);

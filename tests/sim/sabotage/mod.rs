@@ -1,6 +1,7 @@
 //! The oracle notices when a promise is broken on purpose: by a server that fails the node,
 //! or by giving the engine other policies than the oracle has.
 
+mod inboxes;
 mod one_node;
 mod plain;
 mod recovery;

@@ -33,7 +33,7 @@ pub struct Call<'a> {
 
 impl Server {
     /// Runs a callback with this database selected.
-    pub(super) fn callback<T>(&mut self, db: i32, work: impl FnOnce(&Call) -> T) -> T {
+    pub fn callback<T>(&mut self, db: i32, work: impl FnOnce(&Call) -> T) -> T {
         let node = self.node.clone();
         let call = Call {
             node: &node,

@@ -1,5 +1,6 @@
 //! How the simulated server answers, parks and wakes its clients.
 
+use cacheguard::engine::inbox::Mail;
 use cacheguard::engine::plain::{PlainCaller, Waiting};
 use cacheguard::engine::time::Ms;
 use cacheguard::engine::{Answer, Woken};
@@ -54,6 +55,10 @@ impl Clients for Call<'_> {
         assert_eq!(earlier, None, "a read is answered once");
     }
 
+    fn reply_mail(&self, mail: &Mail) {
+        self.server.borrow_mut().post(None, mail);
+    }
+
     fn reply_invalidated(&self, result: Result<(), Unconfirmed>) {
         assert_eq!(result, Ok(()), "only a call that has waited can fail");
     }
@@ -90,6 +95,10 @@ impl Clients for Call<'_> {
             got: got(PlainReply::of_waiter(&woken)),
             leased: matches!(woken.answer, Answer::Load(_) | Answer::Refresh(_)),
         });
+    }
+
+    fn wake_poll(&self, client: ClientId, mail: Mail) {
+        self.server.borrow_mut().post(Some(client), &mail);
     }
 
     fn wake_invalidated(&self, client: ClientId, result: Result<(), Unconfirmed>) {

@@ -5,7 +5,7 @@ use cacheguard::engine::ttl::Lifetime;
 use cacheguard::engine::{
     Answer, Condition, ExpireOptions, Marker, ReadOptions, Token, WriteOptions,
 };
-use cacheguard::node::read::{self, Request};
+use cacheguard::node::read::{self, Form, Request};
 use cacheguard::node::{Host, fill, write};
 
 use super::call::Call;
@@ -27,7 +27,10 @@ impl Server {
     /// `run` gives false for `WRONGTYPE`.
     fn send_read(&mut self, key: KeyId, run: impl FnOnce(&Call, &[u8], &Request) -> bool) -> Reply {
         let request = Request {
-            meta: self.asks_for_meta,
+            form: Form {
+                meta: self.asks_for_meta,
+                recipient: None,
+            },
             ..Request::default()
         };
         let listed = self.is_listed(key);
@@ -38,7 +41,7 @@ impl Server {
             };
             let (version, fresh, tags) = host.value.get();
             let is_answered = matches!(outcome, Outcome::Answer(_));
-            assert_eq!(fresh.is_some(), request.meta && is_answered);
+            assert_eq!(fresh.is_some(), request.form.meta && is_answered);
             Reply {
                 outcome,
                 version,

@@ -62,4 +62,9 @@ pub enum Fault {
     HidesTransactions,
     /// A plain `SET` is also taken for a `DEL` that came just before it.
     DeletesBeforeSets,
+    /// The node is not told of a `DEL` of a key that a client keeps.
+    WithholdsDeletions,
+    IgnoresCancelsInPolls,
+    /// Every poll is taken to have `RENEW 0`.
+    RenewsNothing,
 }

@@ -122,8 +122,10 @@ impl Keyspace for Call<'_> {
         }
         let announces = server.fault != Some(Fault::WithholdsStringEvents);
         drop(server);
-        if announces && matches!(write, Write::Value { .. }) {
-            events::string_written(self, name);
+        match write {
+            Write::Value { .. } if announces => events::string_written(self, name),
+            Write::Value { .. } => {}
+            _ => events::key_changed(self, name),
         }
     }
 

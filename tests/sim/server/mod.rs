@@ -9,6 +9,7 @@ mod commands;
 mod event;
 mod fault;
 mod host;
+mod inboxes;
 mod keyspace;
 mod member;
 mod plain;
@@ -32,6 +33,7 @@ use cacheguard::node::{ClientId, Host, Node, TimerId, events};
 
 pub use event::{Event, Got, Outcome, Reply, TokenUse};
 pub use fault::Fault;
+pub use inboxes::{Answered, Letter};
 use keyspace::Keyspace;
 pub use keyspace::{Content, Entry, KeyId, Version, state_of};
 pub use member::{Member, node_id};
@@ -55,6 +57,8 @@ pub struct Server {
     pub allow_list: Option<BTreeSet<Vec<u8>>>,
     pub fault: Option<Fault>,
     pub events: Vec<Event>,
+    /// The replies to polls, each with the client that was parked for it.
+    pub letters: Vec<(Option<ClientId>, Letter)>,
     pub log: Vec<String>,
     /// Payloads for the cluster bus.
     pub sent: Vec<(NodeId, Vec<u8>)>,
@@ -100,6 +104,7 @@ impl Server {
             allow_list: None,
             fault: None,
             events: Vec::new(),
+            letters: Vec::new(),
             log: Vec::new(),
             sent: Vec::new(),
             stream: None,
