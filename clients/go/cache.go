@@ -3,7 +3,11 @@ package cacheguard
 import (
 	"context"
 	"fmt"
+	"maps"
 	"reflect"
+	"slices"
+
+	"cacheguard/internal/read"
 )
 
 // A Loader queries the database for one key, in its caller's goroutine. If there is no such row, it
@@ -29,48 +33,36 @@ func NewCache[T any](guard *Guard, codec Codec[T]) *Cache[T] {
 // is absent, and the loader's own error if this reader's load failed.
 func (c *Cache[T]) GetOrLoad(
 	ctx context.Context, key string, load Loader[T], opts ...Option,
-) (T, error) {
+) (value T, err error) {
 	options, err := newCallOptions([]string{key}, opts)
 	if err != nil {
-		return *new(T), err
-	}
-	value, done, look, err := c.getHit(ctx, key, options)
-	if done {
 		return value, err
 	}
-	return c.getSlowly(ctx, key, load, options, look)
-}
-
-// getSlowly takes a copy of the cache, so that a hit need not put one on the heap.
-func (c Cache[T]) getSlowly(
-	ctx context.Context, key string, load Loader[T], options *callOptions, look *firstLook,
-) (T, error) {
-	loadOne := func(ctx context.Context, _ []string) (map[string]T, error) {
-		value, err := load(ctx, key)
-		switch {
-		case isNoRow(err):
-			return nil, nil
-		case err != nil:
-			if failed, ok := err.(KeyErrors); ok { // they are about some other load's keys
-				err = fmt.Errorf("%w", failed)
+	g := c.guard
+	if g.local != nil && options.mayBeLocal(key) && !g.closing.Load() && ctx.Err() == nil && currentLoad(ctx) == nil {
+		if e := g.local.Get(key); e != nil && !e.Exists {
+			g.count(ctx, key, read.LocalNull)
+			return value, ErrNotFound
+		} else if e != nil {
+			// If it does not decode, the server's copy fails too, and is then replaced.
+			if value, err = unmarshal(c.codec, e.Value); err == nil {
+				g.count(ctx, key, read.LocalHit)
+				return value, nil
 			}
-			return nil, err
 		}
-		return map[string]T{key: value}, nil
 	}
-	answers, err := c.guard.read(ctx, []string{key}, c.source(loadOne), options, look)
-	var value T
-	switch f := answers[key]; {
+
+	keys, err := g.read(ctx, []string{key}, &keySource[T]{rowCodec[T]{c.codec}, load}, options)
+	switch {
 	case err != nil:
-		return value, err
-	case f.rejected != nil:
-		return value, f.rejected
-	case !f.exists:
-		return value, ErrNotFound
-	default:
-		value, _ = f.value.(T) // a nil interface fails the assertion, and is the zero value
-		return value, nil
+		return *new(T), err
+	case keys[0].Outcome == read.Rejected:
+		return *new(T), &RejectedError{key, keys[0].Reason}
+	case !keys[0].Exists:
+		return *new(T), ErrNotFound
 	}
+	value, _ = keys[0].Value.(T) // a nil interface fails the assertion, and is the zero value
+	return value, nil
 }
 
 // GetOrLoadMany reads a page with one call of load, and leaves absent rows out. A key that an id
@@ -91,18 +83,17 @@ func (c *Cache[T]) GetOrLoadMany(
 	if err != nil {
 		return nil, err
 	}
-	answers, err := c.guard.read(ctx, distinct, c.source(load), options, nil)
+	answers, err := c.guard.read(ctx, distinct, &pageSource[T]{rowCodec[T]{c.codec}, load}, options)
 	if err != nil {
 		return nil, err
 	}
 	page := make(map[string]T, len(distinct))
-	for _, key := range distinct {
-		f := answers[key]
-		if f.rejected != nil && f.rejected.Reason != "id" && f.rejected.Reason != "filter" {
-			return nil, f.rejected
+	for _, k := range answers {
+		if k.Outcome == read.Rejected && k.Reason != "id" && k.Reason != "filter" {
+			return nil, &RejectedError{k.Name, k.Reason}
 		}
-		if f.exists {
-			page[key], _ = f.value.(T)
+		if k.Exists {
+			page[k.Name], _ = k.Value.(T)
 		}
 	}
 	return page, nil
@@ -120,32 +111,54 @@ func (c *Cache[T]) Set(ctx context.Context, key string, value T, opts ...Option)
 	return c.guard.Set(ctx, key, data, opts...)
 }
 
-func (c *Cache[T]) source(load BatchLoader[T]) source {
-	return source{
-		load: func(ctx context.Context, keys []string) (map[string]string, error) {
-			rows, loadErr := load(ctx, keys)
-			if _, partly := loadErr.(KeyErrors); loadErr != nil && !partly {
-				if isNoRow(loadErr) { // the database works, but which row is absent is not known
-					DontCache(ctx)
-				}
-				return nil, loadErr
-			}
-			encoded := make(map[string]string, len(rows))
-			for key, value := range rows {
-				if isNilPointer(value) {
-					continue
-				}
-				data, err := c.codec.Marshal(value)
-				if err != nil {
-					DontCache(ctx)
-					return nil, fmt.Errorf("cacheguard: the value of %q cannot be encoded: %w", key, err)
-				}
-				encoded[key] = string(data)
-			}
-			return encoded, loadErr
-		},
-		unmarshal: func(data []byte) (any, error) { return c.codec.Unmarshal(data) },
+type keySource[T any] struct {
+	rowCodec[T]
+	loader Loader[T]
+}
+
+func (s *keySource[T]) load(ctx context.Context, keys []string) ([]row, error) {
+	rows := make([]row, 1)
+	value, err := s.loader(ctx, keys[0])
+	if err == nil {
+		rows[0], err = s.encode(ctx, keys[0], value)
+	} else if isNoRow(err) {
+		err = nil
 	}
+	return rows, err
+}
+
+type pageSource[T any] struct {
+	rowCodec[T]
+	loader BatchLoader[T]
+}
+
+func (s *pageSource[T]) load(ctx context.Context, keys []string) ([]row, error) {
+	values, err := s.loader(ctx, slices.Clone(keys))
+	failed, partly := err.(KeyErrors)
+	if err != nil && !partly {
+		if isNoRow(err) { // the database works, but which row is absent is not known
+			DontCache(ctx)
+		}
+		return nil, err
+	}
+	rows, asked := make([]row, len(keys)), make(map[string]bool, len(keys))
+	for i, key := range keys {
+		asked[key] = true
+		if err := failed[key]; err != nil && !isNoRow(err) {
+			rows[i].err = err
+		} else if value, ok := values[key]; ok {
+			if rows[i], err = s.encode(ctx, key, value); err != nil {
+				return nil, err
+			}
+		}
+	}
+	for _, key := range slices.AppendSeq(failed.keys(), maps.Keys(values)) {
+		// Rows filed under the wrong names would all be cached as absent.
+		if !asked[key] {
+			return nil, fmt.Errorf("cacheguard: the loader returned %q, not one of its keys", key)
+		}
+	}
+	return rows, nil
 }
 
 func isNilPointer(value any) bool {

@@ -1,6 +1,9 @@
 package cacheguard
 
-import "fmt"
+import (
+	"context"
+	"fmt"
+)
 
 // A Codec turns values into the bytes that are cached, and back. It never sees an absent row.
 type Codec[T any] interface {
@@ -10,13 +13,32 @@ type Codec[T any] interface {
 }
 
 // unmarshal gives each reader a value of its own. A codec that panics has failed.
-func unmarshal[T any](decode func([]byte) (T, error), data string) (value T, err error) {
+func unmarshal[T any](codec Codec[T], data string) (value T, err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("cacheguard: the codec panicked: %v", cause)
 		}
 	}()
-	return decode([]byte(data))
+	return codec.Unmarshal([]byte(data))
+}
+
+// A rowCodec is the half of a source that does not load.
+type rowCodec[T any] struct{ codec Codec[T] }
+
+func (c rowCodec[T]) decode(data string) (any, error) { return unmarshal(c.codec, data) }
+
+// encode takes the loader's context. Its failure is none of the database, so it starts no backoff.
+func (c rowCodec[T]) encode(ctx context.Context, key string, value T) (encoded row, err error) {
+	if isNilPointer(value) {
+		return encoded, nil
+	}
+	data, err := c.codec.Marshal(value)
+	if err != nil {
+		DontCache(ctx)
+		return encoded, fmt.Errorf("cacheguard: the value of %q cannot be encoded: %w", key, err)
+	}
+	encoded.data, encoded.Exists = string(data), true
+	return encoded, nil
 }
 
 // Bytes is the codec that changes nothing.

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"cacheguard/internal/protocol"
 )
 
 var (
@@ -16,12 +18,9 @@ var (
 	// ErrDeadline says that the deadline passed first. It wraps [context.DeadlineExceeded].
 	ErrDeadline = fmt.Errorf("cacheguard: the cache gave no answer: %w", context.DeadlineExceeded)
 	// ErrUnsupportedServer says that the server does not know the commands that this package sends.
-	ErrUnsupportedServer = errors.New(
-		"cacheguard: the server lacks CG.READ, CG.PASS or AGE: the cacheguard module is missing or too old")
+	ErrUnsupportedServer = protocol.ErrUnsupported
 	// ErrClosed is returned by the calls of a guard that was closed.
 	ErrClosed = errors.New("cacheguard: the guard is closed")
-
-	errServerDown = errors.New("cacheguard: the server is down")
 )
 
 type notFound struct{}

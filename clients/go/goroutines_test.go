@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"regexp"
 	"runtime"
 	"runtime/debug"
 	"strings"
@@ -28,14 +29,14 @@ func TestReadersOfOneKeyShareALoadButNoBytes(t *testing.T) {
 		equal(t, string(value), "theirs")
 		clear(value)
 	})
-	s.awaitWaiters("1")
+	s.awaitWaiters(50)
 	must(t, s.Do(background, "CG.FILL", "k", token, "theirs").Err())
 	wait()
 }
 
 func TestCancelledWaitersLeaveTheServer(t *testing.T) {
 	s := startServer(t, "* LEASE 1h")
-	guard := s.guard(cacheguard.Options{WaitConnections: 4})
+	guard := s.guard(cacheguard.Options{})
 	for i := range 10 {
 		s.lease(fmt.Sprint(i))
 	}
@@ -44,10 +45,10 @@ func TestCancelledWaitersLeaveTheServer(t *testing.T) {
 		_, err := guard.GetOrLoad(ctx, fmt.Sprint(i%10), returning("v"))
 		equal(t, err, context.Canceled)
 	})
-	s.awaitWaiters("4")
+	s.awaitWaiters(100)
 	cancel()
 	wait()
-	s.awaitWaiters("0")
+	s.awaitWaiters(0)
 }
 
 func TestCloseEndsWaitersAndConnections(t *testing.T) {
@@ -59,12 +60,10 @@ func TestCloseEndsWaitersAndConnections(t *testing.T) {
 		_, err := guard.GetOrLoad(background, "k", returning("v"))
 		equal(t, err, cacheguard.ErrClosed)
 	})
-	s.awaitWaiters("1")
+	s.awaitWaiters(1)
 	must(t, guard.Close(background))
 	wait()
-	waitUntil(t, func() bool {
-		return strings.Count(s.ClientList(background).Val(), "\n") == int(s.PoolStats().TotalConns)
-	})
+	s.awaitNoPoll()
 	equal(t, guard.Admit(background, "k"), cacheguard.ErrClosed)
 }
 
@@ -227,7 +226,7 @@ func TestMixedCallsKeepToTheCeilingAndThenToTheFallbacksBound(t *testing.T) {
 		must(t, guard.Drain(background))
 	}
 
-	mix(s.guard(cacheguard.Options{WaitConnections: 4}))
+	mix(s.guard(cacheguard.Options{}))
 	guard := s.guard(cacheguard.Options{FallbackLoads: limit, BreakerTimeout: 50 * time.Millisecond})
 	s.freeze()
 	defer s.thaw()
@@ -267,4 +266,46 @@ func TestAnAbsentRowIsSetWhateverTheTTL(t *testing.T) {
 	must(t, guard.SetNotFound(background, "k", cacheguard.WithTTL(time.Hour)))
 	_, err := guard.GetOrLoad(background, "k", returning("v"))
 	equal(t, err, cacheguard.ErrNotFound)
+}
+
+func TestOneReadersErrorFailsNoOtherInItsPipeline(t *testing.T) {
+	s := startServer(t, "")
+	guard := s.guard(cacheguard.Options{})
+	must(t, s.RPush(background, "list", "item").Err())
+	inParallel(400, func(i int) {
+		ctx, cancel := context.WithCancel(background)
+		defer cancel()
+		switch i % 4 {
+		case 0:
+			_, err := guard.GetOrLoad(ctx, "list", returning("v"))
+			equal(t, redis.HasErrorPrefix(err, "WRONGTYPE"), true)
+		case 1:
+			go cancel()
+			_, _ = guard.GetOrLoad(ctx, fmt.Sprint(i), returning("v"))
+		default:
+			equal(t, get(t, guard, fmt.Sprint(i), returning(fmt.Sprint(i))), fmt.Sprint(i))
+		}
+	})()
+}
+
+// Closing the silent polling connection would end every lease, and start each load a second time.
+func TestALeaseOutlastsAServerThatStalls(t *testing.T) {
+	s := startServer(t, "* LEASE 1h")
+	guard := s.guard(cacheguard.Options{})
+	pollers := func() string {
+		list := strings.ToLower(s.ClientList(background).Val())
+		return strings.Join(regexp.MustCompile(`id=\d+ .*cmd=cg.poll`).FindAllString(list, 2), "")
+	}
+	get(t, guard, "k", func(context.Context, string) ([]byte, error) {
+		waitUntil(t, func() bool { return strings.Contains(pollers(), "flags=b") })
+		first, _, _ := strings.Cut(pollers(), " ")
+		s.freeze()
+		time.Sleep(2 * time.Second)
+		s.thaw()
+		waitUntil(t, func() bool { return pollers() != "" && !strings.HasPrefix(pollers(), first+" ") })
+		reply, err := s.Do(background, "CG.GET", "k").Slice()
+		must(t, err)
+		equal(t, reply[0], any("busy"))
+		return nil, nil
+	})
 }

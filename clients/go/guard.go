@@ -3,81 +3,89 @@ package cacheguard
 import (
 	"context"
 	"errors"
-	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/puzpuzpuz/xsync/v4"
+	"cacheguard/internal/adapters"
+	"cacheguard/internal/batching"
+	"cacheguard/internal/inbox"
+	"cacheguard/internal/local"
+	"cacheguard/internal/outage"
+	"cacheguard/internal/protocol"
+	"cacheguard/internal/read"
+	memory "cacheguard/internal/testing"
+	"cacheguard/internal/wait"
+
 	"github.com/redis/go-redis/v9"
 )
 
 // A Guard reads through the cacheguard module. Make one for each client, and share it: it is safe
 // for concurrent use.
 type Guard struct {
-	options       Options
-	backend       backend
-	waiting       *waiting
-	fallback      *fallback
-	invalidations *invalidations
-	local         *local   // nil without LocalBytes
-	breakers      sync.Map // *breaker by primary
-	refreshes     semaphore
-	background    tasks
-	workers       workers
+	options   Options
+	isCluster bool
+	sender    *batching.Sender
+	inbox     *inbox.Inbox
+	local     *local.Level // nil without LocalBytes
+	fallback  *outage.Fallback[row]
+	retries   *outage.Retries
+	counters  counters
 
 	closing     atomic.Bool
 	lifetime    context.Context
 	endLifetime context.CancelFunc
 
-	statsMu sync.Mutex
-	stats   Stats
-	// Local hits are counted apart, so that their readers share no lock.
-	localValues, localNulls *xsync.Counter
+	refreshes  wait.Semaphore
+	background wait.Tasks
+	misses     read.Misses
 }
 
 // New makes a guard on a [*redis.Client], which may be a Sentinel client, or on a
 // [*redis.ClusterClient]. It sends nothing, and never closes the client.
 func New(client redis.UniversalClient, options Options) (*Guard, error) {
-	backend, err := newBackend(client)
-	if err != nil {
+	adapter, clientErr := adapters.GoRedis(client)
+	options, err := options.withDefaults()
+	if err = errors.Join(clientErr, err); err != nil {
 		return nil, err
 	}
-	return newGuard(backend, options)
+	return newGuard(adapter, options), nil
 }
 
 // InMemory makes a guard with no Redis and no policies, for an application's unit tests.
 func InMemory(options Options) (*Guard, error) {
-	return newGuard(newMemory(), options)
-}
-
-func newGuard(backend backend, options Options) (*Guard, error) {
 	options, err := options.withDefaults()
 	if err != nil {
 		return nil, err
 	}
+	options.LocalBytes = 0
+	return newGuard(memory.NewMemory(options.MaxLoad), options), nil
+}
+
+func newGuard(client protocol.Client, options Options) *Guard {
 	g := &Guard{
 		options:   options,
-		backend:   backend,
-		fallback:  newFallback(options.FallbackLoads),
-		refreshes: make(semaphore, options.MaxRefreshes),
-
-		localValues: xsync.NewCounter(),
-		localNulls:  xsync.NewCounter(),
+		isCluster: client.Kind() == protocol.Cluster || client.Kind() == protocol.ClusterWithReplicaReads,
+		fallback:  outage.NewFallback[row](options.FallbackLoads),
+		counters:  newCounters(),
+		refreshes: make(wait.Semaphore, options.MaxRefreshes),
 	}
-	g.local = newLocal(g)
 	g.lifetime, g.endLifetime = context.WithCancel(context.Background())
-	g.workers = workers{g.lifetime, make(chan func())}
-	g.waiting = &waiting{
-		guard:       g,
-		connections: newConnections(backend, options.WaitConnections),
-		lines:       map[string]*line{},
+	g.retries = &outage.Retries{OnError: options.OnError, Lifetime: g.lifetime, Send: g.resend}
+
+	var beforeClosing func()
+	if options.FallbackLoads > 0 {
+		// A server that is back still has the values that could not be invalidated.
+		beforeClosing = func() { g.retries.Flush(g.lifetime, options.BreakerTimeout) }
 	}
-	g.invalidations = &invalidations{
-		guard:       g,
-		connections: newConnections(backend, invalidationConnections),
-		queue:       map[string]queued{},
+	g.sender = batching.NewSender(g.lifetime, client, beforeClosing)
+
+	config := inbox.Config{Client: client, Lifetime: g.lifetime, MaxLoad: options.MaxLoad, OnError: options.OnError}
+	if options.LocalBytes > 0 {
+		g.local = local.New(options.LocalBytes, options.KeyPrefix)
+		config.Copies = g.local
 	}
-	return g, nil
+	g.inbox = inbox.New(config)
+	return g
 }
 
 // GetOrLoad is [Cache.GetOrLoad] for bytes.
@@ -94,45 +102,17 @@ func (g *Guard) GetOrLoadMany(
 	return NewCache(g, Bytes()).GetOrLoadMany(ctx, keys, load, opts...)
 }
 
-// Set is [Cache.Set] for bytes.
-func (g *Guard) Set(ctx context.Context, key string, value []byte, opts ...Option) error {
-	return g.set(ctx, command{"CG.SET", key, []any{string(value)}}, opts)
-}
-
-// SetNotFound stores that the key's row is absent, for its policy's NULLTTL whatever [WithTTL] says,
-// and voids a load under way.
-func (g *Guard) SetNotFound(ctx context.Context, key string, opts ...Option) error {
-	return g.set(ctx, command{name: "CG.SETNULL", key: key}, opts)
-}
-
-func (g *Guard) set(ctx context.Context, cmd command, opts []Option) error {
-	options, err := newCallOptions([]string{cmd.key}, opts)
-	if err != nil {
-		return err
-	}
-	if options.hasTTL && cmd.name == "CG.SET" {
-		cmd.args = append(cmd.args, "PX", millis(options.ttl))
-	}
-	cmd.args = append(cmd.args, ageArgs(viewOf(ctx, options.viewBegan))...)
-	cmd.args = appendTags(cmd.args, options.tagsOf(cmd.key))
-	return g.write(ctx, options, func(ctx context.Context) error {
-		defer g.local.afterWrite(ctx, []string{cmd.key}, nil)
-		return g.sendOne(ctx, cmd, sending{silence: g.options.BreakerTimeout, leave: true}).err
-	})
-}
-
 // Drain waits for the fills and refreshes that run in the background, or until ctx ends.
-func (g *Guard) Drain(ctx context.Context) error { return g.background.wait(ctx) }
+func (g *Guard) Drain(ctx context.Context) error { return g.background.Wait(ctx) }
 
 // Close drains until ctx ends, and then closes the guard's own connections in either case. Call it
 // before closing the client.
 func (g *Guard) Close(ctx context.Context) error {
 	g.closing.Store(true)
 	err := g.Drain(ctx)
-	g.invalidations.close(ctx)
+	g.retries.Close(ctx)
 	g.endLifetime()
-	g.waiting.connections.close()
-	g.local.close(ctx)
+	g.inbox.Closed(ctx)
 	return err
 }
 
@@ -144,39 +124,25 @@ func (g *Guard) checkOpen(ctx context.Context) error {
 	return nil
 }
 
+func (g *Guard) fullKey(key string) string { return g.options.KeyPrefix + key }
+
 // deadline is that of a call that starts now.
-func (g *Guard) deadline(
-	ctx context.Context, options *callOptions, now time.Time,
-) (deadline time.Time, isContexts bool) {
-	deadline, isContexts = ctx.Deadline()
+func (g *Guard) deadline(ctx context.Context, options *callOptions, now time.Time) time.Time {
+	deadline, has := ctx.Deadline()
 	switch {
-	case options.hasTimeout && (!isContexts || options.timeout < deadline.Sub(now)):
-		return now.Add(options.timeout), false
-	case !isContexts:
-		return now.Add(g.options.Timeout), false
+	case options.hasTimeout && (!has || options.timeout < deadline.Sub(now)):
+		return now.Add(options.timeout)
+	case !has:
+		return now.Add(g.options.Timeout)
 	}
-	return deadline, true
+	return deadline
 }
 
-// whyOver gives the error of a call whose context has ended.
+// whyOver gives the error of a call whose context has ended, or whose deadline has passed.
 func (g *Guard) whyOver(ctx context.Context) error {
-	if err := ctx.Err(); errors.Is(err, context.Canceled) {
+	if err := ctx.Err(); err == context.Canceled {
 		return err
 	}
-	g.count(&g.stats.Deadlines)
+	g.counters.deadlines.Inc()
 	return ErrDeadline
-}
-
-func (g *Guard) write(ctx context.Context, options *callOptions, send func(context.Context) error) error {
-	if err := g.checkOpen(ctx); err != nil {
-		return err
-	}
-	deadline, _ := g.deadline(ctx, options, time.Now())
-	ctx, cancel := context.WithDeadline(ctx, deadline)
-	defer cancel()
-	err := send(ctx)
-	if err != nil && isOver(ctx) {
-		return g.whyOver(ctx)
-	}
-	return err
 }

@@ -104,10 +104,16 @@ func (s *server) lease(key string) (token string) {
 	return reply[2].(string)
 }
 
-func (s *server) awaitWaiters(count string) {
+func (s *server) awaitWaiters(count int64) {
 	waitUntil(s.t, func() bool {
-		return strings.Contains(s.Info(background, "clients").Val(), "blocked_clients:"+count+"\r")
+		stats, err := s.Do(background, "CG.STATS").Result()
+		must(s.t, err)
+		return stats.(map[any]any)["waiters"] == count
 	})
+}
+
+func (s *server) awaitNoPoll() {
+	waitUntil(s.t, func() bool { return !strings.Contains(strings.ToLower(s.ClientList(background).Val()), "cg.poll") })
 }
 
 func (s *server) freeze() { must(s.t, s.process.Signal(syscall.SIGSTOP)) }

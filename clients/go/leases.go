@@ -3,108 +3,121 @@ package cacheguard
 import (
 	"context"
 	"time"
+
+	"cacheguard/internal/batching"
+	"cacheguard/internal/local"
+	"cacheguard/internal/protocol"
+	"cacheguard/internal/read"
 )
 
 const (
-	// The policy's LEASE is not known here, so the first renewal is early and each names its length.
-	firstRenewal    = 200 * time.Millisecond
-	renewalInterval = time.Second
-	renewedLease    = 3 * time.Second
-	// shortTTL is the freshness of what is built from a value that has no more than this.
-	shortTTL = time.Second
-	// replyLimit is how long Drain waits for a reply that no caller needs.
+	// A reader that has its value waits this long for the fill, so that its next read is a hit.
+	fillWait = time.Second
+	// replyLimit is how long a command is given whose reply no caller needs.
 	replyLimit = 5 * time.Second
 )
 
-type lease struct {
-	key, token string
-	asked      uint64    // the event at which its CG.GET was sent
-	age        []any     // the AGE of its fill, if it has one
-	conn       *borrowed // the guard's own connection, if the lease is bound to one
-}
-
-func keysOf(leases []lease) []string {
-	keys := make([]string, len(leases))
-	for i, l := range leases {
-		keys[i] = l.key
-	}
-	return keys
-}
-
-func (l lease) command(name string, args ...any) command {
-	return command{name, l.key, append([]any{l.token}, args...)}
-}
-
-// keepRenewing renews the leases until MaxLoad, or until stop is called.
-func (g *Guard) keepRenewing(leases []lease) (stop func()) {
-	ctx, stop := context.WithTimeout(context.Background(), g.options.MaxLoad)
-	end, _ := ctx.Deadline()
-	go func() {
-		for waitAtMost(firstRenewal, ctx.Done()); !isOver(ctx); waitAtMost(renewalInterval, ctx.Done()) {
-			cmds := make([]command, len(leases))
-			for i, l := range leases {
-				cmds[i] = l.command("CG.RENEW", max(1, millis(min(renewedLease, time.Until(end)))))
-			}
-			// A 0 is no reason to stop: a void token still holds its place while the query runs.
-			// The context is not ctx, whose end could close a connection that a lease is bound to.
-			go g.send(context.Background(), cmds, sending{})
-		}
-	}()
-	return stop
-}
-
-// release hands tokens back in the background, and closes the channel when it has.
-func (g *Guard) release(leases ...lease) <-chan struct{} {
-	return g.background.start(replyLimit, func() {
-		g.end(context.Background(), leases, func(l lease) command { return l.command("CG.RELEASE") })
-	})
-}
-
-// end sends each lease's last command, and gives the keys that got a 1. The first lease holds the
-// place that the others are WITHIN, so it ends last.
-func (g *Guard) end(ctx context.Context, leases []lease, how func(lease) command) map[string]bool {
-	accepted := map[string]bool{}
-	if len(leases) == 0 {
-		return accepted
-	}
-	for _, some := range [][]lease{leases[1:], leases[:1]} {
-		cmds := make([]command, len(some))
-		for i, l := range some {
-			cmds[i] = how(l)
-		}
-		for i, r := range g.send(ctx, cmds, sending{}) {
-			l := some[i]
-			accepted[l.key] = r.err == nil && r.reply == int64(1)
-			isFill := cmds[i].name == "CG.FILL" || cmds[i].name == "CG.FILLNULL"
-			if isFill && !accepted[l.key] {
-				g.count(&g.stats.FillsRefused)
-			}
-			if r.err == nil {
-				l.conn.giveBack()
-				continue
-			}
-			g.options.OnError(r.err)
-			if isFill && !isDown(r.err) {
-				g.sendOne(ctx, l.command("CG.RELEASE"), sending{})
-			}
-			l.conn.close()
+// fill ends the leases as the loader's result says. For a nested read it tells which values are
+// known to be stored for more than a second, since a policy or a HOLD may have given them less.
+func (r *reader) fill(ctx context.Context, leases []read.Lease, result loaded, patience time.Duration) []bool {
+	g := r.guard
+	cmds, marks := make([]*protocol.Command, len(leases)), make([]local.Mark, len(leases))
+	for i, lease := range leases {
+		switch row := result.rows[i]; {
+		case result.passes:
+			cmds[i] = g.ending("CG.PASS", lease)
+		case row.err == nil:
+			cmds[i], marks[i] = r.fillCommand(lease, row, result.short)
+		case result.wasCancelled(row.err):
+			cmds[i] = g.ending("CG.RELEASE", lease)
+		default:
+			cmds[i] = g.ending("CG.FAIL", lease)
 		}
 	}
-	return accepted
+	for i := 0; r.parent != nil && i < len(leases); i++ {
+		cmds = append(cmds, &protocol.Command{Words: r.command("CG.READ", leases[i].Key).With("META")})
+	}
+
+	lasts := make([]bool, len(leases))
+	if !g.end(ctx, leases, cmds, patience, func(i int) {
+		row, key := result.rows[i], leases[i].Key
+		switch filled, stored := cmds[i].Filled(); {
+		case result.passes || row.err != nil:
+		case !stored:
+			g.counters.fillsRefused.Inc()
+		case r.parent != nil:
+			reply, _ := cmds[len(leases)+i].Reply()
+			lasts[i] = !result.short && !read.IsShort(reply)
+		case r.mayKeep(key):
+			filled.Value, filled.HasValue, filled.Tags = row.data, row.Exists, row.Tags
+			g.local.Keep(key, marks[i], filled, r.epoch(filled, key))
+		}
+	}) {
+		return nil
+	}
+	return lasts
 }
 
-func (l lease) fill(r row, ttl time.Duration, short bool) command {
-	name, args := "CG.FILLNULL", []any(nil)
-	if r.exists {
-		name, args = "CG.FILL", []any{r.data}
+func (r *reader) fillCommand(lease read.Lease, row row, short bool) (cmd *protocol.Command, mark local.Mark) {
+	g, ttl := r.guard, r.options.ttl
+	words := protocol.New("CG.FILLNULL", g.fullKey(lease.Key)).With(lease.Token)
+	if row.Exists {
+		words[0] = "CG.FILL"
+		words = words.With(row.data)
 	}
 	switch {
-	case short && ttl > 0:
-		args = append(args, "PX", millis(min(ttl, shortTTL)), "JITTER", 0)
+	case short && (ttl == 0 || ttl > read.ShortTTL):
+		words = words.WithMillis("PX", read.ShortTTL).With("JITTER", 0)
 	case short:
-		args = append(args, "PX", millis(shortTTL), "JITTER", 0)
-	case r.exists && ttl > 0:
-		args = append(args, "PX", millis(ttl))
+		words = words.WithMillis("PX", ttl).With("JITTER", 0)
+	case row.Exists:
+		words = words.WithMillis("PX", ttl)
 	}
-	return l.command(name, appendTags(append(args, l.age...), r.tags)...)
+	if r.mayKeep(lease.Key) {
+		words, mark = words.With("INBOX", g.inbox.Name).WithMillis("KEEP", g.options.LocalTTL), g.local.Mark(lease.Key)
+	}
+	return &protocol.Command{Words: words.WithAge(r.viewBegan, lease.Granted).WithTags(row.Tags)}, mark
+}
+
+func (g *Guard) ending(name any, lease read.Lease) *protocol.Command {
+	return &protocol.Command{Words: protocol.New(name, g.fullKey(lease.Key)).With(lease.Token)}
+}
+
+// release hands leases back.
+func (g *Guard) release(ctx context.Context, leases []read.Lease, patience time.Duration) {
+	cmds := make([]*protocol.Command, len(leases))
+	for i, lease := range leases {
+		cmds[i] = g.ending("CG.RELEASE", lease)
+	}
+	g.end(ctx, leases, cmds, patience, func(int) {})
+}
+
+// end sends each lease's last command, and calls take with the index of each. It is false if that
+// was left to the background, since patience or ctx ended first. If a command fails, the inbox
+// cancels its lease, which it no longer knows.
+func (g *Guard) end(
+	ctx context.Context, leases []read.Lease, cmds []*protocol.Command, patience time.Duration, take func(int),
+) bool {
+	sending := g.startWrites(ctx, cmds...)
+	finish := func() {
+		sending.Finish()
+		for i, cmd := range cmds[:len(leases)] {
+			g.inbox.Forget(leases[i].Request)
+			if take(i); cmd.Err != nil {
+				g.options.OnError(cmd.Err)
+			}
+		}
+	}
+	if !sending.Await(ctx, patience) {
+		g.background.Go(replyLimit, finish)
+		return false
+	}
+	finish()
+	return true
+}
+
+// startWrites is for commands that are sent even if their reader has gone.
+func (g *Guard) startWrites(ctx context.Context, cmds ...*protocol.Command) *batching.Sending {
+	how := batching.How{Lane: batching.Writes, Deadline: time.Now().Add(replyLimit)}
+	return g.sender.Start(context.WithoutCancel(ctx), how, cmds...)
 }

@@ -1,10 +1,14 @@
 package cacheguard
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
 	"sync/atomic"
+
+	"cacheguard/internal/read"
+	"cacheguard/internal/wait"
 )
 
 type loadKey struct{}
@@ -16,23 +20,27 @@ type load struct {
 	parent  *load  // the load that waits for this one
 	token   string // what reads inside it send as WITHIN
 	hasSlot bool   // it runs in a fallback slot, its own or an enclosing load's
-	// One place or slot runs one query at a time, so the reads inside take turns.
-	turns    semaphore
-	inner    tasks // the loads that run in its place, and may outlast it
-	verdicts tasks // see expectVerdict
-	ended    atomic.Bool
-	passes   atomic.Bool // its result is its own reader's alone, and no failure of the database
+	// One place or slot runs one query at a time, so the reads inside take turns. Nil with neither.
+	turns  wait.Semaphore
+	inner  wait.Tasks // the loads that run in its place, and may outlast it
+	ended  atomic.Bool
+	passes atomic.Bool // its result is its own reader's alone, and no failure of the database
 
-	mu        sync.Mutex
-	tags      []string
-	short     bool // it used a value that is not good for more than a second
-	undecided int  // verdicts that have not come
+	mu    sync.Mutex
+	tags  []string
+	short bool // it used a value that is not good for more than a second
 }
 
-func newLoad(g *Guard, keys []string, parent *load, token string, hasSlot bool) *load {
-	l := &load{guard: g, keys: keys, parent: parent, token: token, hasSlot: hasSlot}
-	if hasSlot || ceilings(token) > 0 {
-		l.turns = make(semaphore, 1)
+func (r *reader) newLoad(action read.Action, parent *load) *load {
+	l := &load{guard: r.guard, keys: make([]string, len(action.Keys)), parent: parent, token: action.Within.Token}
+	for i, k := range action.Keys {
+		l.keys[i] = k.Name
+	}
+	if r.outer != nil {
+		l.token, l.hasSlot = cmp.Or(l.token, r.outer.token), r.outer.hasSlot
+	}
+	if action.Within.Placed || (r.outer != nil && r.outer.turns != nil) {
+		l.turns = make(wait.Semaphore, 1)
 	}
 	return l
 }
@@ -72,11 +80,11 @@ func (l *load) lendPlace() (done func()) {
 	if l == nil || l.turns == nil {
 		return func() {}
 	}
-	return l.inner.add(l.guard.options.MaxLoad)
+	return l.inner.Add(l.guard.options.MaxLoad)
 }
 
-func (l *load) awaitPlace() {
-	_ = l.inner.wait(context.Background()) // each inner load counts for MaxLoad at most
+func (l *load) awaitInner() {
+	_ = l.inner.Wait(context.Background()) // each inner load counts for MaxLoad at most
 }
 
 func (l *load) inherit(tags []string, short bool) {
@@ -86,37 +94,10 @@ func (l *load) inherit(tags []string, short bool) {
 	l.short = l.short || short
 }
 
-func (l *load) inheritedTags() []string {
+func (l *load) inherited() (tags []string, short bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return slices.Clone(l.tags)
-}
-
-// expectVerdict is for an inner value, which is used before its fill is answered. Only that answer
-// tells whether it is short.
-func (l *load) expectVerdict() (give func(short bool)) {
-	if l == nil {
-		return nil
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.undecided++
-	done := l.verdicts.add(replyLimit)
-	return func(short bool) {
-		defer done()
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		l.undecided--
-		l.short = l.short || short
-	}
-}
-
-// isShort counts a verdict that does not come in time as short.
-func (l *load) isShort() bool {
-	_ = l.verdicts.wait(context.Background()) // each counts for replyLimit at most
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.short || l.undecided > 0
+	return slices.Clone(l.tags), l.short
 }
 
 // AddTags, given a loader's context, adds tags to what that loader returns. With any other context

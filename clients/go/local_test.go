@@ -52,20 +52,15 @@ func TestALocalHitHeedsCancellingAndClose(t *testing.T) {
 	_, err = guard.GetOrLoad(background, "k", returning("v"))
 	equal(t, err, cacheguard.ErrClosed)
 	equal(t, guard.Stats().LocalBytes, 0)
-	waitUntil(t, func() bool {
-		return strings.Count(s.ClientList(background).Val(), "\n") == int(s.PoolStats().TotalConns)
-	})
+	s.awaitNoPoll()
 }
 
-func TestCloseEndsATrackerThatIsStillLoggingIn(t *testing.T) {
+func TestCloseEndsAPollOfAFrozenServer(t *testing.T) {
 	s := startServer(t, "")
 	guard := s.guard(withLocal)
+	keep(t, guard, "k", "v")
 	s.freeze()
 	defer s.thaw()
-	ctx, cancel := context.WithTimeout(background, 100*time.Millisecond)
-	defer cancel()
-	_, err := guard.GetOrLoad(ctx, "k", returning("v"))
-	equal(t, err, cacheguard.ErrDeadline)
 	must(t, guard.Close(background))
 	equal(t, len(s.reported()), 0)
 }

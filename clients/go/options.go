@@ -8,12 +8,11 @@ import (
 	"log/slog"
 	"slices"
 	"time"
+
+	"cacheguard/internal/protocol"
 )
 
-const (
-	maxTagBytes = 512
-	maxDuration = 36_500 * 24 * time.Hour // the server's limit
-)
+const maxTagBytes = 512
 
 // Options configure a [Guard]. The zero value of each field means its default.
 type Options struct {
@@ -33,8 +32,8 @@ type Options struct {
 	BreakerTimeout time.Duration
 	// MaxLoad is how long a load's lease is renewed. Default: 60 s.
 	MaxLoad time.Duration
-	// WaitConnections is how many readers wait in each primary, each on a connection of the
-	// guard's own. Default: 16.
+	// WaitConnections is the most connections that the guard opens to each primary. It needs only
+	// one, however many readers wait, so any value will do.
 	WaitConnections int
 	// BackgroundRefresh lets the reader that finds a refresh due return the old value at once. Its
 	// loader then runs in another goroutine, after the call has ended. RunRefresh also turns it on.
@@ -49,6 +48,8 @@ type Options struct {
 	// RunRefresh runs each background refresh, and is itself called in a new goroutine. It must
 	// call refresh once, with ctx or a context made from it. ctx has the reader's values.
 	RunRefresh func(ctx context.Context, refresh func(context.Context))
+	// Observer hears of each key's outcome and each call of a loader. Default: none.
+	Observer Observer
 }
 
 func (o Options) withDefaults() (Options, error) {
@@ -65,10 +66,9 @@ func (o Options) withDefaults() (Options, error) {
 	// Twice the default lease, so that a reader outlasts a loader that hangs.
 	o.Timeout = cmp.Or(o.Timeout, 10*time.Second)
 	o.BreakerTimeout = max(cmp.Or(o.BreakerTimeout, time.Second), time.Millisecond)
-	o.MaxLoad = min(cmp.Or(o.MaxLoad, time.Minute), maxDuration)
-	o.WaitConnections = cmp.Or(o.WaitConnections, 16)
+	o.MaxLoad = min(cmp.Or(o.MaxLoad, time.Minute), protocol.MaxDuration)
 	o.MaxRefreshes = cmp.Or(o.MaxRefreshes, 32)
-	o.LocalTTL = min(cmp.Or(o.LocalTTL, 10*time.Second), maxDuration)
+	o.LocalTTL = min(cmp.Or(o.LocalTTL, 10*time.Second), protocol.MaxDuration)
 	if o.OnError == nil {
 		o.OnError = func(err error) { slog.Warn("cacheguard", "error", err) }
 	}
@@ -157,10 +157,10 @@ func newCallOptions(keys []string, opts []Option) (*callOptions, error) {
 	for _, opt := range opts {
 		opt(o)
 	}
-	if o.hasTTL && (o.ttl <= 0 || o.ttl > maxDuration) {
+	if o.hasTTL && (o.ttl <= 0 || o.ttl > protocol.MaxDuration) {
 		return o, fmt.Errorf("cacheguard: a TTL must be positive, up to 36,500 days, not %v", o.ttl)
 	}
-	if o.age < 0 || o.age >= maxDuration {
+	if o.age < 0 || o.age >= protocol.MaxDuration {
 		return o, fmt.Errorf("cacheguard: an age must be from 0 to 36,500 days, not %v", o.age)
 	}
 	if o.tagsByKey != nil || o.signatures != nil {
@@ -184,17 +184,6 @@ func (o *callOptions) signatureOf(key string) string { return cmp.Or(o.signature
 
 // mayBeLocal is false for a read that the server must check.
 func (o *callOptions) mayBeLocal(key string) bool { return o.caller == "" && o.signatureOf(key) == "" }
-
-// gateArgs gives CALLER and SIG.
-func (o *callOptions) gateArgs(key string) (args []any) {
-	if o.caller != "" {
-		args = append(args, "CALLER", o.caller)
-	}
-	if signature := o.signatureOf(key); signature != "" {
-		args = append(args, "SIG", signature)
-	}
-	return args
-}
 
 func checkTags(tags []string) error {
 	for _, tag := range tags {

@@ -1,5 +1,13 @@
 package cacheguard
 
+import (
+	"context"
+
+	"cacheguard/internal/read"
+
+	"github.com/puzpuzpuz/xsync/v4"
+)
+
 // Stats counts how keys were answered, once for each key of each read, and then some events.
 type Stats struct {
 	Hits      uint64 `json:"hits"`       // from the cache, at once or after a wait
@@ -12,7 +20,7 @@ type Stats struct {
 	Failed    uint64 `json:"failed"`     // with a LoadFailedError
 
 	Deadlines    uint64 `json:"deadlines"`     // calls that timed out
-	Waits        uint64 `json:"waits"`         // commands sent with WAIT
+	Waits        uint64 `json:"waits"`         // requests that were queued in the server
 	Refreshes    uint64 `json:"refreshes"`     // refreshes started
 	LoadErrors   uint64 `json:"load_errors"`   // calls of a loader that failed
 	FillsRefused uint64 `json:"fills_refused"` // fills that stored nothing
@@ -21,24 +29,43 @@ type Stats struct {
 	LocalBytes uint64 `json:"local_bytes"` // what the local level holds now
 }
 
-// Stats gives the counts since the guard was made.
-func (g *Guard) Stats() Stats {
-	g.statsMu.Lock()
-	stats := g.stats
-	g.statsMu.Unlock()
-	values, nulls := uint64(g.localValues.Value()), uint64(g.localNulls.Value())
-	stats.Hits += values
-	stats.Nulls += nulls
-	stats.LocalHits += values + nulls
-	if g.local != nil {
-		stats.LocalBytes = g.local.entries.bytes()
-	}
-	return stats
+// counters are striped, so that readers on different cores write different cache lines.
+type counters struct {
+	outcomes [read.Outcomes]*xsync.Counter
+
+	deadlines, waits, refreshes, loadErrors, fillsRefused, decodeErrors *xsync.Counter
 }
 
-// count adds one to a field of g.stats.
-func (g *Guard) count(field *uint64) {
-	g.statsMu.Lock()
-	defer g.statsMu.Unlock()
-	*field++
+func newCounters() counters {
+	n := xsync.NewCounter
+	c := counters{deadlines: n(), waits: n(), refreshes: n(), loadErrors: n(), fillsRefused: n(), decodeErrors: n()}
+	for i := range c.outcomes {
+		c.outcomes[i] = n()
+	}
+	return c
+}
+
+func (g *Guard) count(ctx context.Context, key string, outcome read.Outcome) {
+	if g.counters.outcomes[outcome].Inc(); g.options.Observer != nil {
+		g.observeRead(ctx, key, outcomeNames[outcome])
+	}
+}
+
+// Stats gives the counts since the guard was made.
+func (g *Guard) Stats() Stats {
+	c, sum := &g.counters, func(counter *xsync.Counter) uint64 { return uint64(counter.Value()) }
+	localHits, localNulls := sum(c.outcomes[read.LocalHit]), sum(c.outcomes[read.LocalNull])
+	stats := Stats{
+		Hits: sum(c.outcomes[read.Hit]) + localHits, Nulls: sum(c.outcomes[read.Null]) + localNulls,
+		Stale: sum(c.outcomes[read.Stale]), LocalHits: localHits + localNulls,
+		Loads: sum(c.outcomes[read.Loaded]), Fallbacks: sum(c.outcomes[read.FellBack]),
+		Rejected: sum(c.outcomes[read.Rejected]), Failed: sum(c.outcomes[read.Failed]),
+
+		Deadlines: sum(c.deadlines), Waits: sum(c.waits), Refreshes: sum(c.refreshes),
+		LoadErrors: sum(c.loadErrors), FillsRefused: sum(c.fillsRefused), DecodeErrors: sum(c.decodeErrors),
+	}
+	if g.local != nil {
+		stats.LocalBytes = g.local.Bytes()
+	}
+	return stats
 }

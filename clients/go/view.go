@@ -2,7 +2,6 @@ package cacheguard
 
 import (
 	"context"
-	"fmt"
 	"time"
 )
 
@@ -23,13 +22,4 @@ func viewOf(ctx context.Context, own time.Time) time.Time {
 		return began
 	}
 	return own
-}
-
-// ageArgs gives the AGE of a write that is sent, or whose token has come, just now.
-func ageArgs(viewBegan time.Time) []any {
-	if viewBegan.IsZero() {
-		return nil
-	}
-	micros := max(1, (min(time.Since(viewBegan), maxDuration) + time.Microsecond - 1).Microseconds())
-	return []any{"AGE", fmt.Sprintf("%d.%03d", micros/1000, micros%1000)}
 }

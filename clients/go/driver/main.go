@@ -11,6 +11,7 @@ import (
 	"io"
 	"log"
 	"os"
+	"reflect"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -25,14 +26,15 @@ type request struct {
 	timed.Request
 	Guard, Signature, Caller, Codec, Mode, Prefix, Username, Password string
 
-	ID, Call, Load, Port, Protocol int
-	Failed                         []string
-	Tags                           json.RawMessage
-	Signatures                     map[string]string
-	Rows                           map[string]*string
-	Value, Context                 *string
-	Soft                           bool
+	ID, Call, Load, Port, Protocol, DB int
+	Failed                             []string
+	Tags                               json.RawMessage
+	Signatures                         map[string]string
+	Rows                               map[string]*string
+	Value, Context                     *string
+	Soft                               bool
 
+	OtherPorts        []int `json:"other_ports"`
 	TimeoutMs         *int  `json:"timeout_ms"`
 	TTLMs             *int  `json:"ttl_ms"`
 	AgeMs             *int  `json:"age_ms"`
@@ -87,6 +89,9 @@ func main() {
 			return
 		} else if err != nil {
 			log.Fatal(err)
+		}
+		if r.Op == "leave" {
+			return
 		}
 		dispatch(r)
 	}
@@ -171,6 +176,8 @@ func call(ctx context.Context, r request) (any, error) {
 		return nil, guard.Invalidate(ctx, what)
 	case "admit":
 		return nil, guard.Admit(ctx, r.Key)
+	case "select":
+		return false, nil // go-redis has it only on a single connection
 	case "stats":
 		return guard.Stats(), nil
 	case "drain":
@@ -201,8 +208,17 @@ func open(ctx context.Context, r request) (err error) {
 		},
 	}
 	common := redis.UniversalOptions{
-		Addrs: []string{fmt.Sprintf("127.0.0.1:%d", r.Port)}, Protocol: r.Protocol, PoolSize: r.PoolSize,
-		Username: r.Username, Password: r.Password,
+		Protocol: r.Protocol, PoolSize: r.PoolSize, DB: r.DB, Username: r.Username, Password: r.Password,
+	}
+	// The newest go-redis has a second pool, for pipelines, unless this field turns it off.
+	if size := reflect.ValueOf(&common).Elem().FieldByName("PipelinePoolSize"); size.IsValid() && r.PoolSize > 0 {
+		size.SetInt(-1)
+	}
+	if r.Mode == "single" {
+		r.OtherPorts = nil // a client of one server takes no replica
+	}
+	for _, port := range append(r.OtherPorts, r.Port) {
+		common.Addrs = append(common.Addrs, fmt.Sprintf("127.0.0.1:%d", port))
 	}
 	var o opened
 	switch r.Mode {
