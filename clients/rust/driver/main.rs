@@ -53,6 +53,8 @@ struct Request {
 
     mode: String,
     port: u16,
+    other_ports: Vec<u16>,
+    db: u8,
     protocol: u8,
     prefix: Option<String>,
     replica_reads: bool,
@@ -70,11 +72,12 @@ struct Request {
 
 fn main() -> io::Result<()> {
     let runtime = tokio::runtime::Runtime::new()?;
-    let entered = runtime.enter();
+    let _entered = runtime.enter();
     emit(&json!({"event": "ready", "blocking": false}));
     for line in io::stdin().lines() {
         let request: Request = serde_json::from_str(&line?)?;
         match (request.op.as_str(), request.load) {
+            ("leave", _) => break,
             ("cancel", _) => reads::cancel(request.call),
             (_, Some(load)) => reads::tell_loader(load, request),
             ("get" | "get_many", _) => drop(tokio::spawn(reads::read(request))),
@@ -83,8 +86,6 @@ fn main() -> io::Result<()> {
             })),
         }
     }
-    drop(entered);
-    runtime.shutdown_background();
     Ok(())
 }
 
@@ -116,6 +117,8 @@ async fn run(request: Request) -> Result<Value, Error> {
             call.timeout(options.timeout).await?;
         }
         "admit" => guard.admit(request.key).timeout(options.timeout).await?,
+        // A redis-rs client has no call for it.
+        "select" => return Ok(false.into()),
         "stats" => return Ok(json!(guard.stats())),
         "repeat" => return timed::repeat(request).await,
         "replay" => return timed::replay(request).await,
@@ -162,30 +165,33 @@ fn open(request: &Request) -> RedisResult<CacheGuard> {
 }
 
 fn topology(request: &Request) -> RedisResult<Topology> {
-    let (url, port, protocol) = (request.url(), request.port, request.protocol);
-    Ok(match request.mode.as_str() {
-        "cluster" if request.replica_reads => Cluster::new([url])?.read_from_replicas().into(),
-        "cluster" => Cluster::new([url])?.into(),
-        "sentinel" => {
-            let sentinel = ConnectionAddr::Tcp("127.0.0.1".into(), port);
-            SentinelClientBuilder::new([sentinel], "cache", SentinelServerType::Master)?
-                .set_client_to_redis_protocol(match protocol {
+    let ports = || request.other_ports.iter().copied().chain([request.port]);
+    let urls = ports().map(|port| request.url(port));
+    let client = |port| Client::open(request.url(port));
+    Ok(match (request.mode.as_str(), &request.other_ports[..]) {
+        ("cluster", _) if request.replica_reads => Cluster::new(urls)?.read_from_replicas().into(),
+        ("cluster", _) => Cluster::new(urls)?.into(),
+        ("sentinel", _) => {
+            let sentinels = ports().map(|port| ConnectionAddr::Tcp("127.0.0.1".into(), port));
+            SentinelClientBuilder::new(sentinels, "cache", SentinelServerType::Master)?
+                .set_client_to_redis_protocol(match request.protocol {
                     2 => ProtocolVersion::RESP2,
                     _ => ProtocolVersion::RESP3,
                 })
                 .build()?
                 .into()
         }
-        _ => Client::open(url)?.into(),
+        (_, &[replica]) => Topology::with_replica(client(request.port)?, client(replica)?),
+        _ => client(request.port)?.into(),
     })
 }
 
 impl Request {
-    fn url(&self) -> String {
+    fn url(&self, port: u16) -> String {
         let user = self.username.as_deref().unwrap_or_default();
         let login = self.password.as_ref().map(|word| format!("{user}:{word}@"));
-        let (login, port, protocol) = (login.unwrap_or_default(), self.port, self.protocol);
-        format!("redis://{login}127.0.0.1:{port}?protocol={protocol}")
+        let (login, db, protocol) = (login.unwrap_or_default(), self.db, self.protocol);
+        format!("redis://{login}127.0.0.1:{port}/{db}?protocol={protocol}")
     }
 
     fn guard(&self) -> CacheGuard {

@@ -18,7 +18,9 @@ use crate::{Request, unix_micros};
 static URLS: LazyLock<Mutex<HashMap<String, String>>> = LazyLock::new(Mutex::default);
 
 pub fn remember_url(open: &Request) {
-    URLS.lock().unwrap().insert(open.guard.clone(), open.url());
+    URLS.lock()
+        .unwrap()
+        .insert(open.guard.clone(), open.url(open.port));
 }
 
 /// A guard, and when each of its loads ended.

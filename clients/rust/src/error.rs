@@ -56,7 +56,7 @@ pub enum Error {
     },
     /// The server does not know this library's commands.
     #[error(
-        "the server has no cacheguard module, or one that is too old: CG.READ, CG.PASS and AGE need 0.2.0"
+        "the server has no cacheguard module, or one that is too old: CG.READ and inboxes need 0.2.0"
     )]
     UnsupportedServer,
     /// The codec could not decode a cached value, or encode one that was loaded or is to be set.
@@ -76,7 +76,12 @@ pub enum Error {
 impl Error {
     pub(crate) fn from_redis(error: RedisError) -> Self {
         let unknown = |detail: &str| {
-            detail.starts_with("unknown command") || detail.starts_with("unknown option 'AGE'")
+            let starts = [
+                "unknown command",
+                "unknown option 'AGE'",
+                "unknown option 'INBOX'",
+            ];
+            starts.iter().any(|start| detail.starts_with(start))
         };
         if error.detail().is_some_and(unknown) {
             Self::UnsupportedServer
@@ -111,7 +116,7 @@ impl Error {
             )
     }
 
-    fn code(&self) -> Option<&str> {
+    pub(crate) fn code(&self) -> Option<&str> {
         match self {
             Self::Redis(error) => error.code(),
             _ => None,
@@ -132,8 +137,14 @@ pub(crate) fn is_outage(error: &RedisError) -> bool {
     )
 }
 
-pub(crate) fn timed_out() -> RedisError {
-    io::Error::new(io::ErrorKind::TimedOut, "Redis did not reply in time").into()
+/// Bounds a wait for Redis.
+pub(crate) async fn within<T, E: From<RedisError>>(
+    limit: Duration,
+    reply: impl Future<Output = Result<T, E>>,
+) -> Result<T, E> {
+    let late = || io::Error::new(io::ErrorKind::TimedOut, "Redis did not reply in time");
+    let reply = tokio::time::timeout(limit, reply).await;
+    reply.unwrap_or_else(|_| Err(RedisError::from(late()).into()))
 }
 
 /// The error that a server would send as `-CODE message`.

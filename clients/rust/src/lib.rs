@@ -2,44 +2,33 @@
 #![forbid(unsafe_code)]
 #![warn(missing_docs, missing_debug_implementations)]
 
-mod age;
-mod breaker;
-mod builder;
+mod adapters;
 mod codec;
-mod entry;
 mod error;
-mod fallback;
 mod guard;
-mod invalidate;
-mod lease;
-mod load;
+mod inbox;
 mod local;
-mod options;
-mod page;
+mod observer;
+mod outage;
 mod protocol;
 mod read;
-mod retry;
-mod scope;
-mod state;
 mod stats;
-mod transport;
-mod waiters;
+mod testing;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use builder::{Builder, Task};
+use tokio::task::AbortHandle;
+use tokio_util::sync::CancellationToken;
+
+pub use adapters::{Cluster, Server, Topology};
 #[cfg(feature = "json")]
 pub use codec::Json;
 pub use codec::{Codec, Raw};
-pub use entry::Entry;
 pub use error::{BoxError, Error};
-pub use guard::CacheGuard;
-pub use invalidate::{Admit, Invalidate};
-pub use options::Options;
-pub use page::Page;
-pub use scope::{add_tags, dont_cache, in_current_load};
+pub use guard::{Admit, Builder, CacheGuard, Entry, Invalidate, Options, Page, Task};
+pub use observer::{LoadSpan, Observer, Outcome};
+pub use read::{add_tags, dont_cache, in_current_load};
 pub use stats::Stats;
-pub use transport::{Cluster, Server, Topology};
 
 /// A row's bytes. `None` stands for an absent row, and an empty value is a value.
 pub type Value = Option<Vec<u8>>;
@@ -47,4 +36,29 @@ pub type Value = Option<Vec<u8>>;
 /// No code of the application's runs under this crate's locks, so none is left half updated.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// A task of which at most one runs. It also ends if its runtime stops, and is then started again.
+#[derive(Default)]
+struct Worker(Option<AbortHandle>);
+
+impl Worker {
+    fn start<F>(&mut self, closed: &CancellationToken, work: impl FnOnce() -> F)
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        if self.0.as_ref().is_none_or(AbortHandle::is_finished) {
+            let work = closed.clone().run_until_cancelled_owned(work());
+            self.0 = Some(tokio::spawn(work).abort_handle());
+        }
+    }
+}
+
+/// Runs its closure however its owner ends, as when a future is dropped.
+struct OnDrop<F: Fn()>(F);
+
+impl<F: Fn()> Drop for OnDrop<F> {
+    fn drop(&mut self) {
+        self.0();
+    }
 }

@@ -1,4 +1,4 @@
-//! The replies of `CG.READ` and `CG.GET`, and the arguments that several commands share.
+//! The module's replies, and the arguments that several commands share.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -13,14 +13,19 @@ pub(crate) const SHORT_LIFE: Duration = Duration::from_secs(1);
 /// One more than the server stores, so that it still sees that there are too many.
 const MAX_TAGS_SENT: usize = 4097;
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) enum Status {
     /// `hit` or `null`.
+    #[default]
     Fresh,
-    /// `stale`, or `refresh`, which comes with a token.
     Stale,
     Ask,
-    Load,
+    /// `load` or `refresh`. `placed` says that the token took a place of its own under a ceiling.
+    Lease {
+        token: String,
+        placed: bool,
+    },
+    Queued,
     Busy(Duration),
     Failed(Duration),
     Rejected(String),
@@ -33,77 +38,138 @@ pub(crate) struct Inherited {
     pub short_lived: bool,
 }
 
-#[derive(Clone)]
+impl Inherited {
+    pub fn short_lived(mut self) -> Self {
+        self.short_lived = true;
+        self
+    }
+}
+
+/// The time for which the server will report a key's next change, and the epoch in which it will.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Watch {
+    pub lasts: Duration,
+    pub epoch: Option<i64>,
+}
+
+/// Of `CG.READ` or `CG.GET`.
+#[derive(Clone, Default)]
 pub(crate) struct Reply {
     pub status: Status,
     pub value: Value,
-    /// Empty without `META`.
+    /// Empty without `META` or `INBOX`.
     pub meta: Inherited,
-    /// How long it may be used without asking again. Zero without `META`.
-    pub fresh_for: Duration,
+    pub watch: Watch,
 }
 
 impl Reply {
-    pub fn fresh(value: Value) -> Self {
-        Self {
-            status: Status::Fresh,
-            value,
-            meta: Inherited::default(),
-            fresh_for: Duration::ZERO,
+    pub fn parse(reply: redis::Value) -> Result<Self, Error> {
+        if let redis::Value::BulkString(hit) = reply {
+            let value = Some(hit);
+            return Ok(Self {
+                value,
+                ..Self::default()
+            });
         }
-    }
-
-    /// Also gives the token, if there is one.
-    pub fn parse(reply: redis::Value) -> Result<(Self, Option<String>), Error> {
-        let mut items = match reply {
-            redis::Value::Array(items) => items.into_iter(),
-            redis::Value::BulkString(hit) => return Ok((Self::fresh(Some(hit)), None)),
-            hit => return Ok((Self::fresh(Some(convert(Some(hit))?)), None)),
-        };
-        let name: String = convert(items.next())?;
-        let value = convert(items.next())?;
-        let detail: Option<String> = convert(items.next())?;
-        let fresh: Option<i64> = convert(items.next())?;
+        let mut items = Items::of(reply);
+        let (name, value, detail): (String, _, Option<String>) =
+            (items.next()?, items.next()?, items.next()?);
+        let fresh: Option<i64> = items.next()?;
         let meta = Inherited {
-            tags: items.next().map_or(Ok(Vec::new()), |tags| {
-                let tags = tags.into_sequence().unwrap_or_default().into_iter();
-                tags.map(Some).map(convert).collect()
-            })?,
+            tags: items.list().map(convert).collect::<Result<_, _>>()?,
             short_lived: fresh.is_some_and(|ms| (0..=SHORT_LIFE.as_millis() as i64).contains(&ms)),
         };
+        let watch = Watch::new(fresh, items.next()?);
+        let placed = items.next::<Option<i64>>()? == Some(1);
         let ms = detail.as_ref().and_then(|detail| detail.parse().ok());
-        let (status, token) = match (name.as_str(), detail, ms.map(Duration::from_millis)) {
-            ("hit" | "null", ..) => (Status::Fresh, None),
-            ("stale", ..) => (Status::Stale, None),
-            ("refresh", token @ Some(_), _) => (Status::Stale, token),
-            ("load", token @ Some(_), _) => (Status::Load, token),
-            ("ask", ..) => (Status::Ask, None),
-            ("busy", _, Some(pause)) => (Status::Busy(pause), None),
-            ("failed", _, Some(retry_after)) => (Status::Failed(retry_after), None),
-            ("reject", Some(reason), _) => (Status::Rejected(reason), None),
+        let status = match (name.as_str(), detail, ms.map(Duration::from_millis)) {
+            ("hit" | "null", ..) => Status::Fresh,
+            ("stale", ..) => Status::Stale,
+            ("load" | "refresh", Some(token), _) => Status::Lease { token, placed },
+            ("ask", ..) => Status::Ask,
+            ("queued", ..) => Status::Queued,
+            ("busy", _, Some(pause)) => Status::Busy(pause),
+            ("failed", _, Some(retry_after)) => Status::Failed(retry_after),
+            ("reject", Some(reason), _) => Status::Rejected(reason),
             _ => return Err(Error::Invalid(format!("unknown status {name:?}"))),
         };
-        let reply = Self {
+        Ok(Self {
             status,
             value,
             meta,
-            fresh_for: match fresh {
-                Some(-1) => Duration::MAX,
-                ms => Duration::from_millis(ms.and_then(|ms| ms.try_into().ok()).unwrap_or(0)),
-            },
-        };
-        Ok((reply, token))
+            watch,
+        })
     }
 }
 
-fn convert<T: FromRedisValue>(item: Option<redis::Value>) -> Result<T, Error> {
-    let item = item.unwrap_or(redis::Value::Nil);
-    T::from_redis_value(item).map_err(|error| Error::Redis(error.into()))
+impl Watch {
+    fn new(fresh: Option<i64>, epoch: Option<i64>) -> Self {
+        let lasts = Duration::from_millis(fresh.and_then(|ms| ms.try_into().ok()).unwrap_or(0));
+        // A poll's 0 stands for no epoch, so nothing may count on it.
+        let epoch = epoch.filter(|epoch| *epoch != 0);
+        Self { lasts, epoch }
+    }
 }
 
-/// How many ceilings a token is under: it has 32 digits, and 8 more for each.
-pub(crate) fn ceilings(token: &str) -> usize {
-    token.len().saturating_sub(32) / 8
+/// The reply of a fill: whether it was stored, and with `KEEP` for how long it may be kept.
+pub(crate) fn parse_fill(reply: redis::Value) -> Result<(bool, Watch), Error> {
+    let mut items = Items::of(reply);
+    Ok((items.next()?, Watch::new(items.next()?, items.next()?)))
+}
+
+/// The reply of `CG.POLL`.
+pub(crate) struct News {
+    pub epoch: i64,
+    /// Request numbers, and the reply that they all get, which may be an error.
+    pub answers: Vec<(Vec<u64>, Result<Reply, Error>)>,
+    pub changed: Vec<Vec<u8>>,
+    pub running: Vec<u64>,
+}
+
+impl News {
+    pub fn parse(reply: redis::Value) -> Result<Self, Error> {
+        let answer = |pair| {
+            let mut pair = Items::of(pair);
+            Ok((pair.next()?, Reply::parse(pair.take())))
+        };
+        let mut items = Items::of(reply);
+        Ok(Self {
+            epoch: items.next()?,
+            answers: items.list().map(answer).collect::<Result<_, Error>>()?,
+            changed: items.list().map(convert).collect::<Result<_, _>>()?,
+            running: items.next()?,
+        })
+    }
+}
+
+/// The items of an array, or a lone value, and then nils.
+struct Items(std::vec::IntoIter<redis::Value>);
+
+impl Items {
+    fn of(reply: redis::Value) -> Self {
+        Self(
+            reply
+                .into_sequence()
+                .unwrap_or_else(|lone| vec![lone])
+                .into_iter(),
+        )
+    }
+
+    fn take(&mut self) -> redis::Value {
+        self.0.next().unwrap_or(redis::Value::Nil)
+    }
+
+    fn next<T: FromRedisValue>(&mut self) -> Result<T, Error> {
+        convert(self.take())
+    }
+
+    fn list(&mut self) -> std::vec::IntoIter<redis::Value> {
+        Self::of(self.take()).0
+    }
+}
+
+fn convert<T: FromRedisValue>(item: redis::Value) -> Result<T, Error> {
+    T::from_redis_value(item).map_err(|error| Error::Redis(error.into()))
 }
 
 /// Ends a write with its tags, each once.

@@ -29,8 +29,7 @@ pub use traffic::{Workers, finish};
 /// A read that takes longer counts as an error.
 const DEADLINE: Duration = Duration::from_secs(60);
 
-/// Cacheguard's readers are spread over this many guards, as over so many processes. One guard
-/// would merge a key's waiters by itself, and hide what the server does.
+/// Cacheguard's readers are spread over this many guards, as over so many processes.
 const PROCESSES: u64 = 4;
 
 /// What all runs share.

@@ -1,32 +1,35 @@
 //! The short way to a hit on one key, which sets up nothing for a load or a wait.
 
-use std::time::Duration;
+use std::sync::atomic::Ordering;
 
 use tokio::task::coop::consume_budget;
 use tokio::time::{Instant, timeout};
 
 use super::Response;
+use crate::guard::Core;
 use crate::protocol::{Reply, Status};
-use crate::state::Core;
-use crate::transport::Role;
-use crate::{BoxError, Codec, Error, Value};
+use crate::stats::Count;
+use crate::{BoxError, Codec, Error, Options, Outcome, Value};
+
+/// After so many misses in a row, reads begin with `CG.GET`, which saves a miss one round trip.
+const MISSES_IN_A_RUN: u8 = 2;
 
 pub(crate) enum FirstLook<T> {
     Hit(Option<T>),
-    Miss(Box<Head>),
+    /// `None` if the key must be looked up again.
+    Miss(Option<Box<Head>>),
 }
 
-/// What has been done for a read of one key before its loop starts.
+/// What has been done for a read of one key before its rules start.
 pub(crate) struct Head {
     pub(super) arrived: Instant,
-    /// `None` if the key must be looked up again.
+    /// That of `CG.READ`, or `None` if it was skipped.
     pub(super) response: Option<Response>,
 }
 
-/// All these are for a read that has no caller and no signature, and is not nested.
 impl Core {
     /// Lets other tasks run now and then. A loop of local hits would never wait, and on one thread
-    /// no invalidation would arrive.
+    /// no poll would be answered.
     pub async fn share_the_thread(&self) {
         if self.local.is_some() {
             consume_budget().await;
@@ -39,57 +42,56 @@ impl Core {
         key: &str,
         decode: impl FnOnce(Value) -> Result<R, BoxError>,
     ) -> Option<R> {
-        let store = self.local.as_ref()?;
-        let value = store.get(key)?;
-        let is_null = value.is_none();
-        let decoded = decode(value).ok()?;
-        store.count(is_null);
-        Some(decoded)
+        let value = self.local.as_ref()?.get(key)?;
+        let count = value
+            .as_ref()
+            .map_or(Count::LocalNulls, |_| Count::LocalValues);
+        decode(value).ok().inspect(|_| self.count(count))
     }
 
+    /// For a read that has no caller and no signature, and is not nested.
     pub async fn first_look<T>(
         &self,
         key: &str,
         codec: &impl Codec<T>,
-        limit: Duration,
+        options: &Options,
     ) -> Result<FirstLook<T>, Error> {
-        self.check_open()?;
         let arrived = Instant::now();
-        let Ok(response) = timeout(limit, self.look_up_plain(key, limit)).await else {
-            self.count(|stats| &mut stats.deadlines);
+        let miss = |response| Ok(FirstLook::Miss(Some(Box::new(Head { arrived, response }))));
+        if self.misses.load(Ordering::Relaxed) >= MISSES_IN_A_RUN {
+            return miss(None);
+        }
+        let Ok(response) = timeout(options.timeout, self.look_up(key, options, false)).await else {
+            self.count(Count::Deadlines);
+            self.record(key, Outcome::Deadline);
             return Err(Error::Deadline);
         };
-        let response = match response {
-            Some(Ok((reply, _))) if matches!(reply.status, Status::Fresh) => {
-                if let Ok(value) = decode(codec, reply.value) {
-                    self.count(|stats| match value {
-                        Some(_) => &mut stats.hits,
-                        None => &mut stats.nulls,
-                    });
-                    return Ok(FirstLook::Hit(value));
-                }
-                None
-            }
-            response => Some(response),
+        let Response::Reply(reply) = response else {
+            return miss(Some(response));
         };
-        Ok(FirstLook::Miss(Box::new(Head { arrived, response })))
+        self.note_if_found(&reply);
+        if !matches!(reply.status, Status::Fresh) {
+            return miss(Some(Response::Reply(reply)));
+        }
+        Ok(
+            decode(codec, reply.value).map_or(FirstLook::Miss(None), |value| {
+                self.record(key, value.as_ref().map_or(Outcome::Null, |_| Outcome::Hit));
+                FirstLook::Hit(value)
+            }),
+        )
     }
 
-    /// One `CG.READ`, which fills the local level if there is one.
-    pub(super) async fn look_up_plain(&self, key: &str, limit: Duration) -> Response {
-        let reply = async {
-            let stored_key = self.stored_key(key);
-            if let Some(reply) = self.read_and_keep(key, &stored_key).await {
-                return Ok((reply?, None));
-            }
-            let mut command = redis::Cmd::with_capacity(2, "CG.READ".len() + stored_key.len());
-            command.arg(("CG.READ", &*stored_key));
-            let sent = self.transport.send(&stored_key, &command, Role::Any).await;
-            let (reply, _) = Reply::parse(sent.map_err(Error::from_redis)?.0)?;
-            self.note_untracked(key, &stored_key, &reply).await;
-            Ok((reply, None))
+    /// Counts the misses in a row. A hit after a hit writes nothing.
+    pub(super) fn note_if_found(&self, reply: &Reply) {
+        let before = self.misses.load(Ordering::Relaxed);
+        let misses = match (&reply.status, &reply.value) {
+            (Status::Ask, None) => before.saturating_add(1),
+            (Status::Lease { .. } | Status::Queued | Status::Busy(_), None) => before,
+            _ => 0,
         };
-        self.through_breaker(key, limit, reply).await
+        if misses != before {
+            self.misses.store(misses, Ordering::Relaxed);
+        }
     }
 }
 

@@ -3,48 +3,41 @@
 
 use std::sync::Arc;
 
-use super::{Read, Step};
-use crate::fallback::LocalKey;
-use crate::lease::Lease;
-use crate::load::{Outcome, Row};
+use super::Read;
+use super::load::{Loading, Row};
+use crate::inbox::Request;
+use crate::outage::fallback::LocalKey;
 use crate::protocol::Inherited;
-use crate::{BoxError, Error, Stats, Value};
-
-type Counter = fn(&mut Stats) -> &mut u64;
+use crate::stats::Count;
+use crate::{BoxError, Error, Outcome, Value};
 
 impl Read<'_> {
-    /// Loads the keys that have a lease, and says whether the reader waited for that.
-    pub(super) async fn load(&mut self) -> Result<bool, Error> {
-        let indexes = self.indexes(|step| matches!(step, Step::Load(_)));
-        if indexes.is_empty() {
-            return Ok(false);
-        }
+    /// Loads the keys that have a lease.
+    pub(super) async fn load(&mut self, indexes: &[usize]) -> Result<(), Error> {
         self.call.check_deadline()?;
-        let leases: Vec<_> = indexes.iter().filter_map(|&i| self.take_lease(i)).collect();
-
-        let is_refresh = indexes.iter().all(|&i| self.keys[i].stale.is_some());
+        let (leases, within) = (self.take_leases(indexes), self.rules.within.take());
+        let within = indexes.iter().position(|&i| Some(i) == within).unwrap_or(0);
+        let is_refresh = indexes
+            .iter()
+            .all(|&i| self.rules.keys[i].has_stale_value());
         // A nested refresh has the outer load's place, which it must not outlast.
         if is_refresh && self.call.core.settings.background_refresh && self.call.outer.is_none() {
-            self.refresh_in_background(leases);
-            for index in indexes {
-                self.serve_stale(index);
-            }
-            return Ok(false);
+            self.refresh_in_background(leases, within);
+            indexes.iter().for_each(|&i| _ = self.rules.serve_stale(i));
+            return Ok(());
         }
         if is_refresh {
-            self.call.core.count(|stats| &mut stats.refreshes);
+            self.call.core.count(Count::Refreshes);
         }
-        let outcome = self.call.clone().load(leases).await;
-        self.take_outcome(&indexes, outcome, |stats| &mut stats.loads)?;
-        Ok(true)
+        let loading = self.call.clone().load(leases, within).await;
+        self.take_rows(indexes, loading, Outcome::Load)
     }
 
     /// Answers the keys whose server is down or refuses writes.
-    pub(super) async fn load_without_redis(&mut self) -> Result<(), Error> {
+    pub(super) async fn load_without_redis(&mut self, indexes: Vec<usize>) -> Result<(), Error> {
         let call = self.call.clone();
         let fallback = &call.core.fallback;
-        let indexes = self.indexes(|step| matches!(step, Step::LoadWithoutRedis));
-        let local = |index: usize| (index, fallback.key(&self.keys[index].name));
+        let local = |index: usize| (index, fallback.key(&self.rules.keys[index].name));
         let mut open: Vec<_> = indexes.into_iter().map(local).collect();
         let has_slot = call.enclosing().is_some_and(|o| o.has_fallback_slot);
         loop {
@@ -68,42 +61,39 @@ impl Read<'_> {
             let claims = open.iter().filter_map(|(i, key)| Some((*i, key.claim()?)));
             let (indexes, claims): (Vec<_>, Vec<_>) = claims.unzip();
             if !claims.is_empty() {
-                let outcome = call.clone().load_without_redis(claims, slot).await;
-                self.take_outcome(&indexes, outcome, |stats| &mut stats.fallbacks)?;
+                let loading = call.clone().load_without_redis(claims, slot).await;
+                self.take_rows(&indexes, loading, Outcome::Fallback)?;
             }
         }
     }
 
     /// With `max_refreshes` running, the leases are handed back.
-    fn refresh_in_background(&self, leases: Vec<Lease>) {
+    fn refresh_in_background(&self, leases: Vec<Request>, within: usize) {
         let (call, core) = (self.call.clone(), &self.call.core);
         let Ok(permit) = core.refreshes.clone().try_acquire_owned() else {
             return;
         };
-        core.count(|stats| &mut stats.refreshes);
+        core.count(Count::Refreshes);
         core.spawn_refresh(async move {
             let keys = leases.iter().map(|lease| lease.key.clone()).collect();
-            let load = call.clone().load(leases);
+            let load = call.clone().load(leases, within);
             let (outcome, _) = call.hold_until_max_load(permit, load).await;
             call.report(keys, outcome);
         });
     }
 
     /// An old value hides a failure of the database, but no error that is meant for this caller.
-    fn take_outcome(
+    fn take_rows(
         &mut self,
         indexes: &[usize],
-        Outcome { rows, is_uncached }: Outcome,
-        counter: Counter,
+        Loading { rows, is_uncached }: Loading,
+        outcome: Outcome,
     ) -> Result<(), Error> {
         // Also after an error, which the outer loader may turn into a value.
         if is_uncached && let Some(outer) = &self.call.outer {
-            outer.inherit(Inherited {
-                short_lived: true,
-                ..Inherited::default()
-            });
+            outer.inherit(Inherited::default().short_lived());
         }
-        let serves_stale = |read: &mut Self, index| !is_uncached && read.serve_stale(index);
+        let serves_stale = |read: &mut Self, index| !is_uncached && read.rules.serve_stale(index);
         let rows = match rows {
             Ok(rows) => rows,
             Err(error) if indexes.iter().all(|&index| serves_stale(self, index)) => {
@@ -114,15 +104,15 @@ impl Read<'_> {
         };
         for (&index, loaded) in indexes.iter().zip(rows) {
             match loaded.row {
-                Row::Bytes(value) => self.answer_with(index, &value, loaded.meta, counter),
+                Row::Bytes(value) => self.answer_with(index, value, loaded.meta, outcome),
                 Row::Uncached(value) => {
                     self.values.keep(index, value);
-                    self.answer(index, loaded.meta, counter);
+                    self.rules.answer(index, Ok((outcome, loaded.meta)));
                 }
                 Row::Failed(error) if serves_stale(self, index) => {
                     self.call.core.report(Error::Loader(error));
                 }
-                Row::Failed(error) => self.fail(index, Error::Loader(error)),
+                Row::Failed(error) => self.rules.answer(index, Err(Error::Loader(error))),
                 Row::Unencodable(source) => self.fail_in_codec(index, source),
             }
         }
@@ -132,24 +122,24 @@ impl Read<'_> {
     /// Leaves in `open` the keys that still have no answer.
     fn take_shared_answers(&mut self, open: &mut Vec<(usize, Arc<LocalKey>)>) {
         open.retain(|&(index, ref key)| {
-            if !self.is_done(index)
+            if self.rules.keys[index].is_open()
                 && let Some((value, meta)) = key.answer(self.call.arrived)
             {
-                self.answer_with(index, &value, meta, |stats| &mut stats.fallbacks);
+                self.answer_with(index, value, meta, Outcome::Fallback);
             }
-            !self.is_done(index)
+            self.rules.keys[index].is_open()
         });
     }
 
-    fn answer_with(&mut self, index: usize, value: &Value, meta: Inherited, counter: Counter) {
-        match self.values.keep_decoded(index, value.as_deref()) {
-            Ok(()) => self.answer(index, meta, counter),
+    fn answer_with(&mut self, index: usize, value: Value, meta: Inherited, outcome: Outcome) {
+        match self.values.keep_decoded(index, value) {
+            Ok(()) => self.rules.answer(index, Ok((outcome, meta))),
             Err(source) => self.fail_in_codec(index, source),
         }
     }
 
     fn fail_in_codec(&mut self, index: usize, source: BoxError) {
-        let key = self.keys[index].name.clone();
-        self.fail(index, Error::Codec { key, source });
+        let key = self.rules.keys[index].name.clone();
+        self.rules.answer(index, Err(Error::Codec { key, source }));
     }
 }

@@ -1,36 +1,44 @@
-//! The loop of a read: look the keys up, ask for those that are missing, load those that fall to
-//! this reader, and wait for the rest. It never waits while it holds a token, so two pages that
-//! need each other's keys both go on.
+//! Runs a read: it does what the rules say, and tells them what came of it.
 
-mod ask;
+mod age;
+mod commands;
 mod hit;
+mod load;
 mod loading;
+mod rules;
+mod scope;
+#[cfg(test)]
+mod tests;
 mod values;
-mod wait;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep};
+use futures_util::future::join_all;
+use tokio::time::{Instant, sleep, timeout};
 
-use crate::age::Age;
-use crate::lease::Lease;
-use crate::load::{Call, Loader};
-use crate::options::{check_duration, check_tags};
-use crate::protocol::{Inherited, Reply, Status};
-use crate::scope::Scope;
-use crate::state::Core;
-use crate::{BoxError, Codec, Error, Options, Stats, add_tags};
-use hit::Head;
-pub(crate) use hit::{FirstLook, decode};
+use crate::adapters::Adapter;
+use crate::guard::{Core, check_duration, check_tags};
+use crate::inbox::Request;
+use crate::protocol::Inherited;
+use crate::stats::Count;
+use crate::{BoxError, Codec, Error, Options, Outcome, Value, lock};
+pub(crate) use age::Age;
+use commands::Asking;
+pub(crate) use hit::{FirstLook, Head, decode};
+use load::Loader;
+use rules::{Action, Found, Rules};
+pub(crate) use rules::{Errors, Response};
+pub(crate) use scope::Scope;
+pub use scope::{add_tags, dont_cache, in_current_load};
 use values::{Typed, Values};
 
-/// While another reader replaces a value that cannot be decoded, this one pauses so often.
+/// How long a reader pauses while another replaces a value that cannot be decoded.
 const UNDECODABLE_PAUSE: Duration = Duration::from_millis(20);
-const UNDECODABLE_PAUSES: u32 = 50;
 
-pub(crate) struct Request {
+/// What the application has asked for.
+pub(crate) struct Query {
     /// No key is repeated.
     pub keys: Vec<String>,
     pub tags: HashMap<String, Vec<Vec<u8>>>,
@@ -40,15 +48,29 @@ pub(crate) struct Request {
     pub head: Option<Box<Head>>,
 }
 
-/// What one key's error means for the others.
-#[derive(PartialEq)]
-pub(crate) enum Errors {
-    /// Tokens that were won are still used, but nothing is waited for.
-    EndTheRead,
-    StayWithTheirKey,
+/// What one read shares with its loads, of which only a background refresh outlives it.
+struct Call {
+    core: Core,
+    loader: Loader,
+    options: Options,
+    tags: HashMap<String, Vec<Vec<u8>>>,
+    arrived: Instant,
+    age: Option<Age>,
+    /// The timeout does not count this.
+    time_in_loader: Mutex<Duration>,
+    /// The load that this read is nested in.
+    outer: Option<Arc<Scope>>,
 }
 
-impl Request {
+struct Read<'a> {
+    call: Arc<Call>,
+    rules: Rules,
+    /// By the index of the key.
+    leases: Vec<Option<Request>>,
+    values: &'a mut dyn Values,
+}
+
+impl Query {
     /// Gives the keys that have an answer, in order: all of them, unless an error ended the read.
     pub async fn read<T: Send + 'static, F>(
         self,
@@ -64,238 +86,237 @@ impl Request {
             values: self.keys.iter().map(|_| None).collect(),
         };
         let loader = typed.encoding(loader);
-        let keys = Read::new(self, core, loader, &mut typed)?.finish().await?;
+        let keys = self.start(core, loader, &mut typed)?.finish().await?;
         let answers = keys.into_iter().zip(typed.values);
-        let answers = answers.filter_map(|(key, value)| match key.step {
-            Step::Done(result) => Some((key.name, result.map(|()| value))),
-            _ => None,
-        });
+        let answers = answers.filter_map(|((key, end), value)| Some((key, end?.map(|()| value))));
         Ok(answers.collect())
     }
-}
 
-/// A reply and the lease that came with it, or `None` if the key's primary is down.
-type Response = Option<Result<(Reply, Option<Lease>), Error>>;
-
-struct Key {
-    name: String,
-    step: Step,
-    /// Set while a stale value is kept, to serve if no newer one can be had.
-    stale: Option<Inherited>,
-    /// A read deletes an undecodable value only once.
-    deleted: bool,
-}
-
-/// What is to be done next for a key.
-enum Step {
-    Ask,
-    Wait(Duration),
-    Load(Lease),
-    LoadWithoutRedis,
-    /// Its value cannot be decoded. The reader that wins a refresh deletes it for all.
-    AskToReplace,
-    Delete(Option<Lease>, BoxError),
-    Done(Result<(), Error>),
-}
-
-struct Read<'a> {
-    call: Arc<Call>,
-    keys: Vec<Key>,
-    values: &'a mut dyn Values,
-    errors: Errors,
-    undecodable_pauses: u32,
-    /// The response to the only key's look-up, if that came before this read was set up.
-    first_response: Option<Response>,
-}
-
-impl<'a> Read<'a> {
-    fn new(
-        request: Request,
+    fn start<'a>(
+        self,
         core: &Core,
         loader: Loader,
         values: &'a mut dyn Values,
-    ) -> Result<Self, Error> {
+    ) -> Result<Read<'a>, Error> {
         core.check_open()?;
-        check_duration("ttl", request.options.ttl)?;
-        check_tags(request.tags.values().flatten())?;
+        check_duration("ttl", self.options.ttl)?;
+        check_tags(self.tags.values().flatten())?;
         let outer = Scope::current();
         let is_loading = |key: &&String| outer.as_ref().is_some_and(|o| o.is_loading(core, key));
-        if let Some(key) = request.keys.iter().find(is_loading) {
+        if let Some(key) = self.keys.iter().find(is_loading) {
             return Err(Error::RecursiveLoad { key: key.clone() });
         }
         // Whatever the answer, since the outer value may be built from a rejection or a failure.
-        add_tags(request.tags.values().flatten());
-        let keys = request.keys.into_iter().map(|name| Key {
-            name,
-            step: Step::Ask,
-            stale: None,
-            deleted: false,
-        });
-        let (arrived, first_response) = match request.head {
-            Some(head) => (head.arrived, head.response),
-            None => (Instant::now(), None),
-        };
-        Ok(Self {
-            first_response,
-            keys: keys.collect(),
+        add_tags(self.tags.values().flatten());
+        let arrived = self
+            .head
+            .as_ref()
+            .map_or_else(Instant::now, |head| head.arrived);
+        let is_spread = !matches!(core.adapter, Adapter::Server(_));
+        let mut read = Read {
+            leases: self.keys.iter().map(|_| None).collect(),
+            rules: Rules::new(self.keys, self.errors, is_spread),
             call: Arc::new(Call {
                 core: core.clone(),
                 loader,
-                options: request.options,
-                tags: request.tags,
+                options: self.options,
+                tags: self.tags,
                 arrived,
-                age: Age::of_call(request.age, outer.as_ref().and_then(|o| o.age), arrived),
+                age: Age::of_call(self.age, outer.as_ref().and_then(|o| o.age), arrived),
                 time_in_loader: Mutex::default(),
                 outer,
             }),
             values,
-            errors: request.errors,
-            undecodable_pauses: 0,
-        })
+        };
+        match self.head.map(|head| head.response) {
+            Some(Some(response)) => read.looked_up(0, response),
+            Some(None) => read.rules.skip_look_up(),
+            None => {}
+        }
+        Ok(read)
+    }
+}
+
+impl Call {
+    fn time_left(&self) -> Duration {
+        let waited = (self.arrived.elapsed()).saturating_sub(*lock(&self.time_in_loader));
+        self.options.timeout.saturating_sub(waited)
     }
 
-    async fn finish(mut self) -> Result<Vec<Key>, Error> {
-        match self.run().await {
-            Err(Error::Deadline) => {}
-            result => return result.map(|()| self.keys),
+    /// Bounds a wait for Redis or for another reader.
+    async fn in_time<F: Future>(&self, wait: F) -> Result<F::Output, Error> {
+        let limit = self.check_deadline()?;
+        timeout(limit, wait).await.or(Err(Error::Deadline))
+    }
+
+    /// Gives the time that is left, if there is any.
+    fn check_deadline(&self) -> Result<Duration, Error> {
+        Some(self.time_left())
+            .filter(|left| !left.is_zero())
+            .ok_or(Error::Deadline)
+    }
+
+    /// The nearest load around this read that belongs to the same guard.
+    fn enclosing(&self) -> Option<&Scope> {
+        self.outer.as_ref()?.nearest_of(&self.core)
+    }
+}
+
+impl Read<'_> {
+    /// Runs the read, counts each key's outcome, and passes its tags on to the load around it.
+    async fn finish(mut self) -> Result<Vec<(String, Option<Result<(), Error>>)>, Error> {
+        let ended = match self.run().await {
+            Err(Error::Deadline) if self.rules.time_out() => Ok(()),
+            ended => ended,
+        };
+        let (core, is_late) = (&self.call.core, matches!(ended, Err(Error::Deadline)));
+        if is_late {
+            core.count(Count::Deadlines);
         }
-        for index in 0..self.keys.len() {
-            if !self.is_done(index) && !self.serve_stale(index) {
-                self.call.core.count(|stats| &mut stats.deadlines);
-                return Err(Error::Deadline);
-            }
-        }
-        Ok(self.keys)
+        let keys = self.rules.keys.into_iter().map(|key| {
+            let (key, answer) = key.finish();
+            let outcome = match &answer {
+                Some(Ok((outcome, _))) => Some(*outcome),
+                Some(Err(Error::Rejected { .. })) => Some(Outcome::Rejected),
+                Some(Err(Error::LoadFailed { .. })) => Some(Outcome::Failed),
+                Some(Err(_)) => None,
+                None => is_late.then_some(Outcome::Deadline),
+            };
+            outcome.inspect(|&outcome| core.record(&key, outcome));
+            let pass_on = |(_, meta)| {
+                self.call
+                    .outer
+                    .iter()
+                    .zip([meta])
+                    .for_each(|(o, m)| o.inherit(m))
+            };
+            (key, answer.map(|answer| answer.map(pass_on)))
+        });
+        let keys = keys.collect();
+        ended.map(|()| keys)
     }
 
     async fn run(&mut self) -> Result<(), Error> {
-        if let Some(response) = self.first_response.take() {
-            self.apply(0, response);
-        } else {
-            self.call.clone().in_time(self.look_up()).await?;
-        }
-        if (0..self.keys.len()).all(|index| self.is_done(index)) {
-            return Ok(());
-        }
-        // Boxed, so that a hit's future stays small.
-        Box::pin(self.get_the_rest()).await
-    }
-
-    async fn get_the_rest(&mut self) -> Result<(), Error> {
         let call = self.call.clone();
-        // Before any token: a read that held one while it waited for its turn could be the very
-        // one that the turn's holder waits for.
-        let _turn = match call.enclosing().and_then(|outer| outer.turns.as_ref()) {
-            Some(turns) => call.in_time(turns.acquire()).await?.ok(),
-            None => None,
-        };
+        let mut turns = call.enclosing().and_then(|outer| outer.turns.as_ref());
+        let mut _turn = None;
         loop {
-            call.in_time(self.ask()).await?;
-            if call.in_time(self.delete_undecodable()).await? {
-                continue;
+            let action = self.rules.next();
+            // Before any lease: a read that held one while it waited for its turn could be the
+            // very one that the turn's holder waits for.
+            if !matches!(action, Action::LookUp(_) | Action::Finish)
+                && let Some(turns) = turns.take()
+            {
+                _turn = Some(call.in_time(turns.acquire()).await?);
             }
-            let loaded = self.load().await?;
-            self.load_without_redis().await?;
-            let open = self.indexes(|step| !matches!(step, Step::Done(_)));
-            let Some(&first) = open.first().filter(|_| !self.has_failed()) else {
-                return Ok(());
+            match action {
+                Action::LookUp(keys) => call.in_time(self.look_up(keys)).await?,
+                Action::Ask(keys) => call.in_time(self.ask(&keys, false)).await?,
+                Action::Wait(key) => call.in_time(self.ask(&[key], true)).await?,
+                Action::Release(keys) => call.in_time(self.release(&keys)).await?,
+                Action::Delete(keys) => call.in_time(self.delete(keys)).await?,
+                Action::Load(keys) => self.load(&keys).await?,
+                Action::LoadWithoutRedis(keys) => self.load_without_redis(keys).await?,
+                Action::Pause => call.in_time(sleep(UNDECODABLE_PAUSE)).await?,
+                Action::Finish => return Ok(()),
+            }
+        }
+    }
+
+    /// Answers the keys that the local level has, and sends `CG.READ` for the others.
+    async fn look_up(&mut self, mut indexes: Vec<usize>) {
+        let call = self.call.clone();
+        let (core, is_nested) = (&call.core, call.outer.is_some());
+        core.share_the_thread().await;
+        indexes.retain(|&index| {
+            let key = &self.rules.keys[index].name;
+            let keep = |value: Value| self.values.keep_decoded(index, value);
+            let is_plain = !is_nested && call.options.is_plain(key);
+            let is_local = is_plain && core.local_hit(key, keep).is_some();
+            if is_local {
+                self.rules
+                    .answer(index, Ok((Outcome::Local, Inherited::default())));
+            }
+            !is_local
+        });
+        let keys = indexes.iter().map(|&index| &self.rules.keys[index].name);
+        let responses = join_all(keys.map(|key| core.look_up(key, &call.options, is_nested))).await;
+        for (index, response) in indexes.into_iter().zip(responses) {
+            self.looked_up(index, response);
+        }
+    }
+
+    fn looked_up(&mut self, index: usize, mut response: Response) {
+        let found = self.decode(index, &mut response);
+        self.rules.looked_up(index, response, found);
+    }
+
+    async fn ask(&mut self, indexes: &[usize], waits: bool) {
+        let call = &self.call;
+        let own = self
+            .rules
+            .within
+            .and_then(|index| self.leases[index].as_ref());
+        let outer = call.enclosing().map(|outer| &outer.token);
+        let within = own.map(|it| &it.token).or(outer).and_then(Option::as_deref);
+        let first = call.core.inbox.take_numbers(indexes.len());
+        let asks = indexes.iter().zip(first..).map(|(&index, number)| {
+            let key = &self.rules.keys[index];
+            let asking = Asking {
+                within,
+                load: (indexes.len() > 1).then_some(first),
+                waits,
+                refreshes: key.is_undecodable,
             };
-            match self.keys[first].step {
-                _ if loaded => {}
-                Step::Wait(pause) => call.in_time(self.wait(first, pause)).await??,
-                _ => {
-                    self.undecodable_pauses += 1;
-                    call.in_time(sleep(UNDECODABLE_PAUSE)).await?;
-                }
+            call.ask(Request::new(&call.core, &key.name, number), asking)
+        });
+        let responses = join_all(asks).await;
+        for (&index, (mut response, request)) in indexes.iter().zip(responses) {
+            let found = self.decode(index, &mut response);
+            self.rules.heard(index, response, found);
+            if request.token.is_some() && self.rules.keys[index].is_open() {
+                self.leases[index] = Some(request);
             }
         }
     }
 
-    /// Decides a key's next step.
-    fn apply(&mut self, index: usize, response: Response) {
-        let (reply, lease) = match response {
-            Some(Ok(reply)) => reply,
-            Some(Err(error)) if !error.is_refused_write() => return self.fail(index, error),
-            _ => {
-                if !self.serve_stale(index) {
-                    self.keys[index].step = Step::LoadWithoutRedis;
-                }
-                return;
-            }
-        };
-        let decoded = self.values.keep_decoded(index, reply.value.as_deref());
-        let key = &mut self.keys[index];
-        key.stale = (reply.value.is_some() && decoded.is_ok()).then(|| reply.meta.clone());
-        let name = || key.name.clone();
-        key.step = match (reply.status, decoded, lease) {
-            (Status::Ask, ..) => Step::Ask,
-            (_, Err(source), _) if key.deleted => {
-                let key = name();
-                Step::Done(Err(Error::Codec { key, source }))
-            }
-            (_, Err(_), None) if self.undecodable_pauses < UNDECODABLE_PAUSES => Step::AskToReplace,
-            (_, Err(source), lease) => Step::Delete(lease, source),
-            // Another reader has replaced it meanwhile, so the refresh is handed back.
-            (Status::Stale, _, Some(_)) if matches!(key.step, Step::AskToReplace) => {
-                return self.answer(index, reply.meta, |stats| &mut stats.hits);
-            }
-            (_, _, Some(lease)) => Step::Load(lease),
-            (Status::Busy(pause), ..) => Step::Wait(pause),
-            (Status::Failed(retry_after), ..) => {
-                self.call.core.count(|stats| &mut stats.failed);
-                let key = name();
-                Step::Done(Err(Error::LoadFailed { key, retry_after }))
-            }
-            (Status::Rejected(reason), ..) => {
-                self.call.core.count(|stats| &mut stats.rejected);
-                let key = name();
-                Step::Done(Err(Error::Rejected { key, reason }))
-            }
-            (Status::Fresh, ..) if reply.value.is_some() => {
-                return self.answer(index, reply.meta, |stats| &mut stats.hits);
-            }
-            (Status::Fresh, ..) => return self.answer(index, reply.meta, |stats| &mut stats.nulls),
-            (Status::Stale | Status::Load, ..) => {
-                self.serve_stale(index);
-                return;
-            }
-        };
+    async fn release(&mut self, indexes: &[usize]) {
+        join_all(self.take_leases(indexes).into_iter().map(Request::release)).await;
     }
 
-    /// Ends a key with the value that was kept last.
-    fn answer(&mut self, index: usize, meta: Inherited, counter: fn(&mut Stats) -> &mut u64) {
-        self.call.core.count(counter);
-        if let Some(outer) = &self.call.outer {
-            outer.inherit(meta);
+    async fn delete(&mut self, keys: Vec<(usize, BoxError)>) {
+        let (indexes, causes): (Vec<_>, Vec<_>) = keys.into_iter().unzip();
+        let names = indexes.iter().map(|&index| &self.rules.keys[index].name);
+        let deletions = names
+            .zip(causes)
+            .map(|(key, cause)| self.call.core.delete(key, cause));
+        let deleted = join_all(deletions).await;
+        self.release(&indexes).await;
+        for (index, deleted) in indexes.into_iter().zip(deleted) {
+            if let Err(error) = deleted {
+                self.rules
+                    .heard(index, Response::Failed(error), Found::Nothing);
+            }
         }
-        self.keys[index].step = Step::Done(Ok(()));
     }
 
-    /// Says whether there was a stale value.
-    fn serve_stale(&mut self, index: usize) -> bool {
-        let Some(mut meta) = self.keys[index].stale.take() else {
-            return false;
+    /// Keeps a reply's value as the key's own, in place of any earlier one.
+    fn decode(&mut self, index: usize, response: &mut Response) -> Found {
+        let Response::Reply(reply) = response else {
+            return Found::Nothing;
         };
-        meta.short_lived = true;
-        self.answer(index, meta, |stats| &mut stats.stale);
-        true
+        let found = reply
+            .value
+            .as_ref()
+            .map_or(Found::Nothing, |_| Found::Value);
+        let decoded = self.values.keep_decoded(index, reply.value.take());
+        decoded.map_or_else(Found::Undecodable, |()| found)
     }
 
-    fn fail(&mut self, index: usize, error: Error) {
-        self.keys[index].step = Step::Done(Err(error));
-    }
-
-    fn is_done(&self, index: usize) -> bool {
-        matches!(self.keys[index].step, Step::Done(_))
-    }
-
-    fn has_failed(&self) -> bool {
-        let failed = |key: &Key| matches!(&key.step, Step::Done(Err(e)) if !e.means_absent());
-        self.errors == Errors::EndTheRead && self.keys.iter().any(failed)
-    }
-
-    fn indexes(&self, wanted: impl Fn(&Step) -> bool) -> Vec<usize> {
-        let indexes = 0..self.keys.len();
-        indexes.filter(|&i| wanted(&self.keys[i].step)).collect()
+    fn take_leases(&mut self, indexes: &[usize]) -> Vec<Request> {
+        indexes
+            .iter()
+            .filter_map(|&i| self.leases[i].take())
+            .collect()
     }
 }

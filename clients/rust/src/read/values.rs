@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 
-use crate::load::{Loader, Row};
-use crate::scope::Scope;
-use crate::{BoxError, Codec};
+use super::load::{Loader, Row};
+use super::{Scope, decode};
+use crate::{BoxError, Codec, Value};
 
 /// The caller's value for each key, by the key's index.
 pub(super) trait Values: Send {
-    fn keep_decoded(&mut self, index: usize, bytes: Option<&[u8]>) -> Result<(), BoxError>;
+    fn keep_decoded(&mut self, index: usize, value: Value) -> Result<(), BoxError>;
 
     /// `value` is that of a [`Row::Uncached`].
     fn keep(&mut self, index: usize, value: Box<dyn Any + Send>);
@@ -24,8 +24,8 @@ pub(super) struct Typed<T, K> {
 }
 
 impl<T: Send + 'static, K: Codec<T>> Values for Typed<T, K> {
-    fn keep_decoded(&mut self, index: usize, bytes: Option<&[u8]>) -> Result<(), BoxError> {
-        self.values[index] = bytes.map(|bytes| self.codec.decode(bytes)).transpose()?;
+    fn keep_decoded(&mut self, index: usize, value: Value) -> Result<(), BoxError> {
+        self.values[index] = decode(&*self.codec, value)?;
         Ok(())
     }
 

@@ -4,31 +4,30 @@ use std::future::pending;
 use std::time::Duration;
 
 use cacheguard_client::{CacheGuard, Error, in_current_load};
-use cacheguard_harness::{Server, wait_until};
+use cacheguard_harness::wait_until;
 use futures_util::FutureExt;
 use tokio::runtime::{Handle, Runtime};
 
 use crate::support::{Database, builder, guard_for, patient, some};
 
-fn wait_for_clients(server: &Server, field: &str, count: i64) {
-    let mut client = server.client();
-    wait_until(field, || client.info_int(field) == count);
-}
-
 #[tokio::test(flavor = "multi_thread")]
 async fn dropping_a_waiter_ends_its_wait_and_dropping_the_guard_leaves_nothing() {
     let server = builder().start();
     let guard = guard_for(&server).build();
-    server.client().call("CG.GET k");
+    let mut client = server.client();
+    client.call("CG.GET k");
     let reader = guard.clone();
     let reader =
         tokio::spawn(async move { reader.get_or_load("k", |_| pending(), patient()).await });
-    wait_for_clients(&server, "blocked_clients", 1);
+    let mut waiters = || client.call("CG.LOADS").items()[0].items()[3].int();
+    wait_until("it waits", || waiters() == 1);
     reader.abort();
-    wait_for_clients(&server, "blocked_clients", 0);
+    wait_until("it has left", || waiters() == 0);
 
     drop(guard);
-    wait_for_clients(&server, "connected_clients", 1);
+    wait_until("only the test is connected", || {
+        client.info_int("connected_clients") == 1
+    });
     let tasks = Handle::current().metrics();
     wait_until("every task has ended", || tasks.num_alive_tasks() == 0);
 }

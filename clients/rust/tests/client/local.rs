@@ -31,7 +31,7 @@ async fn read_until_local(guard: &CacheGuard) {
 }
 
 #[tokio::test]
-async fn a_loop_of_local_hits_lets_a_push_arrive_on_its_thread() {
+async fn a_loop_of_local_hits_lets_a_change_arrive_on_its_thread() {
     let (server, guard) = start();
     read_until_local(&guard).await;
     let other_task = tokio::spawn(async {});
@@ -51,7 +51,7 @@ async fn nothing_is_served_after_the_runtime_was_blocked_for_too_long() {
     let (server, guard) = start();
     read_until_local(&guard).await;
     server.client().ok("SET k new");
-    // Neither the push nor a heartbeat can run meanwhile.
+    // The poll loop cannot run meanwhile.
     std::thread::sleep(Duration::from_millis(1600));
     assert_eq!(tokio::task::unconstrained(read(&guard)).await, some("new"));
 }
@@ -60,7 +60,7 @@ async fn nothing_is_served_after_the_runtime_was_blocked_for_too_long() {
 async fn a_set_that_is_cancelled_drops_the_entry() {
     let (_server, guard) = start();
     read_until_local(&guard).await;
-    // On this one thread, the push cannot have come yet.
+    // On this one thread, the server's report cannot have come yet.
     let set = guard.set("k", some("new"), patient()).now_or_never();
     assert!(set.is_none());
     assert_eq!(guard.stats().local_bytes, 0);
@@ -110,7 +110,7 @@ fn the_hits_of_threads_that_have_ended_still_count() {
 }
 
 #[test]
-fn tracking_stops_with_its_runtime_starts_on_the_next_and_ends_with_the_guard() {
+fn polling_stops_with_its_runtime_starts_on_the_next_and_ends_with_the_guard() {
     let (server, guard) = start();
     let mut client = server.client();
     Runtime::new().unwrap().block_on(read_until_local(&guard));
@@ -130,8 +130,8 @@ async fn the_smallest_and_the_largest_sizes_work() {
     let smallest = guard_for(&server).local_bytes(1).build();
     let mut client = server.client();
     let began = Instant::now();
-    while client.info_int("tracking_total_keys") == 0 {
-        assert!(began.elapsed() < PATIENCE, "no read is tracked");
+    while client.call("CG.STATS").field("local_copies") == 0 {
+        assert!(began.elapsed() < PATIENCE, "no key is watched");
         assert_eq!(read(&smallest).await, some("old"));
     }
     assert_eq!(smallest.stats().local_bytes, 0);

@@ -1,10 +1,11 @@
 //! What the shared suite does not cover: a guard on the application's own connection (`stories`),
-//! and what belongs to Rust, Tokio and this crate's routing.
+//! and what belongs to Rust, Tokio and this crate's connections.
 
 mod context;
 mod futures;
 mod json;
 mod local;
+mod observer;
 mod proxy;
 mod routing;
 mod stories;
@@ -32,8 +33,9 @@ macro_rules! on_a_server_and_a_cluster {
 on_a_server_and_a_cluster! {
     any_bytes_an_empty_value_and_an_absent_row_are_each_loaded_once,
     a_ttl_overrides_the_policy_and_a_bad_one_takes_no_lease,
-    twenty_readers_on_one_connection_share_one_load_and_one_polls,
-    a_reader_outlasts_the_deadline_of_the_one_that_polled_for_it,
+    twenty_readers_on_one_connection_share_one_load,
+    a_reader_outlasts_the_deadline_of_an_earlier_one,
+    a_slow_load_keeps_its_lease,
     a_dropped_reader_ends_its_load,
     a_loader_that_fails_or_panics_or_misnames_its_rows_fails_the_flight,
     one_reader_refreshes_while_the_others_get_the_old_value,

@@ -1,4 +1,4 @@
-//! The guard's own routing, in a cluster and by Sentinel.
+//! How the guard reaches a cluster's nodes, and the primary that Sentinel names.
 
 use cacheguard_client::{CacheGuard, Cluster};
 use cacheguard_harness as harness;
@@ -63,6 +63,46 @@ async fn every_node_gets_the_credentials_and_a_key_is_followed_as_its_slot_moves
     );
     assert_eq!(read("{k}:asked").await, some("v"));
     assert_eq!(db.queries().len(), 3);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_frozen_node_holds_up_no_other_even_after_a_redirection() {
+    let cluster = harness::Cluster::start(builder());
+    for node in &cluster.nodes {
+        node.client().ok("CONFIG SET cluster-node-timeout 600000");
+    }
+    let guard = CacheGuard::builder(Cluster::new([cluster.nodes[0].url()]).unwrap()).build();
+    let db = Database::new([("{k}:before", "v"), ("{k}:after", "v"), ("{k}:later", "v")]);
+    let read = async |key| guard.get_or_load(key, db.one(), patient()).await.unwrap();
+    assert_eq!(read("{k}:before").await, some("v"));
+
+    let from = cluster.owner("k");
+    cluster.move_slot(cluster.slot("k"), from, (from + 1) % 3);
+    cluster.nodes[(from + 2) % 3]
+        .client()
+        .ok("CLIENT PAUSE 600000 ALL");
+    for key in ["{k}:after", "{k}:later"] {
+        assert_eq!(read(key).await, some("v"));
+    }
+}
+
+#[test]
+fn a_guard_on_a_cluster_serves_one_runtime_after_another_and_leaves_nothing() {
+    let cluster = harness::Cluster::start(builder());
+    let guard = CacheGuard::builder(Cluster::new([cluster.nodes[0].url()]).unwrap()).build();
+    let db = Database::new([("a", "v"), ("b", "v")]);
+    let read = |key| {
+        let runtime = tokio::runtime::Runtime::new().unwrap();
+        let read = runtime.block_on(guard.get_or_load(key, db.one(), patient()));
+        assert_eq!(read.unwrap(), some("v"));
+        runtime
+    };
+    drop(read("a"));
+    let runtime = read("b");
+    drop(guard);
+    harness::wait_until("every task has ended", || {
+        runtime.metrics().num_alive_tasks() == 0
+    });
 }
 
 #[tokio::test]

@@ -1,4 +1,4 @@
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::time::Duration;
 
 use cacheguard_client::{Error, Options};
@@ -46,28 +46,10 @@ pub async fn a_ttl_overrides_the_policy_and_a_bad_one_takes_no_lease(w: World<im
     assert!(w.cache.call("TTL k").int() > 100_000);
 }
 
-pub async fn twenty_readers_on_one_connection_share_one_load_and_one_polls(
-    w: World<impl Connection>,
-) {
+pub async fn twenty_readers_on_one_connection_share_one_load(w: World<impl Connection>) {
     let db = Database::new([("k", "v")]).held();
-    let callers = (0..20).map(|n| Some(n.to_string()));
-    let readers: Vec<_> = callers
-        .map(|caller| {
-            w.read(
-                "k",
-                &db,
-                Options {
-                    caller,
-                    ..patient()
-                },
-            )
-        })
-        .collect();
-    w.wait_for_commands("CG.GET", 24);
-    let (mut seen, mut pollers) = (HashSet::new(), w.ran("CG.GET"));
-    pollers.retain(|caller| !seen.insert(caller.clone()));
-    pollers.dedup();
-    assert_eq!(pollers.len(), 1);
+    let readers: Vec<_> = (0..20).map(|_| w.read("k", &db, patient())).collect();
+    w.wait_for_commands("CG.GET", 40);
     db.release();
     for reader in readers {
         assert_eq!(reader.await.unwrap().unwrap(), some("v"));
@@ -75,19 +57,26 @@ pub async fn twenty_readers_on_one_connection_share_one_load_and_one_polls(
     assert_eq!(db.queries(), [["k"]]);
 }
 
-pub async fn a_reader_outlasts_the_deadline_of_the_one_that_polled_for_it(
-    w: World<impl Connection>,
-) {
+pub async fn a_reader_outlasts_the_deadline_of_an_earlier_one(w: World<impl Connection>) {
     let db = Database::new([("k", "mine")]);
     w.lease("k");
     let first = w.read("k", &db, hasty());
-    wait_until("it polls", || {
-        w.ran("CG.GET").len() > 2 || first.is_finished()
-    });
+    wait_until("it polls", || w.ran("CG.GET") > 2 || first.is_finished());
     let second = w.read("k", &db, patient());
     assert!(matches!(first.await.unwrap(), Err(Error::Deadline)));
     w.cache.call("DEL k");
     assert_eq!(second.await.unwrap().unwrap(), some("mine"));
+}
+
+pub async fn a_slow_load_keeps_its_lease(w: World<impl Connection>) {
+    w.everywhere("CG.POLICY SET k LEASE 1s");
+    let db = Database::new([("k", "v")]).held();
+    let reader = w.read("k", &db, patient());
+    // The third comes over two seconds after the lease.
+    w.wait_for_commands("CG.RENEW", 3);
+    assert_eq!(w.cache.call("CG.GET k").items()[0], "busy");
+    db.release();
+    assert_eq!(reader.await.unwrap().unwrap(), some("v"));
 }
 
 pub async fn a_dropped_reader_ends_its_load(w: World<impl Connection>) {
@@ -120,7 +109,7 @@ pub async fn a_loader_that_fails_or_panics_or_misnames_its_rows_fails_the_flight
             .iter()
             .all(|error| matches!(error, Some(Error::Loader(_))))
     );
-    assert_eq!(w.ran("CG.FAIL").len(), 3);
+    assert_eq!(w.ran("CG.FAIL"), 3);
     let next = w.guard.get_or_load("p:3", broken, patient()).await;
     assert!(matches!(next, Err(Error::LoadFailed { .. })), "{next:?}");
 }

@@ -93,23 +93,17 @@ impl<C: Connection> World<C> {
         self.cache.call(format!("CG.GET {key}")).items()[2].text()
     }
 
-    /// The `CALLER` of every command of this name that has run, or else its last word.
-    pub fn ran(&self, name: &str) -> Vec<String> {
+    /// How often the command of this name has run.
+    pub fn ran(&self, name: &str) -> usize {
         let logs = self.everywhere("SLOWLOG GET -1");
-        let commands = logs
-            .iter()
-            .flat_map(Reply::items)
-            .map(|entry| entry.items()[3].items());
-        let named = commands.filter(|words| words[0] == name);
-        let last_word = |words: &[Reply]| {
-            let caller = words.windows(2).find(|pair| pair[0] == "CALLER");
-            caller.unwrap_or(words).last().unwrap().text()
-        };
-        named.map(last_word).collect()
+        let entries = logs.iter().flat_map(Reply::items);
+        entries
+            .filter(|it| it.items()[3].items()[0] == name)
+            .count()
     }
 
     pub fn wait_for_commands(&self, name: &str, count: usize) {
-        wait_until("the commands have run", || self.ran(name).len() >= count);
+        wait_until("the commands have run", || self.ran(name) >= count);
     }
 
     /// Starts a reader.

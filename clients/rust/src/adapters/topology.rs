@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 #[cfg(feature = "sentinel")]
 use redis::sentinel::SentinelClient;
-use redis::{Client, ConnectionInfo, ErrorKind, IntoConnectionInfo, RedisResult};
+use redis::{Client, ErrorKind, IntoConnectionInfo, RedisResult};
 
 /// The servers that a guard uses. Anything that converts into a [`Server`] converts into this, and
 /// so does a [`Cluster`].
@@ -99,10 +99,7 @@ impl fmt::Debug for Server {
     }
 }
 
-/// A Redis Cluster.
-///
-/// The guard needs a connection to one node for each wait, and a breaker for each primary, and
-/// redis-rs's `ClusterClient` gives neither. So it takes the nodes' addresses, and finds the rest.
+/// A Redis Cluster, given by the addresses of some of its nodes.
 #[derive(Clone)]
 pub struct Cluster {
     pub(super) seeds: Vec<Client>,
@@ -128,10 +125,6 @@ impl Cluster {
     pub fn read_from_replicas(mut self) -> Self {
         self.reads_from_replicas = true;
         self
-    }
-
-    pub(super) fn settings(&self) -> &ConnectionInfo {
-        self.seeds[0].get_connection_info()
     }
 }
 

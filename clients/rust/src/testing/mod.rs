@@ -1,25 +1,37 @@
 //! The module's commands, as this library sends them, with no server and no policies.
 
 use std::collections::{HashMap, HashSet};
+use std::future::ready;
+use std::sync::Mutex;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use redis::{Arg, Cmd, RedisResult, Value};
 use tokio::time::Instant;
 
+use crate::adapters::Adapter;
 use crate::error::server_error;
+use crate::lock;
 
 /// The module's defaults.
 const TTL: Duration = Duration::from_secs(300);
 const NULL_TTL: Duration = Duration::from_secs(30);
 const LEASE: Duration = Duration::from_secs(5);
 const MAX_TAGS: usize = 4096;
-/// A fill wakes the key's readers, so this matters only after a failure.
-const BUSY_PAUSE_MS: &str = "5";
+/// It has no inbox, so the readers of a busy key ask again after this long.
+const BUSY_PAUSE_MS: &str = "2";
 
 type Bytes = Vec<u8>;
 
+pub(crate) fn adapter() -> Adapter {
+    let memory = Mutex::new(Memory::default());
+    Adapter::Borrowed(Box::new(move |command| {
+        ready(lock(&memory).run(&command)).boxed()
+    }))
+}
+
 #[derive(Default)]
-pub(super) struct Memory {
+struct Memory {
     values: HashMap<Bytes, Stored>,
     /// A key has several only after `CG.PASS`.
     flights: HashMap<Bytes, Vec<Flight>>,
@@ -46,7 +58,7 @@ struct Flight {
 }
 
 impl Memory {
-    pub fn run(&mut self, command: &Cmd) -> RedisResult<Value> {
+    fn run(&mut self, command: &Cmd) -> RedisResult<Value> {
         let words = command.args_iter().filter_map(|word| match word {
             Arg::Simple(word) => Some(word),
             _ => None,

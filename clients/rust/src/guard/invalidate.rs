@@ -6,10 +6,9 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 
+use super::{Core, DEFAULT_TIMEOUT, check_duration, check_tags, owned_tags};
 use crate::Error;
-use crate::options::{DEFAULT_TIMEOUT, check_duration, check_tags, owned_tags};
-use crate::retry::{Invalidation, Target};
-use crate::state::Core;
+use crate::outage::retry::{Invalidation, Target};
 
 /// The most that one `CG.INVALIDATE` takes.
 const TAGS_PER_COMMAND: usize = 10_000;

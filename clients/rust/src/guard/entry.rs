@@ -7,12 +7,10 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use tokio::time::Instant;
 
-use crate::age::Age;
-use crate::options::{check_duration, check_tags, option_setters, owned_tags};
-use crate::read::{Errors, FirstLook, Request, decode};
-use crate::scope::Scope;
-use crate::state::Core;
-use crate::{BoxError, Codec, Error, Options, Raw, protocol};
+use super::options::option_setters;
+use super::{Core, check_duration, check_tags, owned_tags};
+use crate::read::{Age, Errors, FirstLook, Query, Scope, decode};
+use crate::{BoxError, Codec, Error, Options, Outcome, Raw, protocol};
 
 /// One key, with the options to read or write it. [`CacheGuard::entry`] gives one.
 ///
@@ -95,9 +93,11 @@ impl<'a, K> Entry<'a, K> {
         if is_plain {
             check_duration("ttl", self.options.ttl)?;
             check_tags(&self.tags)?;
+            self.core.check_open()?;
             self.core.share_the_thread().await;
             let decode = |value| decode(&self.codec, value);
             if let Some(value) = self.core.local_hit(&self.key, decode) {
+                self.core.record(&self.key, Outcome::Local);
                 return Ok(value);
             }
         }
@@ -117,13 +117,16 @@ impl<'a, K> Entry<'a, K> {
     {
         let mut head = None;
         if is_plain {
-            let limit = self.options.timeout;
-            match self.core.first_look(&self.key, &self.codec, limit).await? {
+            match self
+                .core
+                .first_look(&self.key, &self.codec, &self.options)
+                .await?
+            {
                 FirstLook::Hit(value) => return Ok(value),
-                FirstLook::Miss(so_far) => head = Some(so_far),
+                FirstLook::Miss(so_far) => head = so_far,
             }
         }
-        let request = Request {
+        let query = Query {
             head,
             keys: vec![self.key.clone()],
             tags: HashMap::from([(self.key, self.tags)]),
@@ -136,7 +139,7 @@ impl<'a, K> Entry<'a, K> {
             let row = loader(key.clone());
             async { Ok(row.await?.map(|row| (key, Ok(row))).into_iter().collect()) }
         };
-        let mut answers = Box::pin(request.read(self.core, self.codec, loader)).await?;
+        let mut answers = Box::pin(query.read(self.core, self.codec, loader)).await?;
         answers.pop().map_or(Ok(None), |(_, answer)| answer)
     }
 

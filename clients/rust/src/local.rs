@@ -1,23 +1,21 @@
-//! The entries of the local level, and the times that keep an overtaken reply out of it.
+//! The local level: copies of values, kept while the server has promised to report their change.
 //!
 //! A hit writes to no memory that another thread's hit writes to, even for the same key: a
-//! `ShardedLock` gives threads read locks of their own, and each thread counts its own hits.
+//! `ShardedLock` gives threads read locks of their own.
 
 use std::hash::BuildHasher;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, PoisonError};
-use std::time::Duration;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock, PoisonError};
+use std::time::{Duration, Instant};
 
-use crossbeam_utils::CachePadded;
 use crossbeam_utils::sync::{ShardedLock, ShardedLockReadGuard, ShardedLockWriteGuard};
 use quick_cache::unsync::Cache;
 use quick_cache::{DefaultHashBuilder, Weighter};
-use thread_local::ThreadLocal;
 
-use super::session::Source;
-use super::{Time, after, now};
-use crate::protocol::Reply;
-use crate::{Stats, Value};
+use crate::guard::{Core, MAX_DURATION};
+use crate::inbox::Epoch;
+use crate::protocol::Watch;
+use crate::{OnDrop, Value};
 
 /// The cache's slot for an entry, its share of the spare slots, and the headers of its allocations.
 const ENTRY_BYTES: usize = 200;
@@ -30,16 +28,26 @@ const MIN_PART_BYTES: usize = 4 << 20;
 const KEY_TIMES: usize = 1024;
 const TAG_TIMES: usize = 1 << 14;
 
+/// Nanoseconds since a fixed point. Unlike an `Instant`, it fits in an atomic.
+pub(crate) type Time = u64;
+
+/// Never 0, which stands for "never". This is not Tokio's clock, which a test can pause.
+pub(crate) fn now() -> Time {
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+    after(1, START.elapsed())
+}
+
+pub(crate) fn after(time: Time, duration: Duration) -> Time {
+    time.saturating_add(duration.as_nanos().try_into().unwrap_or(Time::MAX))
+}
+
 pub(crate) struct Store {
-    ttl: Duration,
+    pub ttl_ms: u64,
     hasher: DefaultHashBuilder,
     parts: Box<[ShardedLock<Part>]>,
     /// When this guard last invalidated each tag, and any tag. Hits compare, so nothing is searched.
     tag_dropped: Box<[AtomicU64]>,
     any_tag_dropped: AtomicU64,
-    counts: ThreadLocal<CachePadded<Counts>>,
-    pub(super) refusal_was_reported: AtomicBool,
-    pub(super) wary_until: AtomicU64,
 }
 
 struct Part {
@@ -55,13 +63,7 @@ struct Kept {
     /// When its read was sent.
     sent: Time,
     expires: Time,
-    source: Arc<Source>,
-}
-
-#[derive(Default)]
-struct Counts {
-    hits: AtomicU64,
-    nulls: AtomicU64,
+    epoch: Arc<Epoch>,
 }
 
 #[derive(Clone)]
@@ -85,14 +87,11 @@ impl Store {
             })
         };
         Self {
-            ttl,
+            ttl_ms: ttl.min(MAX_DURATION).as_millis().max(1) as u64,
             hasher: DefaultHashBuilder::default(),
             parts: (0..parts).map(part).collect(),
             tag_dropped: (0..TAG_TIMES).map(|_| AtomicU64::new(0)).collect(),
             any_tag_dropped: AtomicU64::new(0),
-            counts: ThreadLocal::new(),
-            refusal_was_reported: AtomicBool::new(false),
-            wary_until: AtomicU64::new(0),
         }
     }
 
@@ -100,56 +99,26 @@ impl Store {
     pub fn get(&self, key: &str) -> Option<Value> {
         let part = read(self.locate(key).0);
         let (kept, now) = (part.entries.get(key)?, now());
-        let is_valid = now < kept.expires && kept.source.is_live(now) && !self.lost_a_tag(kept);
+        let ends = kept
+            .expires
+            .min(kept.epoch.live_until.load(Ordering::SeqCst));
+        let is_valid = now < ends && !self.lost_a_tag(kept);
         is_valid.then(|| kept.value.as_deref().map(<[u8]>::to_vec))
     }
 
-    /// Counts a result of [`get`](Self::get) that a reader was given.
-    pub fn count(&self, is_null: bool) {
-        let counts = self.counts.get_or_default();
-        let count = if is_null { &counts.nulls } else { &counts.hits };
-        count.fetch_add(1, Ordering::Relaxed);
+    pub fn bytes(&self) -> u64 {
+        self.parts.iter().map(|p| read(p).entries.weight()).sum()
     }
 
-    pub fn add_to(&self, stats: &mut Stats) {
-        for counts in &self.counts {
-            let [hits, nulls] = [&counts.hits, &counts.nulls].map(|n| n.load(Ordering::Relaxed));
-            stats.hits += hits;
-            stats.nulls += nulls;
-            stats.local_hits += hits + nulls;
-        }
-        stats.local_bytes = self.parts.iter().map(|p| read(p).entries.weight()).sum();
-    }
-
-    /// Does nothing if the key was dropped, or its connection's entries were, since `sent`.
-    pub(super) fn keep(&self, key: &str, reply: &Reply, sent: Time, source: &Arc<Source>) {
-        let life = reply.fresh_for.min(self.ttl);
-        if life.is_zero() {
-            return;
-        }
-        let kept = Kept {
-            value: reply.value.as_deref().map(Box::from),
-            tags: reply.meta.tags.iter().map(|t| self.tag_index(t)).collect(),
-            sent,
-            expires: after(sent, life),
-            source: source.clone(),
-        };
-        let (part, index) = self.locate(key);
-        let mut part = write(part);
-        if part.key_dropped[index] < sent && source.accepts(sent) {
-            part.entries.insert(key.into(), kept);
-        }
-    }
-
-    pub(super) fn drop_key(&self, key: &str) {
+    pub fn drop_key(&self, key: &str) {
         let (part, index) = self.locate(key);
         let mut part = write(part);
         part.key_dropped[index] = now();
         part.entries.remove(key);
     }
 
-    /// The entries are no longer served. The server's pushes free their memory.
-    pub(super) fn drop_tags(&self, tags: &[Vec<u8>]) {
+    /// The entries are no longer served. The server's reports free their memory.
+    fn drop_tags(&self, tags: &[Vec<u8>]) {
         let now = now();
         for tag in tags {
             self.tag_dropped[usize::from(self.tag_index(tag))].fetch_max(now, Ordering::SeqCst);
@@ -157,12 +126,12 @@ impl Store {
         self.any_tag_dropped.fetch_max(now, Ordering::SeqCst);
     }
 
-    /// Drops the chosen keys of one connection, and keeps none of its replies that are on their way.
-    pub(super) fn drop_from(&self, source: &Arc<Source>, is_chosen: impl Fn(&str) -> bool) {
-        source.refuse_reads_sent_until(now());
+    /// Frees the memory of an epoch that has ended.
+    pub fn drop_epoch(&self, epoch: &Arc<Epoch>) {
         for part in &self.parts {
-            let entries = &mut write(part).entries;
-            entries.retain(|key, kept| !(Arc::ptr_eq(&kept.source, source) && is_chosen(key)));
+            write(part)
+                .entries
+                .retain(|_, kept| !Arc::ptr_eq(&kept.epoch, epoch));
         }
     }
 
@@ -185,6 +154,49 @@ impl Store {
 
     fn tag_index(&self, tag: &[u8]) -> u16 {
         (self.hasher.hash_one(tag) as usize % TAG_TIMES) as u16
+    }
+}
+
+impl Core {
+    /// Keeps the value from a command that was `sent` then, unless the key has been dropped since.
+    /// Says whether the server watches it.
+    pub fn keep(
+        &self,
+        key: &str,
+        value: &Value,
+        tags: &[Vec<u8>],
+        watch: Watch,
+        sent: Time,
+    ) -> bool {
+        let store = self.local.as_ref().filter(|_| !watch.lasts.is_zero());
+        let Some((store, epoch)) = store.and_then(|it| Some((it, self.inbox.epoch(watch.epoch)?)))
+        else {
+            return false;
+        };
+        let kept = Kept {
+            value: value.as_deref().map(Box::from),
+            tags: tags.iter().map(|tag| store.tag_index(tag)).collect(),
+            sent,
+            expires: after(sent, watch.lasts),
+            epoch,
+        };
+        let (part, index) = store.locate(key);
+        let mut part = write(part);
+        if part.key_dropped[index] < sent {
+            part.entries.insert(key.into(), kept);
+        }
+        true
+    }
+
+    /// Drops the key's local entry when the result is dropped. Hold it while a write is sent, so
+    /// that one that fails or is cancelled counts too.
+    pub fn writing_key<'a>(&'a self, key: &'a str) -> impl Drop + 'a {
+        OnDrop(move || self.local.iter().for_each(|store| store.drop_key(key)))
+    }
+
+    /// As [`writing_key`](Self::writing_key), for the entries that have one of these tags.
+    pub fn writing_tags<'a>(&'a self, tags: &'a [Vec<u8>]) -> impl Drop + 'a {
+        OnDrop(move || self.local.iter().for_each(|store| store.drop_tags(tags)))
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::options::MAX_DURATION;
+use crate::guard::MAX_DURATION;
 
 /// It is no `Instant`, which cannot lie before the machine's start on every system.
 #[derive(Clone, Copy)]

@@ -6,11 +6,10 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use redis::{Cmd, cmd};
-use tokio::task::AbortHandle;
 use tokio::time::{sleep, timeout};
 
-use crate::state::Core;
-use crate::{Error, lock};
+use crate::guard::Core;
+use crate::{Error, Worker, lock};
 
 const MAX_QUEUED: usize = 10_000;
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
@@ -40,8 +39,7 @@ struct Queue {
     /// Each with the number of its latest failure.
     entries: HashMap<Invalidation, u64>,
     failures: u64,
-    /// It also ends if its runtime stops, and the next failure then starts another.
-    worker: Option<AbortHandle>,
+    worker: Worker,
 }
 
 impl Core {
@@ -64,7 +62,8 @@ impl Core {
         let retry = async |(number, what): (u64, Invalidation)| {
             let shard = match &what.target {
                 Target::Key(key) | Target::NewRow(key) => {
-                    Some(Arc::as_ptr(&self.transport.shard(&self.stored_key(key))).addr())
+                    let node = self.adapter.primary(&self.stored_key(key));
+                    node.map(|node| Arc::as_ptr(&node).addr())
                 }
                 Target::Tags(_) => None,
             };
@@ -106,11 +105,9 @@ impl Core {
         queue.failures += 1;
         let number = queue.failures;
         queue.entries.insert(what, number);
-        if queue.worker.as_ref().is_none_or(AbortHandle::is_finished) {
-            let worker = self.clone().retry_until_empty();
-            let worker = self.closed.clone().run_until_cancelled_owned(worker);
-            queue.worker = Some(tokio::spawn(worker).abort_handle());
-        }
+        queue
+            .worker
+            .start(&self.closed, || self.clone().retry_until_empty());
     }
 
     async fn retry_until_empty(self) {
@@ -119,7 +116,7 @@ impl Core {
             self.retry_once().await;
             let mut queue = lock(&self.retries.0);
             if queue.entries.is_empty() {
-                queue.worker = None;
+                queue.worker = Worker::default();
                 return;
             }
         }
@@ -139,7 +136,8 @@ impl Core {
                     let mut command = with_options(cmd("CG.INVALIDATE"));
                     command.arg(("TAGS", &tags[..]));
                     let _writing = self.writing_tags(tags);
-                    let sent = self.transport.send_blocking(&command).await;
+                    let apart = self.settings.wait_connections > usize::from(self.has_inbox);
+                    let sent = self.adapter.send_keyless(&command, apart).await;
                     return sent.map_err(Error::from_redis);
                 }
             };

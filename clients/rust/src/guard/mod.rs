@@ -1,19 +1,33 @@
 //! The calls that an application makes.
 
+mod builder;
+mod entry;
+mod invalidate;
+mod options;
+mod page;
+mod state;
+
 use std::collections::HashMap;
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use redis::aio::ConnectionLike;
 use tokio_util::sync::DropGuard;
 
-use crate::builder::Settings;
-use crate::state::Core;
-use crate::transport::Transport;
-use crate::{
-    Admit, BoxError, Builder, Entry, Error, Invalidate, Options, Page, Stats, Topology, Value, lock,
-};
+use crate::adapters::Adapter;
+use crate::local::Store;
+use crate::{BoxError, Error, Observer, Stats, Topology, Value, testing};
+use builder::Settings;
+pub use builder::{Builder, Task};
+pub use entry::Entry;
+pub use invalidate::{Admit, Invalidate};
+pub use options::Options;
+pub(crate) use options::{DEFAULT_TIMEOUT, MAX_DURATION, check_duration, check_tags, owned_tags};
+pub use page::Page;
+pub(crate) use state::Core;
+use state::Hooks;
 
 /// Reads through the cache. Make one, and share it or its clones in the process.
 ///
@@ -37,23 +51,27 @@ impl CacheGuard {
     /// It has no policies: values live for 5 minutes and nulls for 30 s, on Tokio's clock. A failed
     /// load starts no backoff, and `soft` and `hold` change nothing.
     pub fn in_memory() -> Self {
-        Self::from_parts(Transport::in_memory(), Settings::default())
+        Self::from_parts(testing::adapter(), Settings::default(), Hooks::default())
     }
 }
 
 impl<C: ConnectionLike + Clone + Send + Sync + 'static> CacheGuard<C> {
     /// A guard on one of the application's connections, with the default settings.
     ///
-    /// It can open no other, so one reader of a busy key polls in place of waiting in the server's
-    /// queue. Prefer [`CacheGuard::builder`].
+    /// It can open no other, so the readers of a busy key ask again and again, in place of waiting
+    /// in the server's queue. Prefer [`CacheGuard::builder`].
     pub fn new(connection: C) -> Self {
-        Self::from_parts(Transport::borrowed(connection), Settings::default())
+        Self::from_parts(
+            Adapter::borrowed(connection),
+            Settings::default(),
+            Hooks::default(),
+        )
     }
 }
 
 impl<C> CacheGuard<C> {
-    pub(crate) fn from_parts(transport: Transport, settings: Settings) -> Self {
-        let core = Core::new(transport, settings);
+    fn from_parts(adapter: Adapter, settings: Settings, hooks: Hooks) -> Self {
+        let core = Core::new(adapter, settings, hooks);
         Self {
             _closes_when_dropped: Arc::new(core.closed.clone().drop_guard()),
             core,
@@ -64,7 +82,14 @@ impl<C> CacheGuard<C> {
     /// As [`Builder::on_error`], for this clone of the guard and those made from it.
     #[must_use]
     pub fn on_error(mut self, report: impl Fn(Error) + Send + Sync + 'static) -> Self {
-        self.core.on_error = Arc::new(report);
+        Arc::make_mut(&mut self.core.hooks).on_error = Arc::new(report);
+        self
+    }
+
+    /// As [`Builder::observer`], for this clone of the guard and those made from it.
+    #[must_use]
+    pub fn observer(mut self, observer: impl Observer) -> Self {
+        Arc::make_mut(&mut self.core.hooks).observer = Some(Arc::new(observer));
         self
     }
 
@@ -132,11 +157,8 @@ impl<C> CacheGuard<C> {
 
     /// The counts so far, for this guard and its clones.
     pub fn stats(&self) -> Stats {
-        let mut stats = *lock(&self.core.stats);
-        if let Some(store) = &self.core.local {
-            store.add_to(&mut stats);
-        }
-        stats
+        let local_bytes = self.core.local.as_ref().map_or(0, Store::bytes);
+        self.core.counters.stats(local_bytes)
     }
 
     /// Waits for the refreshes and fills that run in the background. Call it, or
@@ -150,14 +172,13 @@ impl<C> CacheGuard<C> {
     /// connections. Later calls, on any clone, give [`Error::Closed`].
     pub async fn close(&self) {
         self.drain().await;
+        self.core.is_closed.store(true, Ordering::Relaxed);
         self.core.closed.cancel();
-        // A local hit does not look at `closed`, which takes a lock.
-        self.core.transport.end_sessions();
-        self.core.local.iter().for_each(|store| store.clear());
+        self.core.local.iter().for_each(Store::clear);
         self.core.retry_for_the_last_time().await;
         // The reads that were waiting have ended, and may have had tokens to hand back.
         self.drain().await;
-        self.core.transport.close();
+        self.core.adapter.close();
     }
 }
 

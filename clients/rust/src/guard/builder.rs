@@ -8,9 +8,9 @@ use std::time::Duration;
 use tokio::sync::Semaphore;
 use tokio::task::LocalKey;
 
-use crate::state::OnError;
-use crate::transport::Transport;
-use crate::{CacheGuard, Error, Topology};
+use super::state::Hooks;
+use crate::adapters::Adapter;
+use crate::{CacheGuard, Error, Observer, Topology};
 
 /// A refresh that runs in the background. See [`Builder::background_refresh`].
 pub type Task = Pin<Box<dyn Future<Output = ()> + Send>>;
@@ -25,7 +25,6 @@ pub(crate) struct Settings {
     pub max_refreshes: usize,
     pub local_bytes: usize,
     pub local_ttl: Duration,
-    pub on_error: OnError,
     pub wrappers: Vec<Box<dyn Fn(Task) -> Task + Send + Sync>>,
     pub executor: Box<dyn Fn(Task) + Send + Sync>,
 }
@@ -42,7 +41,6 @@ impl Default for Settings {
             max_refreshes: 32,
             local_bytes: 0,
             local_ttl: Duration::from_secs(10),
-            on_error: Arc::new(|error| eprintln!("cacheguard: {error}")),
             wrappers: Vec::new(),
             executor: Box::new(|task| drop(tokio::spawn(task))),
         }
@@ -54,12 +52,17 @@ impl Default for Settings {
 pub struct Builder {
     topology: Topology,
     settings: Settings,
+    hooks: Hooks,
 }
 
 impl Builder {
     pub(crate) fn new(topology: Topology) -> Self {
-        let settings = Settings::default();
-        Self { topology, settings }
+        let (settings, hooks) = Default::default();
+        Self {
+            topology,
+            settings,
+            hooks,
+        }
     }
 
     /// Puts this before every key in Redis. Loaders, results and errors use keys without it;
@@ -89,10 +92,11 @@ impl Builder {
         self
     }
 
-    /// How many readers wait in each primary, on a connection each. The rest queue in the process.
-    /// The default is 16. With 0 the guard polls.
+    /// The most connections to each primary, beside the one that readers share. The guard needs two:
+    /// one for its inbox, and one to invalidate tags. With 1, tags use the shared one. With 0 and no
+    /// local level, readers ask again and again in place of waiting. The default is 16.
     pub fn wait_connections(mut self, connections: usize) -> Self {
-        self.settings.wait_connections = connections.min(Semaphore::MAX_PERMITS);
+        self.settings.wait_connections = connections;
         self
     }
 
@@ -128,7 +132,13 @@ impl Builder {
     /// `report` hears of what no reader can, such as a refresh or a fill that failed. The default
     /// writes to standard error.
     pub fn on_error(mut self, report: impl Fn(Error) + Send + Sync + 'static) -> Self {
-        self.settings.on_error = Arc::new(report);
+        self.hooks.on_error = Arc::new(report);
+        self
+    }
+
+    /// Tells `observer` how each read ends, and lets it put a span around each load.
+    pub fn observer(mut self, observer: impl Observer) -> Self {
+        self.hooks.observer = Some(Arc::new(observer));
         self
     }
 
@@ -164,8 +174,7 @@ impl Builder {
 
     /// Gives the guard. It connects when it is first used, and again whenever it has to.
     pub fn build(self) -> CacheGuard {
-        let transport = Transport::new(self.topology, self.settings.wait_connections);
-        CacheGuard::from_parts(transport, self.settings)
+        CacheGuard::from_parts(Adapter::new(self.topology), self.settings, self.hooks)
     }
 }
 

@@ -5,14 +5,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use tokio::sync::Semaphore;
-use tokio_util::sync::CancellationToken;
 
-use crate::age::Age;
-use crate::load::Call;
-use crate::lock;
-use crate::options::owned_tags;
-use crate::protocol::{Inherited, ceilings};
-use crate::state::{Core, State};
+use super::{Age, Call};
+use crate::guard::{Core, owned_tags};
+use crate::inbox::Request;
+use crate::protocol::Inherited;
+use crate::{OnDrop, lock};
 
 tokio::task_local! {
     static CURRENT: Option<Arc<Scope>>;
@@ -57,7 +55,7 @@ pub fn in_current_load<F: Future>(future: F) -> impl Future<Output = F::Output> 
 
 /// One call of a loader.
 pub(crate) struct Scope {
-    guard: Arc<State>,
+    guard: Core,
     keys: HashSet<String>,
     parent: Option<Arc<Scope>>,
     /// What nested reads send as `WITHIN`.
@@ -65,33 +63,35 @@ pub(crate) struct Scope {
     /// Whether this load, or one around it, has one of `fallback_loads`.
     pub has_fallback_slot: bool,
     /// A place or a slot runs one query at a time, so the nested reads that share it take turns.
-    pub turns: Option<Arc<Semaphore>>,
+    pub turns: Option<Semaphore>,
     pub age: Option<Age>,
     is_uncached: AtomicBool,
-    ended: CancellationToken,
+    has_ended: AtomicBool,
     inherited: Mutex<Inherited>,
 }
 
 impl Scope {
-    pub fn new(
+    /// `lease` is the one whose token names all the places of this load.
+    pub(super) fn new(
         call: &Call,
         keys: &[String],
-        token: Option<&str>,
+        lease: Option<&Request>,
         has_fallback_slot: bool,
     ) -> Arc<Self> {
         let outer = call.enclosing();
-        let token = token.or(outer.and_then(|outer| outer.token.as_deref()));
-        let has_fallback_slot = has_fallback_slot || outer.is_some_and(|o| o.has_fallback_slot);
-        let is_limited = has_fallback_slot || token.is_some_and(|token| ceilings(token) > 0);
+        let token = lease.map(|it| &it.token).or(outer.map(|it| &it.token));
+        let is_limited = has_fallback_slot
+            || lease.is_some_and(|lease| lease.is_placed)
+            || outer.is_some_and(|outer| outer.turns.is_some());
         Arc::new(Self {
-            guard: call.core.state.clone(),
+            guard: call.core.clone(),
             keys: keys.iter().cloned().collect(),
-            token: token.map(str::to_owned),
-            has_fallback_slot,
-            turns: is_limited.then(|| Arc::new(Semaphore::new(1))),
+            token: token.cloned().flatten(),
+            has_fallback_slot: has_fallback_slot || outer.is_some_and(|o| o.has_fallback_slot),
+            turns: is_limited.then(|| Semaphore::new(1)),
             age: call.age,
             is_uncached: AtomicBool::new(false),
-            ended: CancellationToken::new(),
+            has_ended: AtomicBool::new(false),
             inherited: Mutex::default(),
             parent: call.outer.clone(),
         })
@@ -99,12 +99,12 @@ impl Scope {
 
     pub fn current() -> Option<Arc<Self>> {
         let scope = CURRENT.try_with(Clone::clone).ok().flatten();
-        scope.filter(|scope| !scope.ended.is_cancelled())
+        scope.filter(|scope| scope.is_running())
     }
 
     /// Runs the loader, and gives what it has inherited.
     pub async fn enter<F: Future>(self: &Arc<Self>, loader: F) -> (F::Output, Inherited) {
-        let _ends = self.ended.clone().drop_guard();
+        let _ends = OnDrop(|| self.has_ended.store(true, Ordering::Relaxed));
         let output = CURRENT.scope(Some(self.clone()), loader).await;
         (output, std::mem::take(&mut lock(&self.inherited)))
     }
@@ -132,6 +132,10 @@ impl Scope {
     fn running_loads(&self, core: &Core) -> impl Iterator<Item = &Self> + use<'_> {
         let guard = core.state.clone();
         std::iter::successors(Some(self), |scope| scope.parent.as_deref())
-            .filter(move |scope| Arc::ptr_eq(&scope.guard, &guard) && !scope.ended.is_cancelled())
+            .filter(move |scope| Arc::ptr_eq(&scope.guard.state, &guard) && scope.is_running())
+    }
+
+    fn is_running(&self) -> bool {
+        !self.has_ended.load(Ordering::Relaxed)
     }
 }

@@ -1,46 +1,71 @@
 //! What all the calls of one guard share.
 
 use std::borrow::Cow;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use redis::{Cmd, cmd};
+use redis::Cmd;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::builder::{Settings, Task};
-use crate::error::timed_out;
-use crate::fallback::Fallback;
+use super::builder::{Settings, Task};
+use crate::adapters::{Adapter, Role};
+use crate::error::within;
+use crate::inbox::Inbox;
 use crate::local::Store;
-use crate::retry::RetryQueue;
-use crate::transport::{Role, Transport};
-use crate::waiters::Waiters;
-use crate::{Error, Stats, lock};
+use crate::outage::fallback::Fallback;
+use crate::outage::retry::RetryQueue;
+use crate::stats::{Count, Counters};
+use crate::{Error, Observer};
 
-pub(crate) type OnError = Arc<dyn Fn(Error) + Send + Sync>;
+/// Room for a command's name and its usual options, so that it is built with no second allocation.
+const COMMAND_WORDS: usize = 12;
+const COMMAND_BYTES: usize = 128;
 
 pub(crate) struct State {
     pub settings: Settings,
-    pub transport: Transport,
-    pub local: Option<Arc<Store>>,
-    pub waiters: Waiters,
+    pub adapter: Adapter,
+    pub local: Option<Store>,
+    pub inbox: Inbox,
+    /// Whether the guard may open a connection to poll on.
+    pub has_inbox: bool,
+    /// How many of the latest reads were misses.
+    pub misses: AtomicU8,
     pub fallback: Fallback,
     pub retries: RetryQueue,
     pub refreshes: Arc<Semaphore>,
-    pub stats: Mutex<Stats>,
+    pub counters: Counters,
     /// What `drain` waits for.
     pub background: TaskTracker,
     /// Cancelled by `close`, and when the guard's last clone is dropped.
     pub closed: CancellationToken,
+    /// For readers, since `closed` takes a lock.
+    pub is_closed: AtomicBool,
 }
 
-/// The state, and where one clone of the guard reports its errors.
+#[derive(Clone)]
+pub(crate) struct Hooks {
+    pub on_error: Arc<dyn Fn(Error) + Send + Sync>,
+    pub observer: Option<Arc<dyn Observer>>,
+}
+
+impl Default for Hooks {
+    fn default() -> Self {
+        Self {
+            on_error: Arc::new(|error| eprintln!("cacheguard: {error}")),
+            observer: None,
+        }
+    }
+}
+
+/// The state, and the hooks of one clone of the guard.
 #[derive(Clone)]
 pub(crate) struct Core {
     pub state: Arc<State>,
-    pub on_error: OnError,
+    pub hooks: Arc<Hooks>,
 }
 
 impl std::ops::Deref for Core {
@@ -52,34 +77,39 @@ impl std::ops::Deref for Core {
 }
 
 impl Core {
-    pub fn new(transport: Transport, settings: Settings) -> Self {
-        let on_error = settings.on_error.clone();
+    pub fn new(adapter: Adapter, settings: Settings, hooks: Hooks) -> Self {
         let (bytes, ttl) = (settings.local_bytes, settings.local_ttl);
+        let local = (bytes > 0 && !ttl.is_zero()).then(|| Store::new(bytes, ttl));
         let state = Arc::new(State {
-            transport,
-            local: (bytes > 0 && !ttl.is_zero()).then(|| Arc::new(Store::new(bytes, ttl))),
-            waiters: Waiters::default(),
+            has_inbox: !matches!(adapter, Adapter::Borrowed(_))
+                && (settings.wait_connections > 0 || local.is_some()),
+            adapter,
+            local,
+            inbox: Inbox::default(),
+            misses: AtomicU8::new(0),
             fallback: Fallback::new(settings.fallback_loads),
             retries: RetryQueue::default(),
             refreshes: Arc::new(Semaphore::new(settings.max_refreshes)),
-            stats: Mutex::default(),
+            counters: Counters::default(),
             background: TaskTracker::new(),
             closed: CancellationToken::new(),
+            is_closed: AtomicBool::new(false),
             settings,
         });
-        Self { state, on_error }
+        let hooks = Arc::new(hooks);
+        Self { state, hooks }
     }
 
     pub fn report(&self, error: Error) {
-        (self.on_error)(error);
+        (self.hooks.on_error)(error);
     }
 
-    pub fn count(&self, field: impl FnOnce(&mut Stats) -> &mut u64) {
-        *field(&mut lock(&self.stats)) += 1;
+    pub fn count(&self, count: Count) {
+        self.counters.add(count);
     }
 
     pub fn check_open(&self) -> Result<(), Error> {
-        if self.closed.is_cancelled() {
+        if self.is_closed.load(Ordering::Relaxed) {
             return Err(Error::Closed);
         }
         Ok(())
@@ -94,8 +124,8 @@ impl Core {
     }
 
     pub fn command(&self, name: &str, key: &str) -> Cmd {
-        let mut command = cmd(name);
-        command.arg(&*self.stored_key(key));
+        let mut command = Cmd::with_capacity(COMMAND_WORDS, COMMAND_BYTES + key.len());
+        command.arg((name, &*self.stored_key(key)));
         command
     }
 
@@ -107,11 +137,8 @@ impl Core {
         limit: Duration,
     ) -> Result<redis::Value, Error> {
         let key = self.stored_key(key);
-        let sent = self.transport.send(&key, command, Role::Primary);
-        match tokio::time::timeout(limit, sent).await {
-            Ok(reply) => Ok(reply.map_err(Error::from_redis)?.0),
-            Err(_) => Err(timed_out().into()),
-        }
+        let sent = within(limit, self.adapter.send(&key, command, Role::Primary));
+        sent.await.map_err(Error::from_redis)
     }
 
     /// Runs a refresh on the application's executor, with the context of the task that calls this.

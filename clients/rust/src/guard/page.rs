@@ -4,9 +4,9 @@ use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::time::Duration;
 
-use crate::options::{option_setters, owned_tags};
-use crate::read::{Errors, Request};
-use crate::state::Core;
+use super::options::option_setters;
+use super::{Core, owned_tags};
+use crate::read::{Errors, Query};
 use crate::{BoxError, Codec, Error, Options, Raw};
 
 /// Many keys, with the options to read them. [`CacheGuard::page`] gives one.
@@ -120,7 +120,7 @@ impl<'a, K> Page<'a, K> {
         T: Send + 'static,
         F: Future<Output = Result<HashMap<String, Result<T, BoxError>>, BoxError>> + Send + 'static,
     {
-        let request = Request {
+        let query = Query {
             head: None,
             keys: self.keys,
             tags: self.tags,
@@ -128,7 +128,7 @@ impl<'a, K> Page<'a, K> {
             age: self.age,
             errors,
         };
-        let answers = request.read(self.core, self.codec, loader).await?;
+        let answers = query.read(self.core, self.codec, loader).await?;
         Ok(answers.into_iter().map(|(key, answer)| match answer {
             Err(error) if error.means_absent() => (key, Ok(None)),
             answer => (key, answer),
