@@ -1,6 +1,6 @@
 //! What the module does about the server's events.
 
-use super::{bloom, plain, watch};
+use super::{bloom, followers, plain, watch};
 use crate::engine::cluster::NodeId;
 use crate::engine::tags::{Header, TagSet};
 use crate::engine::time::Clock;
@@ -81,6 +81,7 @@ impl Hooks for Context {
 
     fn on_data_copied(&self) {
         self.engine().data_copied();
+        timer::request(self, true);
     }
 
     fn on_disconnect(&self, client_id: u64) {
@@ -104,6 +105,7 @@ impl Hooks for Context {
         super::test_hooks::panic_if_asked();
         timer::run(self, timer::SLICE_COST);
         bloom::run_bulk_slice(self);
+        followers::repeat_if_due(self);
     }
 
     fn on_info(&self, info: &Info) {

@@ -4,6 +4,7 @@ mod allow_list;
 mod args;
 mod bloom;
 mod fill;
+mod followers;
 mod gate;
 mod hooks;
 mod inbox;

@@ -70,8 +70,11 @@ pub fn stats(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
         }
         _ => return Err(Refusal::Arity),
     };
-    let figures = figures(&report);
-    ctx.reply_map(figures.len() + 1);
+    let mut figures = figures(&report);
+    let followers = (args.len() == 1).then(|| ctx.engine().report_followers(ctx.mono()));
+    let of_followers = followers.iter().flat_map(|followers| followers.figures);
+    figures.extend(of_followers.map(|(name, count)| (name, Figure::Count(count))));
+    ctx.reply_map(figures.len() + 1 + usize::from(followers.is_some()));
     for (name, figure) in figures {
         ctx.reply_bulk(name);
         match figure {
@@ -81,7 +84,11 @@ pub fn stats(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
             Figure::Unknown => ctx.reply_nil(),
         }
     }
-    // A user's text, so it is left out of `INFO`.
+    // These are users' text, so they are left out of `INFO`.
+    if let Some(followers) = followers {
+        ctx.reply_bulk("slowest_follower");
+        ctx.reply_optional(followers.slowest, Context::reply_bulk);
+    }
     ctx.reply_bulk("ceiling");
     ctx.reply_optional(
         report.ceiling.as_deref().map(show_prefix),
@@ -100,6 +107,9 @@ pub fn info(ctx: &Context, info: &Info) {
             Figure::Ratio(ratio) => info.field(name, ratio),
             Figure::Unknown => {}
         }
+    }
+    for (name, count) in engine.report_followers(ctx.mono()).figures {
+        info.field(name, count);
     }
     let policies = &engine.config().policies;
     info.field("flights", engine.open_flights());

@@ -23,6 +23,7 @@ mod fill;
 mod fingerprint;
 mod flight;
 mod flushes;
+pub mod followers;
 pub mod gate;
 mod hex;
 pub mod inbox;
@@ -68,6 +69,7 @@ use changes::Changes;
 use cluster::Slots;
 use expiring::ExpiringMap;
 use flight::Flights;
+use followers::Followers;
 use gate::Gate;
 use inbox::{Copies, Inboxes};
 use lifetimes::Lifetimes;
@@ -89,6 +91,7 @@ pub struct Engine {
     policies: PolicyTable,
     budget: Budget,
     gate: Gate,
+    followers: Followers,
     flights: Flights,
     inboxes: Inboxes,
     copies: Copies,
@@ -134,6 +137,7 @@ impl Engine {
             policies,
             budget,
             gate: Gate::default(),
+            followers: Followers::default(),
             backoffs: Backoffs::new(),
             lifetimes: Lifetimes::new(rng.u64(..)),
             tags: Tags::new(nonce, rng.u64(..)),
@@ -279,6 +283,7 @@ impl Engine {
     /// gets no fills, so nobody is left waiting for one.
     pub fn role_changed(&mut self, now: Ms, primary: bool) {
         self.primary = primary;
+        self.followers.distrust();
         self.tags.new_run();
         self.databases_changed(now, Databases::All);
         self.flights.send_waiters_away();
@@ -291,6 +296,7 @@ impl Engine {
     /// have changed, and invalidations up to now may have been missed.
     pub fn set_loading(&mut self, now: Now, loading: bool) {
         self.loading = loading;
+        self.followers.distrust();
         self.databases_changed(now.mono, Databases::All);
         self.tags.new_run();
         self.tags.record.start_at(now.unix);
@@ -323,8 +329,12 @@ impl Engine {
         self.tick_tags(now);
         self.gate.bans.tick(now.mono);
         let window = self.config.settings.alert_window_seconds * 1000;
+        let mut alerts = self.traffic.tick(now, window, &mut self.policies);
+        if self.primary {
+            alerts.extend(self.followers.alerts(now.mono));
+        }
         Notices {
-            alerts: self.traffic.tick(now, window, &mut self.policies),
+            alerts,
             warnings: std::mem::take(&mut self.overflows.lines),
         }
     }

@@ -2,6 +2,7 @@
 
 use super::budget::Usage;
 use super::ceiling::CeilingIndex;
+use super::followers::FollowerReport;
 use super::policy::PolicyId;
 use super::time::Ms;
 use super::watch::{Event, Meter};
@@ -35,6 +36,10 @@ impl Engine {
         (report.places, report.max_places) = self.flights.places(rules.ceiling);
         self.add_counts(&mut report, id);
         Some(report)
+    }
+
+    pub fn report_followers(&self, now: Ms) -> FollowerReport {
+        self.followers.report(now)
     }
 
     pub fn total_report(&self) -> Report {

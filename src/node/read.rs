@@ -242,7 +242,12 @@ pub(super) fn consult_list(
         return Ok(());
     };
     let membership = match id {
-        Some(id) => host.look_up_id(&list, id),
+        Some(id) => match host.look_up_id(&list, id) {
+            Membership::Absent if host.engine().is_list_behind(host.mono(), reader) => {
+                Membership::Unknown("the follower that keeps it is more than 10 s behind")
+            }
+            membership => membership,
+        },
         None => Membership::Unknown("a key lacks its IDFIELD"),
     };
     match membership {

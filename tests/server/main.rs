@@ -11,6 +11,7 @@ mod docs;
 mod expiry_changes;
 mod fencing;
 mod floods;
+mod followers;
 mod formats;
 mod freshness;
 mod idling;

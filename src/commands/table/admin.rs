@@ -1,7 +1,7 @@
 //! The commands for operators, and those that only name a key.
 
 use super::{CALLER, VALUE};
-use crate::commands::{gate, loads, plain, policy, unconfirmed, watch};
+use crate::commands::{followers, gate, loads, plain, policy, unconfirmed, watch};
 use crate::host::{Access, Command, Entry, Keys, Param, admin_handler, handler};
 
 /// A cache key that is only named, never opened, so any node can answer.
@@ -143,6 +143,23 @@ pub const COMMANDS: &[Command] = &[
         params: &[PREFIX],
         summary: c"Voids the loads under a prefix, and frees their places.",
         complexity: c"O(N) in the open flights",
+    },
+    Command {
+        name: "cg.heartbeat",
+        entry: admin_handler!(followers::heartbeat),
+        access: Access::AdminWrite,
+        arity: -3,
+        keys: Keys::None,
+        params: &[
+            Param::text(c"follower"),
+            Param::keyword(c"STOP").optional(),
+            Param::integer(c"milliseconds").after(c"LAG").optional(),
+            Param::integer(c"changes").after(c"CHANGES").optional(),
+            Param::integer(c"gaps").after(c"GAPS").optional(),
+            Param::text(c"list").repeated().after(c"LISTS").optional(),
+        ],
+        summary: c"Says how far a follower of the database's change log has come.",
+        complexity: c"O(N) in the number of lists",
     },
     Command {
         name: "cg.reconfirm",

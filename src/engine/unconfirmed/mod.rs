@@ -91,6 +91,7 @@ impl Engine {
     /// A replica or a new AOF has been given the data, which says nothing of the doubts.
     pub fn data_copied(&mut self) {
         self.doubts.repeat_news();
+        self.followers.data_copied();
     }
 
     /// `SWAPDB`.
