@@ -9,6 +9,8 @@ import { createClient, createClientPool, createCluster, createSentinel, RESP_TYP
 export interface Target {
   mode: "single" | "sentinel" | "cluster" | "memory";
   port: number;
+  other_ports?: number[];
+  db?: number;
   protocol?: 2 | 3;
   prefix?: string;
   replica_reads?: boolean;
@@ -21,6 +23,8 @@ export interface Opened {
   guard: CacheGuard;
   /** The client's own GET, for bytes. */
   get?: (key: string) => Promise<unknown>;
+  /** The client's own SELECT, if this kind has one. */
+  select?: (db: number) => Promise<unknown>;
   closeClient(): unknown;
 }
 
@@ -28,6 +32,8 @@ const host = "127.0.0.1";
 // The default, a second, is too short for a loaded machine.
 const slotsRefreshTimeout = 5000;
 const ignore = () => {};
+const addresses = ({ other_ports: others = [], port }: Target) =>
+  [...others, port].map((port) => ({ host, port }));
 
 export async function open(
   adapter: string,
@@ -46,19 +52,20 @@ async function openIoredis(target: Target, options: GuardOptions): Promise<Opene
   const scaleReads = target.replica_reads ? "slave" : "master";
   const client =
     mode === "cluster"
-      ? new Cluster([{ host, port }], {
+      ? new Cluster(addresses(target), {
           scaleReads,
           slotsRefreshTimeout,
           redisOptions: common,
         })
       : mode === "sentinel"
-        ? new Redis({ ...common, sentinels: [{ host, port }], name: "cache" })
-        : new Redis({ ...common, host, port });
+        ? new Redis({ ...common, sentinels: addresses(target), name: "cache" })
+        : new Redis({ ...common, host, port, db: target.db });
   client.on("error", ignore);
   await new Promise((resolve) => client.once("ready", resolve));
   return {
     guard: new IoredisGuard(client, options),
     get: (key) => client.getBuffer(key),
+    select: mode === "single" ? (db) => client.select(db) : undefined,
     closeClient: () => client.disconnect(),
   };
 }
@@ -73,20 +80,24 @@ async function openNodeRedis(target: Target, options: GuardOptions): Promise<Ope
     password: target.password,
   };
   const socket = { host, port };
+  const rootNodes = addresses(target).map((socket) => ({ socket }));
+  const single = { ...common, socket, database: target.db };
   const client =
     mode === "cluster"
-      ? createCluster({ ...common, rootNodes: [{ socket }], useReplicas: target.replica_reads })
+      ? createCluster({ ...common, rootNodes, useReplicas: target.replica_reads })
       : mode === "sentinel"
-        ? createSentinel({ ...common, name: "cache", sentinelRootNodes: [socket] })
+        ? createSentinel({ ...common, name: "cache", sentinelRootNodes: addresses(target) })
         : maximum
-          ? createClientPool({ ...common, socket }, { maximum })
-          : createClient({ ...common, socket });
+          ? createClientPool(single, { maximum })
+          : createClient(single);
   client.on("error", ignore);
   await client.connect();
   const ownPrefix = "_keyPrefix" in client ? {} : { keyPrefix };
   const guard = new NodeRedisGuard(client, { ...options, ...ownPrefix });
-  const bytes = (client as ReturnType<typeof createClient>).withTypeMapping({
+  const plain = client as ReturnType<typeof createClient>;
+  const bytes = plain.withTypeMapping({
     [RESP_TYPES.BLOB_STRING]: Buffer,
   });
-  return { guard, get: (key) => bytes.get(key), closeClient: () => client.destroy() };
+  const select = mode === "single" && !maximum ? (db: number) => plain.select(db) : undefined;
+  return { guard, get: (key) => bytes.get(key), select, closeClient: () => client.destroy() };
 }

@@ -52,6 +52,7 @@ const fromHex = (value: string | null) => (value === null ? null : Buffer.from(v
 
 function dispatch(request: Request): void {
   if (request.op === "cancel") return calls.get(request.call)?.abort();
+  if (request.op === "leave") return leave();
   const { id, context } = request;
   const controller = new AbortController();
   calls.set(id, controller);
@@ -62,6 +63,13 @@ function dispatch(request: Request): void {
       calls.delete(id);
       write({ id, ...reply, at: unixMicros() });
     });
+}
+
+/** Nothing is left to do, so the process exits unless the library keeps it alive. */
+function leave(): void {
+  input.off("close", exit).close();
+  process.stdin.destroy();
+  for (const opened of guards.values()) opened.closeClient();
 }
 
 async function call(request: Request, signal: AbortSignal): Promise<unknown> {
@@ -122,6 +130,9 @@ async function call(request: Request, signal: AbortSignal): Promise<unknown> {
       const snakeCase = (name: string) => name.replace(/[A-Z]/g, "_$&").toLowerCase();
       return Object.fromEntries(Object.entries(guard.stats()).map(([k, n]) => [snakeCase(k), n]));
     }
+    case "select":
+      await opened.select?.(request.db ?? 0);
+      return opened.select !== undefined;
     case "drain":
       return guard.drain();
     case "close":
@@ -184,10 +195,11 @@ function describe(error: unknown): object {
 }
 
 write({ event: "ready", blocking: false });
-createInterface({ input: process.stdin })
+const exit = () => process.exit();
+const input = createInterface({ input: process.stdin })
   .on("line", (line) => {
     const request = JSON.parse(line) as Request;
     if (request.load === undefined) dispatch(request);
     else loads.get(request.load)?.(request);
   })
-  .on("close", () => process.exit());
+  .on("close", exit);

@@ -13,15 +13,16 @@ install_packages() {
     (cd "$1" && npm ci --no-audit --no-fund --ignore-scripts >&2 && cp package-lock.json node_modules/)
 }
 
-# Compiles the library into dist/ and the driver into build/, unless both are up to date.
+# Compiles the library into dist/ and the driver and the example into build/, unless all are up to date.
 build() {
     local stamp=$LIBRARY/build/.built
     if [[ -f $stamp && -f $LIBRARY/dist/index.js ]] &&
-        [[ -z $(find "$LIBRARY"/{src,driver,tsconfig.json,package.json,package-lock.json} -newer "$stamp") ]]; then
+        [[ -z $(find "$LIBRARY"/{src,driver,examples,tsconfig.json,package.json,package-lock.json} -newer "$stamp") ]]; then
         return 0
     fi
     rm -rf "$LIBRARY"/{dist,build}
     tsc --project "$LIBRARY"
     tsc --project "$LIBRARY/driver"
+    tsc --project "$LIBRARY/examples"
     touch "$stamp"
 }

@@ -1,11 +1,11 @@
-/** A function whose results are cached. */
-
 import { dontCache } from "./context.js";
 import type { CacheGuard } from "./guard.js";
 import { json } from "./json.js";
 import { type CachedOptions, checkDuration, type Row } from "./options.js";
 
+/** A function whose results are cached. */
 export interface CachedFunction<A extends unknown[], T, This = unknown> {
+  /** Gives the result, or null for an absent row. */
   (this: This, ...args: A): Promise<T | null>;
   /** The key of a call. If the key function uses `this`, write `f.key.call(object, ...)`. */
   key(...args: A): string;

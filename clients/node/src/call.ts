@@ -1,103 +1,96 @@
-import { after, nextEvent, onAbort } from "./async.js";
-import { DeadlineError } from "./errors.js";
-import { type CallOptions, checkTimeout, TIMEOUT_MS } from "./options.js";
+/** How long one call of the guard may wait, and for what. */
 
-/** The deadline and the cancellation of one call of the guard. */
+import { after, ignore, onAbort } from "./async.js";
+import { DeadlineError } from "./errors.js";
+import { type CallOptions, TIMEOUT_MS } from "./options.js";
+
+let events = 0;
+
+/** Orders the events of this process. A clock can give two of them the same time. */
+export function nextEvent(): number {
+  return ++events;
+}
+
 export class Call {
   readonly arrived = nextEvent();
   readonly timeoutMs: number;
-  deadline: number;
-  readonly #signals: (AbortSignal | undefined)[];
-  // Each takes microseconds to make, and a hit needs neither.
-  #gone?: AbortController;
-  #cancelled?: AbortController;
-  #isGone = false;
-  #timer?: NodeJS.Timeout;
-  /** Set while `run` has not settled. */
-  #expire?: () => void;
+  /** Its own signal, and those of the reads whose loaders enclose it. */
+  readonly signals: readonly AbortSignal[];
+  #deadline: number;
 
-  /** `outer` is the signal of the load that makes this call. */
-  constructor({ timeoutMs = TIMEOUT_MS, signal }: CallOptions, outer?: AbortSignal) {
-    checkTimeout(timeoutMs);
+  constructor({ timeoutMs = TIMEOUT_MS, signal }: CallOptions, outer: readonly AbortSignal[] = []) {
     this.timeoutMs = timeoutMs;
-    this.deadline = performance.now() + timeoutMs;
-    this.#signals = [signal, outer];
-  }
-
-  /** Aborts at the deadline, and when the caller cancels. */
-  get gone(): AbortSignal {
-    return (this.#gone ??= new AbortController()).signal;
-  }
-
-  /** Aborts only when the caller cancels. */
-  get cancelled(): AbortSignal {
-    return (this.#cancelled ??= new AbortController()).signal;
-  }
-
-  /** It reads the clock, since a reply can be handled ahead of a timer that is overdue. */
-  get isGone(): boolean {
-    return this.#isGone || !(this.leftMs > 0);
+    this.#deadline = performance.now() + timeoutMs;
+    this.signals = signal ? [signal, ...outer] : outer;
   }
 
   get leftMs(): number {
-    return this.deadline - performance.now();
+    return this.#deadline - performance.now();
   }
 
+  throwIfCancelled(): void {
+    for (const signal of this.signals) signal.throwIfAborted();
+  }
+
+  /** It reads the clock, since a reply can be handled ahead of a timer that is overdue. */
   throwIfGone(): void {
-    if (this.#isGone) throw this.gone.reason;
-    if (this.isGone) throw new DeadlineError();
+    this.throwIfCancelled();
+    if (this.leftMs <= 0) throw new DeadlineError();
   }
 
   /** Moves the deadline on by the time that `work` takes. */
-  async untimed<T>(work: () => T): Promise<Awaited<T>> {
-    const { leftMs } = this;
-    clearTimeout(this.#timer);
-    this.deadline = Infinity;
+  untimed<T>(work: () => Promise<T>): Promise<T> {
+    const began = performance.now();
+    return work().finally(() => (this.#deadline += performance.now() - began));
+  }
+
+  /** Settles as `work` does, unless the deadline or a signal comes first. The work goes on. */
+  wait<T>(work: Promise<T>): Promise<T> {
+    return new Promise((resolve, reject) => {
+      let stopListening = ignore;
+      const fail = (error: Error) => {
+        clearTimeout(timer);
+        stopListening();
+        reject(error);
+      };
+      const timer = after(this.leftMs, () => {
+        this.#deadline = -Infinity;
+        fail(new DeadlineError());
+      });
+      stopListening = onAbort(this.signals, fail);
+      work.then((value) => {
+        clearTimeout(timer);
+        stopListening();
+        resolve(value);
+      }, fail);
+    });
+  }
+}
+
+/** First come, first served. */
+export class Semaphore {
+  #free: number;
+  readonly #queue = new Set<() => void>();
+
+  constructor(permits: number) {
+    this.#free = permits;
+  }
+
+  async acquire(call: Call): Promise<void> {
+    if (this.#free > 0) return void this.#free--;
+    let grant = ignore;
     try {
-      return await work();
-    } finally {
-      this.deadline = performance.now() + leftMs;
-      if (this.#expire) this.#timer = after(leftMs, this.#expire);
+      await call.wait(new Promise<void>((resolve) => this.#queue.add((grant = resolve))));
+    } catch (error) {
+      if (!this.#queue.delete(grant)) this.release();
+      throw error;
     }
   }
 
-  /** Settles as `work` does, unless the caller goes first. The work runs either way. */
-  run<T>(work: () => Promise<T>): Promise<T> {
-    return new Promise<T>((resolve, reject) => {
-      const stops: (() => void)[] = [];
-      const stop = () => {
-        clearTimeout(this.#timer);
-        this.#expire = undefined;
-        for (const each of stops) each();
-      };
-      const leave = (reason: Error) => {
-        stop();
-        this.#isGone = true;
-        (this.#gone ??= new AbortController()).abort(reason);
-        reject(reason);
-      };
-      // Timers of the same length share a list, which is cheaper.
-      const leftMs = this.#timer ? Math.ceil(this.leftMs) : this.timeoutMs;
-      this.#expire = () => leave(new DeadlineError());
-      this.#timer = after(leftMs, this.#expire);
-      for (const signal of this.#signals) {
-        if (!signal || this.#isGone) continue;
-        const cancel = () => {
-          leave(signal.reason as Error);
-          (this.#cancelled ??= new AbortController()).abort(signal.reason);
-        };
-        stops.push(onAbort(signal, cancel));
-      }
-      work().then(
-        (value) => {
-          stop();
-          resolve(value);
-        },
-        (error: Error) => {
-          stop();
-          reject(error);
-        },
-      );
-    });
+  release(): void {
+    const [next] = this.#queue;
+    if (!next) return void this.#free++;
+    this.#queue.delete(next);
+    next();
   }
 }

@@ -1,13 +1,13 @@
 /** The running load, as the code inside its loader finds it. */
 
 import { AsyncLocalStorage } from "node:async_hooks";
-import { ignore, Semaphore, waitAtMost } from "./async.js";
+import { ignore, onAbort, waitAtMost } from "./async.js";
+import { Semaphore } from "./call.js";
 import { type Tag, toTags } from "./options.js";
-import { ceilings } from "./server.js";
 
 const storage = new AsyncLocalStorage<Load>();
 
-interface LoadFields {
+export interface LoadFields {
   /** Tells one guard's loads from another's. */
   owner: object;
   keys: readonly string[];
@@ -15,9 +15,12 @@ interface LoadFields {
   parent?: Load;
   /** What reads inside it send as WITHIN. */
   token?: string;
-  /** It runs in a fallback slot, its own or an enclosing load's. */
-  hasSlot: boolean;
-  signal: AbortSignal;
+  /** It runs in a place under a ceiling, its own or an enclosing load's. */
+  hasPlace?: boolean;
+  /** The same for a fallback slot. */
+  hasSlot?: boolean;
+  /** Those that cancel its reader. */
+  signals: readonly AbortSignal[];
   /** When its view of the database began, if that was before its read. */
   viewBegan?: number;
 }
@@ -27,29 +30,43 @@ export class Load {
   readonly fields: LoadFields;
   readonly tags = new Set<Tag>();
   /** It used a value that is not good for more than a second. */
-  short = false;
+  isShort = false;
   /** Its result is for its own reader alone, and is no failure of the database. */
   passes = false;
-  ended = false;
+  hasEnded = false;
   /** One place or slot runs one query at a time, so the reads inside take turns. */
   readonly turns?: Semaphore;
-  readonly #inner: Promise<unknown>[] = [];
-  readonly #verdicts = new Set<Promise<void>>();
+  /** The ends of the loads inside it. */
+  readonly borrowers: Promise<unknown>[] = [];
+  #signal?: AbortSignal;
+  #stopListening = ignore;
 
   constructor(fields: LoadFields) {
     this.fields = fields;
-    if (fields.hasSlot || ceilings(fields.token) > 0) this.turns = new Semaphore(1);
+    if (fields.hasSlot || fields.hasPlace) this.turns = new Semaphore(1);
   }
 
   /** A timer or a callback can outlive the loader that made it, and is then in no load. */
   static current(): Load | undefined {
     const load = storage.getStore();
-    return load?.ended ? undefined : load;
+    return load?.hasEnded ? undefined : load;
+  }
+
+  get isCancelled(): boolean {
+    return this.fields.signals.some((signal) => signal.aborted);
+  }
+
+  /** It takes microseconds to make, so only a loader that asks gets one. */
+  get signal(): AbortSignal {
+    if (this.#signal) return this.#signal;
+    const controller = new AbortController();
+    this.#stopListening = onAbort(this.fields.signals, (reason) => controller.abort(reason));
+    return (this.#signal = controller.signal);
   }
 
   /** This guard's running loads, from this one outward. */
   enclosing(owner: object): Load[] {
-    if (this.ended) return [];
+    if (this.hasEnded) return [];
     const outer = this.fields.parent?.enclosing(owner) ?? [];
     return this.fields.owner === owner ? [this, ...outer] : outer;
   }
@@ -58,35 +75,21 @@ export class Load {
     try {
       return await storage.run(this, loader);
     } finally {
-      this.ended = true;
+      this.hasEnded = true;
+      this.#stopListening();
     }
   }
 
-  /** Notes a load that runs in this one's place, and may outlast it. */
-  lendPlace(inner: Promise<unknown>): void {
-    if (this.turns) this.#inner.push(inner.catch(ignore));
+  /** Waits for the loads that run in this one's place, and have outlasted it. */
+  async placeReturned(maxLoadMs: number): Promise<void> {
+    if (!this.turns || this.borrowers.length === 0) return;
+    await waitAtMost(maxLoadMs, Promise.all(this.borrowers));
   }
+}
 
-  /** An inner value is used before its fill is answered, and only that tells whether it is short. */
-  expectVerdict(isShort: Promise<boolean>): void {
-    const noted = isShort
-      .catch(() => true)
-      .then((short) => {
-        this.short ||= short;
-        this.#verdicts.delete(noted);
-      });
-    this.#verdicts.add(noted);
-  }
-
-  /** A verdict that does not come in time counts as short. */
-  async isShort(waitMs: number): Promise<boolean> {
-    if (this.#verdicts.size > 0) await waitAtMost(waitMs, Promise.all(this.#verdicts));
-    return this.short || this.#verdicts.size > 0;
-  }
-
-  async placeReturned(): Promise<void> {
-    await Promise.all(this.#inner);
-  }
+/** Of two times at which a view of the database may have begun, gives the earlier. */
+export function olderView(a: number | undefined, b: number | undefined): number | undefined {
+  return a === undefined || b === undefined ? (a ?? b) : Math.min(a, b);
 }
 
 /** Inside a loader, adds tags to what it returns. Elsewhere it does nothing. */
@@ -106,5 +109,5 @@ export function dontCache(): void {
 
 /** Inside a loader, the signal that aborts when its reader is cancelled. Pass it to the query. */
 export function loadSignal(): AbortSignal | undefined {
-  return Load.current()?.fields.signal;
+  return Load.current()?.signal;
 }

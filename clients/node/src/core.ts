@@ -1,22 +1,30 @@
-import type { Adapter } from "./adapter.js";
+/** What all the calls of one guard share, and the first step of every read. */
+
+import { setImmediate as nextTurn } from "node:timers/promises";
+import type { Adapter, SendOptions } from "./adapters/adapter.js";
 import { Background, waitAtMost } from "./async.js";
-import { Breakers } from "./breakers.js";
 import type { Call } from "./call.js";
-import { Fallback } from "./fallback.js";
-import { Invalidations } from "./invalidations.js";
+import type { Codec } from "./codec.js";
+import { Inbox } from "./inbox.js";
 import { Local } from "./local.js";
 import type { Settings } from "./options.js";
-import { Server } from "./server.js";
-import { emptyStats } from "./stats.js";
-import { Waiting } from "./waiting.js";
+import { Breakers } from "./outage/breakers.js";
+import { Fallback } from "./outage/fallback.js";
+import { Invalidations } from "./outage/invalidations.js";
+import { Server, toAnswer } from "./protocol.js";
+import type { Event } from "./read.js";
+import { emptyStats, type Outcome, STAT_OF } from "./stats.js";
 
-/** What all the calls of one guard share. */
+// Local hits never wait, so a loop of them would keep the event loop from reading the inbox.
+const LOCAL_LOOKS_PER_TURN = 1000;
+const ON_ANY_NODE = { replicaWillDo: true };
+
 export class Core {
   readonly settings: Settings;
   readonly server: Server;
-  readonly waiting: Waiting;
+  readonly inbox = new Inbox(this);
   readonly fallback: Fallback;
-  readonly invalidations: Invalidations;
+  readonly invalidations = new Invalidations(this);
   /** Only with `fallbackLoads`. */
   readonly breakers?: Breakers;
   /** Only with `localBytes`. */
@@ -24,16 +32,19 @@ export class Core {
   readonly background = new Background();
   readonly stats = emptyStats();
   refreshing = 0;
-  localLooks = 0;
-  closed = false;
+  missesInARow = 0;
+  isClosed = false;
+  #localLooks = 0;
+  readonly #stopWatchingSelect?: () => void;
 
   constructor(adapter: Adapter, settings: Settings) {
     this.settings = settings;
     this.server = new Server(adapter, settings.keyPrefix);
-    this.waiting = new Waiting(this);
     this.fallback = new Fallback(settings.fallbackLoads);
-    this.invalidations = new Invalidations(this);
-    if (settings.localBytes > 0 && adapter.connectForTracking) this.local = new Local(this);
+    if (settings.localBytes > 0 && adapter.connect) {
+      this.local = new Local(this.inbox, settings);
+      this.#stopWatchingSelect = adapter.onSelect?.(() => this.local?.dropAll());
+    }
     if (settings.fallbackLoads > 0) {
       // A server that is back still has the values that could not be invalidated.
       const catchUp = () => waitAtMost(settings.breakerTimeoutMs, this.invalidations.retry());
@@ -41,21 +52,83 @@ export class Core {
     }
   }
 
-  unlessDown<T>(key: string, send: () => Promise<T>): Promise<T> {
-    return this.breakers?.run(key, this.settings.breakerTimeoutMs, send) ?? send();
+  /** Now and then, a promise to await before `findLocally`. */
+  turnIfDue(): Promise<void> | undefined {
+    return ++this.#localLooks % LOCAL_LOOKS_PER_TURN === 0 ? nextTurn() : undefined;
   }
 
-  /** How long a read bears with a silent server. Half of its time is left for the fallback. */
-  silenceMs(call: Call): number {
-    return Math.min(this.settings.breakerTimeoutMs, call.timeoutMs / 2);
+  /** Gives the reader's own copy of a value, null for an absent row, or nothing. */
+  findLocally(key: string, codec: Codec<unknown>): { value: unknown } | undefined {
+    const bytes = this.local?.get(key);
+    const hit = bytes === undefined ? undefined : tryToDecode(bytes, codec);
+    if (hit) this.stats[bytes ? "hits" : "nulls"]++;
+    return hit;
+  }
+
+  /** Sends CG.READ, and never rejects. `args` are the gate's, and META for a nested read. */
+  look(key: string, args: string[], call: Call, isNested = false): Promise<Event> {
+    const { server, breakers } = this;
+    const local = args.length === 0 ? this.local : undefined;
+    const words = local?.keep ?? args;
+    const send = (options?: SendOptions) => server.send("CG.READ", key, words, options);
+    const onPrimary = () => this.unlessDown(key, send, call);
+    const answer = (reply: unknown) => toAnswer(key, reply);
+    const failure = (error: unknown) => this.toFailure(key, error);
+    if (local) return local.keeping(key, () => onPrimary().then(answer)).catch(failure);
+    if (isNested) return onPrimary().then(answer, failure);
+    const onAny = () => send(ON_ANY_NODE);
+    const reply = breakers?.read(key, this.#silenceMs(call), onAny, onPrimary) ?? onAny();
+    return reply.then(answer, failure);
+  }
+
+  unlessDown<T>(key: string, send: () => Promise<T>, read?: Call): Promise<T> {
+    return this.breakers?.run(key, this.#silenceMs(read), send) ?? send();
+  }
+
+  toFailure(key: string, error: unknown): Event {
+    const { server, breakers } = this;
+    const isDown = breakers && !this.isClosed && server.isDown(error);
+    const status = isDown || server.refusesWrites(error) ? "offline" : "error";
+    return { key, status, error: server.explain(error) };
+  }
+
+  /** Says how a key was answered or refused. */
+  count(key: string, outcome: Outcome): void {
+    if (outcome !== "deadline") this.stats[STAT_OF[outcome]]++;
+    try {
+      this.settings.observer?.read?.(key, outcome);
+    } catch (error) {
+      this.report(error);
+    }
   }
 
   /** A handler that throws must not leave a token behind. */
   report(error: unknown): void {
     try {
-      this.settings.onError(error);
+      this.settings.onError(this.server.explain(error));
     } catch (thrown) {
       console.warn("cacheguard: onError threw", thrown);
     }
+  }
+
+  async close(): Promise<void> {
+    this.isClosed = true;
+    this.#stopWatchingSelect?.();
+    this.inbox.close();
+    await this.invalidations.close();
+  }
+
+  /** How long a call bears with a silent server. Half of a read's time is left for its fallback. */
+  #silenceMs(read: Call | undefined): number {
+    return Math.min(this.settings.breakerTimeoutMs, (read?.timeoutMs ?? Infinity) / 2);
+  }
+}
+
+/** Gives nothing if the codec throws. The rules of a read then replace the value. */
+export function tryToDecode(bytes: Buffer | null, codec: Codec<unknown>) {
+  try {
+    return { value: bytes && codec.decode(bytes) };
+  } catch {
+    return undefined;
   }
 }

@@ -27,9 +27,11 @@ export class CacheGuardError extends Error {
   }
 }
 
-/** The server refused the read. `reason` is banned, signature, id or filter. */
+/** The server refused the read. */
 export class RejectedError extends CacheGuardError {
+  /** The key, without its prefix. */
   readonly key: string;
+  /** `banned`, `signature`, `id` or `filter`. */
   readonly reason: string;
   constructor(key: string, reason: string) {
     super(`the read of ${JSON.stringify(key)} was rejected: ${reason}`);
@@ -38,9 +40,11 @@ export class RejectedError extends CacheGuardError {
   }
 }
 
-/** Another reader's load failed, or the server shed this one. Retry after `retryAfterMs`. */
+/** Another reader's load failed, or the server shed this one. */
 export class LoadFailedError extends CacheGuardError {
+  /** The key, without its prefix. */
   readonly key: string;
+  /** How long to wait before another try. */
   readonly retryAfterMs: number;
   constructor(key: string, retryAfterMs: number) {
     super(`the last load of ${JSON.stringify(key)} failed; retry in ${retryAfterMs} ms`);
@@ -56,6 +60,7 @@ export class DeadlineError extends CacheGuardError {
 
 /** A loader read a key that it, or a load that waits for it, is loading. */
 export class RecursiveLoadError extends CacheGuardError {
+  /** The key, without its prefix. */
   readonly key: string;
   constructor(key: string) {
     super(`the loader of ${JSON.stringify(key)} read that same key`);
@@ -66,7 +71,7 @@ export class RecursiveLoadError extends CacheGuardError {
 /** The server does not know the commands that this library sends. */
 export class UnsupportedServerError extends CacheGuardError {
   override message =
-    "the server lacks CG.READ, CG.PASS or AGE: the cacheguard module is missing or too old";
+    "the server lacks CG.READ, CG.PASS or INBOX: the cacheguard module is missing or too old";
 }
 
 export function closedError(): CacheGuardError {

@@ -1,14 +1,12 @@
-import type { Adapter } from "./adapter.js";
-import { ageArguments, olderView, viewOf } from "./age.js";
+/** The public calls. */
+
+import type { Adapter } from "./adapters/adapter.js";
 import { type CachedFunction, cachedFunction } from "./cached.js";
 import { Call } from "./call.js";
 import { BYTES, type Codec, encode } from "./codec.js";
-import { Load } from "./context.js";
-import { Core } from "./core.js";
+import { Load, olderView } from "./context.js";
+import { Core, tryToDecode } from "./core.js";
 import { closedError, DeadlineError, RejectedError } from "./errors.js";
-import { findLocally, gateArguments, sendRead, toHit, turnIfDue } from "./hit.js";
-import { type Invalidation, ofTags } from "./invalidations.js";
-import { MemoryAdapter } from "./memory.js";
 import {
   type BatchLoader,
   type CachedOptions,
@@ -26,14 +24,21 @@ import {
   type Tag,
   toSettings,
   toTags,
+  viewOf,
   wholeMs,
 } from "./options.js";
-import { read } from "./read.js";
-import { Request, type RequestOptions } from "./request.js";
-import { tagArguments } from "./server.js";
+import { type Invalidation, ofTags } from "./outage/invalidations.js";
+import { ageArguments, gateArguments, tagArguments } from "./protocol.js";
+import { type Query, Reader } from "./reader.js";
 import type { Stats } from "./stats.js";
+import { MemoryAdapter } from "./testing/memory.js";
 
-interface WithCodec<T> {
+// After so many misses in a row, a read begins with CG.GET, which saves a round trip.
+const MISSES_TO_EXPECT_MORE = 2;
+
+/** The option that gives a call values of a type, in place of bytes. */
+export interface WithCodec<T> {
+  /** Such as `json()`. */
   codec: Codec<T>;
 }
 type AnyCodec = Partial<WithCodec<unknown>>;
@@ -46,6 +51,7 @@ export class CacheGuard {
   readonly #core: Core;
   #closing?: Promise<void>;
 
+  /** @internal */
   constructor(adapter: Adapter, options: GuardOptions = {}) {
     if (typeof adapter.isReply !== "function") {
       throw new TypeError('import CacheGuard from "cacheguard/ioredis" or "cacheguard/node-redis"');
@@ -54,8 +60,8 @@ export class CacheGuard {
   }
 
   /** A guard with no Redis and no policies, for an application's unit tests. */
-  static inMemory(options?: GuardOptions): CacheGuard {
-    return new CacheGuard(new MemoryAdapter(), options);
+  static inMemory(options: GuardOptions = {}): CacheGuard {
+    return new CacheGuard(new MemoryAdapter(toSettings(options).maxLoadMs), options);
   }
 
   /** Gives the key's value, or null if its row is absent, as `loader(key)` does. */
@@ -64,6 +70,7 @@ export class CacheGuard {
     loader: Loader<T>,
     options: KeyOptions & WithCodec<T>,
   ): Promise<T | null>;
+  /** The same for bytes. */
   getOrLoad(key: string, loader: Loader, options?: KeyOptions): Promise<Buffer | null>;
   async getOrLoad(key: string, loader: Loader<unknown>, options: KeyOptions & AnyCodec = {}) {
     const core = this.#core;
@@ -74,40 +81,51 @@ export class CacheGuard {
     const tags = options.tags ? toTags(options.tags) : [];
     const viewBegan = viewOf(options.ageMs);
 
+    if (this.#closing) this.#checkOpen();
+
     // A hit is answered before the read is set up to load or wait.
-    let first: RequestOptions["first"];
-    if (!this.#closing && !Load.current() && !options.signal?.aborted && (timeoutMs ?? 1) > 0) {
+    let begun: Query["begun"];
+    if (!Load.current() && !options.signal?.aborted && (timeoutMs ?? 1) > 0) {
       const args = gateArguments(caller, signature);
-      const mayBeLocal = core.local && args.length === 0;
-      const turn = mayBeLocal && turnIfDue(core);
-      if (turn) await turn;
-      let hit = mayBeLocal && findLocally(core, key, codec);
-      if (!hit) {
-        const call = new Call(options);
-        const answer = sendRead(core, call, key, args);
-        try {
-          hit = toHit(await call.run(() => answer), codec);
-        } catch (error) {
-          if (error instanceof DeadlineError) core.stats.deadlines++;
-          // The read's loop deals with an error of the server.
-          if (call.gone.aborted) throw error;
+      if (core.local && args.length === 0) {
+        const turn = core.turnIfDue();
+        if (turn) await turn;
+        const hit = core.findLocally(key, codec);
+        if (hit) {
+          core.count(key, "local");
+          return hit.value;
         }
-        first = { call, answer };
       }
-      if (hit) {
-        core.stats[hit.outcome]++;
-        return hit.value;
+      const call = new Call(options);
+      begun = { call };
+      try {
+        if (core.missesInARow < MISSES_TO_EXPECT_MORE) {
+          begun.event = await call.wait(core.look(key, args, call));
+        }
+      } catch {
+        // The caller has gone, which the reader will find at its first step.
+      }
+      const { event } = begun;
+      if (event?.status === "hit" || event?.status === "null") {
+        core.missesInARow = 0;
+        const hit = tryToDecode(event.value, codec);
+        if (hit) {
+          core.count(key, event.status);
+          return hit.value;
+        }
       }
     }
 
-    const found = await this.#read([key], async () => new Map([[key, await loader(key)]]), {
-      ...options,
+    const found = await new Reader(core, {
+      keys: [key],
+      loader: async () => new Map([[key, await loader(key)]]),
       codec,
-      signatures: new Map([[key, signature]]),
-      tags: new Map([[key, tags]]),
+      options,
+      tagsOf: () => tags,
+      signatureOf: () => signature,
       viewBegan,
-      first,
-    });
+      begun,
+    }).run();
     const value = found.get(key)?.value;
     if (value instanceof RejectedError) throw value;
     return value;
@@ -122,6 +140,7 @@ export class CacheGuard {
     loader: BatchLoader<T>,
     options: PageOptions & WithCodec<T>,
   ): Promise<Map<string, T | null>>;
+  /** The same for bytes. */
   getOrLoadMany(
     keys: readonly string[],
     loader: BatchLoader,
@@ -134,13 +153,20 @@ export class CacheGuard {
   ) {
     checkStrings("keys", keys);
     if (Array.isArray(options.tags)) throw new TypeError("a page's tags must be a Map by key");
+    checkDuration("ttlMs", options.ttlMs);
+    checkTimeout(options.timeoutMs);
+    this.#checkOpen();
     const page = new Map<string, unknown>(keys.map((key) => [key, null]));
-    const found = await this.#read([...page.keys()], loader, {
-      ...options,
+    const tags = new Map(keys.map((key) => [key, toTags(options.tags?.get(key))]));
+    const found = await new Reader(this.#core, {
+      keys: [...page.keys()],
+      loader,
       codec: options.codec ?? BYTES,
+      options,
+      tagsOf: (key) => tags.get(key) ?? [],
+      signatureOf: (key) => options.signatures?.get(key),
       viewBegan: viewOf(options.ageMs),
-      tags: new Map([...page.keys()].map((key) => [key, toTags(options.tags?.get(key))])),
-    });
+    }).run();
     for (const [key, { value }] of found) {
       if (!(value instanceof RejectedError)) page.set(key, value);
       else if (!["id", "filter"].includes(value.reason)) throw value;
@@ -162,6 +188,7 @@ export class CacheGuard {
 
   /** Stores a value, or for null that the row is absent, and voids a load under way. */
   set<T>(key: string, value: Row<T>, options: SetOptions & WithCodec<T>): Promise<void>;
+  /** The same for bytes or text. */
   set(key: string, value: Row, options?: SetOptions): Promise<void>;
   async set(key: string, value: unknown, options: SetOptions & AnyCodec = {}) {
     checkStrings("keys", [key]);
@@ -177,9 +204,9 @@ export class CacheGuard {
     ];
     options.signal?.throwIfAborted();
     const [name, failed] = [bytes ? "CG.SET" : "CG.SETNULL", new AbortController()];
-    const send = () => this.#core.server.send(name, key, args, failed.signal);
+    const send = () => this.#core.server.send(name, key, args, { givenUp: failed.signal });
     try {
-      await this.#write(options, [key], [], () => this.#core.unlessDown(key, send));
+      await this.#write(options, [key], [], (call) => call.wait(this.#core.unlessDown(key, send)));
     } catch (error) {
       // The client would send it when it has reconnected, perhaps after an invalidation.
       failed.abort();
@@ -209,8 +236,8 @@ export class CacheGuard {
       ...keys.map((key): Invalidation => ({ command: "CG.DEL", key, args })),
       ...ofTags(allTags, args),
     ];
-    await this.#write({ timeoutMs, signal }, [...keys], allTags, (gone) =>
-      this.#core.invalidations.send(all, gone),
+    await this.#write({ timeoutMs, signal }, [...keys], allTags, (call) =>
+      this.#core.invalidations.send(all, call),
     );
   }
 
@@ -221,13 +248,14 @@ export class CacheGuard {
   async admit(key: string, options: CallOptions = {}): Promise<void> {
     checkStrings("keys", [key]);
     const admission: Invalidation = { command: "CG.ADMIT", key, args: [] };
-    await this.#write(options, [key], [], (signal) =>
-      this.#core.invalidations.send([admission], signal),
+    await this.#write(options, [key], [], (call) =>
+      this.#core.invalidations.send([admission], call),
     );
   }
 
+  /** Gives this guard's counts since it was made. */
   stats(): Stats {
-    return { ...this.#core.stats, localBytes: this.#core.local?.entries.bytes ?? 0 };
+    return { ...this.#core.stats, localBytes: this.#core.local?.bytes ?? 0 };
   }
 
   /** Waits for the fills and refreshes that run in the background. */
@@ -237,22 +265,7 @@ export class CacheGuard {
 
   /** Drains, and closes the guard's own connections. Call it before closing the client. */
   close(): Promise<void> {
-    return (this.#closing ??= this.drain().then(async () => {
-      this.#core.closed = true;
-      this.#core.waiting.close();
-      this.#core.local?.close();
-      await this.#core.invalidations.close();
-    }));
-  }
-
-  async #read(keys: string[], loader: BatchLoader<unknown>, options: RequestOptions) {
-    // One that began before `close` may end.
-    if (!options.first || this.#core.closed) this.#checkOpen();
-    checkStrings("keys", keys);
-    checkDuration("ttlMs", options.ttlMs);
-    const request = new Request(this.#core, keys, loader, options);
-    await read(request);
-    return request.found;
+    return (this.#closing ??= this.drain().then(() => this.#core.close()));
   }
 
   /** However the write fares, it drops the local entries of its keys and tags. */
@@ -260,25 +273,25 @@ export class CacheGuard {
     options: CallOptions,
     keys: string[],
     tags: Tag[],
-    send: (signal: AbortSignal) => Promise<unknown>,
+    send: (call: Call) => Promise<unknown>,
   ) {
+    const core = this.#core;
     this.#checkOpen();
-    const call = new Call(options);
+    checkTimeout(options.timeoutMs);
     try {
-      await call.run(() => send(call.gone));
+      await send(new Call(options));
     } catch (error) {
-      if (error instanceof DeadlineError) this.#core.stats.deadlines++;
-      throw error;
+      if (error instanceof DeadlineError) core.stats.deadlines++;
+      throw core.server.explain(error);
     } finally {
-      const entries = this.#core.local?.entries;
-      for (const key of keys) entries?.dropKey(key);
-      if (tags.length > 0) entries?.dropTags(tags);
+      for (const key of keys) core.local?.dropKey(key);
+      core.local?.dropTags(tags);
     }
   }
 
   /** The loads that `close` waits for may still read. */
   #checkOpen(): void {
     const isNested = () => Load.current()?.enclosing(this.#core).length;
-    if (this.#core.closed || (this.#closing && !isNested())) throw closedError();
+    if (this.#core.isClosed || (this.#closing && !isNested())) throw closedError();
   }
 }

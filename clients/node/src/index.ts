@@ -1,4 +1,8 @@
-export type { Adapter, Argument, Connection, KeyedCommand, TrackingConnection } from "./adapter.js";
+/**
+ * What needs no client: the types, the errors, and `CacheGuard.inMemory()`.
+ * @module cacheguard
+ */
+
 export type { CachedFunction } from "./cached.js";
 export type { Codec } from "./codec.js";
 export { addTags, dontCache, loadSignal } from "./context.js";
@@ -10,7 +14,7 @@ export {
   RejectedError,
   UnsupportedServerError,
 } from "./errors.js";
-export { CacheGuard } from "./guard.js";
+export { CacheGuard, type WithCodec } from "./guard.js";
 export { json } from "./json.js";
 export { cacheKey } from "./key.js";
 export type {
@@ -24,6 +28,7 @@ export type {
   Options,
   PageOptions,
   Row,
+  Rows,
   SetOptions,
 } from "./options.js";
-export type { Stats } from "./stats.js";
+export type { Observer, Outcome, Stats } from "./stats.js";

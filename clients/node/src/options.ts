@@ -1,17 +1,23 @@
 /** The types of the public calls' arguments, and their checks. */
 
 import type { Codec } from "./codec.js";
+import type { Observer } from "./stats.js";
 
 /** A row's value; null or undefined if there is no such row. Text is stored as UTF-8. */
 export type Row<T = Uint8Array | string> = T | null | undefined;
+/** Gives the row of one key. */
 export type Loader<T = Uint8Array | string> = (key: string) => Row<T> | Promise<Row<T>>;
 /** Leaves absent rows out. An `Error` in a row's place fails that key alone. */
 export type BatchLoader<T = Uint8Array | string> = (keys: string[]) => Rows<T> | Promise<Rows<T>>;
-type Rows<T> = ReadonlyMap<string, Row<T> | Error>;
+/** A page's rows, by key. */
+export type Rows<T> = ReadonlyMap<string, Row<T> | Error>;
 
+/** The options of a guard. */
 export interface GuardOptions {
   /** Hears of what no reader can, such as a refresh that failed. Default: `console.warn`. */
   onError?: (error: unknown) => void;
+  /** Hears how each key was answered, and wraps each call of a loader. */
+  observer?: Observer;
   /** For a client that has no key prefix of its own. */
   keyPrefix?: string;
   /** How many loads may run at once while Redis is down. Default: 0, and reads then throw. */
@@ -20,7 +26,7 @@ export interface GuardOptions {
   breakerTimeoutMs?: number;
   /** How long a load's lease is renewed. Default: 60,000. */
   maxLoadMs?: number;
-  /** How many readers wait in each primary, each on its own connection. Default: 16. */
+  /** The most connections of the guard's own to each primary. It needs no more than two. */
   waitConnections?: number;
   /**
    * The reader that finds a refresh due returns the old value at once, and its loader runs after
@@ -37,6 +43,7 @@ export interface GuardOptions {
   runRefresh?: (refresh: () => Promise<void>) => unknown;
 }
 
+/** What every call that reaches Redis takes. */
 export interface CallOptions {
   /** Default: 10,000. The time that the call's own loader takes does not count. */
   timeoutMs?: number;
@@ -53,36 +60,52 @@ interface AgeOption {
 export interface Options extends CallOptions, AgeOption {
   /** How long a loaded value is fresh, if not for its policy's TTL. */
   ttlMs?: number;
+  /** Who asks, for the server's suspects and bans. */
   caller?: string;
 }
 
+/** The options of `getOrLoad`. */
 export interface KeyOptions extends Options {
+  /** The key's signature, from `CG.SIGN`. */
   signature?: string;
+  /** The tags of a value that this read loads. */
   tags?: readonly string[];
 }
 
+/** The options of `getOrLoadMany`. */
 export interface PageOptions extends Options {
+  /** Each key's signature. */
   signatures?: ReadonlyMap<string, string>;
+  /** Each key's tags. */
   tags?: ReadonlyMap<string, readonly string[]>;
 }
 
+/** The options of `cached`. */
 export interface CachedOptions<A extends unknown[], T, This = unknown> extends Omit<
   Options,
   "signal" | "ageMs"
 > {
+  /** A list, or a function of the call's arguments. */
   tags?: readonly string[] | ((this: This, ...args: A) => readonly string[]);
+  /** As for a read, or a function of the call's arguments. */
   ageMs?: number | ((this: This, ...args: A) => number | undefined);
   /** Default: JSON. */
   codec?: Codec<T>;
 }
 
+/** The options of `set`. */
 export interface SetOptions extends CallOptions, AgeOption {
+  /** How long the value is fresh, if not for its policy's TTL. */
   ttlMs?: number;
+  /** The value's tags. */
   tags?: readonly string[];
 }
 
+/** What `invalidate` drops, and how. */
 export interface InvalidateOptions extends CallOptions {
+  /** The keys to drop. */
   keys?: readonly string[];
+  /** Every value with one of these tags is dropped. */
   tags?: readonly string[];
   /** Where the policy has a STALE window, readers keep the old value while one refreshes. */
   soft?: boolean;
@@ -96,7 +119,7 @@ const MAX_TAG_BYTES = 512;
 // The server's limit on a duration: 36,500 days.
 const MAX_DURATION_MS = 36_500 * 86_400_000;
 
-export type Settings = Required<GuardOptions>;
+export type Settings = Required<Omit<GuardOptions, "observer">> & { observer?: Observer };
 
 export function toSettings(options: GuardOptions): Settings {
   const count = (name: keyof GuardOptions, value: number, least: number) => {
@@ -104,11 +127,12 @@ export function toSettings(options: GuardOptions): Settings {
     throw new RangeError(`${name} must be an integer of at least ${least}, not ${value}`);
   };
   const ms = (name: keyof GuardOptions, value: number) => {
-    if (Number.isFinite(value) && value > 0) return wholeMs(value);
+    if (Number.isFinite(value) && value > 0) return wholeMs(Math.min(value, MAX_DURATION_MS));
     throw new RangeError(`${name} must be a positive number, not ${value}`);
   };
   return {
     onError: options.onError ?? console.warn.bind(console, "cacheguard:"),
+    observer: options.observer,
     keyPrefix: options.keyPrefix ?? "",
     fallbackLoads: count("fallbackLoads", options.fallbackLoads ?? 0, 0),
     breakerTimeoutMs: ms("breakerTimeoutMs", options.breakerTimeoutMs ?? 1000),
@@ -127,8 +151,10 @@ export function checkDuration(name: string, ms: number | undefined): void {
   throw new RangeError(`${name} must be a positive number, up to 36,500 days, not ${ms}`);
 }
 
-export function checkAge(ms: number): void {
-  if (Number.isFinite(ms) && ms >= 0 && ms < MAX_DURATION_MS) return;
+/** When the view of a call that starts now began, as a time of `performance.now()`. */
+export function viewOf(ms: number | undefined): number | undefined {
+  if (ms === undefined) return undefined;
+  if (Number.isFinite(ms) && ms >= 0 && ms < MAX_DURATION_MS) return performance.now() - ms;
   throw new RangeError(`ageMs must be a number from 0 to 36,500 days, not ${ms}`);
 }
 

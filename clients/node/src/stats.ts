@@ -1,3 +1,26 @@
+/** How a key was answered or refused. `deadline` is for each key of a read that timed out. */
+export type Outcome =
+  "local" | "hit" | "null" | "stale" | "load" | "fallback" | "rejected" | "failed" | "deadline";
+
+/** Connects a guard to metrics and traces. What it throws goes to `onError`, and changes no read. */
+export interface Observer {
+  /** Called once for each key that is answered or refused. */
+  read?(key: string, outcome: Outcome): void;
+  /** Wraps each call of a loader. What `run` does, such as a query, has this call's context. */
+  load?(keys: string[], run: () => Promise<unknown>): unknown;
+}
+
+export const STAT_OF = {
+  local: "localHits",
+  hit: "hits",
+  null: "nulls",
+  stale: "stale",
+  load: "loads",
+  fallback: "fallbacks",
+  rejected: "rejected",
+  failed: "failed",
+} as const;
+
 /** How keys were answered, one count for each key of each read, and then some events. */
 export interface Stats {
   /** From the cache, at once or after a wait. */
@@ -12,13 +35,14 @@ export interface Stats {
   fallbacks: number;
   /** From the local level. Each also counts in `hits` or `nulls`. */
   localHits: number;
+  /** With `RejectedError`, or in a page as absent. */
   rejected: number;
   /** With `LoadFailedError`. */
   failed: number;
 
   /** Calls that timed out. */
   deadlines: number;
-  /** Commands sent with WAIT. */
+  /** Requests that waited in the server. */
   waits: number;
   /** Refreshes started. */
   refreshes: number;

@@ -8,7 +8,7 @@ import * as cacheguard from "cacheguard";
 import * as io from "cacheguard/ioredis";
 import * as node from "cacheguard/node-redis";
 import { Redis } from "ioredis";
-import { slotOf } from "../dist/slot.js";
+import { slotOf } from "../dist/adapters/slot.js";
 import { waitUntil } from "./server.mjs";
 
 const { addTags, CacheGuard, CacheGuardError, json, loadSignal } = cacheguard;
@@ -118,6 +118,22 @@ it("ends a cancelled call only once its loader has ended", async () => {
   const { signal } = controller;
   await assert.rejects(CacheGuard.inMemory().getOrLoad("k", heedless, { signal }), /gone/);
   assert.ok(ended);
+});
+
+it("starts no load for a waiter that has gone, and lets the next one load", async () => {
+  const guard = CacheGuard.inMemory();
+  let fail;
+  const first = guard.getOrLoad("k", () => new Promise((_, reject) => (fail = reject)));
+  await assert.rejects(guard.getOrLoad("k", unused, { timeoutMs: 20 }), cacheguard.DeadlineError);
+  const controller = new AbortController();
+  const cancelled = guard.getOrLoad("k", unused, { signal: controller.signal });
+  const patient = guard.getOrLoad("k", () => "mine", { timeoutMs: Infinity });
+  await nextTurn();
+  controller.abort(new Error("gone"));
+  await assert.rejects(cancelled, /gone/);
+  fail(new Error("down"));
+  await assert.rejects(first, /down/);
+  assert.equal(String(await patient), "mine");
 });
 
 it("names a bad argument", async () => {

@@ -56,7 +56,7 @@ for (const kind of Object.keys(kinds)) {
       assert.equal(await client.del("é"), 1);
     });
 
-    it("gives each merged reader its own bytes, and holds up no other command", async (t) => {
+    it("gives each waiter its own bytes, and holds up no other command", async (t) => {
       const { guard, client } = await open(t, kind);
       const token = await server.lease("app:k");
       const readers = Array.from({ length: 20 }, async () => {
@@ -64,14 +64,14 @@ for (const kind of Object.keys(kinds)) {
         assert.equal(value.toString(), "theirs");
         value.fill(0);
       });
-      await server.awaitWaiters(1);
+      await server.awaitWaiters(20);
       assert.equal(await client.ping(), "PONG");
       await server.client.call("CG.FILL", "app:k", token, "theirs");
       await Promise.all(readers);
     });
 
     it("lets one signal cancel many waits, with no warning of a leak", async (t) => {
-      const { guard } = await open(t, kind, { waitConnections: 2 });
+      const { guard } = await open(t, kind);
       const warnings = [];
       process.once("warning", (warning) => warnings.push(warning));
       const controller = new globalThis.AbortController();
@@ -79,7 +79,7 @@ for (const kind of Object.keys(kinds)) {
       await Promise.all(keys.map((key) => server.lease(keyPrefix + key)));
       const options = { ...patient, signal: controller.signal };
       const readers = keys.map((key) => guard.getOrLoad(key, unused, options).catch((e) => e));
-      await server.awaitWaiters(2);
+      await server.awaitWaiters(20);
       controller.abort("why");
       assert.deepEqual(await Promise.all(readers), Array(20).fill("why"));
       await server.awaitWaiters(0);
@@ -98,10 +98,8 @@ it("waits for longer than the clients' command timeouts", async (t) => {
   const opened = await Promise.all(["ioredis", "node-redis"].map((kind) => open(t, kind)));
   const readers = opened.map(({ guard }) => guard.getOrLoad("k", unused, patient));
   await server.awaitWaiters(2);
-  await waitUntil(async () => {
-    const clients = await server.client.client("LIST");
-    return clients.match(/ idle=([3-9]|\d\d+) flags=b/g)?.length === 2;
-  });
+  // Each guard polls twice a second.
+  await waitUntil(async () => (await server.count("CG.POLL")) > 2 * 8);
   await server.client.call("CG.FILL", "app:k", token, "v");
   assert.deepEqual((await Promise.all(readers)).map(String), ["v", "v"]);
 });
@@ -168,7 +166,7 @@ for (const [library, connect] of [
       await guard.drain();
       await client.quit();`;
     const token = await server.lease("k");
-    // An idle connection that kept the process alive would do so for 30 s.
+    // A poll loop that kept the process alive would do so for a minute.
     const options = { timeout: 25_000 };
     const run = promisify(execFile)(
       process.execPath,
@@ -178,20 +176,6 @@ for (const [library, connect] of [
     await server.awaitWaiters(1);
     await server.client.call("CG.FILL", "k", token, "theirs");
     assert.equal((await run).stdout, "theirs\n");
-  });
-
-  it(`lets a process on ${library} exit during a refresh that hangs`, async () => {
-    const program = `
-      import { CacheGuard } from "cacheguard/${library}";
-      const path = ${JSON.stringify(path)};
-      const client = ${connect};
-      const guard = new CacheGuard(client, { backgroundRefresh: true });
-      console.log(String(await guard.getOrLoad("k", () => new Promise(() => {}))));
-      await client.quit();`;
-    await server.client.set("k", "old", "EX", 600);
-    const words = ["--input-type=module", "-e", program];
-    const { stdout } = await promisify(execFile)(process.execPath, words, { timeout: 25_000 });
-    assert.equal(stdout, "old\n");
   });
 }
 
@@ -235,4 +219,39 @@ it("does not take a stalled event loop for a silent server", async (t) => {
   const reader = guard.getOrLoad("k", unused);
   Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 1000);
   assert.equal(String(await reader), "v");
+});
+
+for (const kind of ["ioredis", "node-redis"]) {
+  it(`stops polling once ${kind} has been closed`, async (t) => {
+    const [library, client] = await kinds[kind]();
+    const guard = new library.CacheGuard(client);
+    t.after(() => guard.close());
+    await guard.getOrLoad("k", () => "v");
+    await server.awaitPolls(1);
+    await client.quit();
+    await server.awaitPolls(0);
+  });
+}
+
+it("stops polling after an idle minute, and polls again for the next miss", async (t) => {
+  const { guard } = await open(t, "ioredis");
+  await guard.getOrLoad("k", () => "v");
+  await server.awaitPolls(1);
+  const { performance } = globalThis;
+  const now = performance.now.bind(performance);
+  t.mock.method(performance, "now", () => now() + 61_000);
+  await server.awaitPolls(0);
+  await guard.getOrLoad("next", () => "v");
+  await server.awaitPolls(1);
+});
+
+it("waits on a client that gives integers as text", async (t) => {
+  const client = new Redis({ path, stringNumbers: true });
+  const guard = new io.CacheGuard(client);
+  t.after(() => guard.close().then(() => client.disconnect()));
+  const token = await server.lease("k");
+  const reader = guard.getOrLoad("k", unused, patient);
+  await server.awaitWaiters(1);
+  await server.client.call("CG.FILL", "k", token, "theirs");
+  assert.equal(String(await reader), "theirs");
 });

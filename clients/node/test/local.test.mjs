@@ -38,7 +38,7 @@ async function open(t, kind) {
     await (library === io ? client.disconnect() : client.destroy());
     assert.deepEqual(errors, []);
   });
-  return guard;
+  return Object.assign(guard, { client });
 }
 
 /** Reads until the local level answers, and gives that answer. */
@@ -69,8 +69,19 @@ for (const kind of Object.keys(kinds)) {
       await guard.close();
       assert.equal(guard.stats().localBytes, 0);
       await assert.rejects(guard.getOrLoad("k", unused), /closed/);
-      await waitUntil(async () => !/ flags=\w*[tP]/.test(await server.client.client("LIST")));
+      await server.awaitPolls(0);
     });
+  });
+}
+
+for (const kind of ["ioredis", "node-redis"]) {
+  it(`serves no copy from the database that ${kind} has left`, async (t) => {
+    const guard = await open(t, kind);
+    await keep(guard, "k", "of 0");
+    await guard.client.select(3);
+    assert.equal(String(await keep(guard, "k", "of 3")), "of 3");
+    await guard.client.select(0);
+    assert.equal(String(await guard.getOrLoad("k", unused)), "of 0");
   });
 }
 

@@ -51,7 +51,11 @@ export async function startServer() {
       return Number(stats.match(new RegExp(`cmdstat_${command}:calls=(\\d+)`, "i"))?.[1] ?? 0);
     },
     awaitWaiters: (count) =>
-      waitUntil(async () => (await client.info("clients")).includes(`blocked_clients:${count}\r`)),
+      waitUntil(async () => (await client.info("cacheguard")).includes(`_waiters:${count}\r`)),
+    awaitPolls: (count) =>
+      waitUntil(
+        async () => ((await client.client("LIST")).match(/cmd=cg\.poll/gi) ?? []).length === count,
+      ),
   };
   beforeEach(async () => {
     await server.policy("TTL 1h STALE 1h BACKOFF 5s");

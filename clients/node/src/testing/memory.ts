@@ -1,11 +1,10 @@
 /** The commands that the guard sends, on a Map, as a server with no policies would answer them. */
 
-import type { Adapter, Argument, Connection } from "./adapter.js";
-import { ignore, waitAtMost } from "./async.js";
+import type { Adapter, Argument, Command } from "../adapters/adapter.js";
+import { waitAtMost } from "../async.js";
 
 const TTL_MS = 300_000;
 const NULL_TTL_MS = 30_000;
-const LEASE_MS = 5000;
 const BUSY_PAUSE_MS = "10";
 
 interface Entry {
@@ -16,9 +15,9 @@ interface Entry {
 
 /** A load under way. */
 interface Flight {
+  /** The number of its request. */
   token: string;
   began: number;
-  leaseEnd: number;
   invalidatedTags: Set<string>;
 }
 
@@ -27,7 +26,7 @@ function parse(args: Argument[]) {
   const words = args.map((arg) => Buffer.from(arg).toString("latin1"));
   const options = new Map<string, string>();
   for (let word = words.shift(); word && word !== "TAGS"; word = words.shift()) {
-    const isFlag = ["META", "BOUND", "REFRESH", "SOFT"].includes(word);
+    const isFlag = ["META", "REFRESH", "SOFT"].includes(word);
     options.set(word, isFlag ? "" : (words.shift() ?? ""));
   }
   return { options, tags: words };
@@ -35,17 +34,23 @@ function parse(args: Argument[]) {
 
 export class MemoryAdapter implements Adapter {
   readonly keyPrefix = "";
+  readonly isCluster = false;
+  readonly mayUseReplicas = false;
+  readonly #leaseMs: number;
   readonly #entries = new Map<string, Entry>();
   readonly #flights = new Map<string, Flight[]>();
   /** Until when every reader of a key gets a lease. */
   readonly #passing = new Map<string, number>();
   /** When each key and each tag was last written or invalidated, for AGE. */
   readonly #changed = { keys: new Map<string, number>(), tags: new Map<string, number>() };
-  /** Makes each waiter look at its key again. */
-  readonly #wakers = new Set<() => void>();
-  #tokens = 0;
+  /** By request. Each makes its reader look at the key again. There is no inbox: CG.GET blocks. */
+  readonly #waiters = new Map<string, () => void>();
 
-  send(command: readonly [string, ...Argument[]]): Promise<unknown> {
+  constructor(maxLoadMs: number) {
+    this.#leaseMs = maxLoadMs;
+  }
+
+  send(_: Argument, command: Command): Promise<unknown> {
     return Promise.resolve(this.#execute(command));
   }
 
@@ -53,42 +58,31 @@ export class MemoryAdapter implements Adapter {
     return "memory";
   }
 
-  connect(): Connection {
-    const closed = new AbortController();
-    return {
-      send: (command) => Promise.resolve(this.#execute(command, closed.signal)),
-      setIdle: ignore,
-      close: () => {
-        closed.abort();
-        this.#wakers.forEach((wake) => wake());
-      },
-    };
+  usesPrimary(): boolean {
+    return false;
   }
 
   isReply(): boolean {
     return false;
   }
 
-  #execute([name, ...args]: readonly [string, ...Argument[]], closed?: AbortSignal): unknown {
+  #execute([name, ...args]: Command): unknown {
     if (name === "CG.INVALIDATE") return this.#invalidate(parse(args).tags);
     const key = String(args.shift());
     if (name === "CG.READ") return this.#lookUp(key) ?? ["ask", null, null];
-    if (name === "CG.GET") return this.#get(key, parse(args).options, closed);
-    if (name === "EXISTS") return Number(this.#entries.has(key));
+    if (name === "CG.GET") return this.#get(key, parse(args).options);
     if (name === "CG.DEL" || name === "CG.ADMIT") return this.#write(key);
 
     if (name === "CG.SET" || name === "CG.SETNULL") {
       return this.#write(key, this.#toEntry(name, key, args, performance.now()));
     }
 
-    const token = args.shift();
+    const token = String(name === "CG.CANCEL" ? args[1] : args.shift());
+    this.#waiters.get(token)?.();
+    this.#waiters.delete(token);
     const flights = this.#flights.get(key) ?? [];
     const flight = flights.find((each) => each.token === token);
     if (!flight) return 0;
-    if (name === "CG.RENEW") {
-      flight.leaseEnd = Math.max(flight.leaseEnd, Date.now() + Number(args[0]));
-      return 1;
-    }
     if (name === "CG.PASS") this.#passing.set(key, Date.now() + NULL_TTL_MS);
     this.#keepFlights(
       key,
@@ -137,31 +131,25 @@ export class MemoryAdapter implements Adapter {
     return [value ? "hit" : "null", value, null, freshMs, tags];
   }
 
-  async #get(key: string, options: Map<string, string>, closed?: AbortSignal): Promise<unknown> {
-    const waitEnd = Date.now() + Number(options.get("WAIT") ?? 0);
-    while (!closed?.aborted) {
-      const found = this.#lookUp(key);
+  async #get(key: string, options: Map<string, string>): Promise<unknown> {
+    const token = options.get("REQUEST") ?? "";
+    const waitEnd = performance.now() + Number(options.get("WAIT") ?? 0);
+    do {
+      const [found, now] = [this.#lookUp(key), performance.now()];
       const flights = this.#flights.get(key) ?? [];
       const isPassing = Date.now() < (this.#passing.get(key) ?? 0);
-      const leaseMs = isPassing ? 0 : (flights.at(-1)?.leaseEnd ?? 0) - Date.now();
+      const leaseMs = isPassing ? 0 : (flights.at(-1)?.began ?? -Infinity) + this.#leaseMs - now;
       if (found && (leaseMs > 0 || !found[1] || !options.has("REFRESH"))) return found;
       if (leaseMs <= 0) {
-        const token = String(++this.#tokens);
-        const flight = {
-          token,
-          began: performance.now(),
-          leaseEnd: Date.now() + LEASE_MS,
-          invalidatedTags: new Set<string>(),
-        };
+        const flight = { token, began: now, invalidatedTags: new Set<string>() };
         this.#flights.set(key, isPassing ? [...flights, flight] : [flight]);
         return found ? ["refresh", found[1], token] : ["load", null, token];
       }
-      if (Date.now() >= waitEnd) break;
-      let wake = ignore;
-      const woken = new Promise<void>((resolve) => this.#wakers.add((wake = resolve)));
-      await waitAtMost(Math.min(leaseMs, waitEnd - Date.now()), woken);
-      this.#wakers.delete(wake);
-    }
+      if (now >= waitEnd) break;
+      const woken = new Promise<void>((resolve) => this.#waiters.set(token, resolve));
+      await waitAtMost(Math.min(leaseMs, waitEnd - now), woken);
+      // CG.CANCEL has removed a reader that has gone.
+    } while (this.#waiters.delete(token));
     return ["busy", null, BUSY_PAUSE_MS];
   }
 
@@ -178,6 +166,6 @@ export class MemoryAdapter implements Adapter {
   #keepFlights(key: string, flights: Flight[]): void {
     if (flights.length > 0) this.#flights.set(key, flights);
     else this.#flights.delete(key);
-    this.#wakers.forEach((wake) => wake());
+    this.#waiters.forEach((wake) => wake());
   }
 }
