@@ -51,6 +51,24 @@ async def an_answer_that_is_lost_with_the_polling_connection_is_asked_for_again(
 
 
 @scenario(own={})
+async def a_load_keeps_its_lease_while_a_silent_polling_connection_is_replaced(t):
+    async with Proxy(t.primary()) as proxy:
+        guard, key = await polling_guard(t, port=proxy.port), t.key()
+        reader = guard.get(key, BY_HAND)
+        load, silent = await reader.load(), set(await until_polling(t.primary()))
+        proxy.hold_polls()
+
+        async def replaced():
+            return set(await until_polling(t.primary())) - silent
+
+        await until("another connection polls", replaced)
+        same((await t.redis("CG.GET", key))[0], "busy")
+        load.finish("mine")
+        same(await reader, "mine")
+        await guard.close()
+
+
+@scenario(own={})
 async def a_lost_reply_to_a_request_frees_its_lease(t):
     async with Proxy(t.primary()) as proxy:
         guard = await polling_guard(t, port=proxy.port, socket_timeout_ms=3000)
