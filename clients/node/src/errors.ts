@@ -1,5 +1,6 @@
 /** The guard gave no answer. */
 export class CacheGuardError extends Error {
+  /** The name of the error's class. */
   override name = this.constructor.name;
 
   /** The name, the message and the fields of the error's class. */
@@ -55,6 +56,7 @@ export class LoadFailedError extends CacheGuardError {
 
 /** The timeout passed first. */
 export class DeadlineError extends CacheGuardError {
+  /** Always the same text. */
   override message = "the cache gave no answer before the deadline";
 }
 
@@ -70,6 +72,7 @@ export class RecursiveLoadError extends CacheGuardError {
 
 /** The server does not know the commands that this library sends. */
 export class UnsupportedServerError extends CacheGuardError {
+  /** Always the same text. */
   override message =
     "the server lacks CG.READ, CG.PASS or INBOX: the cacheguard module is missing or too old";
 }

@@ -3,6 +3,7 @@
  * @module cacheguard/ioredis
  */
 
+import { Socket } from "node:net";
 import { type Cluster, Command as IoredisCommand } from "ioredis";
 import { ignore } from "../async.js";
 import { CacheGuard as BaseGuard } from "../guard.js";
@@ -33,9 +34,14 @@ class RoutedCommand extends IoredisCommand {
     return [this.key];
   }
 
-  /** ioredis cannot take a command back from its queues, so a harmless one is written instead. */
   override toWritable(socket: object): string | Buffer {
+    // ioredis makes a system call for each command. Those of one tick can share one.
+    if (socket instanceof Socket && !socket.writableCorked) {
+      socket.cork();
+      process.nextTick(() => socket.uncork());
+    }
     if (!this.givenUp?.aborted) return super.toWritable(socket);
+    // It cannot take a command back from its queues, so a harmless one is written instead.
     return new IoredisCommand("CG.PEEK", [this.key]).toWritable(socket);
   }
 }
