@@ -3,6 +3,7 @@
  * polls for their answers. While it polls, the server renews the leases and reports changed keys.
  */
 
+import { AsyncLocalStorage } from "node:async_hooks";
 import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Command, Connection } from "./adapters/adapter.js";
@@ -48,6 +49,8 @@ export class Inbox {
   readonly #epochs = new Map<number | undefined, Epoch>();
   /** The primaries that have a loop, each with its connections. */
   readonly #loops = new Map<string, Connection[]>();
+  /** A loop outlives the read that starts it, and must not show in that read's trace. */
+  readonly #inGuardsContext = AsyncLocalStorage.snapshot();
   #lastRequest = 0;
   #lastUsed = 0;
   #toldOfRefusal = false;
@@ -101,7 +104,7 @@ export class Inbox {
     const epoch = this.#epochs.get(number);
     if (epoch) return epoch;
     const primary = this.#core.server.primary(key);
-    if (!this.#loops.has(primary)) void this.#loop(primary);
+    if (!this.#loops.has(primary)) void this.#inGuardsContext(() => this.#loop(primary));
     return undefined;
   }
 

@@ -89,7 +89,7 @@ export function refreshLater(reader: Reader, leases: readonly Lease[]): void {
   );
 }
 
-/** Hands tokens back unused. It never rejects. */
+/** Hands tokens back unused. It never rejects, and waits only a moment for a silent server. */
 export async function release(core: Core, leases: readonly Lease[]): Promise<void> {
   const released = Promise.all(leases.map((lease) => giveUp(core, "CG.RELEASE", lease)));
   core.background.add(released);

@@ -90,8 +90,8 @@ export class Reader {
         step = steps.next((await this.#perform(step.value)) ?? []);
       }
     } catch (error) {
-      const missing = this.query.keys.filter((key) => !found.has(key));
       if (!(error instanceof DeadlineError)) throw error;
+      const missing = this.query.keys.filter((key) => !found.has(key));
       // With an old value for each key, only a refresh is given up.
       if (missing.length > 0 && !this.#read.failure) {
         core.stats.deadlines++;
@@ -124,8 +124,9 @@ export class Reader {
 
   #perform(action: Action): Promise<readonly Event[] | void> | void {
     const { core, call } = this;
-    if ("leases" in action)
+    if ("leases" in action) {
       for (const { request } of action.leases) this.#unfinished.delete(request);
+    }
     switch (action.do) {
       case "look":
         return this.#look(action.keys);

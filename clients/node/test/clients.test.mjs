@@ -245,6 +245,19 @@ it("stops polling after an idle minute, and polls again for the next miss", asyn
   await server.awaitPolls(1);
 });
 
+it("polls outside the async context of the read that began it", async (t) => {
+  const [request, seen] = [new AsyncLocalStorage(), []];
+  const { guard, client } = await open(t, "ioredis");
+  const duplicate = client.duplicate.bind(client);
+  t.mock.method(
+    client,
+    "duplicate",
+    (options) => (seen.push(request.getStore()), duplicate(options)),
+  );
+  await request.run("first", () => guard.getOrLoad("k", () => "v"));
+  assert.deepEqual(seen, [undefined]);
+});
+
 it("waits on a client that gives integers as text", async (t) => {
   const client = new Redis({ path, stringNumbers: true });
   const guard = new io.CacheGuard(client);
