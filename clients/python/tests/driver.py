@@ -68,24 +68,33 @@ def options(request, *names):
     }
 
 
-def connect(request):
+def connect(request, port):
     settings = {"protocol": request["protocol"], "decode_responses": True}
-    settings |= options(request, "username", "password")
-    if "pool_size" in request:
-        settings["max_connections"] = request["pool_size"]
+    settings |= options(request, "username", "password", "db")
     if "socket_timeout_ms" in request:
         settings |= options(request, "socket_timeout_ms") | {"retry": RETRY.Retry(NO_BACKOFF, 0)}
         settings["socket_connect_timeout"] = settings["socket_timeout"]
-    name, port = PACKAGE.capitalize(), request["port"]
+    name, size = PACKAGE.capitalize(), request.get("pool_size")
+    addresses = [(HOST, each) for each in (*request.get("other_ports", ()), port)]
+    if request["mode"] == "single":
+        if not size:
+            return getattr(CLIENTS, name)(host=HOST, port=port, **settings)
+        pool = CLIENTS.BlockingConnectionPool(
+            host=HOST, port=port, max_connections=size, **settings
+        )
+        client = getattr(CLIENTS, name)(connection_pool=pool)
+        client.auto_close_connection_pool = True
+        return client
+    # These two have no pool that waits, so the guard must.
+    settings |= {"max_connections": size} if size else {}
     if request["mode"] == "sentinel":
-        return SENTINEL.Sentinel([(HOST, port)]).master_for("cache", **settings)
-    if request["mode"] == "cluster":
-        if request.get("replica_reads") and hasattr(CLUSTER, "LoadBalancingStrategy"):
-            settings["load_balancing_strategy"] = CLUSTER.LoadBalancingStrategy.ROUND_ROBIN
-        elif request.get("replica_reads"):
-            settings["read_from_replicas"] = True
-        return getattr(CLUSTER, f"{name}Cluster")(host=HOST, port=port, **settings)
-    return getattr(CLIENTS, name)(host=HOST, port=port, **settings)
+        return SENTINEL.Sentinel(addresses).master_for("cache", **settings)
+    if request.get("replica_reads") and hasattr(CLUSTER, "LoadBalancingStrategy"):
+        settings["load_balancing_strategy"] = CLUSTER.LoadBalancingStrategy.ROUND_ROBIN
+    elif request.get("replica_reads"):
+        settings["read_from_replicas"] = True
+    nodes = [CLUSTER.ClusterNode(*each) for each in addresses]
+    return getattr(CLUSTER, f"{name}Cluster")(startup_nodes=nodes, **settings)
 
 
 def open_guard(request):
@@ -95,7 +104,9 @@ def open_guard(request):
     settings = options(request, *limits)
     settings["key_prefix"] = request.get("prefix", "")
     settings["on_error"] = lambda error: write(event="error", guard=name, message=describe(error))
-    client = None if request["mode"] == "memory" else connect(request)
+    client = None if request["mode"] == "memory" else connect(request, request["port"])
+    if request["mode"] == "single" and "other_ports" in request:
+        settings["replica"] = connect(request, request["other_ports"][0])
     guard = Guard.in_memory(**settings) if client is None else Guard(client, **settings)
     guards[name] = guard, client
 
@@ -178,6 +189,8 @@ def call(request):
         case "invalidate":
             shared |= options(request, "soft", "hold_ms")
             return guard.invalidate(*request.get("keys", []), **shared)
+        case "select":
+            return client.select(request["db"])
         case "admit":
             return guard.admit(request["key"], **shared)
     return getattr(guard, request["op"])()
@@ -237,7 +250,10 @@ def start(request):
 
 
 def dispatch(line):
+    """Tells whether the program is to go on."""
     request = json.loads(line)
+    if request["op"] == "leave":
+        return False
     if "load" in request:
         if steps := loads.get(request["load"]):
             steps.put_nowait(request)
@@ -245,6 +261,7 @@ def dispatch(line):
         cancels.get(request["call"], lambda: None)()
     else:
         start(request)
+    return True
 
 
 async def main():
@@ -252,14 +269,16 @@ async def main():
     protocol = asyncio.StreamReaderProtocol(lines)
     await asyncio.get_running_loop().connect_read_pipe(lambda: protocol, sys.stdin)
     async for line in lines:
-        dispatch(line)
+        if not dispatch(line):
+            return
     os._exit(0)
 
 
 write(event="ready", blocking=BLOCKING)
 if BLOCKING:
     for line in sys.stdin:
-        dispatch(line)
+        if not dispatch(line):
+            sys.exit()
     # Loaders that the suite left waiting would hold up an orderly exit.
     os._exit(0)
 asyncio.run(main())

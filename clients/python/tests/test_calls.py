@@ -134,6 +134,7 @@ async def coroutine_function():
         (lambda g: CacheGuard.in_memory(fallback_loads=-1), "fallback_loads"),
         (lambda g: CacheGuard.in_memory(wait_connections=0), "wait_connections"),
         (lambda g: CacheGuard.in_memory(max_load=0), "max_load"),
+        (lambda g: CacheGuard.in_memory(observer=print), "read and load"),
         (lambda g: CacheGuard("redis://"), "not str"),
         (lambda g: CacheGuard(redis.asyncio.Redis()), "cacheguard.asyncio"),
         (lambda g: cacheguard.asyncio.CacheGuard(redis.Redis()), "of cacheguard$"),

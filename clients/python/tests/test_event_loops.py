@@ -105,12 +105,11 @@ def test_a_guard_moves_to_a_new_loop_once_the_old_one_has_stopped(primary):
     guard = CacheGuard(client)
 
     async def slow(_):
-        while not primary.ran("CG.RENEW"):  # noqa: ASYNC110
+        while primary.call("CG.LOADS")[0][3] < 2:  # noqa: ASYNC110
             await asyncio.sleep(0.02)
         return "v"
 
     async def read(key):
-        primary.everywhere("SLOWLOG RESET")
         readers = (guard.get_or_load(key, slow, timeout=PATIENCE) for _ in range(3))
         assert await asyncio.gather(*readers) == [b"v"] * 3
         await client.aclose()
@@ -175,14 +174,14 @@ async def test_readers_cancelled_at_any_step_leave_no_token_and_no_backoff(prima
 
 
 @in_a_loop
-async def test_hits_that_start_together_share_a_connection(primary):
+async def test_hits_that_start_together_do_not_grow_the_pool(primary):
     primary.client.set("p:1", "v")
     async with new_guard() as guard:
+        await guard.get_or_load("p:1", row)
         before = primary.client.info()["total_connections_received"]
         hits = await asyncio.gather(*(guard.get_or_load("p:1", row) for _ in range(30)))
         assert hits == [b"v"] * 30
-        # The first goes alone, without waiting for company.
-        assert primary.client.info()["total_connections_received"] <= before + 2
+        assert primary.client.info()["total_connections_received"] <= before + 1
 
 
 @pytest.mark.parametrize("cancelled", [False, True])
@@ -209,8 +208,8 @@ async def test_a_hit_with_no_reply_ends_with_its_own_deadline_or_cancellation(pr
 @in_a_loop
 async def test_the_deadline_of_a_hit_that_has_ended_cancels_nothing(primary):
     class Slow(redis.asyncio.Redis):
-        async def execute_command(self, _, key, **options):
-            await asyncio.sleep(float(key))
+        async def execute_command(self, verb, key, **options):
+            await asyncio.sleep(float(key) if verb == "CG.READ" else 0)
             return b"v"
 
     guard = CacheGuard(Slow(host=HOST, port=PRIMARY))

@@ -9,7 +9,7 @@ import valkey
 from lossy import lossy_proxy
 from servers import CLUSTER, HOST, PATIENCE, PRIMARY, SENTINEL, Cache, wait_until
 
-from cacheguard import CacheGuard, _hit_connections
+from cacheguard import CacheGuard, _direct
 from cacheguard._runtime import run_blocking
 
 PATIENT = {"fallback_loads": 1, "breaker_timeout": PATIENCE}
@@ -29,7 +29,7 @@ def handovers(guard):
     runtime, reader, seen = guard._core().context.runtime, threading.get_ident(), []
     spawn = runtime.spawn
 
-    def note(work, kind, done):
+    def note(work, kind, done=None):
         if threading.get_ident() == reader:
             seen.append(kind)
         return spawn(work, kind, done)
@@ -99,9 +99,9 @@ def test_old_connections_are_replaced(primary, monkeypatch):
         wait_until(lambda: stays_in_its_thread(guard))
         old, now = (
             connections(primary, "old") - {str(client.client_id())},
-            _hit_connections.monotonic,
+            _direct.monotonic,
         )
-        monkeypatch.setattr(_hit_connections, "monotonic", lambda: now() + 61)
+        monkeypatch.setattr(_direct, "monotonic", lambda: now() + 61)
         assert not stays_in_its_thread(guard)
         wait_until(lambda: stays_in_its_thread(guard))
         wait_until(lambda: old and not old & connections(primary, "old"))

@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import gc
+import math
 import multiprocessing
 import threading
 import time
@@ -18,7 +19,7 @@ from servers import HOST, PATIENCE, PRIMARY, wait_until
 import cacheguard.asyncio
 from cacheguard import JSON, CacheGuard, CacheGuardError
 from cacheguard._codecs import MISSING
-from cacheguard._local import LocalLevel, Source
+from cacheguard._local import Epoch, LocalLevel
 from cacheguard._protocol import Reply
 from cacheguard._runtime import run_blocking
 
@@ -79,7 +80,7 @@ def test_invalidations_find_keys_in_the_clients_encoding_and_database(primary, k
         assert guard.get_or_load(key, lambda _: "loaded") == b"loaded"
 
 
-def test_a_silent_tracked_read_opens_the_breaker_and_is_not_waited_for_twice(primary):
+def test_a_silent_read_opens_the_breaker_and_is_not_waited_for_twice(primary):
     primary.client.mset({"p:1": "v", "p:muted": "cached"})
     with (
         lossy_proxy(PRIMARY, "p:muted", mute=True) as port,
@@ -99,7 +100,10 @@ def test_a_silent_tracked_read_opens_the_breaker_and_is_not_waited_for_twice(pri
 def test_a_look_up_is_kept_and_takes_no_lease(primary, guard):
     def look_up():
         replies = run_blocking(guard._core().look_up(["p:1", "p:cold"], PATIENCE))
-        assert [reply[:2] for reply in replies.values()] == [(b"hit", b"v"), (b"ask", None)]
+        assert [reply[:2] for reply in map(replies.get, ["p:1", "p:cold"])] == [
+            (b"hit", b"v"),
+            (b"ask", None),
+        ]
         return guard.stats()["local_hits"]
 
     primary.client.set("p:1", "v")
@@ -149,40 +153,57 @@ def test_an_event_loop_that_was_blocked_serves_nothing_from_before(primary):
     asyncio.run(main())
 
 
+def new_level(limit):
+    return LocalLevel(CacheGuard.in_memory(local_bytes=limit)._core().context)
+
+
+def keep(level, key, epoch, sent, tags=()):
+    level.keep(key.encode(), Reply(b"hit", b"v".ljust(100), None, 600_000, tags), epoch, sent)
+
+
+def end(level, epoch):
+    epoch.trusted_until = 0
+    level.drop_epoch(epoch)
+
+
 @pytest.mark.parametrize(
     ("event", "kept"),
     [
-        (lambda level, _: level.drop_names([b"other"]), True),
-        (lambda level, _: level.drop_source(Source()), True),
+        (lambda level, _: end(level, Epoch(2, math.inf)), True),
         (lambda level, _: level.drop_names([b"k"]), False),
         (lambda level, _: level.drop_tags([b"tag"]), False),
-        (lambda level, source: level.drop_source(source), False),
+        (end, False),
         (lambda level, _: level.clear(), False),
     ],
 )
 @pytest.mark.parametrize("overtakes", [False, True])
 def test_what_ends_an_entry_also_ends_its_read_in_flight(event, kept, overtakes):
-    level, source = LocalLevel(10_000, 600, str.encode), Source(float("inf"))
-    ticket = level.begin_read(source, ["k"])
-    steps = [
-        lambda: level.end_read(ticket, [Reply(b"hit", b"v", b"", -1, [b"tag"])]),
-        lambda: event(level, source),
-    ]
+    level, epoch, sent = new_level(10_000), Epoch(1, math.inf), time.monotonic()
+    steps = [lambda: keep(level, "k", epoch, sent, [b"tag"]), lambda: event(level, epoch)]
     for step in reversed(steps) if overtakes else steps:
         step()
-    assert level.take("k", None) == (b"v" if kept else MISSING)
+    assert (level.take("k", None) is not MISSING, bool(level.size)) == (kept, kept)
+
+
+def test_an_entry_that_is_read_outlasts_those_that_are_not():
+    level, epoch = new_level(5000), Epoch(1, math.inf)
+    keep(level, "hot", epoch, time.monotonic())
+    for n in range(100):
+        assert level.take("hot", None) is not MISSING
+        keep(level, f"cold:{n}", epoch, time.monotonic())
+    assert level.take("cold:0", None) is MISSING
 
 
 @pytest.mark.parametrize("tags", [0, 3])
 def test_the_memory_that_python_really_spends_stays_within_the_limit(tags):
-    limit, source = 400_000, Source(float("inf"))
-    level = LocalLevel(limit, 600, str.encode)
+    limit, epoch = 400_000, Epoch(1, math.inf)
+    level = new_level(limit)
     tracemalloc.start()
     try:
         for n in range(10 * limit // 700):
-            reply = Reply(b"hit", b"%100d" % n, b"", -1, [b"%d:%d" % (n, t) for t in range(tags)])
-            level.end_read(level.begin_read(source, [f"key:{n}"]), [reply])
-        ours = tracemalloc.Filter(True, __file__), tracemalloc.Filter(True, "*/cache*/*")
+            names = [b"%d:%d" % (n, t) for t in range(tags)]
+            keep(level, f"key:{n}", epoch, time.monotonic(), names)
+        ours = tracemalloc.Filter(True, __file__), tracemalloc.Filter(True, "*/cacheguard/*")
         spent = sum(each.size for each in tracemalloc.take_snapshot().filter_traces(ours).traces)
     finally:
         tracemalloc.stop()

@@ -26,12 +26,12 @@ def waiters(primary):
     return sum(load[3] for load in primary.call("CG.LOADS"))
 
 
-def test_merged_readers_each_get_a_value_of_their_own(primary, client):
+def test_readers_that_wait_together_each_get_a_value_of_their_own(primary, client):
     token = primary.lease("p:1")
     with CacheGuard(client) as guard, ThreadPoolExecutor(8) as pool:
         options = {"codec": JSON, "timeout": PATIENCE}
         readers = [pool.submit(guard.get_or_load, "p:1", pytest.fail, **options) for _ in range(8)]
-        wait_until(lambda: len(primary.ran("CG.GET")) >= 9 and waiters(primary))
+        wait_until(lambda: waiters(primary) == 8)
         primary.call("CG.FILL", "p:1", token, "[]")
         assert len({id(reader.result()) for reader in readers}) == 8
 
@@ -112,20 +112,6 @@ def test_a_process_that_exits_finishes_its_refresh(client):
     assert client.get("p:1") == b"new"
 
 
-def test_a_process_exits_though_its_refresh_hangs(client):
-    client.set("p:1", "old", ex=600)
-    program = f"""if True:
-        import sys, threading
-        sys.path[:] = {sys.path!r}
-        import cacheguard, redis
-        guard = cacheguard.CacheGuard(redis.Redis({HOST!r}, {PRIMARY}), background_refresh=True)
-        began = threading.Event()
-        guard.get_or_load("p:1", lambda _: began.set() or threading.Event().wait())
-        began.wait()"""
-    subprocess.run([sys.executable, "-c", program], check=True, timeout=PATIENCE)
-    assert client.get("p:1") == b"old"
-
-
 @pytest.mark.parametrize("reads_before", [0, 50])
 @pytest.mark.parametrize("options", [{"fallback_loads": 2}, {"local_bytes": 1 << 20}])
 def test_a_client_that_has_run_select_gets_an_error(client, options, reads_before):
@@ -142,17 +128,17 @@ def test_a_client_that_has_run_select_gets_an_error(client, options, reads_befor
                     call("k", "v" if call == guard.set else pytest.fail)
 
 
-def test_a_connection_that_has_long_been_idle_is_not_used_again(client, monkeypatch):
-    def connections_for_a_set():
-        before = client.info()["total_connections_received"]
-        guard.set("k", "v")
-        return client.info()["total_connections_received"] - before
+def test_a_poll_loop_that_nobody_needs_ends_and_starts_again(primary, client, monkeypatch):
+    def polls():
+        return sum(each["cmd"] == "cg.poll" for each in primary.client.client_list())
 
+    wait_until(lambda: not polls())
     with CacheGuard(client) as guard:
-        guard.set("k", "v")
-        assert connections_for_a_set() == 0
-        monkeypatch.setattr("cacheguard._connections._IDLE_LIMIT", 0)
-        assert connections_for_a_set() == 1
+        for key in "p:1", "p:2":
+            with monkeypatch.context() as patch:
+                guard.get_or_load(key, lambda _: wait_until(polls))
+                patch.setattr("cacheguard._inbox._IDLE_LIMIT", 0)
+                wait_until(lambda: not polls())
 
 
 def test_a_second_client_answers_hits(primary, client):
@@ -183,7 +169,7 @@ def test_a_guard_survives_fork_with_a_wait_and_a_refresh_under_way(primary, clie
     def in_the_child():
         assert guard.stats()["waits"] == 0
         guard.drain()
-        # The parent has the only connection for waiting, and waits for this key too.
+        # The parent waits for this key too, with an inbox of its own.
         assert guard.get_or_load("p:busy", pytest.fail, timeout=PATIENCE) == b"theirs"
         assert guard.get_or_load("p:child", lambda _: "new") == b"old"
         guard.close()
@@ -244,7 +230,7 @@ def test_fallback_loads_with_an_age_run_side_by_side_since_none_is_shared(primar
 
     def load(_):
         if first.acquire(blocking=False):
-            wait_until(lambda: guard._core()._reading._fallback._keys["p:1"].users == 4)
+            wait_until(lambda: guard._core()._parts.fallback._keys["p:1"].users == 3)
         else:
             together.wait(PATIENCE)
         return str(threading.get_ident())

@@ -90,6 +90,10 @@ class Redis(Server):
         own = fields and f"; :1: {fields}"
         self.client.config_set("cacheguard.policies", f"* LEASE 1h AHEAD 0{own}")
 
+    def cold_readers(self):
+        """How many readers are loading a key, or waiting for such a load."""
+        return sum(1 + waiters for *_, waiters in self.call("CG.LOADS"))
+
     def calls(self, *commands):
         stats = {name.lower(): row for name, row in self.client.info("commandstats").items()}
         return sum(stats.get(f"cmdstat_{name}", {"calls": 0})["calls"] for name in commands)

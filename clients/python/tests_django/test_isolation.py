@@ -6,6 +6,7 @@ import pytest
 from asgiref.sync import async_to_sync
 from django.core.cache import cache as own
 from django.db import connections, transaction
+from django.db.backends.signals import connection_created
 from processes import wait_until
 from store.models import Product
 from test_transactions import rolled_back
@@ -137,7 +138,11 @@ def test_without_autocommit_a_load_is_stored_only_between_commit_and_write(cache
 
 @pytest.mark.parametrize("queried", [False, True])
 def test_a_transaction_that_began_before_the_backend_was_imported(cache, rows, queried):
-    connections[rows.db].execute_wrappers.clear()
+    connections[rows.db].close()
+    connections[rows.db] = connections.create_connection(rows.db)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(connection_created, "send", lambda **_: None)
+        connections[rows.db].connect()
     with transaction.atomic(rows.db):
         if queried:
             rows.count()

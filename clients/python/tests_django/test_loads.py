@@ -49,11 +49,11 @@ def make_stale(cache, server, key):
 
 
 def test_threads_share_one_guard_and_one_load(cache, server, threads):
-    before, loads = server.calls("cg.read"), []
+    loads = []
 
     def load():
         loads.append(1)
-        wait_until(lambda: server.calls("cg.read") >= before + 20)
+        wait_until(lambda: server.cold_readers() == 20)
         return ["teapot"]
 
     results = list(threads.map(lambda _: caches["default"].get_or_set("k", load), range(20)))
@@ -64,12 +64,12 @@ def test_threads_share_one_guard_and_one_load(cache, server, threads):
 
 def test_waiting_tasks_leave_the_orm_to_the_one_that_loads(cache, server):
     Product.objects.create(price=19)
-    before, loads = server.calls("cg.read"), []
+    loads = []
 
     async def load():
         loads.append(1)
-        await sync_to_async(wait_until)(lambda: server.calls("cg.read") > before)
-        await asyncio.to_thread(wait_until, lambda: server.calls("cg.read") >= before + 50)
+        await sync_to_async(wait_until)(server.cold_readers)
+        await asyncio.to_thread(wait_until, lambda: server.cold_readers() == 50)
         return (await Product.objects.aget()).price
 
     async def crowd():

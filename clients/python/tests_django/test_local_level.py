@@ -44,7 +44,7 @@ def cache(configure):
 def no_pushes(cache, monkeypatch):
     """As if the server's invalidations were slow, so that only the backend's own drops count."""
     level, me = cache._shared.guard._core().local, get_ident()
-    for name in "drop_names", "drop_source", "clear":
+    for name in "drop_names", "drop_epoch", "clear":
         real = getattr(level, name)
         monkeypatch.setattr(level, name, lambda *a, real=real: get_ident() == me and real(*a))
 

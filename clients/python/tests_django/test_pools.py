@@ -55,10 +55,9 @@ def test_holders_stop_waiting_for_a_loader_that_they_starve(request_of, server, 
     load, started, go_on = held_loader(pooled, queries_first=False)
     loader = request_of("k", load, holds=False)
     assert started.wait(PATIENCE)
-    before = server.calls("cg.get")
     holders = [request_of("k", lambda: "own", holds=True) for _ in range(POOL)]
     other = request_of("k", pytest.fail, holds=False)
-    wait_until(lambda: server.calls("cg.get") > before + POOL)
+    wait_until(lambda: server.cold_readers() == POOL + 2)
     assert not any(each.done() for each in holders)
     go_on.set()
     assert loader.result(PATIENCE) == "loader's"
@@ -70,10 +69,9 @@ def test_holders_wait_for_a_loader_that_has_its_connection(request_of, server, p
     load, started, go_on = held_loader(pooled, queries_first=True)
     readers = [request_of("k", load, holds=False)]
     assert started.wait(PATIENCE)
-    before = server.calls("cg.get")
     readers += [request_of("k", pytest.fail, holds=True) for _ in range(2 * POOL)]
     stats = connections[pooled].pool.get_stats
-    wait_until(lambda: server.calls("cg.get") >= before + POOL - 1)
+    wait_until(lambda: server.cold_readers() == POOL)
     wait_until(lambda: stats()["requests_waiting"] == POOL + 1)
     go_on.set()
     assert {each.result(PATIENCE) for each in readers} == {"loader's"}

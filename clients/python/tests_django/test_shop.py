@@ -92,7 +92,7 @@ class Shop:
 
     def queries_of_a_crowd(self, threads):
         def reads():
-            return self.server.calls("get", "cg.read")
+            return self.server.calls("get") + self.server.cold_readers()
 
         before, queries = reads(), self.one("SELECT last_value FROM queries")
         with self.holding_queries():

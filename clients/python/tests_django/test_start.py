@@ -5,8 +5,10 @@ import re
 import signal
 import subprocess
 import sys
+from contextlib import nullcontext
 from datetime import timedelta
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from django.core.exceptions import ImproperlyConfigured
@@ -60,6 +62,7 @@ def test_a_server_that_comes_up_with_no_module_is_named_at_each_use(configure):
         {"wait_timeout": 0},
         {"hold": -1},
         {"on_error": 3},
+        {"observer": 3},
         {"hold": "1s"},
         {"fallback_prefixes": "product:"},
         {"socket_timeuot": 1},
@@ -75,6 +78,15 @@ def test_the_options_of_django_redis_are_named_with_what_to_do(server):
     advice = 'CLIENT_CLASS: remove it. SOCKET_TIMEOUT: write "socket_timeout"'
     with pytest.raises(ImproperlyConfigured, match=advice):
         CacheGuardCache(server.url, {"OPTIONS": options})
+
+
+def test_an_observer_may_be_given_by_its_path(configure, monkeypatch):
+    seen = []
+    observer = SimpleNamespace(read=lambda *each: seen.append(each), load=nullcontext)
+    monkeypatch.setattr("store.observer", observer, raising=False)
+    cache = configure(observer="store.observer")
+    assert [cache.get_or_set("k", lambda: 1) for _ in range(2)] == [1, 1]
+    assert seen == [(":1:k", "load"), (":1:k", "hit")]
 
 
 def test_durations_may_be_timedeltas(configure, server):

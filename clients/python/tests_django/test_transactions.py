@@ -120,6 +120,49 @@ def test_another_hook_that_raises_loses_no_invalidation(cache, warm):
     assert cache.get("k") is None
 
 
+def test_a_hook_from_before_the_change_already_sees_it(cache, warm, elsewhere):
+    seen = []
+    with transaction.atomic():
+        transaction.on_commit(lambda: seen.append(elsewhere(lambda: own.get("k"))))
+        cache.delete("k")
+    assert seen == [None]
+
+
+def test_a_savepoint_that_is_rolled_back_by_hand_drops_its_changes(cache):
+    with transaction.atomic():
+        Product.objects.create()
+        cache.set("k", "kept")
+        savepoint = transaction.savepoint()
+        cache.set("k", "undone")
+        transaction.savepoint_rollback(savepoint)
+    assert cache.get("k") == "kept"
+
+
+def test_a_transaction_that_loses_its_connection_leaves_nothing_for_the_next(cache, pooled):
+    with transaction.atomic(pooled):
+        Product.objects.using(pooled).create()
+        cache.set("k", "undone")
+        connections[pooled].close()
+    with transaction.atomic(pooled):
+        assert cache.get("k") is None
+    assert cache.get("k") is None
+    connections[pooled].close()
+
+
+def test_on_error_may_write_to_the_database_after_a_commit(configure, server, pooled):
+    rows = Product.objects.using(pooled)
+    cache, before = configure(on_error=lambda _: rows.bulk_create([Product()])), rows.count()
+    server.client.config_set("min-replicas-to-write", 1)
+    try:
+        with transaction.atomic(pooled):
+            cache.invalidate("k")
+    finally:
+        server.client.config_set("min-replicas-to-write", 0)
+    connections[pooled].close()
+    assert rows.count() == before + 1
+    connections[pooled].close()
+
+
 def test_a_lock_is_taken_and_released_at_once(cache, elsewhere):
     with rolled_back():
         cache.delete("other")

@@ -7,7 +7,6 @@ def product(id: int) -> dict | None: ...
 """
 
 from ._arguments import TIMEOUT
-from ._blocking import BatchLoader, CacheGuard, Loader
 from ._cached import Cached
 from ._codecs import JSON, Codec, Row
 from ._errors import (
@@ -18,7 +17,9 @@ from ._errors import (
     RejectedError,
     UnsupportedServerError,
 )
-from ._state import add_tags, dont_cache
+from ._guard import BatchLoader, CacheGuard, Loader
+from ._load import add_tags, dont_cache
+from ._observing import Observer, Outcome
 from ._typed_json import json_of
 
 __all__ = [
@@ -32,6 +33,8 @@ __all__ = [
     "DeadlineError",
     "LoadFailedError",
     "Loader",
+    "Observer",
+    "Outcome",
     "RecursiveLoadError",
     "RejectedError",
     "Row",

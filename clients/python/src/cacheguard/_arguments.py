@@ -6,8 +6,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import timedelta
 
-# Twice the default lease, so that a reader outlasts a loader that has died.
+from ._observing import Observer
+
 TIMEOUT = 10.0
+"""A call's default timeout: twice the default lease, so that a reader outlasts a dead loader."""
 _MAX_TAG_BYTES = 512
 
 Tags = Iterable[str | bytes]
@@ -23,9 +25,17 @@ def log_error(error: Exception) -> None:
     logging.getLogger("cacheguard").warning("work in the background failed: %s: %r", kind, text)
 
 
+def report_to(on_error: Callable[[Exception], None], error: Exception) -> None:
+    try:
+        on_error(error)
+    except Exception:
+        logging.getLogger("cacheguard").exception("on_error raised")
+
+
 @dataclass(frozen=True)
 class Settings:
     on_error: Callable[[Exception], None]
+    observer: Observer | None
     key_prefix: str
     fallback_loads: int
     wait_connections: int
@@ -45,6 +55,9 @@ class Settings:
             milliseconds(name, getattr(self, name))
         if not isinstance(self.background_refresh, bool):
             raise TypeError(f"background_refresh is True or False, not {self.background_refresh!r}")
+        calls = (getattr(self.observer, name, None) for name in ("read", "load"))
+        if self.observer is not None and not all(map(callable, calls)):
+            raise TypeError(f"an observer has the methods read and load, unlike {self.observer!r}")
         counts = {"fallback_loads": 0, "wait_connections": 1, "max_refreshes": 1, "local_bytes": 0}
         for name, least in counts.items():
             count = getattr(self, name)

@@ -1,47 +1,29 @@
 """What the parts of one guard share in one process: settings, counts and background work."""
 
-import logging
+import functools
 import math
-import threading
 from collections.abc import Callable
 from time import monotonic
 
-from ._arguments import Settings
-from ._protocol import Adapter
+from ._arguments import Settings, WaitCheck, report_to
+from ._observing import Stats
+from ._protocol import Client
 from ._runtime import Kind, Runtime, Signal, Work
-
-_COUNTS = (
-    *("hits", "stale", "nulls", "loads", "fallbacks", "local_hits", "rejected", "failed"),
-    *("deadlines", "waits", "refreshes", "load_errors", "fills_refused", "decode_errors"),
-    "local_bytes",
-)
 
 
 class GuardContext:
-    def __init__(self, settings: Settings, runtime: Runtime, adapter: Adapter) -> None:
-        self.settings, self.runtime, self.adapter = settings, runtime, adapter
+    def __init__(self, settings: Settings, runtime: Runtime, client: Client) -> None:
+        self.settings, self.runtime, self.client = settings, runtime, client
+        # From a key to the bytes that the server knows it by.
+        self.name = client.name_encoder(settings.key_prefix)
+        self.report = functools.partial(report_to, settings.on_error)
+        self.stats = Stats(settings.observer, self.report)
         self.closed = runtime.signal()
-        self._counts = dict.fromkeys(_COUNTS, 0)
         self._unfinished: set[Signal] = set()
-        self._lock = threading.Lock()
 
-    def name(self, key: str) -> str:
-        """The key as the server knows it."""
-        return self.settings.key_prefix + key if self.settings.key_prefix else key
-
-    def count(self, name: str) -> None:
-        with self._lock:
-            self._counts[name] += 1
-
-    def stats(self) -> dict[str, int]:
-        with self._lock:
-            return dict(self._counts)
-
-    def report(self, error: Exception) -> None:
-        try:
-            self.settings.on_error(error)
-        except Exception:
-            logging.getLogger("cacheguard").exception("on_error raised")
+    def wait_check(self) -> WaitCheck | None:
+        """What a framework checks while this reader waits for others."""
+        return self.settings.wait_check() if self.settings.wait_check else None
 
     async def sleep(self, seconds: float) -> None:
         await self.runtime.signal().wait(seconds)
@@ -51,31 +33,20 @@ class GuardContext:
     ) -> None:
         """Starts work that `drain` waits for."""
         finished = self.runtime.signal()
-        self.track(finished)
+        self._unfinished.add(finished)
 
         def finish() -> None:
             try:
                 if done:
                     done()
             finally:
-                self.untrack(finished)
+                self._unfinished.discard(finished)
+                finished.set()
 
         self.runtime.spawn(work, kind, finish)
 
-    def track(self, finished: Signal) -> None:
-        with self._lock:
-            self._unfinished.add(finished)
-
-    def untrack(self, finished: Signal) -> None:
-        with self._lock:
-            self._unfinished.discard(finished)
-        finished.set()
-
     async def drain(self, seconds: float = math.inf) -> None:
         deadline = monotonic() + seconds
-        while (left := deadline - monotonic()) > 0:
-            with self._lock:
-                finished = next(iter(self._unfinished), None)
-            if finished is None:
-                return
-            await finished.wait(left)
+        while (unfinished := self._unfinished.copy()) and monotonic() < deadline:
+            for finished in unfinished:
+                await finished.wait(deadline - monotonic())

@@ -1,48 +1,78 @@
-"""Every call of a guard, for threads and asyncio alike."""
+"""Every call of a guard in one process, for threads and asyncio alike."""
 
 import math
+import weakref
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ._arguments import TIMEOUT, Duration, Tags, age_seconds, milliseconds, seconds, tag_list
+from ._adapters.client import ClientAdapter
+from ._adapters.errors import explained
+from ._arguments import Duration, Settings, Tags, age_seconds, milliseconds, seconds, tag_list
 from ._codecs import BYTES, MISSING, Codec, encode
-from ._direct import DirectReader
-from ._errors import CacheGuardError, RejectedError, explained
-from ._hit_connections import HitConnections
-from ._protocol import Command, Reply, age_option, parse
-from ._reading import Reading
+from ._context import GuardContext
+from ._direct import HitConnections, direct_reader
+from ._errors import CacheGuardError, RejectedError
+from ._filling import Filling
+from ._inbox import Inbox
+from ._load import Load, Query, current_load, running_load, view_began
+from ._local import LocalLevel
+from ._outage.fallback import Fallback
+from ._outage.retries import Retries
+from ._protocol import Client, Command, Reply, age_option, invalidations, tags_in, tags_option
+from ._read import OUTCOMES, Habits
+from ._reader import Parts, Reader
+from ._runtime import Runtime
 from ._sender import Sender
-from ._state import Read, current_load, running_load, view_began
-from ._writing import Writing
 
-if TYPE_CHECKING:
-    from ._tracking import Tracking
+Loader = Callable[[str], Awaitable[object]]
+PageLoader = Callable[[list[str]], Awaitable[Mapping[str, object]]]
 
-_TAGS_PER_CALL = 10_000
+
+def _as_page(loader: Loader) -> PageLoader:
+    async def load(keys: list[str]) -> dict[str, object]:
+        return {keys[0]: await loader(keys[0])}
+
+    return load
+
+
+async def _no_load(_: list[str]) -> dict[str, object]:
+    raise AssertionError("a look-up loads nothing")
 
 
 class Core:
-    def __init__(
-        self,
-        sender: Sender,
-        direct: DirectReader | None,
-        tracking: "Tracking | None",
-    ) -> None:
-        self.context = context = sender.context
-        self._sender, self.direct, self._tracking = sender, direct, tracking
-        self.local = tracking.level if tracking else None
-        self._reading = Reading(context, sender, tracking)
-        self._writing = Writing(context, sender, self._drop_written)
+    def __init__(self, settings: Settings, runtime: Runtime, client: Client) -> None:
+        self.context = context = GuardContext(settings, runtime, client)
+        self._sender = sender = Sender(context)
+        self.local = self.direct = None
+        if isinstance(client, ClientAdapter):
+            self.direct = direct_reader(context, sender, client)
+            if settings.local_bytes:
+                self.local = LocalLevel(context)
+                client.database.on_select = self.local.clear
+        self._inbox = inbox = Inbox(context, self.local)
+        self.habits = Habits(
+            clustered=client.clustered,
+            falls_back=bool(settings.fallback_loads),
+            background_refresh=settings.background_refresh,
+            longest_wait=settings.longest_wait,
+        )
+        filling, fallback = Filling(context, sender, inbox), Fallback(context)
+        self._parts = Parts(
+            context, sender, self.direct, inbox, self.local, filling, fallback, self.habits
+        )
+        self._retries = Retries(context, self._write)
+        # The loops would outlive a guard that is dropped without `close`.
+        weakref.finalize(self, inbox.stop).atexit = False
 
     def _check(self, timeout: Duration) -> float:
         """Gives the timeout in seconds."""
         # A loader that `close` is waiting for may still read.
-        if self.context.closed.is_set() and not current_load():
+        if self.context.closed.is_set and not current_load():
             raise CacheGuardError("the guard is closed")
         return seconds("timeout", timeout)
 
-    def take_hit(self, reply: object, codec: Codec[Any] | None) -> Any:
+    def take_hit(self, key: str, reply: object, codec: Codec[Any] | None) -> Any:
         """Gives the value in a direct read's reply, or MISSING if `get` must deal with it."""
         if type(reply) is not bytes:
             return MISSING
@@ -50,13 +80,14 @@ class Core:
             value = reply if codec is None else codec.loads(reply)
         except Exception:
             return MISSING
-        self.context.count("hits")
+        self.habits.misses = 0
+        self.context.stats.answered(key, "hit")
         return value
 
     async def get(
         self,
         key: str,
-        loader: Callable[[str], Awaitable[object]],
+        loader: Loader,
         timeout: Duration,
         ttl: Duration | None,
         age: Duration | None,
@@ -66,26 +97,24 @@ class Core:
         codec: Codec[Any] | None,
         first: tuple[object, float] | None = None,
     ) -> Any:
-        """`first` is the answer of a direct read that was no hit, and when that was sent."""
-
-        async def load(_: list[str]) -> dict[str, object]:
-            return {key: await loader(key)}
-
-        timeout = self._check(timeout)
-        ttl_ms, by_key = milliseconds("ttl", ttl), {key: tag_list(tags)}
-        read = Read(load, codec or BYTES, timeout, ttl_ms, caller, {key: signature}, by_key)
-        if first:
-            read.arrived = first[1]
-        read.view_began = view_began(read.arrived, age_seconds(age))
-        await self._reading.read(read, [key], [first[0]] if first else None)
-        if isinstance(value := read.found[key], RejectedError):
+        """Past the local level. `first` is a direct read's reply, and when that was sent."""
+        reply, arrived = first or (None, monotonic())
+        timeout, by_key = self._check(timeout), {key: tag_list(tags)}
+        query = self._query([key], _as_page(loader), codec, by_key, arrived, ttl, age)
+        reader = Reader(
+            self._parts, query, timeout, caller, {key: signature} if signature else None
+        )
+        # A task that has outlived a loader is not nested, but the guard's quick test took it so.
+        found = reader.take_local([key]) if running_load.get() else None
+        value = (found or await reader.read([key], reply, is_page=False))[key]
+        if isinstance(value, RejectedError):
             raise value
         return value
 
     async def get_many(
         self,
         keys: Iterable[str],
-        loader: Callable[[list[str]], Awaitable[Mapping[str, object]]],
+        loader: PageLoader,
         timeout: Duration,
         ttl: Duration | None,
         age: Duration | None,
@@ -100,44 +129,63 @@ class Core:
         if not isinstance(tags, Mapping | None):
             raise TypeError("give a page's tags as a map by key")
         page: dict[str, Any] = dict.fromkeys(keys)
-        ttl_ms = milliseconds("ttl", ttl)
         by_key = {key: tag_list(each) for key, each in (tags or {}).items()}
-        read = Read(loader, codec or BYTES, timeout, ttl_ms, caller, signatures or {}, by_key)
-        read.view_began = view_began(read.arrived, age_seconds(age))
-        await self._reading.read(read, list(page))
-        for key, value in read.found.items():
+        query = self._query(list(page), loader, codec, by_key, monotonic(), ttl, age)
+        reader = Reader(self._parts, query, timeout, caller, signatures)
+        found = reader.take_local(list(page))
+        if missing := [key for key in page if key not in found]:
+            found |= await reader.read(missing, is_page=True)
+        for key, value in found.items():
             if not isinstance(value, RejectedError):
                 page[key] = value
             elif value.reason not in ("id", "filter"):
                 raise value
         return page
 
-    async def load_alone(
-        self, key: str, loader: Callable[[str], Awaitable[object]], tags: Tags, codec: Codec[Any]
-    ) -> Any:
+    def _query(
+        self,
+        keys: list[str],
+        loader: PageLoader,
+        codec: Codec[Any] | None,
+        tags: Mapping[str, list[bytes]],
+        arrived: float,
+        ttl: Duration | None = None,
+        age: Duration | None = None,
+    ) -> Query:
+        ttl_ms, began = milliseconds("ttl", ttl), view_began(arrived, age_seconds(age))
+        query = Query(self.context, loader, codec or BYTES, tags, arrived, ttl_ms, began)
+        query.find_outer_loads(keys)
+        return query
+
+    async def load_alone(self, key: str, loader: Loader, tags: Tags, codec: Codec[Any]) -> Any:
         """For a framework's reader that may neither wait nor share: no lease, and no fill."""
-
-        async def load(_: list[str]) -> dict[str, object]:
-            return {key: await loader(key)}
-
-        read = Read(load, codec, TIMEOUT, None, None, {}, {key: tag_list(tags)})
-        await self._reading.load_alone(read, key)
-        return read.found[key]
+        query = self._query([key], _as_page(loader), codec, {key: tag_list(tags)}, monotonic())
+        load = Load(query, [key])
+        await load.call()
+        values, failure, _ = load.result()
+        if failure:
+            raise failure
+        self.context.stats.answered(key, "fallback")
+        return values[key]
 
     async def look_up(self, keys: list[str], timeout: float) -> dict[str, Reply | Exception]:
         """CG.READ through the local level, for a framework's `get`. It takes no lease."""
-
-        async def no_load(_: list[str]) -> dict[str, object]:
-            raise AssertionError("a look-up loads nothing")
-
-        timeout = self._check(timeout)
-        read = Read(no_load, BYTES, timeout, None, None, {}, {})
-        direct, sent = self.direct, None
-        alone = len(keys) == 1 and timeout > 0 and not running_load.get()
-        if direct and alone and self.context.runtime.blocking:
-            reply = direct(self.context.name(keys[0]), timeout)
-            sent = None if reply is MISSING else {keys[0]: parse(reply)}
-        return await self._reading.look_up(read, list(dict.fromkeys(keys)), sent)
+        query = Query(self.context, _no_load, BYTES, {}, monotonic(), parent=current_load())
+        reader = Reader(self._parts, query, self._check(timeout))
+        replies: dict[str, Reply | Exception] = {
+            key: Reply(b"null" if value is None else b"hit", value)
+            for key, value in reader.take_local(keys).items()
+        }
+        if missing := [key for key in keys if key not in replies]:
+            got = await reader.look_up(missing, query.arrived + timeout)
+            for key, reply in zip(missing, got, strict=True):
+                replies[key] = reply
+                if isinstance(reply, Reply) and (
+                    reply.value is not None or reply.status == b"null"
+                ):
+                    query.pass_on(reply.tags, reply.fresh)
+                    self.context.stats.answered(key, OUTCOMES.get(reply.status, "stale"))
+        return replies
 
     def is_down(self, key: str) -> bool:
         """For a framework that sends plain commands, which would wait for a silent node."""
@@ -146,26 +194,10 @@ class Core:
     def drop_local(self, keys: Iterable[str]) -> None:
         """Call it after a write with a plain command, also if that failed."""
         if self.local:
-            self.local.drop_names([self.local.encode_key(key) for key in keys])
-
-    def clear_local(self) -> None:
-        if self.local:
-            self.local.clear()
-
-    def _drop_written(self, commands: list[Command]) -> None:
-        if not self.local:
-            return
-        skip = len(self.context.settings.key_prefix)
-        self.drop_local(each[1][skip:] for each in commands if each[0] != "CG.INVALIDATE")
-        for command in commands:
-            if command[0] == "CG.INVALIDATE":
-                self.local.drop_tags(command[command.index("TAGS") + 1 :])
+            self.local.drop_names([self.context.name(key) for key in keys])
 
     def stats(self) -> dict[str, int]:
-        stats = self.context.stats()
-        if self.local:
-            self.local.add_stats(stats)
-        return stats
+        return self.context.stats.totals() | {"local_bytes": self.local.size if self.local else 0}
 
     async def set(
         self,
@@ -182,20 +214,17 @@ class Core:
         if codec is None and not isinstance(value, bytes | str | None):
             raise TypeError(f"a value is bytes, str or None, not {type(value).__name__}")
         name, data = self.context.name(key), encode(codec or BYTES, value)
-        ttl_ms, checked = milliseconds("ttl", ttl), tag_list(tags)
         command: Command = ("CG.SETNULL", name) if data is None else ("CG.SET", name, data)
-        if ttl_ms and data is not None:
-            command += "PX", ttl_ms
-        command += age_option(began, monotonic())
-        if checked:
-            command += "TAGS", *checked
+        if (ttl_ms := milliseconds("ttl", ttl)) and data is not None:
+            command += b"PX", ttl_ms
+        command += age_option(began, monotonic()) + tags_option(tag_list(tags))
         # Never retried later: by then the value may be out of date.
         try:
-            error = await self._writing.set(command, monotonic() + timeout)
+            reply = await self._sender.write_or_never(command, monotonic() + timeout)
         finally:
             self.drop_local([key])
-        if error:
-            raise explained(error)
+        if isinstance(reply, Exception):
+            raise explained(reply)
 
     async def invalidate(
         self,
@@ -205,37 +234,43 @@ class Core:
         hold: Duration | None,
         timeout: Duration,
     ) -> None:
-        timeout = self._check(timeout)
-        options: Command = ("SOFT",) if soft else ()
-        if hold:
-            options += "HOLD", milliseconds("hold", hold)
-        commands = [("CG.DEL", self._name(key), *options) for key in keys]
-        checked = tag_list(tags)
-        for start in range(0, len(checked), _TAGS_PER_CALL):
-            some = checked[start : start + _TAGS_PER_CALL]
-            commands.append(("CG.INVALIDATE", *options, "TAGS", *some))
-        await self._writing.write(commands, timeout)
+        timeout, hold_ms = self._check(timeout), milliseconds("hold", hold or None)
+        names = [self._name(key) for key in keys]
+        commands = invalidations(names, tag_list(tags), soft=soft, hold_ms=hold_ms)
+        await self._retries.write(commands, timeout)
 
     async def admit(self, key: str, timeout: Duration) -> None:
         timeout = self._check(timeout)
-        await self._writing.write([("CG.ADMIT", self._name(key))], timeout)
+        await self._retries.write([("CG.ADMIT", self._name(key))], timeout)
 
-    def _name(self, key: str) -> str:
+    def _name(self, key: str) -> bytes:
         if not isinstance(key, str | bytes):
             raise TypeError(f"a key is a string, not {type(key).__name__}")
         return self.context.name(key)
 
+    async def _write(self, commands: list[Command], deadline: float) -> list[Any]:
+        try:
+            return await self._sender.write(commands, deadline)
+        finally:
+            for command in commands:
+                if self.local and command[0] == "CG.INVALIDATE":
+                    self.local.drop_tags(tags_in(command))
+                elif self.local:
+                    self.local.drop_names(command[1:2])
+
     def take_over(self, old: "Core") -> None:
-        self._writing.take_over(old._writing)
+        self._retries.take_over(old._retries)
 
     async def close(self, patience: float = math.inf) -> None:
         self.context.closed.set()
-        direct, self.direct = self.direct, None
+        direct, self.direct, self._parts.direct = self.direct, None, None
         if isinstance(direct, HitConnections):
             direct.close()
-        if self._tracking:
-            self._tracking.close()
+        local, self.local = self.local, None
+        # The loops must still renew the leases of the refreshes that this waits for.
         await self.context.drain(patience)
-        await self._writing.close()
-        await self._reading.waiting.connections.close()
+        await self._retries.close()
+        await self._inbox.close()
+        if local:
+            local.clear()
         await self.context.runtime.close()

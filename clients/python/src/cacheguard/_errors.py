@@ -1,4 +1,4 @@
-"""The guard's errors, and what the clients' errors mean. All of ours survive pickling."""
+"""The guard's errors. All of them survive pickling."""
 
 from typing import Any
 
@@ -55,86 +55,9 @@ class UnsupportedServerError(CacheGuardError):
 
     def __init__(self) -> None:
         super().__init__(
-            "the server has no CG.READ or no CG.PASS: load the cacheguard module, or upgrade it "
+            "the server has no CG.READ or no CG.POLL: load the cacheguard module, or upgrade it "
             "if it is too old"
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (), self.__dict__
-
-
-def _is_a(error: BaseException, *names: str) -> bool:
-    # By name, because redis-py and valkey-py have classes of their own, and either may be absent.
-    return any(kind.__name__ in names for kind in type(error).__mro__)
-
-
-def is_error_reply(error: BaseException) -> bool:
-    """Whether the server answered with an error, and the connection is still good."""
-    return _is_a(error, "ResponseError")
-
-
-def is_timeout(error: BaseException) -> bool:
-    return _is_a(error, "TimeoutError")
-
-
-def is_moved(reply: object) -> bool:
-    return isinstance(reply, Exception) and (
-        _is_a(reply, "MovedError") or str(reply).startswith("MOVED")
-    )
-
-
-def is_redirection(error: BaseException) -> bool:
-    return is_moved(error) or _is_a(error, "AskError") or str(error).startswith("ASK ")
-
-
-def is_read_only(error: BaseException) -> bool:
-    return _is_a(error, "ReadOnlyError")
-
-
-def is_pool_full(error: object) -> bool:
-    # Older clients raise a plain ConnectionError, as a blocking pool does when its wait is over.
-    return isinstance(error, Exception) and (
-        _is_a(error, "MaxConnectionsError")
-        or str(error) in ("Too many connections", "No connection available.")
-    )
-
-
-def is_unknown_command(error: BaseException) -> bool:
-    # The last two come from a cluster client, which looks the command up itself.
-    signs = "unknown command", "command doesn't exist", "not found in"
-    return any(sign in str(error) for sign in signs)
-
-
-def explained(error: Exception) -> Exception:
-    """An UnsupportedServerError, if that is what the server's error means."""
-    if is_unknown_command(error) or "unknown option 'AGE'" in str(error):
-        unsupported = UnsupportedServerError()
-        unsupported.__cause__ = error
-        return unsupported
-    return error
-
-
-def is_unavailable(error: BaseException) -> bool:
-    """Whether the node is down, silent, stuck in a script or not ready."""
-    if _is_a(error, "AuthenticationError", "AuthorizationError") or is_pool_full(error):
-        return False
-    cluster = "ClusterError", "RedisClusterException", "ValkeyClusterException"
-    return not is_unknown_command(error) and (
-        _is_a(error, "ConnectionError", "TimeoutError", "OSError", *cluster)
-        or str(error).startswith(("MASTERDOWN", "CLUSTERDOWN", "BUSY "))
-    )
-
-
-def refuses_writes(error: BaseException) -> bool:
-    return is_read_only(error) or str(error).startswith(("MISCONF", "NOREPLICAS"))
-
-
-def may_pass(error: BaseException) -> bool:
-    """Whether the same write may succeed later."""
-    return (
-        is_unavailable(error)
-        or refuses_writes(error)
-        or is_pool_full(error)
-        or _is_a(error, "TryAgainError", "AskError")
-        or str(error).startswith(("TRYAGAIN", "UNBLOCKED"))
-    )

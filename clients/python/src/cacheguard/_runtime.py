@@ -1,6 +1,6 @@
-"""What the core needs from threads or from an event loop.
+"""What the guard needs from threads or from an event loop.
 
-The core is written once, as coroutines. Under threads nothing that it awaits ever suspends: it
+The guard is written once, as coroutines. Under threads nothing that it awaits ever suspends: it
 blocks instead, so `run_blocking` takes a coroutine to its end in one step, with no event loop.
 """
 
@@ -9,33 +9,32 @@ import contextlib
 import contextvars
 import threading
 from collections import deque
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Executor
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from time import monotonic
 from typing import Any, Literal, Protocol, TypeVar
 
-from ._arguments import Settings, WaitCheck
+from ._arguments import WaitCheck
+from ._errors import DeadlineError
 from ._workers import Workers
 
 T = TypeVar("T")
 Work = Coroutine[Any, Any, None]
-# A `loop` may run for as long as the guard lives, and must not keep the process from exiting.
-# It belongs to no reader, so it gets no reader's context.
-Kind = Literal["command", "refresh", "loop"]
-# Threads start on demand. The limit only matters if a frozen server holds this many.
-_MAX_COMMAND_THREADS = 4096
+# A `command` and a `refresh` get a copy of their reader's context. `shared` work and a `loop`
+# belong to no reader. A `loop` may never end, and must not keep the process from exiting.
+Kind = Literal["command", "refresh", "shared", "loop"]
 _CHECK_INTERVAL = 0.01
-
-_wait_check = contextvars.ContextVar[WaitCheck | None]("cacheguard_wait_check", default=None)
+# Seconds for which `close` lets the commands that are on their way finish.
+_CLOSE_WAIT = 1.0
 
 
 class Signal(Protocol):
     """Set once. `wait` tells whether that happened in time."""
 
-    def set(self) -> None: ...
+    is_set: bool
 
-    def is_set(self) -> bool: ...
+    def set(self) -> None: ...
 
     async def wait(self, seconds: float) -> bool: ...
 
@@ -45,8 +44,10 @@ class Runtime(Protocol):
 
     def signal(self) -> Signal: ...
 
-    def spawn(self, work: Work, kind: Kind, done: Callable[[], None]) -> None:
-        """Runs `work` with a copy of this context. `done` follows, even if it could not start."""
+    def spawn(self, work: Work, kind: Kind, done: Callable[[], None] | None = None) -> None:
+        """`done` follows the work, even if that could not start."""
+
+    async def let_others_run(self) -> None: ...
 
     async def around_refresh(self, loader: Callable[[], Awaitable[T]]) -> T: ...
 
@@ -54,7 +55,7 @@ class Runtime(Protocol):
 
 
 def _context_for(kind: Kind) -> contextvars.Context:
-    return contextvars.Context() if kind == "loop" else contextvars.copy_context()
+    return contextvars.Context() if kind in ("shared", "loop") else contextvars.copy_context()
 
 
 class _StoppedError(Exception):
@@ -79,124 +80,133 @@ def run_blocking(work: Coroutine[Any, Any, T]) -> T:
         return result
     except _StoppedError as error:
         raise error.args[0] from None
-    raise AssertionError("the blocking core suspended")
+    raise AssertionError("the blocking guard suspended")
 
 
-@contextlib.contextmanager
-def waiting_for_others(settings: Settings) -> Iterator[WaitCheck | None]:
-    """Marks a wait for other readers, which a framework's check may end."""
-    check = settings.wait_check() if settings.wait_check else None
-    before = _wait_check.set(check)
-    try:
-        yield check
-    finally:
-        _wait_check.reset(before)
-
-
-def block(wait: Callable[[float], bool], seconds: float) -> bool:
-    """Calls `wait(seconds)`: in short steps, if there is a check to make between them."""
-    if not (check := _wait_check.get()):
-        return wait(min(seconds, threading.TIMEOUT_MAX))
+async def wait_checking(signal: Signal, seconds: float, check: WaitCheck | None) -> bool:
+    """Waits in short steps, if there is a check to make between them."""
+    if not check:
+        return await signal.wait(seconds)
     deadline = monotonic() + seconds
-    while not wait(max(0, min(deadline - monotonic(), _CHECK_INTERVAL))):
-        if monotonic() >= deadline:
-            return False
+    while (left := deadline - monotonic()) > 0:
         check()
-    return True
+        if await signal.wait(min(left, _CHECK_INTERVAL)):
+            break
+    return signal.is_set
+
+
+async def within(work: Coroutine[Any, Any, T], seconds: float) -> T:
+    """For asyncio. The work has ended when this does, and `wait_for` does not promise that."""
+    task = asyncio.create_task(work)
+    try:
+        if not (await asyncio.wait([task], timeout=min(seconds, threading.TIMEOUT_MAX)))[0]:
+            raise DeadlineError
+        return task.result()
+    finally:
+        await _cancel({task})
+
+
+async def _cancel(tasks: "set[asyncio.Task[Any]]") -> None:
+    # Again and again, since a client drops a cancellation that comes just as a write ends.
+    while running := [task for task in tasks if task.cancel()]:
+        await asyncio.wait(running, timeout=_CHECK_INTERVAL)
+    for task in tasks:
+        if not task.cancelled():
+            # Or the event loop would log an error that nobody waits for.
+            task.exception()
 
 
 class _ThreadSignal:
+    """A bare lock wakes a thread several times faster than an Event does."""
+
     def __init__(self) -> None:
-        self._event = threading.Event()
+        self.is_set = False
+        self._gate, self._once = threading.Lock(), threading.Lock()
+        self._gate.acquire()
 
     def set(self) -> None:
-        self._event.set()
-
-    def is_set(self) -> bool:
-        return self._event.is_set()
+        if self._once.acquire(False):
+            self.is_set = True
+            self._gate.release()
 
     async def wait(self, seconds: float) -> bool:
-        return block(self._event.wait, seconds)
+        limit = min(seconds, threading.TIMEOUT_MAX)
+        if not self.is_set and limit > 0 and self._gate.acquire(True, limit):
+            self._gate.release()
+        return self.is_set
 
 
 class Threads:
     blocking = True
+    signal: Callable[[], Signal] = _ThreadSignal
 
     def __init__(
         self,
-        max_refreshes: int,
         executor: Executor | None,
         refresh_context: Callable[[], AbstractContextManager[object]] | None,
     ) -> None:
-        self._commands = Workers(_MAX_COMMAND_THREADS, "cacheguard-command")
-        self._refreshes = Workers(max_refreshes, "cacheguard-refresh")
-        self._executor = executor or self._refreshes
+        self._workers, self._executor = Workers(), executor
         self._refresh_context = refresh_context or contextlib.nullcontext
 
-    def signal(self) -> Signal:
-        return _ThreadSignal()
-
-    def spawn(self, work: Work, kind: Kind, done: Callable[[], None]) -> None:
+    def spawn(self, work: Work, kind: Kind, done: Callable[[], None] | None = None) -> None:
         context = _context_for(kind)
-
-        def run() -> None:
-            context.run(run_blocking, work)
 
         def finish(_: object = None) -> None:
             work.close()
-            done()
+            if done:
+                done()
 
-        def run_and_finish() -> None:
+        def run() -> None:
             try:
-                run()
+                context.run(run_blocking, work)
             finally:
                 finish()
 
         try:
             if kind == "loop":
-                threading.Thread(target=run_and_finish, name="cacheguard", daemon=True).start()
+                threading.Thread(target=run, name="cacheguard", daemon=True).start()
+            elif kind == "refresh" and self._executor:
+                self._executor.submit(context.run, run_blocking, work).add_done_callback(finish)
             else:
-                executor = self._executor if kind == "refresh" else self._commands
-                executor.submit(run).add_done_callback(finish)
+                self._workers.submit(run)
         except Exception:
-            # The executor refuses, as it may once the interpreter is exiting. A fill must still go.
-            (run_and_finish if kind == "command" else finish)()
+            # No thread starts once the interpreter is exiting, but a fill must still go.
+            (run if kind in ("command", "shared") else finish)()
+
+    async def let_others_run(self) -> None:
+        pass
 
     async def around_refresh(self, loader: Callable[[], Awaitable[T]]) -> T:
         with self._refresh_context():
             return await loader()
 
     async def close(self) -> None:
-        self._commands.close()
-        self._refreshes.close()
+        self._workers.close()
 
 
 class _TaskSignal:
     def __init__(self) -> None:
-        self._set = False
-        self._waiters: set[asyncio.Future[None]] = set()
+        self.is_set = False
+        self._waiters: list[asyncio.Future[None]] = []
 
     def set(self) -> None:
-        self._set = True
+        self.is_set = True
         for waiter in self._waiters:
             _wake(waiter)
 
-    def is_set(self) -> bool:
-        return self._set
-
     async def wait(self, seconds: float) -> bool:
-        if self._set or seconds <= 0:
-            return self._set
+        if self.is_set or seconds <= 0:
+            return self.is_set
         loop = asyncio.get_running_loop()
         waiter = loop.create_future()
         timer = loop.call_later(min(seconds, threading.TIMEOUT_MAX), _wake, waiter)
-        self._waiters.add(waiter)
+        self._waiters.append(waiter)
         try:
             await waiter
         finally:
             timer.cancel()
             self._waiters.remove(waiter)
-        return self._set
+        return self.is_set
 
 
 def _wake(waiter: asyncio.Future[None]) -> None:
@@ -206,34 +216,36 @@ def _wake(waiter: asyncio.Future[None]) -> None:
 
 class Tasks:
     blocking = False
+    signal: Callable[[], Signal] = _TaskSignal
 
     def __init__(
         self, refresh_context: Callable[[], AbstractAsyncContextManager[object]] | None
     ) -> None:
         self._refresh_context = refresh_context or contextlib.nullcontext
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks: dict[asyncio.Task[None], Kind] = {}
 
-    def signal(self) -> Signal:
-        return _TaskSignal()
-
-    def spawn(self, work: Work, kind: Kind, done: Callable[[], None]) -> None:
+    def spawn(self, work: Work, kind: Kind, done: Callable[[], None] | None = None) -> None:
         task = _context_for(kind).run(asyncio.create_task, work)
-        self._tasks.add(task)
+        self._tasks[task] = kind
 
         def finish(_: object) -> None:
-            self._tasks.remove(task)
-            done()
+            del self._tasks[task]
+            if done:
+                done()
 
         task.add_done_callback(finish)
+
+    async def let_others_run(self) -> None:
+        await asyncio.sleep(0)
 
     async def around_refresh(self, loader: Callable[[], Awaitable[T]]) -> T:
         async with self._refresh_context():
             return await loader()
 
     async def close(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        if sending := [task for task, kind in self._tasks.items() if kind != "loop"]:
+            await asyncio.wait(sending, timeout=_CLOSE_WAIT)
+        await _cancel(set(self._tasks))
 
 
 class Slots:
@@ -244,25 +256,16 @@ class Slots:
         self._queue: deque[Signal] = deque()
         self._lock = threading.Lock()
 
-    def try_acquire(self) -> bool:
-        with self._lock:
-            if not self._free:
-                return False
-            self._free -= 1
-            return True
-
-    async def acquire(self, seconds: float, *, first: bool = False) -> bool:
+    async def acquire(self, seconds: float, check: WaitCheck | None = None) -> bool:
         with self._lock:
             if self._free:
                 self._free -= 1
                 return True
-            if seconds <= 0:
-                return False
             turn = self._runtime.signal()
-            (self._queue.appendleft if first else self._queue.append)(turn)
+            self._queue.append(turn)
         acquired = False
         try:
-            acquired = await turn.wait(seconds)
+            acquired = await wait_checking(turn, seconds, check)
             return acquired
         finally:
             if not acquired:
@@ -270,7 +273,7 @@ class Slots:
 
     def _leave(self, turn: Signal) -> None:
         with self._lock:
-            if not turn.is_set():
+            if not turn.is_set:
                 self._queue.remove(turn)
                 return
         self.release()

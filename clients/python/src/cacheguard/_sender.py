@@ -1,243 +1,224 @@
-"""Sends commands on the application's client, by node, within a deadline and past a breaker."""
+"""Sends commands on the application's client: by node, within a deadline and past a breaker."""
 
+import functools
 import math
-import threading
-from dataclasses import dataclass
+from collections.abc import Callable
 from time import monotonic
-from typing import Any
+from typing import Any, NamedTuple
 
+from ._adapters.errors import is_pool_full, is_unavailable
 from ._arguments import TIMEOUT
 from ._context import GuardContext
-from ._errors import DeadlineError, is_pool_full, is_unavailable
-from ._protocol import Command, parse, token_of
-from ._runtime import Slots
-
-# Some pools have no limit, and would open a connection for each of thousands of readers.
-_CALLS_PER_NODE = 32
-# The default pools raise when they are empty; a connection is back in about a round trip.
-_POOL_PAUSE = 0.005
-_PROBE_INTERVAL = 0.5
-# A frozen node keeps each probe for as long as the client's socket timeout, which may be none.
-_MAX_PROBES = 4
-# Seconds for which hits go to the primary after a replica was silent.
-_REPLICA_PAUSE = 5.0
+from ._errors import DeadlineError
+from ._lanes import POOL_PAUSE, Call, Lane
+from ._outage.breaker import Breaker
+from ._protocol import Command
+from ._runtime import within
 
 
-@dataclass
-class _Node:
-    calls: Slots
-    # The breaker is open while this is set.
-    down: bool = False
-    next_probe: float = 0
-    probes: int = 0
-    replicas_from: float = 0
-
-    def open_breaker(self) -> None:
-        self.down, self.next_probe = True, monotonic() + _PROBE_INTERVAL
+class Route(NamedTuple):
+    lane: Lane
+    # Only a reader's commands have one.
+    breaker: Breaker | None = None
 
 
-class _Call:
-    """One round trip. If its caller gives up, it hands back the tokens in its replies."""
+class Primary:
+    """Reads have a lane of their own, so that a write pause does not hold them up."""
 
-    def __init__(self, sender: "Sender", commands: list[Command]) -> None:
-        self._sender, self._context = sender, sender.context
-        self.commands = commands
-        self.replies: list[Any] | None = None
-        self.done = self._context.runtime.signal()
-        self.abandoned = False
-        self._lock = threading.Lock()
+    def __init__(self, context: GuardContext) -> None:
+        send = context.client.send
+        self.breaker = Breaker(context, send) if context.settings.fallback_loads else None
+        self.reads = Route(Lane(context, send), self.breaker)
+        self.writes = Route(Lane(context, send))
+        self.requests = Route(self.writes.lane, self.breaker)
 
-    async def run(self, replica: bool, give_up: float) -> None:
-        replies = await self._context.adapter.send(self.commands, replica)
-        while full := [n for n, reply in enumerate(replies) if is_pool_full(reply)]:
-            await self._context.sleep(_POOL_PAUSE)
-            if self.abandoned or monotonic() > give_up:
-                break
-            again = await self._context.adapter.send([self.commands[n] for n in full], replica)
-            for n, reply in zip(full, again, strict=True):
-                replies[n] = reply
-        with self._lock:
-            self.replies = replies
-            if not self.abandoned:
-                return
-        self._hand_back()
 
-    def finish(self) -> None:
-        with self._lock:
-            self._context.untrack(self.done)
+class Trip:
+    """Commands on their way, perhaps to several nodes. One node's fault loses no other's reply."""
 
-    def abandon(self) -> None:
-        with self._lock:
-            self.abandoned = True
-            if self.replies is None:
-                if not self.done.is_set() and self.commands[0][0] == "CG.GET":
-                    self._context.track(self.done)
-                return
-        self._hand_back()
+    def __init__(self, count: int) -> None:
+        self._replies: list[Any] = [None] * count
+        self._parts: list[tuple[Route, list[int], Call]] = []
 
-    def _hand_back(self) -> None:
-        pairs = zip(self.commands, self.replies or [], strict=True)
-        tokens = ((command[1], token_of(parse(reply))) for command, reply in pairs)
-        self._sender.release({name: token for name, token in tokens if token})
+    def add(self, route: Route, places: list[int], commands: list[Command]) -> None:
+        if route.breaker and route.breaker.refuses(commands[0][1]):
+            for place in places:
+                self._replies[place] = _node_is_down()
+        else:
+            self._parts.append((route, places, route.lane.submit(commands)))
+
+    async def wait(self, deadline: float, timeout: float = math.inf) -> bool:
+        """Tells whether all replies have come. `timeout` is the reader's, for the breakers."""
+        is_complete = True
+        for (lane, breaker), _, call in self._parts:
+            patience = breaker.patience(timeout) if breaker else math.inf
+            is_answered = await lane.wait(call, deadline, patience)
+            is_complete &= is_answered
+            if breaker and (
+                any(map(is_unavailable, call.replies)) if is_answered else monotonic() < deadline
+            ):
+                breaker.open()
+        return is_complete
+
+    def end(self) -> list[Any]:
+        """Gives a reply or an error for each command. What has not been sent yet never will be."""
+        for _, places, call in self._parts:
+            call.is_abandoned = True
+            replies = call.replies if call.done.is_set else [DeadlineError()] * len(places)
+            for place, reply in zip(places, replies, strict=True):
+                self._replies[place] = reply
+        return self._replies
+
+
+def _node_is_down() -> Exception:
+    return ConnectionError("the node is down, and its breaker is open")
 
 
 class Sender:
     def __init__(self, context: GuardContext) -> None:
-        self.context = context
-        self._nodes: dict[str, _Node] = {}
-        self._lock = threading.Lock()
+        self._context, self._client = context, context.client
+        # A thread that sends by itself saves a handover, but only its client can time it out.
+        self._sends_in_place = context.runtime.blocking and not context.settings.fallback_loads
+        self._primaries: dict[str, Primary] = {}
+        self._replicas: dict[str, Route] = {}
+        # CG.INVALIDATE waits for the other primaries, and would hold up what came after it.
+        self._tags = Route(Lane(context, context.client.send))
+
+    def primary(self, name: bytes) -> Primary:
+        return self.primary_at(self._client.primary_of(name))
+
+    def primary_at(self, address: str) -> Primary:
+        known = self._primaries.get(address)
+        return known or self._primaries.setdefault(address, Primary(self._context))
+
+    def is_down(self, name: bytes) -> bool:
+        breaker = self.primary(name).breaker
+        return bool(breaker and breaker.refuses(name))
+
+    def _to_read(self, command: Command) -> Route:
+        return self.primary(command[1]).reads
+
+    def _to_request(self, command: Command) -> Route:
+        return self.primary(command[1]).requests
+
+    def _to_write(self, command: Command) -> Route:
+        return self._tags if command[0] == "CG.INVALIDATE" else self.primary(command[1]).writes
+
+    def _to_replica(self, command: Command) -> Route:
+        if (address := self._client.replica_of(command[1])) is None:
+            return self._to_read(command)
+        if address not in self._replicas:
+            send = functools.partial(self._client.send_to_replica, address)
+            # Half of the patience, so that a reader has time left for the primary.
+            breaker = Breaker(self._context, send, share=0.5)
+            self._replicas.setdefault(address, Route(Lane(self._context, send), breaker))
+        return self._replicas[address]
 
     async def read(
-        self, commands: list[Command], deadline: float, timeout: float, **how: bool
+        self, commands: list[Command], deadline: float, timeout: float, *, on_replica: bool
     ) -> list[Any]:
-        """Sends for a reader. With `fallback_loads`, a node that is down fails at once."""
-        settings = self.context.settings
-        if not settings.fallback_loads:
-            return await self._send(commands, deadline, None, inline=True, **how)
-        patience = min(settings.breaker_timeout, timeout / 2)
-        if how.get("replica") and self.context.adapter.uses_replicas:
-            return await self._read_replicas_first(commands, deadline, patience)
-        return await self._send(commands, deadline, patience, **how)
-
-    async def _read_replicas_first(
-        self, commands: list[Command], deadline: float, patience: float
-    ) -> list[Any]:
-        """A replica's silence says nothing of its primary, so it opens no breaker."""
-        now, replies = monotonic(), dict[int, Any]()
-        nodes = [self.node(self.context.adapter.node(command[1])) for command in commands]
-        asked = [n for n, node in enumerate(nodes) if not node.down and now >= node.replicas_from]
-        give_up = min(deadline, now + patience / 2)
-        got = await self._send([commands[n] for n in asked], give_up, None, replica=True)
-        for n, reply in zip(asked, got, strict=True):
-            if isinstance(reply, Exception) and is_unavailable(reply):
-                nodes[n].replicas_from = monotonic() + _REPLICA_PAUSE
-            else:
+        """Sends CG.READ. The primary answers for a replica that does not."""
+        if not (on_replica and self._client.uses_replicas):
+            return await self._exchange(commands, self._to_read, deadline, timeout, in_place=True)
+        replies = await self._exchange(commands, self._to_replica, deadline, timeout, in_place=True)
+        if failed := [n for n, reply in enumerate(replies) if isinstance(reply, Exception)]:
+            again = [commands[n] for n in failed]
+            got = await self.read(again, deadline, timeout, on_replica=False)
+            for n, reply in zip(failed, got, strict=True):
                 replies[n] = reply
-        if left := [n for n in range(len(commands)) if n not in replies]:
-            got = await self._send([commands[n] for n in left], deadline, patience)
-            replies.update(zip(left, got, strict=True))
-        return [replies[n] for n in range(len(commands))]
+        return replies
+
+    async def request(
+        self, commands: list[Command], deadline: float, timeout: float, *, in_place: bool = True
+    ) -> list[Any]:
+        """Sends a reader's other commands."""
+        return await self._exchange(commands, self._to_request, deadline, timeout, in_place)
 
     async def write(self, commands: list[Command], deadline: float) -> list[Any]:
-        return await self._send(commands, deadline, None, first=True)
+        """Keys go before tags, or a tagged value could be built again from a key's old value."""
+        replies: dict[Command, Any] = {}
+        for is_for_tags in False, True:
+            if some := [each for each in commands if (each[0] == "CG.INVALIDATE") == is_for_tags]:
+                got = await self._exchange(some, self._to_write, deadline, math.inf, in_place=False)
+                replies.update(zip(some, got, strict=True))
+        return [replies[command] for command in commands]
 
-    async def end_tokens(self, commands: list[Command]) -> list[Any]:
-        """For work that is in the background already, where nobody waits for a deadline."""
-        return await self._send(commands, monotonic() + TIMEOUT, None, inline=True, first=True)
+    def start(self, commands: list[Command]) -> Trip:
+        """Sends writes, whether or not anybody waits for them."""
+        return _start(commands, _by_route(commands, self._to_write))
 
-    def release(self, tokens: dict[str, bytes]) -> None:
-        """Hands tokens back in the background. One that cannot be, ends with its lease."""
+    def write_later(self, commands: list[Command]) -> Trip:
+        """For commands whose failure the server mends by itself. `drain` waits for them."""
+        trip = self.start(commands)
 
-        async def run() -> None:
-            await self.end_tokens([("CG.RELEASE", *pair) for pair in reversed(tokens.items())])
+        async def finish() -> None:
+            await trip.wait(monotonic() + TIMEOUT)
+            trip.end()
 
-        if tokens:
-            self.context.spawn(run())
+        self._context.spawn(finish())
+        return trip
 
-    async def _send(
+    async def write_or_never(self, command: Command, deadline: float) -> Any:
+        """Alone and inside its caller's call, so that the client cannot send it again later.
+
+        A thread therefore stays until its client gives up, which may be after the deadline.
+        """
+        if self.is_down(command[1]):
+            return _node_is_down()
+        while (left := deadline - monotonic()) > 0:
+            sending = self._client.send([command])
+            [reply] = await (sending if self._context.runtime.blocking else within(sending, left))
+            if not is_pool_full(reply):
+                return reply
+            await self._context.sleep(POOL_PAUSE)
+        return DeadlineError()
+
+    async def _exchange(
         self,
         commands: list[Command],
+        route_of: Callable[[Command], Route],
         deadline: float,
-        patience: float | None,
-        *,
-        inline: bool = False,
-        first: bool = False,
-        replica: bool = False,
+        timeout: float,
+        in_place: bool,
     ) -> list[Any]:
-        """Gives a reply or an error for each command, so that one node loses no other's tokens.
-
-        `first` goes ahead of waiting readers. `inline` saves threads a handover, but then only the
-        client's own timeouts can end the call.
-        """
-        runtime = self.context.runtime
-        by_node: dict[str, list[int]] = {}
-        for n, command in enumerate(commands):
-            by_node.setdefault(self.context.adapter.node(command[1]), []).append(n)
-        replies: list[Any] = [None] * len(commands)
-        started: list[tuple[_Node, list[int], _Call, float]] = []
-        try:
-            # Always in the same order, so that two pages never each hold what the other needs.
-            for name, places in sorted(by_node.items()):
-                node, call = self.node(name), _Call(self, [commands[n] for n in places])
-                if refusal := await self._admit(node, call, deadline, patience, first):
-                    for n in places:
-                        replies[n] = refusal
-                    continue
-                started.append((node, places, call, monotonic() + (patience or math.inf)))
-                if inline and runtime.blocking:
-                    await call.run(replica, deadline)
-                    call.done.set()
-                else:
-                    runtime.spawn(call.run(replica, deadline), "command", call.finish)
-            for node, places, call, silent_at in started:
-                await call.done.wait(min(deadline, silent_at) - monotonic())
-                got = call.replies
-                if got is None:
-                    call.abandon()
-                    got = [DeadlineError()] * len(places)
-                    failed = silent_at <= deadline
-                else:
-                    failed = any(isinstance(r, Exception) and is_unavailable(r) for r in got)
-                if patience and failed:
-                    node.open_breaker()
-                for n, reply in zip(places, got, strict=True):
-                    replies[n] = reply
+        if monotonic() >= deadline:
+            return [DeadlineError()] * len(commands)
+        routes = _by_route(commands, route_of)
+        may_stay = in_place and self._sends_in_place and len(routes) == 1
+        if may_stay and (replies := await _send_in_place(commands, *routes)):
             return replies
-        except BaseException:
-            for _, _, call, _ in started:
-                if not call.abandoned:
-                    call.abandon()
-            raise
+        trip = _start(commands, routes)
+        try:
+            await trip.wait(deadline, timeout)
         finally:
-            for node, *_ in started:
-                node.calls.release()
+            replies = trip.end()
+        return replies
 
-    def node(self, name: str) -> _Node:
-        if node := self._nodes.get(name):
-            return node
-        with self._lock:
-            if name not in self._nodes:
-                self._nodes[name] = _Node(Slots(self.context.runtime, _CALLS_PER_NODE))
-            return self._nodes[name]
 
-    def is_down(self, name: str) -> bool:
-        """Whether the breaker of the key's node is open. Asking keeps the probes going."""
-        node = self.node(self.context.adapter.node(name))
-        if down := node.down:
-            self._probe(node, name)
-        return down
+def _by_route(
+    commands: list[Command], route_of: Callable[[Command], Route]
+) -> dict[Route, list[int]]:
+    routes: dict[Route, list[int]] = {}
+    for place, command in enumerate(commands):
+        routes.setdefault(route_of(command), []).append(place)
+    return routes
 
-    async def _admit(
-        self, node: _Node, call: _Call, deadline: float, patience: float | None, first: bool
-    ) -> Exception | None:
-        """Takes one of the node's calls, or says why not."""
-        while not (patience and node.down):
-            left = deadline - monotonic()
-            if left <= 0:
-                return DeadlineError()
-            if await node.calls.acquire(left, first=first):
-                if not (patience and node.down):
-                    return None
-                node.calls.release()
-        self._probe(node, call.commands[0][1])
-        return ConnectionError("the node is down, and its breaker is open")
 
-    def _probe(self, node: _Node, name: str) -> None:
-        async def run() -> None:
-            # Through the client, so that it also learns of a failover. CG.PEEK is not counted.
-            [reply] = await self.context.adapter.send([("CG.PEEK", name)], False)
-            if not isinstance(reply, Exception) or not (
-                is_unavailable(reply) or is_pool_full(reply)
-            ):
-                node.down = False
+def _start(commands: list[Command], routes: dict[Route, list[int]]) -> Trip:
+    trip = Trip(len(commands))
+    for route, places in routes.items():
+        trip.add(route, places, [commands[place] for place in places])
+    return trip
 
-        def done() -> None:
-            with self._lock:
-                node.probes -= 1
 
-        with self._lock:
-            if monotonic() < node.next_probe or node.probes == _MAX_PROBES:
-                return
-            node.next_probe = monotonic() + _PROBE_INTERVAL
-            node.probes += 1
-        self.context.runtime.spawn(run(), "loop", done)
+async def _send_in_place(commands: list[Command], route: Route) -> list[Any] | None:
+    lane, breaker = route
+    if (breaker and breaker.is_open) or not (turn := lane.enter()):
+        return None
+    try:
+        replies = await lane.send(commands)
+    finally:
+        lane.leave(turn)
+    if breaker and any(map(is_unavailable, replies)):
+        breaker.open()
+    return None if is_pool_full(replies[0]) else replies

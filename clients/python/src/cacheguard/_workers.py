@@ -1,76 +1,72 @@
 """Threads for background work. Unlike a ThreadPoolExecutor's, they hold up an exit only briefly."""
 
 import atexit
-import concurrent.futures
 import os
+import queue
 import threading
-from collections import deque
+import time
 from collections.abc import Callable
-from concurrent.futures import Future
-from time import monotonic
 
 # Seconds for which a process that exits waits for work that is under way.
 EXIT_WAIT = 3.0
 _IDLE_LIMIT = 10.0
 
-_unfinished: set[Future[None]] = set()
+Job = Callable[[], None]
+_unfinished: set[Job] = set()
 
 
 class Workers:
-    """Up to `limit` threads, which start on demand and end when they have long been idle."""
+    """Threads that start on demand, and end when they have long been idle."""
 
-    def __init__(self, limit: int, name: str) -> None:
-        self._limit, self._name = limit, name
-        self._jobs: deque[tuple[Callable[[], None], Future[None]]] = deque()
-        self._threads = self._idle = 0
+    def __init__(self) -> None:
+        self._jobs = queue.SimpleQueue[Job | None]()
+        # The threads that wait, less the jobs that are on their way to them.
+        self._idle = 0
         self._closed = False
-        self._changed = threading.Condition(threading.Lock())
+        self._lock = threading.Lock()
 
-    def submit(self, job: Callable[[], None], /) -> Future[None]:
-        future: Future[None] = Future()
-        with self._changed:
-            if self._closed:
-                raise RuntimeError("the workers are closed")
-            if len(self._jobs) >= self._idle and self._threads < self._limit:
-                threading.Thread(target=self._work, name=self._name, daemon=True).start()
-                self._threads += 1
-            _unfinished.add(future)
-            self._jobs.append((job, future))
-            self._changed.notify()
-        return future
+    def submit(self, job: Job) -> None:
+        with self._lock:
+            if self._idle:
+                self._idle -= 1
+            else:
+                threading.Thread(target=self._work, name="cacheguard", daemon=True).start()
+        _unfinished.add(job)
+        self._jobs.put(job)
 
     def close(self) -> None:
-        with self._changed:
-            self._closed = True
-            self._changed.notify_all()
+        with self._lock:
+            self._closed, idle, self._idle = True, self._idle, 0
+        for _ in range(idle):
+            self._jobs.put(None)
 
     def _work(self) -> None:
         while self._run_next():
             pass
 
     def _run_next(self) -> bool:
-        with self._changed:
-            self._idle += 1
-            self._changed.wait_for(lambda: self._jobs or self._closed, _IDLE_LIMIT)
-            self._idle -= 1
-            if not self._jobs:
-                self._threads -= 1
-                return False
-            job, future = self._jobs.popleft()
+        try:
+            job = self._jobs.get(timeout=_IDLE_LIMIT)
+        except queue.Empty:
+            with self._lock:
+                is_spare = self._idle > 0
+                self._idle -= is_spare
+            return not is_spare
+        if not job:
+            return False
         try:
             job()
-        except BaseException as error:
-            future.set_exception(error)
-        else:
-            future.set_result(None)
-        _unfinished.discard(future)
-        return True
+        finally:
+            _unfinished.discard(job)
+        with self._lock:
+            self._idle += not self._closed
+            return not self._closed
 
 
 def _finish() -> None:
-    deadline = monotonic() + EXIT_WAIT
-    while _unfinished and (left := deadline - monotonic()) > 0:
-        concurrent.futures.wait(_unfinished.copy(), left)
+    deadline = time.monotonic() + EXIT_WAIT
+    while _unfinished and time.monotonic() < deadline:
+        time.sleep(0.005)
 
 
 atexit.register(_finish)

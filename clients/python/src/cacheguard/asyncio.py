@@ -17,14 +17,15 @@ from ._arguments import (
     milliseconds,
     seconds,
 )
+from ._base import BaseGuard
 from ._cached import Cached, as_cached
 from ._codecs import JSON, MISSING, Codec, Row
 from ._core import Core
-from ._guard import BaseGuard
 from ._keys import Templates
-from ._memory import Store
+from ._load import running_load
+from ._observing import Observer
 from ._runtime import Runtime, Tasks
-from ._state import running_load
+from ._testing import Store
 
 __all__ = ["BatchLoader", "CacheGuard", "Loader"]
 
@@ -47,6 +48,7 @@ class CacheGuard(BaseGuard):
         client: Any,
         *,
         on_error: Callable[[Exception], None] = log_error,
+        observer: Observer | None = None,
         key_prefix: str = "",
         replica: Any = None,
         fallback_loads: int = 0,
@@ -62,7 +64,7 @@ class CacheGuard(BaseGuard):
         counts = fallback_loads, wait_connections, max_refreshes, local_bytes
         times = guard_durations(breaker_timeout, max_load, local_ttl)
         in_background = background_refresh or bool(refresh_context)
-        settings = Settings(on_error, key_prefix, *counts, *times, in_background)
+        settings = Settings(on_error, observer, key_prefix, *counts, *times, in_background)
         super().__init__(client, replica, settings, blocking=False)
         self._refresh_context = refresh_context
         self._loop: tuple[asyncio.AbstractEventLoop, Core] | None = None
@@ -83,7 +85,7 @@ class CacheGuard(BaseGuard):
                 return core
             if self._loop[0].is_running():
                 raise RuntimeError("this guard is in use on another event loop: make one for each")
-            if not core.context.closed.is_set():
+            if not core.context.closed.is_set:
                 self._cores.clear()
                 old, core = core, self._core()
                 core.take_over(old)
@@ -144,15 +146,15 @@ class CacheGuard(BaseGuard):
             limit = TIMEOUT
             if tags != () or ttl is not None or timeout is not TIMEOUT or age is not None:
                 limit, tags = check_read(timeout, ttl, age, tags)
-            if core.local:
-                if (value := core.local.take(key, codec)) is not MISSING:
+            if local := core.local:
+                if (value := local.take(key, codec)) is not MISSING:
                     return value
-            elif core.direct and limit > 0:
+            elif (direct := core.direct) and limit > 0 and not core.habits.expects_miss:
                 sent = monotonic()
-                reply = await core.direct(core.context.name(key), limit)
-                if (value := core.take_hit(reply, codec)) is not MISSING:
+                reply = await direct(("CG.READ", core.context.name(key)), limit)
+                if (value := core.take_hit(key, reply, codec)) is not MISSING:
                     return value
-                first = None if reply is MISSING else (reply, sent)
+                first = reply, sent
         return await core.get(key, loader, timeout, ttl, age, caller, signature, tags, codec, first)
 
     @overload

@@ -35,8 +35,8 @@ class Blocking:
     def get_or_load_many(self, keys, loader, **options):
         return self.run(self.guard.get_or_load_many(keys, in_thread(loader), **options))
 
-    def drain(self):
-        self.run(self.guard.drain())
+    def __getattr__(self, name):
+        return lambda *args, **options: self.run(getattr(self.guard, name)(*args, **options))
 
 
 def in_thread(loader):
@@ -80,7 +80,7 @@ def guard_for(package, library, loop, errors):
 
     yield make
     for client, guard in made:
-        guard.drain()
+        guard.close()
         if library is redis:
             client.close()
         else:

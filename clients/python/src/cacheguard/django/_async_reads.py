@@ -15,9 +15,10 @@ import threading
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from asgiref.sync import AsyncToSync, sync_to_async
+from asgiref.sync import sync_to_async
 
-from .._state import Load, running_load
+from .._load import Load, running_load
+from ._internals import outlives_request
 from ._loaders import GuardedRead, refresh_in_thread
 from ._pools import readers_connections
 
@@ -42,8 +43,7 @@ async def call_async(default: Callable[[], object]) -> Any:
 async def read_async(read: GuardedRead, pooled: list[Any]) -> Any:
     """`pooled` are the pooled connections of the thread in which this task uses the ORM."""
     loop, threads = asyncio.get_running_loop(), _threads(os.getpid())
-    # Under WSGI a loop ends with its view.
-    loop_lasts = loop not in AsyncToSync.loop_thread_executors
+    loop_lasts = outlives_request(loop)
     # From the thread: the load that falls to this reader, if one does, and then None.
     news = asyncio.Queue[Load | None]()
     outcome = concurrent.futures.Future[bytes]()

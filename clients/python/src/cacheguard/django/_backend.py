@@ -10,12 +10,14 @@ from typing import Any
 from asgiref.sync import sync_to_async
 from django.core.cache.backends.base import DEFAULT_TIMEOUT
 from django.core.cache.backends.redis import RedisCache
+from redis import ResponseError
 
+from .._adapters.errors import is_unavailable
 from .._arguments import Duration, Tags, milliseconds, tag_list
-from .._errors import is_unavailable
-from .._state import add_tags
+from .._load import add_tags
 from ._async_reads import call_async, read_async
 from ._commands import Commands, View
+from ._internals import Stock
 from ._loaders import GuardedRead
 from ._outage import RENDERED
 from ._pools import pooled_connections
@@ -39,10 +41,6 @@ def _is_rendered(key: object) -> bool:
 class CacheGuardCache(RedisCache):
     """The stock Redis backend's keys, encoding and options, with loads and pages guarded."""
 
-    _servers: Sequence[str]
-    _class: Any
-    _cache: Any
-
     def __init__(self, server: Any, params: dict[str, Any]) -> None:
         self._all_options = params.get("OPTIONS", {})
         stock = {k: v for k, v in self._all_options.items() if k not in OWN_OPTIONS}
@@ -56,11 +54,11 @@ class CacheGuardCache(RedisCache):
 
     @cached_property
     def _shared(self) -> Shared:
-        return shared_for(self._class, self._servers, self._all_options)
+        return shared_for(self, self._all_options)
 
     @cached_property
     def _commands(self) -> Commands:
-        return Commands(self._cache, self._shared)
+        return Commands(Stock(self), self._shared)
 
     @cached_property
     def _rendering(self) -> Rendering:
@@ -89,7 +87,7 @@ class CacheGuardCache(RedisCache):
             )
         else:
             found = read_values(self._commands, list(keys), pending, plain=plain, can_load=can_load)
-        if pending.progress:
+        if pending.open:
             pending.note_reads(keys, found)
         return found
 
@@ -160,7 +158,7 @@ class CacheGuardCache(RedisCache):
             read = GuardedRead(
                 self._shared, self._commands, name, loader, ttl, checked, began, alone
             )
-            if not alone or self._shared.guard._core().is_down(name):
+            if not alone or self._shared.core.is_down(name):
                 return read
         add_tags(*checked)
         try:
@@ -297,7 +295,7 @@ class CacheGuardCache(RedisCache):
             total = self._commands.incr(name, delta)
         elif (data := pending.value(name)) is not None:
             if not data.removeprefix(b"-").isdigit():
-                raise self._cache._lib.ResponseError("value is not an integer or out of range")
+                raise ResponseError("value is not an integer or out of range")
             total = int(data) + delta
             self._later(pending, {name: b"%d" % total}, lambda: self._commands.incr(name, delta))
         if total is None:

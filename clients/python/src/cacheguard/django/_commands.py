@@ -8,18 +8,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from time import monotonic
 from typing import Any, NamedTuple
 
-from .._errors import (
-    UnsupportedServerError,
-    is_error_reply,
-    is_unavailable,
-    is_unknown_command,
-    may_pass,
-)
+from .._adapters.errors import is_error_reply, is_unavailable, is_unknown_command, may_pass
+from .._errors import UnsupportedServerError
+from .._load import current_load
 from .._protocol import Reply, parse
 from .._runtime import run_blocking
-from .._state import current_load
 from . import _scripts as scripts
 from ._clock import ClockReading, on_servers_clock
+from ._internals import Stock
 from ._shared import Shared
 from ._transactions import Loaded
 
@@ -56,10 +52,8 @@ def _needing_module() -> Iterator[None]:
 class Commands:
     """Keys are the server's, values are encoded, and timeouts are whole seconds or None."""
 
-    def __init__(self, stock: Any, shared: Shared) -> None:
+    def __init__(self, stock: Stock, shared: Shared) -> None:
         self._stock, self._shared = stock, shared
-        # The stock backend makes a client for each call, which costs more than the round trip.
-        self._only_client = stock.get_client(write=True) if len(stock._servers) == 1 else None
         self._after_set: ClockReading | None = None
 
     def get(self, names: Sequence[str], *, breaker: bool, plain: bool) -> dict[str, bytes]:
@@ -69,7 +63,7 @@ class Commands:
         """
         if not (breaker or self._shared.has_local_level):
             return self._get(names[0]) if plain else self._peek(names)
-        core, found, unanswered = self._shared.guard._core(), {}, []
+        core, found, unanswered = self._shared.core, {}, []
         for name, reply in run_blocking(core.look_up(list(names), self._shared.timeout)).items():
             if breaker and isinstance(reply, Exception) and is_unavailable(reply):
                 raise reply
@@ -115,7 +109,7 @@ class Commands:
     def _each(self, commands: list[tuple[Any, ...]], *, primary: bool) -> list[Any]:
         if not commands:
             return []
-        client = self._only_client or self._stock.get_client(commands[0][1], write=primary)
+        client = self._stock.reused_client(write=primary)
         with _needing_module():
             if len(commands) == 1:
                 return [client.execute_command(*commands[0], NEVER_DECODE=True)]
@@ -158,7 +152,7 @@ class Commands:
 
     def fill(self, name: str, loaded: Loaded, began: float, *, for_another: bool = False) -> None:
         """Stores what was loaded with no lease, unless the key or a tag changed since `began`."""
-        if len(loaded.tags) > _MAX_TAGS or self._shared.guard._core().is_down(name):
+        if len(loaded.tags) > _MAX_TAGS or self._shared.core.is_down(name):
             return
         script = scripts.VOID_OTHER_LOAD + scripts.FILL if for_another else scripts.FILL
         if loaded.outdates_others:
@@ -187,7 +181,7 @@ class Commands:
         replaced: Sequence[str],
     ) -> None:
         """Goes on if the server cannot take them. The old values of `replaced` then go later."""
-        if not replaced and self._shared.guard._core().is_down(next(iter(values))):
+        if not replaced and self._shared.core.is_down(next(iter(values))):
             return
         try:
             self.set(values, seconds, view)
@@ -231,9 +225,10 @@ class Commands:
 
     def clear(self) -> bool:
         try:
-            return bool(self._stock.clear())
+            return bool(self._stock.client(write=True).flushdb())
         finally:
-            self._shared.guard._core().clear_local()
+            if local := self._shared.core.local:
+                local.clear()
 
     def _script(self, script: str, names: Sequence[str], *arguments: object) -> Any:
         with self._writing(names) as client:
@@ -243,6 +238,6 @@ class Commands:
     def _writing(self, names: Sequence[str]) -> Iterator[Any]:
         try:
             with _needing_module():
-                yield self._stock.get_client(next(iter(names), None), write=True)
+                yield self._stock.client(write=True)
         finally:
-            self._shared.guard._core().drop_local(names)
+            self._shared.core.drop_local(names)

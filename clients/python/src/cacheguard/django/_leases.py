@@ -12,7 +12,7 @@ from typing import Any
 
 from django.core.signals import request_finished
 
-from .._state import Load, dont_cache, running_load
+from .._load import Load, dont_cache, running_load
 from ._pools import loading, pooled_connections
 from ._shared import Shared
 from ._transactions import Loaded
@@ -47,7 +47,7 @@ class Lease:
     def take(self, view_began: float | None) -> Any:
         """Gives the key's bytes, perhaps after a wait, or this lease if the caller must render."""
         age = None if view_began is None else monotonic() - view_began
-        core, timeout = self.shared.guard._core(), self.shared.timeout
+        core, timeout = self.shared.core, self.shared.timeout
         self._read = core.get(self.name, self._loader, timeout, None, age, None, None, (), None)
         try:
             self._context.run(self._read.send, None)
@@ -73,7 +73,7 @@ class Lease:
 
     def end(self, data: bytes | None = None, ttl_ms: int | None = None) -> None:
         """Stores the value. With none, the key's readers go on side by side."""
-        self.load.read.ttl_ms = ttl_ms
+        self.load.query.ttl_ms = ttl_ms
         if running_load.get() is self.load:
             running_load.set(self._outer)
         with contextlib.suppress(StopIteration):

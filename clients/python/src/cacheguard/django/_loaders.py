@@ -12,8 +12,8 @@ from django.db import DatabaseError, InterfaceError, OperationalError, connectio
 from django.http import Http404
 
 from .._errors import RejectedError
+from .._load import SHORT_MS, current_load, dont_cache
 from .._runtime import as_coroutine, run_blocking
-from .._state import SHORT_MS, current_load, dont_cache
 from ._commands import Commands
 from ._pools import MustNotWait, loading, pooled_connections
 from ._shared import Shared
@@ -101,7 +101,7 @@ class GuardedRead:
             raise
         except MustNotWait:
             self.stands_in = True
-        core = shared.guard._core()
+        core = shared.core
         return run_blocking(
             core.load_alone(self.name, as_coroutine(loader), self.tags, shared.encoding)
         )

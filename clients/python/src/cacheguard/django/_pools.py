@@ -10,7 +10,8 @@ from typing import Any
 from django.db import connections
 
 from .._arguments import WaitCheck
-from ._statements import is_in_transaction, progress_of
+from ._internals import is_in_transaction
+from ._transactions import transaction_of
 
 # Behind a pooler such as PgBouncer, nothing shows that a loader lacks a connection.
 _WAIT_BEHIND_POOLER = 0.25
@@ -69,7 +70,7 @@ def wait_check() -> WaitCheck | None:
     from_pooler = any(
         _is_behind_pooler(each.settings_dict)
         and is_in_transaction(each)
-        and progress_of(each).began
+        and transaction_of(each).began
         for each in held
     )
     give_up = monotonic() + _WAIT_BEHIND_POOLER

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from .._errors import is_unavailable
+from .._adapters.errors import is_unavailable
+from .._load import SHORT_MS, Load, current_load
 from .._protocol import Reply
-from .._state import SHORT_MS, Load, current_load
 from ._commands import Commands
 from ._shared import Shared
 from ._transactions import Pending
@@ -29,7 +29,7 @@ def read_or_fall_back(
     in_loader = current_load()
     try:
         # These two read with plain commands, which know no breaker.
-        if not ((in_loader or pending) and shared.guard._core().is_down(names[0])):
+        if not ((in_loader or pending) and shared.core.is_down(names[0])):
             return read_values(
                 commands, names, pending, breaker=True, plain=plain, can_load=can_load
             )

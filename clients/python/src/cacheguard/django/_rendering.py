@@ -11,18 +11,15 @@ middleware around it then corrects the header key. Waiting readers must not wake
 
 import asyncio
 import contextvars
-import functools
-import sys
 from collections.abc import Callable
 from time import monotonic
 from typing import Any, NamedTuple
 
-from django.middleware import cache as middleware
-from django.templatetags import cache as template_tag
-
-from .._errors import DeadlineError, RejectedError, may_pass
+from .._adapters.errors import may_pass
+from .._errors import DeadlineError, RejectedError
 from .._runtime import run_blocking
 from ._commands import Commands
+from ._internals import is_called_for_rendering, wrap_rendering
 from ._leases import Lease, end_lease, end_leases, find_lease, own_leases
 from ._loaders import fill_after_commit
 from ._pools import MustNotWait
@@ -34,8 +31,6 @@ _HEADER = "views.decorators.cache.cache_header."
 _FRAGMENT = "template.cache."
 # Stands for both keys of the request's page.
 _PAGE = ""
-# Enough for the wrappers that tracing tools put around a backend's calls.
-_CALLERS = 12
 # A fragment whose rendering raises leaves its miss behind.
 _REMEMBERED_MISSES = 64
 
@@ -60,17 +55,6 @@ def _note_miss(key: str, miss: _Miss | None) -> None:
     _misses.set(misses | {subject: miss} if miss else misses)
 
 
-def _is_called_by_django() -> bool:
-    """Other code asks for these keys too, such as to delete a page, and then renders nothing."""
-    frame: Any = sys._getframe()
-    for _ in range(_CALLERS):
-        if not (frame := frame.f_back):
-            break
-        if frame.f_globals.get("__name__") in (middleware.__name__, template_tag.__name__):
-            return True
-    return False
-
-
 def _is_on_event_loop() -> bool:
     try:
         return bool(asyncio.get_running_loop())
@@ -89,15 +73,17 @@ class Rendering:
         """
         # With both `cache_page` and the middleware, one request asks twice.
         if own_leases() and (lease := find_lease(self._shared, name)):
-            if not key.startswith(_FRAGMENT) and _is_called_by_django():
+            if not key.startswith(_FRAGMENT) and is_called_for_rendering():
                 lease.inner_misses += 1
             return None
         pending = Pending(self._shared)
         if pending.is_private or building_load():
-            if (data := usual_get(not key.startswith(_HEADER) and _is_called_by_django())) is None:
+            if (
+                data := usual_get(not key.startswith(_HEADER) and is_called_for_rendering())
+            ) is None:
                 _note_miss(key, _Miss(pending.began or monotonic()))
             return data
-        core = self._shared.guard._core()
+        core = self._shared.core
         reply = run_blocking(core.look_up([name], self._shared.timeout))[name]
         if isinstance(reply, Exception) or reply.status == b"reject":
             _note_miss(key, None)
@@ -105,7 +91,7 @@ class Rendering:
         # A header key is refreshed with its page.
         if reply.value is not None and (reply.status != b"ask" or key.startswith(_HEADER)):
             return reply.value
-        if not _is_called_by_django():
+        if not is_called_for_rendering():
             return reply.value
         return self._wait_or_lease(key, name, reply.value, pending)
 
@@ -133,7 +119,7 @@ class Rendering:
         """Stores what was rendered after a miss. Tells whether this `set` was that."""
         is_fragment = key.startswith(_FRAGMENT)
         miss = (_misses.get() or {}).get(key if is_fragment else _PAGE)
-        if not miss or not _is_called_by_django():
+        if not miss or not is_called_for_rendering():
             return False
         if is_fragment:
             _note_miss(key, None)
@@ -183,16 +169,9 @@ class Rendering:
                 self._shared.report(error)
 
 
-# Django tells a backend nothing when it will not store what it has rendered. The end of the request
-# is too late to learn that, since a response may stream for hours. So two methods are wrapped.
-_process_response = middleware.UpdateCacheMiddleware.process_response
-_render_fragment = template_tag.CacheNode.render
-
-
-@functools.wraps(_process_response)
-def _process_response_and_end_leases(self: Any, request: Any, response: Any) -> Any:
+def _end_leases_of_unstored_page(process_response: Callable[[], Any]) -> Any:
     before = _last_page_stored.get()
-    response = _process_response(self, request, response)
+    response = process_response()
     if _last_page_stored.get() is before and getattr(response, "is_rendered", True):
         for store in [each for lease in own_leases() for each in lease.inner_sets.values()]:
             store()
@@ -200,14 +179,12 @@ def _process_response_and_end_leases(self: Any, request: Any, response: Any) -> 
     return response
 
 
-@functools.wraps(_render_fragment)
-def _render_fragment_and_end_leases(self: Any, context: Any) -> Any:
+def _end_leases_of_fragment(render: Callable[[], Any]) -> Any:
     outer = len(own_leases())
     try:
-        return _render_fragment(self, context)
+        return render()
     finally:
         end_leases(keep=outer)
 
 
-middleware.UpdateCacheMiddleware.process_response = _process_response_and_end_leases  # type: ignore[method-assign]
-template_tag.CacheNode.render = _render_fragment_and_end_leases  # type: ignore[method-assign]
+wrap_rendering(_end_leases_of_unstored_page, _end_leases_of_fragment)

@@ -3,8 +3,6 @@
 import atexit
 import contextlib
 import dataclasses
-import functools
-import logging
 import math
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -14,17 +12,20 @@ from typing import Any
 from django.core.exceptions import ImproperlyConfigured
 from django.utils.module_loading import import_string
 
-from .._arguments import TIMEOUT, log_error, milliseconds, seconds
-from .._blocking import CacheGuard
-from .._errors import DeadlineError, UnsupportedServerError, is_unknown_command, may_pass
+from .._adapters.errors import is_unknown_command, may_pass
+from .._arguments import TIMEOUT, log_error, milliseconds, report_to, seconds
+from .._core import Core
+from .._errors import DeadlineError, UnsupportedServerError
+from .._guard import CacheGuard
 from .._runtime import run_blocking
 from .._workers import EXIT_WAIT
+from ._internals import Stock
 from ._options import refuse_django_redis_options
 from ._outage import Outage
 from ._pools import wait_check
 
 _GUARD_OPTIONS = (
-    *("on_error", "fallback_loads", "breaker_timeout", "max_load"),
+    *("on_error", "observer", "fallback_loads", "breaker_timeout", "max_load"),
     *("wait_connections", "background_refresh", "max_refreshes", "local_bytes", "local_ttl"),
 )
 # The other OPTIONS are the stock backend's.
@@ -33,7 +34,7 @@ _FALLBACK_LOADS = 4
 # After an invalidation has failed, those of the next second go straight to the guard's retry queue.
 # Otherwise a commit of a hundred rows would wait for a silent server a hundred times.
 _QUEUE_ONLY = 1.0
-# The longest that a silent server holds up the start.
+# Seconds for which the start waits for a server's answer.
 _MODULE_CHECK = 1.0
 
 
@@ -61,19 +62,18 @@ class Encoding:
 class _AnyReplica:
     """A client that chooses among the replicas for each call, as the stock backend does."""
 
-    def __init__(self, stock: Any) -> None:
-        self._stock, self._client_of = stock, functools.cache(stock._client)
+    def __init__(self, stock: Stock) -> None:
+        self._stock = stock
 
     def __getattr__(self, name: str) -> Any:
-        pool = self._stock._get_connection_pool(write=False)
-        return getattr(self._client_of(connection_pool=pool), name)
+        return getattr(self._stock.reused_client(write=False), name)
 
 
 class Shared:
     """What all the backend objects with the same servers and options use."""
 
-    def __init__(self, stock: Any, servers: Sequence[str], options: Mapping[str, Any]) -> None:
-        self.encoding = Encoding(stock._serializer)
+    def __init__(self, stock: Stock, options: Mapping[str, Any]) -> None:
+        self.encoding = Encoding(stock.serializer)
         self.timeout = seconds("wait_timeout", options.get("wait_timeout", TIMEOUT))
         self.hold = seconds("hold", options.get("hold") or 0) or None
         milliseconds("wait_timeout", self.timeout)
@@ -86,8 +86,10 @@ class Shared:
         if not callable(on_error):
             raise TypeError(f"on_error is a function or its dotted path, not {on_error!r}")
         self._on_error: Callable[[Exception], None] = on_error
-        replica = _AnyReplica(stock) if len(servers) > 1 else None
-        primary = stock.get_client(write=True)
+        if isinstance(observer := given.get("observer"), str):
+            given["observer"] = import_string(observer)
+        replica = _AnyReplica(stock) if stock.has_replicas else None
+        primary = stock.client(write=True)
         # redis-py would refuse an unknown option only at the first command.
         primary.connection_pool.connection_class(**primary.connection_pool.connection_kwargs)
         self.guard = CacheGuard(primary, replica=replica, on_error=on_error, **given)
@@ -100,12 +102,17 @@ class Shared:
         self.has_local_level = bool(given.get("local_bytes"))
         self._failed_at = -math.inf
 
+    @property
+    def core(self) -> Core:
+        """This process's."""
+        return self.guard._core()
+
     def check_module(self) -> None:
         """Raises if the server says that it lacks the module. A server that is down may have it."""
-        connection = self.guard._core().context.adapter.connection("", _MODULE_CHECK)
+        connection = self.core.context.client.connection("")
         try:
-            # The newest command that the backend needs. With a token of no load it does nothing.
-            run_blocking(connection.call(("CG.PASS", "cacheguard", "0" * 32), _MODULE_CHECK))
+            # The newest command that the backend needs. In this form it changes nothing.
+            run_blocking(connection.call(("CG.POLL", "cacheguard"), _MODULE_CHECK))
         except Exception as error:
             if is_unknown_command(error):
                 raise _NoModuleError from None
@@ -113,10 +120,7 @@ class Shared:
             run_blocking(connection.close())
 
     def report(self, error: Exception) -> None:
-        try:
-            self._on_error(error)
-        except Exception:
-            logging.getLogger("cacheguard").exception("on_error raised")
+        report_to(self._on_error, error)
 
     @contextlib.contextmanager
     def reporting(self) -> Iterator[float]:
@@ -145,16 +149,14 @@ _known: list[tuple[object, Shared]] = []
 _lock = threading.Lock()
 
 
-def shared_for(client_class: Any, servers: Sequence[str], options: Mapping[str, Any]) -> Shared:
-    """`client_class` is the asking backend's kind of RedisCacheClient."""
-    identity = client_class, list(servers), dict(options)
+def shared_for(backend: object, options: Mapping[str, Any]) -> Shared:
+    identity = *Stock.identity(backend), dict(options)
     # No lock for the usual case, so that a child of fork does not find it taken.
     if shared := _find(identity):
         return shared
     refuse_django_redis_options(options)
-    stock_options = {name: value for name, value in options.items() if name not in OWN_OPTIONS}
     try:
-        new = Shared(client_class(servers, **stock_options), servers, options)
+        new = Shared(Stock.apart(backend), options)
     except (ImportError, TypeError, ValueError) as error:
         raise ImproperlyConfigured(f"bad settings for CacheGuardCache: {error}") from error
     new.check_module()
@@ -163,7 +165,7 @@ def shared_for(client_class: Any, servers: Sequence[str], options: Mapping[str, 
             return shared
         _known.append((identity, new))
     # A last try for invalidations that are still queued.
-    atexit.register(lambda: run_blocking(new.guard._core().close(EXIT_WAIT)))
+    atexit.register(lambda: run_blocking(new.core.close(EXIT_WAIT)))
     return new
 
 

@@ -1,20 +1,22 @@
-"""Changes to the cache that wait for a commit, and how the cache looks to their transaction.
+"""Changes to the cache that wait for a commit, and how the cache looks to their transaction."""
 
-Django's list of commit hooks is the only record of them. So a rollback, of a savepoint too, drops
-exactly the changes that it should.
-"""
-
+import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from time import monotonic
 from typing import Any, Protocol
 
+from django.conf import settings
 from django.db import connections
+from django.db.backends.signals import connection_created
 
-from ._statements import Progress, is_in_transaction, progress_of, runs_hooks
+from ._internals import is_in_transaction, listen_to_statements, listen_to_transactions, will_commit
+from ._statements import may_write
 
 _REMEMBERED_READS = 10_000
+# libpq's status of a connection on which no transaction has begun.
+_PQTRANS_IDLE = 0
 
 
 class Cache(Protocol):
@@ -67,8 +69,6 @@ class _Effect:
     """The sum of one transaction's changes to one cache."""
 
     values: dict[str, bytes | None] = field(default_factory=dict)
-    # Each key's changes, from its last set on.
-    changes: dict[str, list[Change]] = field(default_factory=dict)
     # Each with a number, which tells whether a tag was invalidated after a value was loaded.
     tags: dict[bytes, int] = field(default_factory=dict)
     loaded: dict[str, tuple[Loaded, int]] = field(default_factory=dict)
@@ -79,9 +79,6 @@ class _Effect:
             self.values, self.loaded, self.cleared = {}, {}, True
         for name in change.values:
             self.loaded.pop(name, None)
-            if change.is_set or name not in self.changes:
-                self.changes[name] = []
-            self.changes[name].append(change)
         self.values.update(change.values)
         self.tags.update(dict.fromkeys(change.tags, number))
         self.loaded.update({name: (each, number) for name, each in change.loaded.items()})
@@ -93,73 +90,131 @@ class _Effect:
         return loaded if monotonic() < loaded.at + loaded.ttl_ms / 1000 else None
 
 
-class _Transaction:
-    """Our changes come before its other hooks, so that one that raises cannot lose them."""
+@dataclass(eq=False)
+class Transaction:
+    """What one transaction has done so far."""
 
-    def __init__(self, connection: Any) -> None:
-        self._connection = connection
-        # Puts the Progress in the first place, where it must stay.
-        progress_of(connection)
-        self.hooks: list[Any] = connection.run_on_commit
-        self.effects: dict[Cache, _Effect] = {}
-        self._count = 0
-        for _, hook, _ in self.hooks:
-            if isinstance(hook, Change):
-                self._note(hook)
+    # When its first statement was sent. Its snapshot is no older.
+    began: float | None = None
+    wrote: bool = False
+    # Whether it may have sent statements before they were watched.
+    unwatched: bool = False
+    # For the keys that it has read, whether `get` found a value.
+    found: dict[str, bool] = field(default_factory=dict)
+    changes: list[Change] = field(default_factory=list)
+    effects: dict[Cache, _Effect] = field(default_factory=dict)
+    # How many changes there were when each savepoint was made.
+    savepoints: dict[str, int] = field(default_factory=dict)
 
     def defer(self, change: Change) -> None:
-        if change.is_set and (effect := self.effects.get(change.shared)):
-            self._call_off(change, effect)
         change.commits_left += 1
-        self._insert(change, self._count)
+        self._add(change)
 
-    def _call_off(self, change: Change, effect: _Effect) -> None:
-        """The server would take the key's earlier changes for a rival's, and refuse the set."""
-        earlier = [(each, name) for name in change.values for each in effect.changes.get(name, ())]
+    def _add(self, change: Change) -> None:
+        self.changes.append(change)
+        self.effects.setdefault(change.shared, _Effect()).add(change, len(self.changes))
 
-        def take_keys_out(_: float) -> None:
-            for each, name in earlier:
-                each.values.pop(name, None)
+    def roll_back_to(self, savepoint: str) -> None:
+        # One that is not known was made before the connection was watched.
+        if (count := self.savepoints.get(savepoint, 0)) < len(self.changes):
+            kept, self.changes, self.effects = self.changes[:count], [], {}
+            for change in kept:
+                self._add(change)
 
-        if earlier:
-            self._insert(Change(change.shared, take_keys_out), 0)
+    def make_changes(self) -> None:
+        # The server would take a key's earlier changes for a rival's, and refuse its set.
+        set_later: set[tuple[Cache, str]] = set()
+        for change in reversed(self.changes):
+            for name in list(change.values):
+                if (change.shared, name) in set_later:
+                    del change.values[name]
+                elif change.is_set:
+                    set_later.add((change.shared, name))
+        for change in self.changes:
+            change()
 
-    def _insert(self, change: Change, place: int) -> None:
-        self._connection.on_commit(change)
-        self.hooks.insert(1 + place, self.hooks.pop())
-        self._note(change)
 
-    def _note(self, change: Change) -> None:
-        self._count += 1
-        self.effects.setdefault(change.shared, _Effect()).add(change, self._count)
+class _Watch:
+    """Follows the transactions of one connection."""
+
+    def __init__(self) -> None:
+        self._current: Transaction | None = None
+
+    def current(self) -> Transaction:
+        self._current = self._current or Transaction()
+        return self._current
+
+    def __call__(
+        self, execute: Callable[..., Any], sql: Any, params: Any, many: bool, context: Any
+    ) -> Any:
+        if is_in_transaction(context["connection"]):
+            transaction = self.current()
+            transaction.began = transaction.began or monotonic()
+            transaction.wrote = transaction.wrote or may_write(sql)
+        else:
+            self._current = None
+        return execute(sql, params, many, context)
+
+    def savepoint_made(self, name: str) -> None:
+        if self._current:
+            self._current.savepoints[name] = len(self._current.changes)
+
+    def rolled_back_to(self, name: str) -> None:
+        if self._current:
+            self._current.roll_back_to(name)
+
+    def rolled_back(self) -> None:
+        self._current = None
+
+    def committed(self) -> bool:
+        ended, self._current = self._current, None
+        if ended:
+            ended.make_changes()
+        return self._current is not None
 
 
-def _in_transactions(using: str | None = None) -> list[Any]:
+_watches = weakref.WeakKeyDictionary[Any, _Watch]()
+
+
+def _watch(connection: Any) -> _Watch:
+    if not (watch := _watches.get(connection)):
+        watch = _watches[connection] = _Watch()
+        listen_to_statements(connection, watch)
+        listen_to_transactions(connection, watch)
+    return watch
+
+
+def _watch_anew(connection: Any, **_: object) -> None:
+    """A transaction that was open has ended with the last connection."""
+    _watch(connection).rolled_back()
+
+
+def transaction_of(connection: Any) -> Transaction:
+    """For a connection that is in one."""
+    if watch := _watches.get(connection):
+        return watch.current()
+    # Django imports a cache backend at its first use, which may be inside a transaction.
+    transaction, info = _watch(connection).current(), getattr(connection.connection, "info", None)
+    if getattr(info, "transaction_status", None) != _PQTRANS_IDLE:
+        transaction.began, transaction.wrote, transaction.unwatched = monotonic(), True, True
+    return transaction
+
+
+def _to_be_committed(using: str | None = None) -> list[Any]:
     every: Iterable[Any] = [connections[using]] if using else connections.all(initialized_only=True)
-    return [connection for connection in every if is_in_transaction(connection)]
-
-
-def _with_hooks(busy: list[Any]) -> list[_Transaction]:
-    found = []
-    for connection in filter(runs_hooks, busy):
-        known = getattr(connection, "_cacheguard_transaction", None)
-        # Django starts a new list at each commit and rollback.
-        if known is None or known.hooks is not connection.run_on_commit:
-            known = connection._cacheguard_transaction = _Transaction(connection)
-        found.append(known)
-    return found
+    return [each for each in every if is_in_transaction(each) and will_commit(each)]
 
 
 def in_transaction() -> bool:
-    return any(map(runs_hooks, _in_transactions()))
+    return bool(_to_be_committed())
 
 
 def defer(change: Change, using: str | None = None) -> bool:
     """Makes the change after each commit that is to come. Tells whether there is one."""
-    transactions = _with_hooks(_in_transactions(using))
-    for transaction in transactions:
-        transaction.defer(change)
-    return bool(transactions)
+    busy = _to_be_committed(using)
+    for connection in busy:
+        transaction_of(connection).defer(change)
+    return bool(busy)
 
 
 class Pending:
@@ -168,8 +223,9 @@ class Pending:
     That is once one of them may have written, or has invalidated something in any cache.
     """
 
-    progress: Sequence[Progress] = ()
-    _transactions: Sequence[_Transaction] = ()
+    open: Sequence[Transaction] = ()
+    # Those that changes must wait for.
+    _transactions: Sequence[Transaction] = ()
     _effects: Sequence[_Effect] = ()
     # When the oldest view of a database began.
     began: float | None = None
@@ -180,18 +236,14 @@ class Pending:
         for connection in connections.all(initialized_only=True):
             if not is_in_transaction(connection):
                 continue
-            progress = progress_of(connection)
-            self.progress = *self.progress, progress
-            if progress.began and not (self.began and self.began < progress.began):
-                self.began = progress.began
-            if progress.wrote or len(connection.run_on_commit) > 1:
-                self._add_changes(shared, connection, progress)
-
-    def _add_changes(self, shared: Cache, connection: Any, progress: Progress) -> None:
-        self.is_private |= progress.wrote
-        for transaction in _with_hooks([connection]):
-            if transaction.effects or progress.wrote:
-                self._transactions, self.is_private = (*self._transactions, transaction), True
+            transaction = transaction_of(connection)
+            self.open = *self.open, transaction
+            if transaction.began and not (self.began and self.began < transaction.began):
+                self.began = transaction.began
+            if transaction.wrote or transaction.changes:
+                self.is_private = True
+                if will_commit(connection):
+                    self._transactions = *self._transactions, transaction
             if effect := transaction.effects.get(shared):
                 self._effects = *self._effects, effect
 
@@ -200,7 +252,7 @@ class Pending:
 
     @property
     def is_unwatched(self) -> bool:
-        return any(each.unwatched for each in self.progress)
+        return any(each.unwatched for each in self.open)
 
     def covers(self, name: str) -> bool:
         """Whether the transaction decides what the key holds, whatever the server has."""
@@ -216,7 +268,7 @@ class Pending:
         return any(tag in effect.tags for tag in tags for effect in self._effects)
 
     def note_reads(self, names: Iterable[str], found: Mapping[str, bytes]) -> None:
-        known = self.progress[0].found
+        known = self.open[0].found
         if len(known) < _REMEMBERED_READS:
             for name in names:
                 # After one miss, the value that is set may be a loaded row.
@@ -226,7 +278,7 @@ class Pending:
         """Whether each key that was read was found. A miss ends with a set or an invalidation."""
         reads = {}
         for name in names:
-            for each in self.progress:
+            for each in self.open:
                 if each.found.get(name):
                     reads[name] = True
                 elif each.found.pop(name, None) is False and not self.covers(name):
@@ -236,3 +288,9 @@ class Pending:
     def defer(self, change: Change) -> None:
         for transaction in self._transactions:
             transaction.defer(change)
+
+
+connection_created.connect(_watch_anew)
+for _each in connections.all(initialized_only=True) if settings.configured else ():
+    if not is_in_transaction(_each):
+        _watch(_each)

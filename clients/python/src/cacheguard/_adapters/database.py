@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from ._errors import CacheGuardError
+from .._errors import CacheGuardError
 
 
 class _SelectWatch:

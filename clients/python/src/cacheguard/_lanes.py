@@ -1,0 +1,146 @@
+"""Lets concurrent callers share round trips, which cost a client far more than commands do.
+
+A lane has one batch on its way. The commands that come meanwhile are the next batch.
+"""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Coroutine
+from time import monotonic
+from typing import Any
+
+from ._adapters.errors import is_pool_full
+from ._context import GuardContext
+from ._protocol import Command
+from ._runtime import Signal, run_blocking
+
+Send = Callable[[list[Command]], Coroutine[Any, Any, list[Any]]]
+
+# Seconds after which a batch no longer holds up the next. Its connection may be lost for good. The
+# time doubles while none comes back, so that a frozen node does not use up the client's pool.
+_FIRST_STALL, _LONGEST_STALL = 0.1, 2.0
+# A larger batch saves nothing more, and could take long enough to look like silence.
+_MAX_CALLS = 256
+# The default pools raise when they are empty. A connection is back in about a round trip.
+POOL_PAUSE = 0.005
+
+
+class Call:
+    """One caller's commands."""
+
+    __slots__ = "commands", "done", "is_abandoned", "is_sent", "queued_at", "replies"
+
+    def __init__(self, commands: list[Command], done: Signal) -> None:
+        self.commands, self.done, self.queued_at = commands, done, monotonic()
+        self.replies: list[Any] = []
+        self.is_sent = self.is_abandoned = False
+
+
+class Lane:
+    def __init__(self, context: GuardContext, send: Send) -> None:
+        self._context, self._runtime, self.send = context, context.runtime, send
+        self._queue: deque[Call] = deque()
+        # Stands for whoever may send now.
+        self._turn: object = None
+        self._sent_at = self._heard_at = 0.0
+        self._stall = _FIRST_STALL
+        self._lock = threading.Lock()
+
+    def enter(self) -> object:
+        """Gives a lone caller the turn, to send by itself and then `leave`. Others get None."""
+        with self._lock:
+            if self._turn:
+                return None
+            self._turn, self._sent_at = object(), monotonic()
+            return self._turn
+
+    def leave(self, turn: object) -> None:
+        with self._lock:
+            if self._turn is not turn:
+                return
+            self._stall = _FIRST_STALL
+            if not self._queue:
+                self._turn = None
+                return
+        self._runtime.spawn(self._send_all(turn), "shared")
+
+    def submit(self, commands: list[Command]) -> Call:
+        """Has the commands sent in the background."""
+        call = Call(commands, self._runtime.signal())
+        if self._context.client.is_in_memory:
+            call.replies = run_blocking(self.send(commands))
+            call.done.set()
+            return call
+        self._enqueue([call])
+        return call
+
+    def _enqueue(self, calls: list[Call]) -> None:
+        self._queue.extend(calls)
+        if turn := self.enter():
+            self._runtime.spawn(self._send_one(turn), "command")
+
+    async def wait(self, call: Call, deadline: float, patience: float) -> bool:
+        """Waits for the call until the deadline, or until the lane has long been silent."""
+        while not call.done.is_set:
+            now = monotonic()
+            left = min(deadline, max(call.queued_at, self._heard_at) + patience) - now
+            if left <= 0:
+                return False
+            if not call.is_sent:
+                # Ever less often, since thousands may be waiting.
+                left = min(left, max(self._overtake_if_stalled(now), now - call.queued_at))
+            await call.done.wait(left)
+        return True
+
+    def _overtake_if_stalled(self, now: float) -> float:
+        """Gives the seconds after which to look again."""
+        with self._lock:
+            if (left := self._sent_at + self._stall - now) > 0:
+                return left
+            self._turn = turn = object()
+            self._sent_at, self._stall = now, min(2 * self._stall, _LONGEST_STALL)
+        self._runtime.spawn(self._send_all(turn), "shared")
+        return self._stall
+
+    async def _send_one(self, turn: object) -> None:
+        """The first batch goes in its caller's context, so that it shows in that caller's trace."""
+        await self._send_next(turn)
+        self.leave(turn)
+
+    async def _send_all(self, turn: object) -> None:
+        while await self._send_next(turn):
+            pass
+        self.leave(turn)
+
+    async def _send_next(self, turn: object) -> bool:
+        if not (calls := self._take(turn)):
+            return False
+        replies = await self.send([command for call in calls for command in call.commands])
+        self._heard_at, start, again = monotonic(), 0, []
+        if self._turn is turn:
+            self._stall = _FIRST_STALL
+        for call in calls:
+            call.replies = replies[start : start + len(call.commands)]
+            start += len(call.commands)
+            if is_pool_full(call.replies[0]):
+                again.append(call)
+            else:
+                call.done.set()
+        if again:
+            await self._context.sleep(POOL_PAUSE)
+            self._enqueue(again)
+        elif len(calls) > 1:
+            # These callers may have more to send, and would each go alone if the lane were free.
+            await self._runtime.let_others_run()
+        return True
+
+    def _take(self, turn: object) -> list[Call]:
+        calls: list[Call] = []
+        with self._lock:
+            while self._turn is turn and self._queue and len(calls) < _MAX_CALLS:
+                if not (call := self._queue.popleft()).is_abandoned:
+                    call.is_sent = True
+                    calls.append(call)
+            if calls:
+                self._sent_at = monotonic()
+        return calls

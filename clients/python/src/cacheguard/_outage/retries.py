@@ -1,0 +1,99 @@
+"""Sends invalidations, and retries those that fail until they land."""
+
+import threading
+from collections.abc import Awaitable, Callable
+from time import monotonic
+from typing import Any
+
+from .._adapters.errors import may_pass
+from .._context import GuardContext
+from .._errors import CacheGuardError
+from .._protocol import Command
+
+_MAX_QUEUED = 10_000
+_RETRY_PAUSE = 0.5
+# CG.INVALIDATE waits up to 2 s for the other primaries.
+_RETRY_TIMEOUT = 3.0
+
+
+class Retries:
+    """`send` takes commands and a deadline, and gives a reply or an error for each."""
+
+    def __init__(
+        self, context: GuardContext, send: Callable[[list[Command], float], Awaitable[list[Any]]]
+    ) -> None:
+        self._context, self._send = context, send
+        # In order, each with the time at which it last failed for a caller.
+        self._queue: dict[Command, float] = {}
+        self._retrying = False
+        self._lock = threading.Lock()
+
+    async def write(self, commands: list[Command], timeout: float) -> None:
+        try:
+            errors = await self._attempt(commands, monotonic() + timeout)
+        except BaseException:
+            # The caller was cancelled, but its database write stands.
+            self._enqueue(commands)
+            raise
+        self._enqueue([command for command, error in errors.items() if may_pass(error)])
+        if errors:
+            raise next(iter(errors.values()))
+
+    async def _attempt(self, commands: list[Command], deadline: float) -> dict[Command, Exception]:
+        replies = zip(commands, await self._send(commands, deadline), strict=True)
+        return {command: reply for command, reply in replies if isinstance(reply, Exception)}
+
+    def take_over(self, other: "Retries") -> None:
+        """Retries what another still had to, whose event loop has stopped."""
+        commands, other._queue = list(other._queue), {}
+        self._enqueue(commands)
+
+    def _enqueue(self, commands: list[Command]) -> None:
+        dropped = 0
+        with self._lock:
+            for command in commands:
+                if command in self._queue or len(self._queue) < _MAX_QUEUED:
+                    self._queue[command] = monotonic()
+                else:
+                    dropped += 1
+            start = bool(self._queue) and not self._retrying
+            self._retrying |= start
+        if start:
+            self._context.runtime.spawn(self._retry_until_done(), "loop")
+        if dropped:
+            self._context.report(
+                CacheGuardError(f"the retry queue is full: {dropped} invalidations are lost")
+            )
+
+    async def _retry_until_done(self) -> None:
+        while not await self._context.closed.wait(_RETRY_PAUSE):
+            await self._retry()
+            with self._lock:
+                if not self._queue:
+                    self._retrying = False
+                    return
+
+    async def _retry(self) -> None:
+        with self._lock:
+            commands = list(self._queue)
+        began = monotonic()
+        errors = await self._attempt(commands, began + _RETRY_TIMEOUT)
+        for command in commands:
+            error = errors.get(command)
+            if error and may_pass(error):
+                continue
+            if error:
+                self._context.report(error)
+            with self._lock:
+                # One that was asked for again meanwhile belongs to a later database write.
+                if self._queue.get(command, began) < began:
+                    del self._queue[command]
+
+    async def close(self) -> None:
+        await self._retry()
+        with self._lock:
+            lost, self._queue = len(self._queue), {}
+        if lost:
+            self._context.report(
+                CacheGuardError(f"the guard was closed with {lost} invalidations not delivered")
+            )
