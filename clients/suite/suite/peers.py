@@ -14,7 +14,7 @@ from .world import Shared, World
 _WARM_UP = 1.5
 _ROUNDS = 5
 # A pass ends here if a library has not finished it.
-_LONGEST_PASS = 3
+_LONGEST_PASS = 5
 _PASSES = "cold", "warm"
 _HEAD = """\
 | library | local level | hits a second | cold: reads a second | queries | warm: reads a second \

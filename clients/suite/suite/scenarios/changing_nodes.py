@@ -64,6 +64,28 @@ async def the_primary_answers_for_a_replica_that_is_dead_or_frozen(t):
             replica.thaw()
 
 
+@scenario("cluster", own={"replicas": True})
+async def a_dead_replica_beside_a_frozen_one_opens_no_breaker(t):
+    """A client that meets the dead one asks any node for a new map, so several clients try."""
+    options = {"fallback_loads": 2, "replica_reads": True, "breaker_timeout_ms": 2000}
+    guards, keys = [await t.guard(**options) for _ in range(6)], [t.key_on(n) for n in range(3)]
+    for key, replica in zip(keys, t.servers.replicas, strict=True):
+        await t.redis("SET", key, "warm")
+        await replica.follow(t.primary(key))
+
+    async def read(guard):
+        same([await guard.get(key) for key in keys for _ in range(6)], ["warm"] * 18)
+
+    await asyncio.gather(*map(read, guards))
+    dead, *frozen = t.servers.replicas
+    dead.kill()
+    for replica in frozen:
+        replica.freeze()
+    await asyncio.gather(*map(read, guards))
+    for replica in frozen:
+        replica.thaw()
+
+
 @scenario(own={"config": ["busy-reply-threshold 10"]})
 async def fallback_loads_go_on_while_a_script_is_stuck(t):
     guard, keys = await t.guard(fallback_loads=2, **STEADY), t.keys(4)
