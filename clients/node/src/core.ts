@@ -61,7 +61,10 @@ export class Core {
   findLocally(key: string, codec: Codec<unknown>): { value: unknown } | undefined {
     const bytes = this.local?.get(key);
     const hit = bytes === undefined ? undefined : tryToDecode(bytes, codec);
-    if (hit) this.stats[bytes ? "hits" : "nulls"]++;
+    if (!hit) return undefined;
+    this.stats.localHits++;
+    if (bytes) this.stats.hits++;
+    else this.stats.nulls++;
     return hit;
   }
 
@@ -92,9 +95,9 @@ export class Core {
     return { key, status, error: server.explain(error) };
   }
 
-  /** Says how a key was answered or refused. */
+  /** Says how a key was answered or refused. Local hits and deadlines are in `stats` already. */
   count(key: string, outcome: Outcome): void {
-    if (outcome !== "deadline") this.stats[STAT_OF[outcome]]++;
+    if (outcome !== "local" && outcome !== "deadline") this.stats[STAT_OF[outcome]]++;
     try {
       this.settings.observer?.read?.(key, outcome);
     } catch (error) {

@@ -11,7 +11,6 @@ export interface Observer {
 }
 
 export const STAT_OF = {
-  local: "localHits",
   hit: "hits",
   null: "nulls",
   stale: "stale",
