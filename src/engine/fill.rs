@@ -89,9 +89,8 @@ impl Engine {
             return result;
         }
 
-        let fence = self
-            .tags
-            .fence_for(&fill.options.tags.and(fill.options.fence));
+        let tags = fill.options.tags.and(fill.options.fence);
+        let fence = (self.tags).fence_for(now.mono, &tags, (id.serial(), granted_at));
         if fence.closed || id.serial() <= fence.possible {
             if !fence.closed && id.serial() > fence.certain {
                 (self.overflows).record(now.mono, &mut self.policies[policy], Table::Invalidations);
@@ -109,6 +108,7 @@ impl Engine {
                 (_, possible) if possible <= granted_at => None,
                 (certain, possible) if certain == possible => Some(certain),
                 (certain, possible) => {
+                    (self.overflows).record(now.mono, &mut self.policies[policy], Table::Invalidations);
                     Some(certain.max(self.lifetimes.spread_hold(now.mono, possible)))
                 }
             };

@@ -4,12 +4,11 @@ use std::rc::Rc;
 
 use super::budget::{Account, Kind};
 use super::cluster::NodeId;
-use super::overflow::Table;
 use super::policy::PolicyId;
 use super::tags::{Header, Invalidation, Primaries, TagList, TagSet, Validity, bytes_for};
 use super::time::{Ms, Now};
 use super::watch::Event;
-use super::{Engine, Error, KeyRef, KeyState, WaiterId, Write};
+use super::{Engine, Error, KeyRef, KeyState, Task, WaiterId, Write};
 
 /// What a null's key and tags count for against the budget, as if they were one long name.
 pub(super) fn null_len(key: KeyRef, tags: &TagList) -> usize {
@@ -155,6 +154,16 @@ impl Engine {
         self.check_room_for_marker(policy, has_room)
     }
 
+    /// The next task of the sweep. Clients that keep copies are told first, since that takes little.
+    pub(super) fn poll_sweep(&mut self, now: Ms, writable: bool) -> Option<Task> {
+        let keys = self.tags.index.take_keys_to_report();
+        if keys.is_empty() {
+            return self.tags.poll_sweep(now, writable && self.primary);
+        }
+        keys.iter().for_each(|key| self.drop_copies(key.as_ref()));
+        Some(Task::Marked)
+    }
+
     /// Goes on with a [`super::Task::Sweep`], given what is stored at its key.
     pub fn sweep(
         &mut self,
@@ -186,13 +195,10 @@ impl Engine {
         self.tags.note_freed();
     }
 
-    /// Housekeeping for tags. Tags span all policies, so their overflows count under `*`.
+    /// Housekeeping for tags. Tags span all policies, so the calls given up count under `*`.
     pub(super) fn tick_tags(&mut self, now: Now) {
         let given_up = self.tags.tick(now, || self.flights.oldest_token());
         let root = &mut self.policies[PolicyId::default()];
-        if std::mem::take(&mut self.tags.overflowed) {
-            self.overflows.record(now.mono, root, Table::Invalidations);
-        }
         root.meter.add(Event::Overflow, given_up);
         self.overflows.given_up(now.mono, given_up);
     }

@@ -108,7 +108,7 @@ impl Engine {
                     let fence = self.flights.last_serial();
                     self.tags.poll_cluster(now, fence, (self.primary, writable))
                 }
-                4 => self.tags.poll_sweep(now.mono, writable && self.primary),
+                4 => self.poll_sweep(now.mono, writable),
                 5 => self.flights.run_batch(now.mono).then_some(Task::Batch),
                 6 => self.poll_doubts(now.mono, writable),
                 7 => self.plain.poll(now.mono, &self.flights),

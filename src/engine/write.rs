@@ -145,7 +145,7 @@ impl Engine {
 
     fn can_set_tags(&self, storing: &Storing) -> bool {
         let WriteOptions { tags, fence, .. } = storing.options;
-        self.can_keep_tags(storing) && !self.tags.fence_for(&tags.and(*fence)).closed
+        self.can_keep_tags(storing) && !self.tags.any_closed(&tags.and(*fence))
     }
 
     /// `CG.EXPIRE`. `None` if the key is left as it is. A load under way judges the new expiry time

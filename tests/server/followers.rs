@@ -92,3 +92,13 @@ fn bad_heartbeats_are_refused() {
     (0..64).for_each(|n| client.ok(format!("CG.HEARTBEAT {n} LAG 0")));
     refuse(&mut client, "CG.HEARTBEAT more LAG 0", "at most 64");
 }
+
+#[test]
+fn heartbeats_of_format_1_load_from_an_aof() {
+    let aof = include_bytes!("../fixtures/heartbeat-v1.aof");
+    let builder = Server::builder().config("appendonly yes");
+    let server = builder.file("appendonly.aof", aof).start();
+    let mut client = server.client();
+    let figures = ["followers", "followers_behind", "follow_changes"];
+    assert_eq!(figures.map(|name| stat(&mut client, name)), [1, 1, 7]);
+}

@@ -118,6 +118,7 @@ impl Engine {
         let kept = span > 0
             && self.epoch(inbox).is_some()
             && self.copies.add(&self.budget, key, inbox, now + span);
+        self.tags.index.set_reporting(self.has_copies());
         if kept { span } else { 0 }
     }
 
@@ -171,6 +172,7 @@ impl Engine {
 
     pub(super) fn tick_inboxes(&mut self, now: Ms) {
         self.copies.remove_ended(now);
+        self.tags.index.set_reporting(self.has_copies());
         for (inbox, lost) in self.inboxes.stall_silent(now) {
             self.flights.inbox_stalled(now, inbox);
             for number in lost {

@@ -20,6 +20,8 @@ use crate::engine::{Key, KeyRef};
 
 /// How many tags of dropped values may be taken out at once, before the timer has had a turn.
 const UNLINKED_AT_ONCE: usize = 1024;
+/// Most tags name one row, and have no more values than this. The sweep reports the others.
+const REPORTED_PER_TAG: usize = 4;
 
 /// From the best to the worst.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -131,6 +133,11 @@ pub(super) struct Tables {
     /// Those of them that were not at their key.
     pub lost: BTreeMap<u64, Rc<Entry>>,
     pub search: Search,
+    /// Whether the sweep last took the newest of `to_sweep`.
+    pub took_newest: bool,
+    /// Whether clients keep copies, and the keys of which they are to be told ahead of the sweep.
+    pub reporting: bool,
+    pub to_report: VecDeque<Key>,
     /// Values that are gone, and still among their tags' members.
     pub dropped: VecDeque<Rc<Entry>>,
     /// How many tags have been taken out as their values were dropped, less what has made up for it.
@@ -200,6 +207,11 @@ impl Index {
             (None, _) => (tag.swept_to).set(swept_to.min(tag.invalid_before.replace(next))),
         }
         if !was_sweeping && tag.swept_to.get() < tag.sweep_end() {
+            if tables.reporting {
+                let values = tables.members.range((tag.id, tag.swept_to.get())..(tag.id, next));
+                let keys = values.map(|(_, entry)| entry.key.borrow().clone());
+                tables.to_report.extend(keys.take(REPORTED_PER_TAG));
+            }
             tables.to_sweep.push_back(tag.clone());
             self.sweeping.set(true);
         }
@@ -212,7 +224,7 @@ impl Index {
     pub fn records(&self) -> usize {
         let t = self.tables.borrow();
         let queued = t.to_sweep.len() + t.to_remove.len() + t.lost.len() + t.dropped.len();
-        t.tags.len() + t.members.len() + queued
+        t.tags.len() + t.members.len() + queued + t.to_report.len()
     }
 }
 

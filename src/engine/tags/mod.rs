@@ -6,6 +6,7 @@
 //! | `index` | which stored values have which tags, and which of them are still valid |
 //! | `sweep` | finding the keys of invalidated values, a few at a time |
 //! | `record` | recent invalidations, which fence fills and values that arrive |
+//! | `spill` | those of them that the record has no room for |
 //! | `closures` | this node's side of an invalidation that spans a cluster |
 //! | `calls` | the side of the node that took the call |
 //! | `bus`, `message` | what the two sides send each other |
@@ -18,6 +19,7 @@ mod header;
 mod index;
 mod message;
 mod record;
+mod spill;
 mod sweep;
 mod tagging;
 

@@ -1,13 +1,13 @@
 //! The record of recent invalidations, which fences fills and the values that arrive from elsewhere.
 //!
 //! A tag is kept by its keyed hash, for as long as a token from before it is out, and at least two
-//! minutes. When the record is full, its oldest entry goes to a cell that the hash picks. It then
-//! also stands for the other tags of that cell, which errs toward refusing.
+//! minutes. When the record is full, its oldest entry goes to the [`Spill`].
 
 use std::collections::BTreeSet;
 
 use siphasher::sip::SipHasher13;
 
+use super::spill::Spill;
 use crate::engine::sharded::ShardedMap;
 use crate::engine::time::{Micros, Ms, Now};
 
@@ -15,7 +15,6 @@ use crate::engine::time::{Micros, Ms, Now};
 const KEPT_FOR: Ms = 120_000;
 /// How far the clock of a payload's node may be ahead of ours.
 const CLOCK_MARGIN: Ms = 1000;
-const CELLS: usize = 1 << 13;
 const ENTRY_BYTES: u64 = 100;
 /// The fewest and the most, whatever the budget.
 const ENTRIES: (u64, u64) = (1000, 100_000);
@@ -39,7 +38,7 @@ impl Latest {
         self.unix > 0 && unix <= self.unix + CLOCK_MARGIN
     }
 
-    fn and(self, other: Self) -> Self {
+    pub(super) fn and(self, other: Self) -> Self {
         Self {
             fence: self.fence.max(other.fence),
             unix: self.unix.max(other.unix),
@@ -54,8 +53,7 @@ pub(in crate::engine) struct Record {
     capacity: usize,
     exact: ShardedMap<u64, Latest>,
     by_age: BTreeSet<(Ms, u64)>,
-    /// The cells, and what they come to together.
-    overflow: Option<(Box<[Latest]>, Latest)>,
+    pub(super) spill: Spill,
     /// A payload made before this Unix time may have missed an invalidation that is not here.
     reaches_back_to: Ms,
     /// On the monotonic clock: the latest invalidation that is no longer here.
@@ -70,7 +68,7 @@ impl Record {
             capacity: 0,
             exact: ShardedMap::default(),
             by_age: BTreeSet::new(),
-            overflow: None,
+            spill: Spill::default(),
             reaches_back_to: 0,
             forgotten_at: 0,
             next_removal: 0,
@@ -79,7 +77,8 @@ impl Record {
 
     /// It may take a quarter as much as the budget, beside it.
     pub fn set_budget(&mut self, bytes: u64) {
-        self.capacity = (bytes / 4 / ENTRY_BYTES).clamp(ENTRIES.0, ENTRIES.1) as usize;
+        self.capacity = (bytes / 8 / ENTRY_BYTES).clamp(ENTRIES.0, ENTRIES.1) as usize;
+        self.spill.set_room(bytes / 8);
     }
 
     /// The node may have missed invalidations until now: it has just started, or loaded its data.
@@ -89,28 +88,23 @@ impl Record {
 
     /// The node's data is being replaced, by values that were judged where they come from.
     pub fn clear(&mut self) {
-        (self.exact, self.by_age, self.overflow) = Default::default();
+        (self.exact, self.by_age) = Default::default();
+        self.spill.clear();
     }
 
     pub fn hash(&self, tag: &[u8]) -> u64 {
         self.hasher.hash(tag)
     }
 
-    /// False if the record was full.
-    pub fn note(&mut self, hash: u64, latest: Latest) -> bool {
+    pub fn note(&mut self, hash: u64, latest: Latest) {
         let entry = self.exact.get_or_default(&hash);
         self.by_age.remove(&(entry.hold_until, hash));
         *entry = entry.and(latest);
         self.by_age.insert((entry.hold_until, hash));
-        if self.exact.len() <= self.capacity {
-            return true;
+        if self.exact.len() > self.capacity {
+            let (hash, oldest) = self.remove_oldest();
+            self.spill.add(hash, oldest);
         }
-        let (hash, oldest) = self.remove_oldest();
-        let (cells, all) = (self.overflow)
-            .get_or_insert_with(|| (vec![Latest::default(); CELLS].into(), Latest::default()));
-        let cell = &mut cells[hash as usize % CELLS];
-        (*cell, *all) = (cell.and(oldest), all.and(oldest));
-        false
     }
 
     fn remove_oldest(&mut self) -> (u64, Latest) {
@@ -120,26 +114,29 @@ impl Record {
 
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.exact.is_empty() && self.overflow.is_none()
+        self.exact.is_empty() && self.spill.len() == 0
     }
 
-    /// What is known of these tags for certain, and what may be true of them.
-    pub fn look_up(&self, hashes: &[u64]) -> (Latest, Latest) {
-        let certain = hashes.iter().filter_map(|hash| self.exact.get(hash));
-        let certain = certain.copied().fold(Latest::default(), Latest::and);
-        let cells = (self.overflow.iter())
-            .flat_map(|(cells, _)| hashes.iter().map(|hash| cells[*hash as usize % CELLS]));
-        (certain, cells.fold(certain, Latest::and))
+    /// What is known of these tags for certain.
+    pub fn look_up(&self, hashes: &[u64]) -> Latest {
+        let known = hashes.iter().filter_map(|hash| self.exact.get(hash));
+        known.copied().fold(Latest::default(), Latest::and)
+    }
+
+    /// Whether `is_recent` may hold for an invalidation of one of these tags.
+    fn may_have(&self, hashes: &[u64], is_recent: impl Fn(Latest) -> bool) -> bool {
+        is_recent(self.look_up(hashes).and(self.spill.floor()))
+            || is_recent(self.spill.look_up(hashes, &is_recent))
     }
 
     /// Whether a payload with these tags, made then, may have missed an invalidation.
     pub fn may_have_missed(&self, hashes: &[u64], made_at: Ms) -> bool {
-        made_at < self.reaches_back_to || self.look_up(hashes).1.is_after(made_at)
+        made_at < self.reaches_back_to || self.may_have(hashes, |latest| latest.is_after(made_at))
     }
 
     /// Whether one of these tags may have been invalidated at this time or later.
     pub fn changed_since(&self, hashes: &[u64], time: Micros) -> bool {
-        time <= self.forgotten_at.max(self.look_up(hashes).1.exact)
+        time <= self.forgotten_at || self.may_have(hashes, |latest| time <= latest.exact)
     }
 
     /// Housekeeping. `oldest_token` gives when the oldest good token was granted. It is slow, so it
@@ -147,14 +144,13 @@ impl Record {
     pub fn remove_old(&mut self, now: Now, oldest_token: impl FnOnce() -> Option<Ms>) {
         self.exact.shrink();
         let first = self.by_age.first().map(|(at, _)| *at);
-        let cells = self.overflow.as_ref().map(|(_, all)| all.hold_until);
+        let spilt = self.spill.first_end();
         let before = now.mono.saturating_sub(KEPT_FOR);
-        if now.mono < self.next_removal || !first.into_iter().chain(cells).any(|at| at < before) {
+        if now.mono < self.next_removal || !first.into_iter().chain(spilt).any(|at| at < before) {
             return;
         }
         let before = before.min(oldest_token().unwrap_or(Ms::MAX));
-        let removed = self.overflow.take_if(|(_, all)| all.hold_until < before);
-        let mut forgotten = removed.map(|(_, all)| all);
+        let mut forgotten = self.spill.remove_before(before);
         for _ in 0..REMOVED_AT_ONCE {
             if self.by_age.first().is_none_or(|(at, _)| *at >= before) {
                 self.next_removal = now.mono + 1000;
@@ -169,7 +165,7 @@ impl Record {
     }
 
     pub fn len(&self) -> usize {
-        self.exact.len().max(self.by_age.len()) + usize::from(self.overflow.is_some())
+        self.exact.len().max(self.by_age.len()) + self.spill.len()
     }
 }
 
@@ -196,20 +192,30 @@ mod tests {
     }
 
     #[test]
-    fn a_full_record_forgets_no_fence_and_spares_most_other_tags() {
+    fn a_burst_forgets_no_fence_and_spares_other_tags_until_the_spill_is_full_too() {
         let mut record = Record::new(1);
-        record.set_budget(0);
-        let hashes: Vec<u64> = (0..3000u32)
+        record.set_budget(10 << 20);
+        let hashes: Vec<u64> = (0..500_000u32)
             .map(|n| record.hash(&n.to_be_bytes()))
             .collect();
-        let (noted, others) = hashes.split_at(2000);
-        let fitted = (noted.iter().zip(1..)).filter(|(hash, ms)| record.note(**hash, at(*ms)));
-        assert_eq!(fitted.count(), 1000);
+        let (others, noted) = hashes.split_at(10_000);
+        let refused = |record: &Record| {
+            let is_refused = |hash: &&u64| record.changed_since(&[**hash], 1);
+            others.iter().filter(is_refused).count()
+        };
         for (hash, ms) in noted.iter().zip(1..) {
-            assert!(record.look_up(&[*hash]).1.fence >= ms);
+            record.note(*hash, at(ms));
+            if ms == 300_000 {
+                assert!(refused(&record) < 10);
+            }
         }
-        let refused = |hash: &&u64| record.look_up(&[**hash]).1.fence > 0;
-        assert!(others.iter().filter(refused).count() < 160);
+        assert_eq!(refused(&record), others.len());
+        let mut sample = noted.iter().zip(1..).step_by(97);
+        assert!(sample.all(|(hash, ms)| record.changed_since(&[*hash], 1000 * ms)));
+        while record.len() > 0 {
+            record.remove_old(now(10_000_000), || None);
+        }
+        assert!(record.is_empty() && record.changed_since(&[1], 490_000_000));
     }
 
     #[test]

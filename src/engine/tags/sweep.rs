@@ -4,14 +4,15 @@
 //! takes over where its primary stopped. A value that is not at its key has been renamed or moved,
 //! and the host then scans the keyspace for it.
 
-use super::index::{Index, TagSet};
+use super::index::{Index, Tables, TagSet};
 use crate::engine::time::Ms;
 use crate::engine::{Key, KeyRef};
 
-/// How many values of one tag are marked before the next tag has its turn.
+/// How many values are marked before other tags have their turn.
 const MARKED_AT_ONCE: usize = 64;
 /// About as much work.
 const UNLINKED_PER_STEP: usize = 16;
+const REPORTED_AT_ONCE: usize = 128;
 /// The pause before a scan. A value may only seem lost, because it is being freed in the background.
 const FIRST_SCAN_DELAY: Ms = 200;
 const SCAN_PAUSE: Ms = 1;
@@ -44,6 +45,19 @@ impl Index {
         )
     }
 
+    pub fn set_reporting(&self, clients_keep_copies: bool) {
+        self.tables.borrow_mut().reporting = clients_keep_copies;
+    }
+
+    /// Some keys of values whose tags have just been invalidated.
+    pub fn take_keys_to_report(&self) -> Vec<Key> {
+        let keys = &mut self.tables.borrow_mut().to_report;
+        if keys.len() <= REPORTED_AT_ONCE {
+            return std::mem::take(keys).into();
+        }
+        keys.drain(..REPORTED_AT_ONCE).collect()
+    }
+
     /// When the scan for lost values is due.
     pub fn scan_due(&self) -> Option<Ms> {
         self.tables.borrow().search.due
@@ -68,22 +82,10 @@ impl Index {
             return Some(SweepStep::Remove(key, number));
         }
         self.removing.set(!tables.to_remove.is_empty());
-        if let Some(tag) = tables.to_sweep.pop_front() {
-            let (from, end) = (tag.swept_to.get(), tag.sweep_end());
-            let mut members = tables.members.range((tag.id, from)..(tag.id, end));
-            for ((_, number), entry) in members.by_ref().take(MARKED_AT_ONCE) {
-                if !entry.dropped.get() && entry.lower_to(tag.validity_of(*number)) {
-                    tables.to_remove.insert(*number, entry.clone());
-                    self.removing.set(true);
-                }
-            }
-            let next = members.next().map(|((_, number), _)| *number);
-            tag.swept_to.set(next.unwrap_or(end));
-            tables.to_sweep.extend(next.map(|_| tag));
+        if !tables.to_sweep.is_empty() {
+            tables.mark_some();
+            self.removing.set(!tables.to_remove.is_empty());
             self.sweeping.set(!tables.to_sweep.is_empty());
-            if tables.to_sweep.is_empty() {
-                tables.to_sweep.shrink_to_fit();
-            }
             return Some(SweepStep::Marked);
         }
         if tables.lost.is_empty() {
@@ -118,6 +120,38 @@ impl Index {
         let search = &mut self.tables.borrow_mut().search;
         search.delay = (2 * search.delay).clamp(FIRST_SCAN_DELAY, LONGEST_SCAN_DELAY);
         search.due = Some(now + search.delay);
+    }
+}
+
+impl Tables {
+    /// The newest tags and the oldest take turns, so that one tag need not wait for a whole burst
+    /// before it, and none waits for ever.
+    fn mark_some(&mut self) {
+        self.took_newest = !self.took_newest;
+        let mut left = MARKED_AT_ONCE;
+        while left > 0
+            && let Some(tag) = match self.took_newest {
+                true => self.to_sweep.pop_back(),
+                false => self.to_sweep.pop_front(),
+            }
+        {
+            let (from, end) = (tag.swept_to.get(), tag.sweep_end());
+            let mut members = self.members.range((tag.id, from)..(tag.id, end));
+            let mut seen = 0;
+            for ((_, number), entry) in members.by_ref().take(left) {
+                seen += 1;
+                if !entry.dropped.get() && entry.lower_to(tag.validity_of(*number)) {
+                    self.to_remove.insert(*number, entry.clone());
+                }
+            }
+            left -= seen.max(1);
+            let next = members.next().map(|((_, number), _)| *number);
+            tag.swept_to.set(next.unwrap_or(end));
+            self.to_sweep.extend(next.map(|_| tag));
+        }
+        if self.to_sweep.is_empty() {
+            self.to_sweep.shrink_to_fit();
+        }
     }
 }
 

@@ -12,11 +12,15 @@ use crate::engine::cluster::NodeId;
 use crate::engine::time::{Micros, Ms, Now};
 use crate::engine::{Task, WaiterId};
 
+/// The spill knows only the latest end of many tags' holds. A value under such a hold is loaded again
+/// this often, so that it never outlasts its own hold by more.
+const SPILT_HOLD_STEP: Ms = 1000;
+
 /// What recent invalidations mean for a write.
 #[derive(Default)]
 pub(in crate::engine) struct Fence {
     pub closed: bool,
-    /// Tokens up to this serial number are certainly from before an invalidation.
+    /// Tokens up to this serial number are from before an invalidation of one of the tags.
     pub certain: u64,
     /// Tokens up to this one may be, as far as a full record can tell.
     pub possible: u64,
@@ -37,8 +41,6 @@ pub(in crate::engine) struct Tags {
     due: (Option<Ms>, Option<Ms>),
     /// The host has values to drop that were freed on another thread.
     freed: bool,
-    /// The record has been full since this was last taken.
-    pub overflowed: bool,
 }
 
 impl Tags {
@@ -52,7 +54,6 @@ impl Tags {
             run: nonce,
             due: (None, None),
             freed: false,
-            overflowed: false,
         }
     }
 
@@ -83,7 +84,7 @@ impl Tags {
             hold_until: now.mono + hold,
         };
         for hash in hashes {
-            self.overflowed |= !self.record.note(*hash, latest);
+            self.record.note(*hash, latest);
         }
     }
 
@@ -137,17 +138,26 @@ impl Tags {
     }
 
     #[inline]
-    pub fn fence_for(&self, tags: &TagList) -> Fence {
+    pub fn any_closed(&self, tags: &TagList) -> bool {
+        self.closures.next_end().is_some() && self.closures.any_closed(&self.hashes(tags))
+    }
+
+    /// For the fill of the token with this serial number, which was granted then.
+    #[inline]
+    pub fn fence_for(&self, now: Ms, tags: &TagList, (serial, granted_at): (u64, Ms)) -> Fence {
         if tags.is_empty() || (self.record.is_empty() && self.closures.next_end().is_none()) {
             return Fence::default();
         }
-        let hashes = self.hashes(tags);
-        let (certain, possible) = self.record.look_up(&hashes);
+        let (hashes, spill) = (self.hashes(tags), &self.record.spill);
+        let matters = |latest: Latest| serial <= latest.fence || granted_at < latest.hold_until;
+        let (exact, spilt) = (self.record.look_up(&hashes), spill.look_up(&hashes, matters));
+        let hold = (exact.hold_until).max(spilt.hold_until.min(now + SPILT_HOLD_STEP));
+        let fence = exact.fence.max(spilt.fence);
         Fence {
             closed: self.closures.any_closed(&hashes),
-            certain: certain.fence,
-            possible: possible.fence,
-            holds_until: (certain.hold_until, possible.hold_until),
+            certain: fence,
+            possible: fence.max(spill.floor().fence),
+            holds_until: (hold, hold.max(spill.floor().hold_until)),
         }
     }
 
@@ -165,7 +175,7 @@ impl Tags {
     /// As [`Self::may_have_missed`], by only what the record holds exactly.
     pub fn has_missed(&self, header: &Header) -> bool {
         !self.record.is_empty()
-            && (self.record.look_up(&self.hashes(&header.tags)).0).is_after(header.made_at)
+            && (self.record.look_up(&self.hashes(&header.tags))).is_after(header.made_at)
     }
 
     /// The next task of the cluster's protocol.

@@ -1,6 +1,7 @@
 //! Tags, and promise 7. Each file is one concern.
 
 mod basics;
+mod bursts;
 mod cluster;
 mod damage;
 mod fencing;
