@@ -108,7 +108,11 @@ impl Engine {
                 (_, possible) if possible <= granted_at => None,
                 (certain, possible) if certain == possible => Some(certain),
                 (certain, possible) => {
-                    (self.overflows).record(now.mono, &mut self.policies[policy], Table::Invalidations);
+                    (self.overflows).record(
+                        now.mono,
+                        &mut self.policies[policy],
+                        Table::Invalidations,
+                    );
                     Some(certain.max(self.lifetimes.spread_hold(now.mono, possible)))
                 }
             };

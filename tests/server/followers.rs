@@ -11,9 +11,9 @@ fn with_lists(builder: cacheguard_harness::Builder) -> Server {
     let server = builder.config(POLICIES).start();
     let mut client = server.client();
     for list in ["followed", "other"] {
-        client.ok(format!("CG.BF.BEGIN {list} BITMAP"));
+        let build = client.call(format!("CG.BF.BEGIN {list} BITMAP")).text();
         client.call(format!("CG.BF.ADD {list} 1"));
-        client.call(format!("CG.BF.COMMIT {list} 1"));
+        client.ok(format!("CG.BF.COMMIT {list} {build}"));
     }
     server
 }
@@ -29,19 +29,34 @@ fn ten_seconds_behind_its_lists_reject_nothing_and_an_alert_fires() {
     listener.call("SUBSCRIBE cacheguard:alerts");
     client.ok(BEAT);
     assert_eq!(rejects(&mut client), [true, true]);
-    let figures = ["followers", "followers_behind", "follow_changes", "follow_gaps"];
+    let figures = [
+        "followers",
+        "followers_behind",
+        "follow_changes",
+        "follow_gaps",
+    ];
     assert_eq!(figures.map(|name| stat(&mut client, name)), [1, 0, 7, 1]);
-    assert_eq!(client.call("CG.STATS").field("slowest_follower").text(), "shop");
+    assert_eq!(
+        client.call("CG.STATS").field("slowest_follower").text(),
+        "shop"
+    );
 
     client.ok("CG.HEARTBEAT shop LAG 9900 LISTS followed");
     let alert = listener.read().items()[2].text();
-    assert!(alert.contains(r#""level":"investigate","previous":"normal","follower":"shop""#), "{alert}");
+    assert!(
+        alert.contains(r#""level":"investigate","previous":"normal","follower":"shop""#),
+        "{alert}"
+    );
     assert_eq!(rejects(&mut client), [false, true]);
     assert!(client.info_int("cacheguard_follow_lag_ms") > 10_000);
 
     client.ok(BEAT);
     assert_eq!(rejects(&mut client), [true, true]);
-    assert!(listener.read().items()[2].text().contains(r#""level":"normal""#));
+    assert!(
+        listener.read().items()[2]
+            .text()
+            .contains(r#""level":"normal""#)
+    );
     expect(&mut client, "CG.HEARTBEAT shop STOP", "1");
     expect(&mut client, "CG.HEARTBEAT shop STOP", "0");
 }
@@ -49,10 +64,14 @@ fn ten_seconds_behind_its_lists_reject_nothing_and_an_alert_fires() {
 #[test]
 fn a_new_replica_learns_of_a_follower_that_has_stopped_and_a_promoted_one_waits_to_hear_it() {
     let server = with_lists(Server::builder());
-    server.client().ok("CG.HEARTBEAT shop LAG 60000 LISTS followed");
+    server
+        .client()
+        .ok("CG.HEARTBEAT shop LAG 60000 LISTS followed");
     let replica = server.replica(Server::builder().config(POLICIES));
     let mut client = replica.client();
-    wait_until("the replica knows", || rejects(&mut client) == [false, true]);
+    wait_until("the replica knows", || {
+        rejects(&mut client) == [false, true]
+    });
     server.client().ok(BEAT);
     wait_until("it has caught up", || rejects(&mut client) == [true, true]);
     client.ok("REPLICAOF NO ONE");
@@ -61,7 +80,11 @@ fn a_new_replica_learns_of_a_follower_that_has_stopped_and_a_promoted_one_waits_
 
 #[test]
 fn after_a_start_from_a_rewritten_aof_a_follower_is_behind_until_it_is_heard() {
-    let mut server = with_lists(Server::builder().config("appendonly yes").config("appendfsync always"));
+    let mut server = with_lists(
+        Server::builder()
+            .config("appendonly yes")
+            .config("appendfsync always"),
+    );
     let mut client = server.client();
     client.ok(BEAT);
     client.call("BGREWRITEAOF");
@@ -83,7 +106,10 @@ fn bad_heartbeats_are_refused() {
         ("shop GAPS 1".into(), "needs LAG"),
         ("shop LAG -1".into(), "LAG"),
         ("shop LAG 0 LISTS".into(), "LISTS takes"),
-        (format!("shop LAG 0 LISTS{}", " a".repeat(257)), "LISTS takes"),
+        (
+            format!("shop LAG 0 LISTS{}", " a".repeat(257)),
+            "LISTS takes",
+        ),
         (format!("{} LAG 0", "n".repeat(129)), "follower name"),
     ] {
         refuse(&mut client, format!("CG.HEARTBEAT {words}"), cause);

@@ -16,6 +16,7 @@ use crate::workload::{
 
 const POLICIES: usize = 20;
 pub const KEYS: Ids = 0..3200;
+const SHORT_KEYS: Ids = 0..1920;
 const LARGE_KEYS: Ids = 0..256;
 
 /// By label.
@@ -43,6 +44,7 @@ impl<'a> ServerCosts<'a> {
         let with_module = |builder: Builder, profile_prefix| {
             let mut costs = count(builder.clone(), profile_prefix, untagged);
             costs.extend(count(builder.clone(), profile_prefix, plain));
+            costs.extend(count(builder.clone(), profile_prefix, short_keys));
             // On a server of their own, so that its tables are as full as for the untagged keys.
             costs.extend(count(builder, profile_prefix, tagged));
             costs
@@ -58,6 +60,7 @@ impl<'a> ServerCosts<'a> {
             (costs, baseline.unwrap_or_default())
         });
         costs.extend(count(program.builder().without_module(), "", no_module));
+        costs.extend(count(program.builder().without_module(), "", short_keys));
         Self {
             name: &program.name,
             costs,
@@ -157,6 +160,25 @@ fn no_module(counter: &mut Counter) {
     counter.count_warm("set", |client| write(client, "SET", KEYS, value));
     counter.count_large("get", ("SET", "EX 3600"), |client, value| {
         read(client, "GET", LARGE_KEYS, value)
+    });
+}
+
+/// Few reads, on a server that has had no others. The hot-key tracker samples more of those.
+fn short_keys(counter: &mut Counter) {
+    let value = &value(VALUE_BYTES);
+    let (label, command) = match counter.has_command("CG.READ") {
+        true => ("read-short", "CG.READ"),
+        false => ("get-short", "GET"),
+    };
+    if command == "CG.READ" {
+        counter.set_filter("no");
+        counter.client().ok("CG.POLICY SET k: STALE 1m");
+    }
+    let set = |id| format!("SET k:{id} {value} EX 3600");
+    each(counter.client(), SHORT_KEYS, set, |reply| *reply == "OK");
+    counter.count_warm(label, |client| {
+        let read = |id| format!("{command} k:{id}");
+        each(client, SHORT_KEYS, read, |reply| *reply == value.as_str())
     });
 }
 

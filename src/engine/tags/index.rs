@@ -208,7 +208,9 @@ impl Index {
         }
         if !was_sweeping && tag.swept_to.get() < tag.sweep_end() {
             if tables.reporting {
-                let values = tables.members.range((tag.id, tag.swept_to.get())..(tag.id, next));
+                let values = tables
+                    .members
+                    .range((tag.id, tag.swept_to.get())..(tag.id, next));
                 let keys = values.map(|(_, entry)| entry.key.borrow().clone());
                 tables.to_report.extend(keys.take(REPORTED_PER_TAG));
             }

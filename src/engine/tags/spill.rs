@@ -44,7 +44,8 @@ impl Spill {
     pub fn add(&mut self, hash: u64, latest: Latest) {
         if (self.groups.last()).is_none_or(|last| last.pieces.len() >= GROUP_TAGS) {
             while self.groups.len() >= self.most_groups {
-                let first = (0..self.groups.len()).min_by_key(|at| self.groups[*at].latest.hold_until);
+                let first =
+                    (0..self.groups.len()).min_by_key(|at| self.groups[*at].latest.hold_until);
                 let folded = self.groups.remove(first.expect("there are groups"));
                 self.floor = Some(self.floor().and(folded.latest));
             }
@@ -73,14 +74,23 @@ impl Spill {
 
     /// The first time at which some of it ends.
     pub fn first_end(&self) -> Option<Ms> {
-        let all = self.groups.iter().map(|group| group.latest).chain(self.floor);
+        let all = self
+            .groups
+            .iter()
+            .map(|group| group.latest)
+            .chain(self.floor);
         all.map(|latest| latest.hold_until).min()
     }
 
     /// Gives what the removed ones come to.
     pub fn remove_before(&mut self, end: Ms) -> Option<Latest> {
         let floor = self.floor.take_if(|floor| floor.hold_until < end);
-        let groups = self.groups.extract_if(.., |group| group.latest.hold_until < end);
-        groups.map(|group| group.latest).chain(floor).reduce(Latest::and)
+        let groups = self
+            .groups
+            .extract_if(.., |group| group.latest.hold_until < end);
+        groups
+            .map(|group| group.latest)
+            .chain(floor)
+            .reduce(Latest::and)
     }
 }

@@ -150,7 +150,10 @@ impl Tags {
         }
         let (hashes, spill) = (self.hashes(tags), &self.record.spill);
         let matters = |latest: Latest| serial <= latest.fence || granted_at < latest.hold_until;
-        let (exact, spilt) = (self.record.look_up(&hashes), spill.look_up(&hashes, matters));
+        let (exact, spilt) = (
+            self.record.look_up(&hashes),
+            spill.look_up(&hashes, matters),
+        );
         let hold = (exact.hold_until).max(spilt.hold_until.min(now + SPILT_HOLD_STEP));
         let fence = exact.fence.max(spilt.fence);
         Fence {

@@ -13,8 +13,9 @@ const SLICE_MS: u64 = 500;
 /// Holds on to a key that has about one read in 10,000, in a quarter of a megabyte.
 const SLOTS: usize = 1024;
 const NAME_BYTES: usize = 128;
-/// The mean gap grows by one with each this many reads in a slice. So counts are exact under
-/// 600 reads a second, and the gap is at its widest by 20,000.
+/// The mean gap grows with the square of how many times this many reads a slice has. So counts are
+/// exact under 600 reads a second, and the gap is at its widest by 3,600. A sample costs as much as
+/// two whole hits do in the module, so the rates between are best kept few.
 const READS_PER_STEP: u32 = 300;
 /// Wider gaps would save only a few instructions a read, and would blur the rates.
 const MAX_GAP: u32 = 32;
@@ -103,7 +104,8 @@ impl HotKeys {
 
     fn draw_gap(&mut self) {
         let reads = self.reads_this_slice.max(self.reads_last_slice);
-        self.gap = (1 + reads / READS_PER_STEP).min(MAX_GAP);
+        let steps = reads / READS_PER_STEP;
+        self.gap = steps.saturating_pow(2).saturating_add(1).min(MAX_GAP);
         self.countdown = self.rng.u32(0..2 * self.gap - 1);
     }
 }

@@ -24,7 +24,9 @@ fn a_burst_during_loads_refuses_their_own_tags_and_hardly_any_other() {
     invalidate_rows(&mut client, "", 100_000);
     let stored = tokens.iter().enumerate().map(|(n, token)| {
         let tag = if n < 100 { "row" } else { "other" };
-        client.call(format!("CG.FILL k{n} {token} v TAGS {tag}:{}", n * 1000)).int()
+        client
+            .call(format!("CG.FILL k{n} {token} v TAGS {tag}:{}", n * 1000))
+            .int()
     });
     let stored = Vec::from_iter(stored);
     assert_eq!(stored[..100], [0; 100]);
@@ -44,7 +46,12 @@ fn a_burst_of_holds_shortens_their_own_tags_and_hardly_any_other() {
         client.call(format!("PTTL {tag}")).int() <= 600_000
     };
     assert!((0..100).all(|n| is_shortened(format!("row:{}", n * 1000))));
-    assert!((0..1000).filter(|n| is_shortened(format!("other:{n}"))).count() < 5);
+    assert!(
+        (0..1000)
+            .filter(|n| is_shortened(format!("other:{n}")))
+            .count()
+            < 5
+    );
 }
 
 #[test]

@@ -136,7 +136,7 @@ fn a_key_turns_hot_on_the_read_that_reaches_the_threshold() {
 fn a_key_turns_hot_once_while_it_hovers_and_again_after_it_has_cooled() {
     let mut node = Node::new(5);
     node.run(20_000, 90, |_| 1);
-    assert_eq!(node.turned_hot, []);
+    assert!(node.turned_hot.is_empty());
     for per_second in [130, 70, 130, 60, 130] {
         node.run(10_000, per_second, |_| 1);
         assert!(node.is_hot(1));
