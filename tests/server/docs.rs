@@ -1,4 +1,4 @@
-//! Runs the manual's examples, follows its links, and compares the README with its translation.
+//! Runs the manual's examples, follows its links, and compares pages with their translations.
 //!
 //! A fenced block tagged `redis-cli` holds commands after `> `, each followed by its reply as
 //! redis-cli prints it. Each page gets a fresh server. Two spaces and `#` start a comment. A value
@@ -32,7 +32,7 @@ fn pages_and_readmes() -> impl Iterator<Item = PathBuf> {
     let readmes = folders.map(|folder| folder.join("README.md"));
     (readmes.filter(|path| path.exists()))
         .chain(pages())
-        .chain([in_checkout("README.zh-CN.md")])
+        .chain(["README.zh-CN.md", "CONTRIBUTING.md", "CHANGELOG.md"].map(in_checkout))
 }
 
 /// A page without its fenced blocks.
@@ -189,8 +189,8 @@ fn untranslated_parts(line: &str) -> Vec<&str> {
         .split(|c: char| !c.is_ascii_digit() && !".,".contains(c))
         .map(|number| number.trim_matches(['.', ',']))
         .filter(|number| !number.is_empty());
-    // Each README links to the other.
-    let links = links(line).filter(|link| !link.starts_with("README"));
+    // The page's own headings are translated.
+    let links = links(line).filter(|link| !link.starts_with('#'));
     let code = line.split('`').skip(1).step_by(2);
     let mut parts: Vec<&str> = numbers.chain(links).chain(code).collect();
     parts.sort_unstable();
@@ -198,19 +198,24 @@ fn untranslated_parts(line: &str) -> Vec<&str> {
 }
 
 #[test]
-fn the_chinese_readme_has_the_same_code_figures_and_links() {
-    let [english, chinese] = ["README.md", "README.zh-CN.md"].map(|name| {
-        let page = fs::read_to_string(in_checkout(name)).unwrap();
-        let blocks = page.split("```").skip(1).step_by(2);
-        let code = blocks.flat_map(str::lines).map(uncommented);
-        let prose = prose(&page);
-        let figures = prose.lines().map(|line| untranslated_parts(line).join(" "));
-        let lines = code.map(String::from).chain(figures);
-        lines.filter(|line| !line.is_empty()).collect::<Vec<_>>()
-    });
-    assert!(english.len() > 30, "{english:?}");
-    for (english, chinese) in english.iter().zip(&chinese) {
-        assert_eq!(english, chinese);
+fn each_chinese_page_has_the_code_figures_and_links_of_its_twin() {
+    for twin in ["README", "docs/choosing", "docs/concepts"] {
+        let [english, chinese] = [".md", ".zh-CN.md"].map(|ending| {
+            let page = fs::read_to_string(in_checkout(&format!("{twin}{ending}"))).unwrap();
+            let page = page.replace(".zh-CN.md", ".md");
+            // A diagram's words are translated.
+            let blocks = page.split("```").skip(1).step_by(2);
+            let code = blocks.filter(|block| !block.starts_with("mermaid"));
+            let code = code.flat_map(str::lines).map(uncommented);
+            let prose = prose(&page);
+            let figures = prose.lines().map(|line| untranslated_parts(line).join(" "));
+            let lines = code.map(String::from).chain(figures);
+            lines.filter(|line| !line.is_empty()).collect::<Vec<_>>()
+        });
+        assert!(english.len() > 15, "{english:?}");
+        for (english, chinese) in english.iter().zip(&chinese) {
+            assert_eq!(english, chinese, "{twin}");
+        }
+        assert_eq!(english.len(), chinese.len(), "{twin}");
     }
-    assert_eq!(english.len(), chinese.len());
 }
