@@ -103,7 +103,7 @@ fn a_full_record_forgets_no_fence_and_counts_what_it_refuses_in_doubt() {
     let client = &mut server.client();
     let [fenced, doubted] = ["fenced", "doubted"].map(|key| lease(client, key));
     client.ok("CG.INVALIDATE TAGS first");
-    for batch in ["a", "b", "c"] {
+    for batch in ["a", "b", "c", "d", "e"] {
         let tags: String = numbered(&format!(" {batch}"), 10_000).collect();
         client.ok(format!("CG.INVALIDATE TAGS{tags}"));
     }
@@ -114,7 +114,7 @@ fn a_full_record_forgets_no_fence_and_counts_what_it_refuses_in_doubt() {
         format!("CG.FILL doubted {doubted} v TAGS{innocent}"),
         "0",
     );
-    assert!(stat(client, "overflows") >= 2);
+    assert_eq!(stat(client, "overflows"), 2);
     let later = lease(client, "later");
     expect(
         client,
@@ -130,7 +130,7 @@ fn holds_that_do_not_fit_do_not_make_other_values_expire_together() {
         .start();
     let client = &mut server.client();
     client.ok("CG.POLICY SET * TTL 1d");
-    for batch in ["a", "b", "c"] {
+    for batch in ["a", "b", "c", "d", "e"] {
         let tags: String = numbered(&format!(" {batch}"), 10_000).collect();
         client.ok(format!("CG.INVALIDATE HOLD 3600000 TAGS{tags}"));
     }

@@ -29,7 +29,9 @@ fn a_new_server_has_every_field_and_nothing_to_report() {
         baseline_null_ratio: nil, ceiling: nil}";
     let totals = expected.replace(
         "ceiling: nil",
-        "invalidations: 0, tagged_values: 0, unconfirmed: 0, ceiling: nil",
+        "invalidations: 0, tagged_values: 0, unconfirmed: 0, inboxes: 0, local_copies: 0, \
+        followers: 0, followers_behind: 0, follow_lag_ms: 0, follow_changes: 0, follow_gaps: 0, \
+        slowest_follower: nil, ceiling: nil",
     );
     expect(&mut server.resp3_client(), "CG.STATS", &totals);
     expect(&mut server.resp3_client(), "CG.STATS *", expected);
