@@ -4,10 +4,23 @@ import static java.util.Objects.requireNonNull;
 import static java.util.concurrent.CompletableFuture.completedFuture;
 import static java.util.concurrent.CompletableFuture.failedFuture;
 
+import io.cacheguard.internal.Engine;
+import io.cacheguard.internal.nodes.Ping;
+import io.cacheguard.internal.read.AsyncRead;
+import io.cacheguard.internal.read.OptionalReads;
+import io.cacheguard.internal.read.Reads;
+import io.cacheguard.internal.read.Request;
+import io.cacheguard.internal.support.Arguments;
+import io.cacheguard.internal.support.Failures;
+import io.cacheguard.internal.support.Loop;
+import io.cacheguard.internal.support.Settings;
+import io.cacheguard.internal.testing.MemoryBackend;
+import io.cacheguard.internal.write.PrefixScan;
 import io.cacheguard.spi.Backend;
 import java.time.Duration;
 import java.util.Collection;
 import java.util.Collections;
+import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Map;
 import java.util.Optional;
@@ -35,10 +48,10 @@ import java.util.function.UnaryOperator;
  *
  * <p>A blocking read runs its loader in the calling thread. It throws {@link
  * CallInterruptedException} if that thread is interrupted. An asynchronous read calls its loader,
- * and completes its future, on the {@linkplain Builder#asyncExecutor async executor}. Cancelling
- * that future cancels the loader's. Either way another reader then loads the key. A hit in the
- * {@linkplain Builder#localBytes local level} is decoded in the calling thread, and its future is
- * already complete.
+ * and completes its future, on the {@linkplain Builder#asyncExecutor async executor} or, for a hit,
+ * in a thread that waits for that future. Cancelling that future cancels the loader's. Either way
+ * another reader then loads the key. A hit in the {@linkplain Builder#localBytes local level} is
+ * decoded in the calling thread, and its future is already complete.
  */
 public final class CacheGuard implements AutoCloseable {
   private final Engine engine;
@@ -97,7 +110,7 @@ public final class CacheGuard implements AutoCloseable {
     Found<T> local = findLocal(key, codec, options);
     return local != null
         ? local.value()
-        : Reads.blockingOne(one(key, codec, options, same -> completedFuture(loader.load(same))));
+        : Reads.one(one(key, codec, options, same -> completedFuture(loader.load(same))));
   }
 
   /** Reads a key without blocking, with the default options. */
@@ -118,7 +131,7 @@ public final class CacheGuard implements AutoCloseable {
     Found<T> local = findLocal(key, codec, options);
     return local != null
         ? completedFuture(local.value())
-        : Reads.async(one(key, codec, options, loader), page -> page.get(key));
+        : AsyncRead.start(one(key, codec, options, loader), page -> page.get(key));
   }
 
   /** Looks a key up with the default options. */
@@ -134,7 +147,9 @@ public final class CacheGuard implements AutoCloseable {
    */
   public <T> Optional<Found<T>> getIfPresent(String key, Codec<T> codec, ReadOptions options) {
     Found<T> local = findLocal(key, codec, options);
-    return local != null ? Optional.of(local) : OptionalReads.blocking(noLoad(key, codec, options));
+    return local != null
+        ? Optional.of(local)
+        : OptionalReads.blocking(noLoad(key, codec, options), reply -> false);
   }
 
   /** Looks a key up without blocking. */
@@ -168,9 +183,7 @@ public final class CacheGuard implements AutoCloseable {
       ReadOptions options,
       Loader<? super List<String>, ? extends Map<String, ? extends T>> loader) {
     requireNonNull(loader, "loader");
-    return Reads.blocking(
-        new Request<T>(
-            engine, keys, true, codec, options, missing -> completedFuture(loader.load(missing))));
+    return Reads.page(page(keys, codec, options, missing -> completedFuture(loader.load(missing))));
   }
 
   /** Reads a page without blocking, with the default options. */
@@ -190,8 +203,7 @@ public final class CacheGuard implements AutoCloseable {
       Loader<? super List<String>, ? extends CompletionStage<? extends Map<String, ? extends T>>>
           loader) {
     requireNonNull(loader, "loader");
-    return Reads.async(
-        new Request<T>(engine, keys, true, codec, options, loader::load), page -> page);
+    return AsyncRead.start(page(keys, codec, options, loader::load), page -> page);
   }
 
   /** Starts to build a cached function. Make its keys with a {@link KeyTemplate}. */
@@ -215,7 +227,7 @@ public final class CacheGuard implements AutoCloseable {
 
   /** Stores a value, or for null that the row is absent. A load under way is not stored. */
   public <T> void set(String key, T value, Codec<T> codec, WriteOptions options) {
-    await(engine.writes.set(key, value, codec, options));
+    await(engine.writes.set(key, value, codec, options.terms));
   }
 
   /** Stores a value without blocking, with the default options. */
@@ -226,7 +238,7 @@ public final class CacheGuard implements AutoCloseable {
   /** Stores a value without blocking. */
   public <T> CompletableFuture<Void> setAsync(
       String key, T value, Codec<T> codec, WriteOptions options) {
-    return async(() -> engine.writes.set(key, value, codec, options));
+    return async(() -> engine.writes.set(key, value, codec, options.terms));
   }
 
   /** Invalidates keys. */
@@ -244,12 +256,12 @@ public final class CacheGuard implements AutoCloseable {
    * now, this throws, and the guard also retries in the background until it lands.
    */
   public void invalidate(Invalidation invalidation) {
-    await(engine.writes.invalidate(invalidation));
+    await(engine.writes.invalidate(invalidation.terms));
   }
 
   /** Invalidates keys and tags without blocking. */
   public CompletableFuture<Void> invalidateAsync(Invalidation invalidation) {
-    return async(() -> engine.writes.invalidate(invalidation));
+    return async(() -> engine.writes.invalidate(invalidation.terms));
   }
 
   /**
@@ -261,9 +273,9 @@ public final class CacheGuard implements AutoCloseable {
   public boolean invalidatePrefix(String prefix, Duration timeout) {
     engine.checkOpen();
     var batch = Invalidation.builder().timeout(timeout);
-    await(engine.loop.limit(engine.router.primary(null), timeout));
+
     boolean found = false;
-    for (var primary : engine.topology.primaries()) {
+    for (var primary : await(engine.loop.limit(engine.router.findPrimaries(), timeout))) {
       var scan = new PrefixScan(engine, primary, prefix);
       while (scan.hasNext()) {
         List<String> keys = await(scan.next(timeout));
@@ -317,22 +329,25 @@ public final class CacheGuard implements AutoCloseable {
    */
   public void ping(Duration timeout) {
     engine.checkOpen();
-    await(engine.loop.limit(Ping.everyPrimary(engine), Arguments.positive(timeout, "timeout")));
+    Arguments.positive(timeout, "timeout");
+    await(
+        engine.loop.limit(
+            Ping.everyPrimary(engine.router, engine.key("cacheguard:ping"), timeout), timeout));
   }
 
   /** Returns the counts so far. */
   public Stats stats() {
-    return engine.stats();
+    return new Stats(engine.counters.sums(), engine.local.bytes());
   }
 
   /** Waits for the loads and writes that run in the background. */
   public void drain() {
-    await(engine.drained());
+    await(engine.background.drained());
   }
 
   /** Completes when the loads and writes that run in the background have ended. */
   public CompletableFuture<Void> drainAsync() {
-    return async(engine::drained);
+    return async(engine.background::drained);
   }
 
   /**
@@ -346,14 +361,24 @@ public final class CacheGuard implements AutoCloseable {
 
   /** Returns a local hit, or null. */
   <T> Found<T> findLocal(String key, Codec<T> codec, ReadOptions options) {
-    return engine.local.find(
+    return Reads.local(
+        engine,
         requireNonNull(key, "key"),
         requireNonNull(codec, "codec"),
-        requireNonNull(options, "options"));
+        requireNonNull(options, "options").terms);
   }
 
   <T> Request<T> noLoad(String key, Codec<T> codec, ReadOptions options) {
-    return new Request<T>(engine, List.of(key), false, codec, options, null);
+    return new Request<T>(engine, List.of(key), false, codec, options.terms, null);
+  }
+
+  private <T> Request<T> page(
+      Collection<String> keys,
+      Codec<T> codec,
+      ReadOptions options,
+      Loader<List<String>, ? extends CompletionStage<? extends Map<String, ? extends T>>> loader) {
+    List<String> distinct = List.copyOf(new LinkedHashSet<>(keys));
+    return new Request<T>(engine, distinct, true, codec, options.terms, loader);
   }
 
   <T> Request<T> one(
@@ -366,7 +391,7 @@ public final class CacheGuard implements AutoCloseable {
         List.of(key),
         false,
         codec,
-        options,
+        options.terms,
         keys -> {
           var value =
               requireNonNull(loader.load(key), "the loader gave no future").toCompletableFuture();
@@ -386,7 +411,7 @@ public final class CacheGuard implements AutoCloseable {
   /** Keeps the application's stages off the client's I/O threads. */
   private CompletableFuture<Void> async(Supplier<CompletableFuture<Void>> call) {
     try {
-      return call.get().whenCompleteAsync((done, error) -> {}, engine.workers);
+      return call.get().whenCompleteAsync((done, error) -> {}, engine.background::execute);
     } catch (IllegalStateException | CodecException error) {
       return failedFuture(error);
     }
@@ -417,8 +442,8 @@ public final class CacheGuard implements AutoCloseable {
     private long localBytes;
     private Duration localTtl = Duration.ofSeconds(10);
     private Consumer<? super Throwable> onError =
-        error ->
-            Engine.LOG.log(System.Logger.Level.WARNING, "a failure that no caller sees", error);
+        error -> Loop.LOG.log(System.Logger.Level.WARNING, "a failure that no caller sees", error);
+    private Observer observer;
     private UnaryOperator<Runnable> contextDecorator;
     private Executor refreshExecutor;
     private Executor asyncExecutor;
@@ -454,7 +479,10 @@ public final class CacheGuard implements AutoCloseable {
       return this;
     }
 
-    /** Sets how many keys can be waited for at once on each primary. Default: 16. */
+    /**
+     * Bounds the connections to each primary on which {@linkplain ReadOptions.Builder#obeyPlain
+     * plain look-ups} wait. All other readers share one. Default: 16.
+     */
     public Builder waitConnections(int waitConnections) {
       this.waitConnections = Arguments.atLeast(1, waitConnections, "waitConnections");
       return this;
@@ -505,6 +533,12 @@ public final class CacheGuard implements AutoCloseable {
      */
     public Builder onError(Consumer<? super Throwable> onError) {
       this.onError = requireNonNull(onError, "onError");
+      return this;
+    }
+
+    /** Sets what hears of each key's outcome and of each call of a loader. Default: none. */
+    public Builder observer(Observer observer) {
+      this.observer = requireNonNull(observer, "observer");
       return this;
     }
 
@@ -559,11 +593,12 @@ public final class CacheGuard implements AutoCloseable {
                   localBytes,
                   localTtl,
                   onError,
+                  observer,
                   contextDecorator,
                   refreshExecutor,
                   asyncExecutor),
               backend);
-      engine.start();
+
       return new CacheGuard(engine);
     }
   }

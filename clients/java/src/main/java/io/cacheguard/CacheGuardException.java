@@ -4,11 +4,13 @@ package io.cacheguard;
 public class CacheGuardException extends RuntimeException {
   private static final long serialVersionUID = 1L;
 
-  CacheGuardException(String message) {
+  /** Makes one with no cause. */
+  public CacheGuardException(String message) {
     super(message);
   }
 
-  CacheGuardException(String message, Throwable cause) {
+  /** Makes one with a cause. */
+  public CacheGuardException(String message, Throwable cause) {
     super(message, cause);
   }
 }

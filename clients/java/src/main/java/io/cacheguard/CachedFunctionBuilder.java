@@ -2,6 +2,7 @@ package io.cacheguard;
 
 import static java.util.Objects.requireNonNull;
 
+import io.cacheguard.internal.support.Arguments;
 import java.time.Duration;
 import java.util.Collection;
 import java.util.List;

@@ -4,7 +4,8 @@ package io.cacheguard;
 public final class CallInterruptedException extends CacheGuardException {
   private static final long serialVersionUID = 1L;
 
-  CallInterruptedException(Throwable cause) {
+  /** Makes one for this interruption. */
+  public CallInterruptedException(Throwable cause) {
     super("the call was interrupted", cause);
   }
 }

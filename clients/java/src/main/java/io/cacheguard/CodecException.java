@@ -1,14 +1,18 @@
 package io.cacheguard;
 
+import io.cacheguard.internal.support.Text;
+
 /** The codec could not encode or decode a value. Or it gave back another value. */
 public final class CodecException extends CacheGuardException {
   private static final long serialVersionUID = 1L;
 
-  CodecException(String action, String key, Throwable cause) {
+  /** Makes one for a codec that threw when it was to "encode" or "decode". */
+  public CodecException(String action, String key, Throwable cause) {
     super("cannot " + action + " the value of " + Text.quote(key) + ": " + cause, cause);
   }
 
-  CodecException(String key, String change) {
+  /** Makes one for a value that came back with this change. */
+  public CodecException(String key, String change) {
     super(
         "the value of "
             + Text.quote(key)

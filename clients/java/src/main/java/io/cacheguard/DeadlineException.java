@@ -4,7 +4,8 @@ package io.cacheguard;
 public final class DeadlineException extends CacheGuardException {
   private static final long serialVersionUID = 1L;
 
-  DeadlineException() {
+  /** Makes one. */
+  public DeadlineException() {
     super("the cache gave no answer before the deadline");
   }
 }

@@ -1,23 +1,17 @@
 package io.cacheguard;
 
+import io.cacheguard.internal.support.Arguments;
+import io.cacheguard.internal.write.Writes;
 import java.time.Duration;
 import java.util.Collection;
 import java.util.List;
 
 /** The keys and tags to invalidate, and how. Immutable. */
 public final class Invalidation {
-  final List<String> keys;
-  final List<String> tags;
-  final boolean soft;
-  final Duration hold;
-  final Duration timeout;
+  final Writes.InvalidationTerms terms;
 
-  private Invalidation(Builder builder) {
-    keys = builder.keys;
-    tags = builder.tags;
-    soft = builder.soft;
-    hold = builder.hold;
-    timeout = builder.timeout;
+  private Invalidation(Writes.InvalidationTerms terms) {
+    this.terms = terms;
   }
 
   /** Returns a builder with nothing to invalidate. */
@@ -79,7 +73,7 @@ public final class Invalidation {
 
     /** Returns the invalidation. */
     public Invalidation build() {
-      return new Invalidation(this);
+      return new Invalidation(new Writes.InvalidationTerms(keys, tags, soft, hold, timeout));
     }
   }
 }

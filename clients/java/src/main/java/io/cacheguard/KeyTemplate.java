@@ -3,6 +3,7 @@ package io.cacheguard;
 import static java.nio.charset.StandardCharsets.UTF_8;
 import static java.util.Objects.requireNonNull;
 
+import io.cacheguard.internal.support.Text;
 import java.util.ArrayList;
 import java.util.Collection;
 import java.util.Collections;

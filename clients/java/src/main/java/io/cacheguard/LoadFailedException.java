@@ -1,5 +1,6 @@
 package io.cacheguard;
 
+import io.cacheguard.internal.support.Text;
 import java.time.Duration;
 
 /** Another reader's load failed, or this reader was shed. Its own loader did not run. */
@@ -9,7 +10,8 @@ public final class LoadFailedException extends CacheGuardException {
   private final String key;
   private final Duration retryAfter;
 
-  LoadFailedException(String key, Duration retryAfter) {
+  /** Makes one for a key that may be loaded again after that time. */
+  public LoadFailedException(String key, Duration retryAfter) {
     super(
         "the load of "
             + Text.quote(key)

@@ -4,7 +4,8 @@ package io.cacheguard;
 public final class LoaderException extends CacheGuardException {
   private static final long serialVersionUID = 1L;
 
-  LoaderException(Throwable cause) {
+  /** Makes one for what the loader threw. */
+  public LoaderException(Throwable cause) {
     super("the loader failed: " + cause, cause);
   }
 }

@@ -2,6 +2,8 @@ package io.cacheguard;
 
 import static java.util.Objects.requireNonNull;
 
+import io.cacheguard.internal.read.ReadTerms;
+import io.cacheguard.internal.support.Arguments;
 import java.time.Duration;
 import java.util.Collection;
 import java.util.HashMap;
@@ -10,7 +12,6 @@ import java.util.Map;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.BooleanSupplier;
 import java.util.function.Supplier;
-import java.util.stream.Stream;
 
 /** The options of a read. Immutable, so one instance can serve many calls. */
 public final class ReadOptions {
@@ -19,30 +20,10 @@ public final class ReadOptions {
 
   private static final ReadOptions DEFAULTS = builder().build();
 
-  final Duration timeout;
-  final Duration ttl;
-  final Duration age;
-  final Supplier<? extends CompletableFuture<?>> waitLimit;
-  final String caller;
-  final boolean refreshInForeground;
-  final BooleanSupplier obeysPlain;
-  private final String signature;
-  private final Map<String, String> signatures;
-  private final List<String> tags;
-  private final Map<String, List<String>> tagsByKey;
+  final ReadTerms terms;
 
-  private ReadOptions(Builder builder) {
-    timeout = builder.timeout;
-    ttl = builder.ttl;
-    age = builder.age;
-    waitLimit = builder.waitLimit;
-    caller = builder.caller;
-    refreshInForeground = builder.refreshInForeground;
-    obeysPlain = builder.obeysPlain;
-    signature = builder.signature;
-    signatures = builder.signatures;
-    tags = builder.tags;
-    tagsByKey = builder.tagsByKey;
+  private ReadOptions(ReadTerms terms) {
+    this.terms = terms;
   }
 
   /** Returns the options with nothing set. */
@@ -53,23 +34,6 @@ public final class ReadOptions {
   /** Returns a builder with nothing set. */
   public static Builder builder() {
     return new Builder();
-  }
-
-  String signatureOf(String key) {
-    return signatures.getOrDefault(key, signature);
-  }
-
-  /** Whether the server must judge this reader itself, by its name or its signature. */
-  boolean identifiesReader(String key) {
-    return isGiven(caller) || isGiven(signatureOf(key));
-  }
-
-  private static boolean isGiven(String option) {
-    return option != null && !option.isEmpty();
-  }
-
-  Stream<String> tagsOf(String key) {
-    return Stream.concat(tags.stream(), tagsByKey.getOrDefault(key, List.of()).stream());
   }
 
   /** Builds {@link ReadOptions}. */
@@ -177,7 +141,19 @@ public final class ReadOptions {
 
     /** Returns the options. */
     public ReadOptions build() {
-      return new ReadOptions(this);
+      return new ReadOptions(
+          new ReadTerms(
+              timeout,
+              ttl,
+              age,
+              waitLimit,
+              caller,
+              refreshInForeground,
+              obeysPlain,
+              signature,
+              signatures,
+              tags,
+              tagsByKey));
     }
   }
 }

@@ -1,5 +1,7 @@
 package io.cacheguard;
 
+import io.cacheguard.internal.support.Text;
+
 /** The server refused the read. */
 public final class RejectedException extends CacheGuardException {
   private static final long serialVersionUID = 1L;
@@ -7,7 +9,8 @@ public final class RejectedException extends CacheGuardException {
   private final String key;
   private final String reason;
 
-  RejectedException(String key, String reason) {
+  /** Makes one with the server's reason. */
+  public RejectedException(String key, String reason) {
     super("the read of " + Text.quote(key) + " was rejected: " + reason);
     this.key = key;
     this.reason = reason;

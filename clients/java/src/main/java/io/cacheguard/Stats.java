@@ -1,11 +1,9 @@
 package io.cacheguard;
 
 import java.util.Collections;
-import java.util.EnumMap;
 import java.util.LinkedHashMap;
 import java.util.Locale;
 import java.util.Map;
-import java.util.concurrent.atomic.LongAdder;
 
 /** What a guard has counted since it was built. Immutable. */
 public final class Stats {
@@ -29,7 +27,7 @@ public final class Stats {
     FAILED,
     /** Reads that reached their deadline. */
     DEADLINES,
-    /** Waits sent to the server. */
+    /** Waits for another reader's load, or for a place. */
     WAITS,
     /** Refreshes started. */
     REFRESHES,
@@ -41,12 +39,12 @@ public final class Stats {
     DECODE_ERRORS
   }
 
-  private final Map<Counter, Long> counts = new EnumMap<>(Counter.class);
+  private final Map<Counter, Long> counts;
   private final long localBytes;
 
-  Stats(Map<Counter, LongAdder> counters, long localBytes) {
+  Stats(Map<Counter, Long> counts, long localBytes) {
     this.localBytes = localBytes;
-    counters.forEach((counter, adder) -> counts.put(counter, adder.sum()));
+    this.counts = counts;
   }
 
   /** Returns one count. */

@@ -4,7 +4,8 @@ package io.cacheguard;
 public final class UnavailableException extends CacheGuardException {
   private static final long serialVersionUID = 1L;
 
-  UnavailableException(Throwable cause) {
+  /** Makes one for the client's exception. */
+  public UnavailableException(Throwable cause) {
     super("Redis is unavailable: " + cause, cause);
   }
 }

@@ -2,6 +2,17 @@ package io.cacheguard;
 
 import static java.util.concurrent.CompletableFuture.completedFuture;
 
+import io.cacheguard.internal.Engine;
+import io.cacheguard.internal.protocol.Command;
+import io.cacheguard.internal.protocol.Reply;
+import io.cacheguard.internal.read.Fill;
+import io.cacheguard.internal.read.Grant;
+import io.cacheguard.internal.read.OptionalReads;
+import io.cacheguard.internal.read.Reads;
+import io.cacheguard.internal.read.Request;
+import io.cacheguard.internal.support.Arguments;
+import io.cacheguard.internal.support.Loop;
+import io.cacheguard.internal.transaction.KeptRow;
 import java.nio.ByteBuffer;
 import java.time.Duration;
 import java.util.ArrayList;
@@ -66,7 +77,7 @@ public final class UncommittedReads {
 
   /** The same for every value that has one of these tags. */
   public void hideTags(Collection<String> tags) {
-    Command.tags(tags.stream()).forEach(tag -> hiddenTags.put(tag, ++step));
+    Command.tags(List.copyOf(tags)).forEach(tag -> hiddenTags.put(tag, ++step));
   }
 
   /** Forgets all that was loaded. Call it after a rollback, to a savepoint too. */
@@ -89,9 +100,8 @@ public final class UncommittedReads {
   public <T> Optional<Found<T>> getIfPresent(String key, Codec<T> codec, ReadOptions options) {
     if (isKept(key)) {
       Fill fill = kept.get(key).fill;
-      var answers = new Answers<>(guard.noLoad(key, codec, options));
-      answers.take(key, Reply.kept(fill.value(), fill.shortLived(), fill.tags()).copy());
-      return Optional.of(new Found<>(answers.inOrder().get(key), true));
+      Reply row = Reply.loaded(fill.value(), fill.shortLived() ? 0 : -1, fill.tags());
+      return OptionalReads.found(guard.noLoad(key, codec, options), row.copy());
     }
     if (!mayHide(key)) {
       return guard.getIfPresent(key, codec, options);
@@ -99,8 +109,9 @@ public final class UncommittedReads {
     if (isHiddenSince(0, key, List.of())) {
       return Optional.empty();
     }
-    return OptionalReads.blocking(
-        guard.noLoad(key, codec, options).withTags(), reply -> isHiddenSince(0, key, reply.tags()));
+    Request<T> request = guard.noLoad(key, codec, options);
+    request.wantsTags = true;
+    return OptionalReads.blocking(request, reply -> isHiddenSince(0, key, reply.tags()));
   }
 
   /** Returns the key's value. */
@@ -116,20 +127,8 @@ public final class UncommittedReads {
     }
     Request<T> request = guard.one(key, codec, options, same -> completedFuture(loader.load(same)));
     request.keeper = new Keeper(request);
-    return isOwn ? loadAlone(request, key) : Reads.blockingOne(request);
-  }
-
-  /** Another reader's load may give what this transaction has hidden. */
-  private static <T> T loadAlone(Request<T> request, String key) {
-    Load<T> load = Load.alone(request, request.keys, false);
-    load.start();
-    load.finish();
-    var answers = new Answers<>(request);
-    answers.take(load);
-    if (answers.error() != null) {
-      throw Failures.unchecked(answers.error());
-    }
-    return answers.inOrder().get(key);
+    // Another reader's load may give what this transaction has hidden.
+    return isOwn ? Reads.loadAlone(request) : Reads.one(request);
   }
 
   /**
@@ -142,13 +141,13 @@ public final class UncommittedReads {
     for (KeptRow row : takeRows()) {
       fills.add(isHiddenSince(0, row.fill.key(), row.fill.tags()) ? row.discard() : row.store());
     }
-    return engine.trackUnlimited(
+    return engine.background.track(
         engine
             .loop
             .limit(Loop.all(fills), timeout)
             .exceptionally(
                 error -> {
-                  engine.reportLater(Failures.unwrap(error));
+                  engine.background.reportLater(error);
                   return null;
                 }));
   }
@@ -204,21 +203,21 @@ public final class UncommittedReads {
     }
 
     @Override
-    public void keep(Fill fill, Leases leases, long tokenArrived) {
+    public void keep(Fill fill, Grant grant) {
       var row = new KeptRow(request, fill, began);
       boolean isStorable = add(row) && !isHiddenSince(0, fill.key(), fill.tags());
-      if (leases == null) {
+      if (grant == null) {
         if (isStorable) {
-          row.takeLapsedToken();
+          row.takeTokenWithoutLease();
         }
       } else if (isStorable) {
-        if (Grant.hasMoreCeilings(leases.grantOf(fill.key()).token(), request.enclosingToken())) {
+        if (grant.reply().placed()) {
           anchor = row;
         }
-        row.keepLease(leases, tokenArrived, keepLeases);
+        row.keepLease(grant, keepLeases);
         leased.add(row);
       } else {
-        leases.release();
+        engine.tokens.release(grant);
       }
     }
 

@@ -1,5 +1,6 @@
 package io.cacheguard;
 
+import io.cacheguard.internal.support.Text;
 import java.lang.reflect.Field;
 import java.lang.reflect.Modifier;
 import java.math.BigDecimal;

@@ -1,5 +1,7 @@
 package io.cacheguard;
 
+import io.cacheguard.internal.support.Arguments;
+import io.cacheguard.internal.write.Writes;
 import java.time.Duration;
 import java.util.Collection;
 import java.util.List;
@@ -8,20 +10,10 @@ import java.util.List;
 public final class WriteOptions {
   private static final WriteOptions DEFAULTS = builder().build();
 
-  final Duration timeout;
-  final Duration ttl;
-  final Duration age;
-  final boolean afterMiss;
-  final String fence;
-  final List<String> tags;
+  final Writes.SetTerms terms;
 
-  private WriteOptions(Builder builder) {
-    timeout = builder.timeout;
-    ttl = builder.ttl;
-    age = builder.age;
-    afterMiss = builder.afterMiss;
-    fence = builder.fence;
-    tags = builder.tags;
+  private WriteOptions(Writes.SetTerms terms) {
+    this.terms = terms;
   }
 
   /** Returns the options with nothing set. */
@@ -97,7 +89,7 @@ public final class WriteOptions {
 
     /** Returns the options. */
     public WriteOptions build() {
-      return new WriteOptions(this);
+      return new WriteOptions(new Writes.SetTerms(timeout, ttl, age, afterMiss, fence, tags));
     }
   }
 }

@@ -72,8 +72,20 @@ final class Server implements AutoCloseable {
     return admin.clientList().lines().count() - 1;
   }
 
+  /** The readers that the module has queued. */
   long waiters() {
-    return admin.clientList().lines().filter(client -> client.contains(" flags=b ")).count();
+    Matcher line = Pattern.compile("_waiters:(\\d+)").matcher(admin.info("cacheguard"));
+    assertTrue(line.find());
+    return Long.parseLong(line.group(1));
+  }
+
+  /** The connections on which this command is held. */
+  long blocked(String command) {
+    return admin
+        .clientList()
+        .lines()
+        .filter(client -> client.contains(" flags=b ") && client.contains(" cmd=" + command + " "))
+        .count();
   }
 
   /** How often a command has run since the statistics were reset. */

@@ -15,6 +15,7 @@ import static org.junit.jupiter.api.Assertions.assertTrue;
 import io.cacheguard.Stats.Counter;
 import io.cacheguard.Support.Call;
 import io.cacheguard.Support.Query;
+import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
@@ -58,7 +59,7 @@ class ThreadsTest extends WithEachClient {
                                   return query.run(key).getBytes(UTF_8);
                                 })))
             .toList();
-    until(() -> server.waiters() == 1);
+    until(() -> server.waiters() == 49);
     query.row.complete("row");
 
     // Arrays are equal only to themselves.
@@ -81,7 +82,7 @@ class ThreadsTest extends WithEachClient {
     assertEquals("new", guard.getOrLoad("key", TEXT, key -> "new"));
   }
 
-  /** With Jedis, a caller starts to read each of these replies and the guard's thread ends it. */
+  /** With Jedis, a caller gives the paused reply up, and the guard's thread asks again. */
   @Test
   void slowAndLongRepliesReachTheirOwnReaders() {
     CacheGuard guard = guard(builder -> builder);
@@ -95,16 +96,13 @@ class ThreadsTest extends WithEachClient {
                     i ->
                         rows.get(i)
                             .equals(guard.getOrLoad("key" + i, TEXT, PATIENT, Support::never)));
-    server.admin.configResetStat();
-
-    server.admin.clientPause(100);
+    assertTrue(readAll.get());
+    server.admin.clientPause(400);
     assertTrue(readAll.get());
     Stream.generate(() -> new Call<>(readAll))
         .limit(4)
         .toList()
         .forEach(call -> assertTrue(call.result.join()));
-
-    assertEquals(200, server.calls("cg.read"));
   }
 
   @Test
@@ -167,7 +165,7 @@ class ThreadsTest extends WithEachClient {
     CacheGuard guard = guard(builder -> builder);
     server.admin.clientPause(60_000, ClientPauseMode.WRITE);
     var call = new Call<>(() -> guard.getOrLoad("one:1", TEXT, PATIENT, Support::never));
-    until(() -> server.waiters() == 1);
+    until(() -> server.blocked("cg.get") == 1);
 
     call.thread.interrupt();
     assertInstanceOf(CallInterruptedException.class, failure(call.result));
@@ -208,6 +206,42 @@ class ThreadsTest extends WithEachClient {
 
     assertTrue(stage.join().startsWith("cacheguard-worker-"), stage.join());
     assertTrue(server.admin.get("inner").startsWith("cacheguard-worker-"));
+  }
+
+  @Test
+  void aStageOfAHitNeverRunsInTheClientsThread() {
+    CacheGuard guard = guard(builder -> builder);
+    guard.set("key", "row", TEXT);
+    String caller = Thread.currentThread().getName();
+
+    for (int i = 0; i < 200; i++) {
+      var read = guard.getOrLoadAsync("key", TEXT, PATIENT, Support::never);
+      var stage = read.thenApply(row -> Thread.currentThread().getName());
+      assertEquals("row", i % 2 == 0 ? read.join() : stage.thenCompose(name -> read).join());
+      assertTrue(
+          stage.join().equals(caller) || stage.join().startsWith("cacheguard-worker-"),
+          stage.join());
+    }
+  }
+
+  @Test
+  void hitsGoOnAndATimedOutSetNeverLandsUnderAWritePause() {
+    CacheGuard guard = guard(builder -> builder);
+    guard.set("key", "row", TEXT);
+    server.admin.clientPause(60_000, ClientPauseMode.WRITE);
+    try {
+      var hasty = WriteOptions.builder().timeout(Duration.ofMillis(100)).build();
+      assertThrows(DeadlineException.class, () -> guard.set("key", "late", TEXT, hasty));
+      until(() -> server.blocked("cg.set") == 0);
+      guard.admitAsync("other", Duration.ofMinutes(1));
+      until(() -> server.blocked("cg.admit") == 1);
+
+      assertEquals("row", guard.getOrLoad("key", TEXT, PATIENT, Support::never));
+    } finally {
+      server.admin.clientUnpause();
+    }
+    guard.drain();
+    assertEquals("row", server.admin.get("key"));
   }
 
   @Test
@@ -414,7 +448,7 @@ class ThreadsTest extends WithEachClient {
 
   @Test
   void aThousandColdReadersUseFewConnections() {
-    CacheGuard guard = guard(builder -> builder.waitConnections(3));
+    CacheGuard guard = guard(builder -> builder);
     var database = new CompletableFuture<String>();
     var reads =
         IntStream.range(0, 1000)
@@ -423,13 +457,12 @@ class ThreadsTest extends WithEachClient {
                     guard.getOrLoadAsync(
                         "four:" + i, TEXT, PATIENT, key -> database.thenApply(row -> key)))
             .toList();
-    until(() -> server.waiters() == 3);
-    assertEquals(1 + 3, server.connections());
+    until(() -> server.waiters() == 1000 - 4);
+    until(() -> server.connections() <= 3);
 
     database.complete("");
 
     IntStream.range(0, 1000).forEach(i -> assertEquals("four:" + i, reads.get(i).join()));
-    until(() -> server.connections() <= 1 + 3);
   }
 
   @Test

@@ -7,12 +7,13 @@ import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertNull;
 import static org.junit.jupiter.api.Assertions.assertThrows;
 
+import io.cacheguard.internal.protocol.Reply;
 import io.cacheguard.spi.Address;
 import io.cacheguard.spi.Backend;
 import io.cacheguard.spi.Connection;
-import io.cacheguard.spi.Deployment;
 import java.time.Duration;
 import java.util.List;
+import java.util.Set;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.atomic.AtomicReference;
 import org.junit.jupiter.api.Test;
@@ -60,18 +61,23 @@ class WritesTest extends WithEachClient {
     }
 
     @Override
-    public Deployment deployment() {
-      return real.deployment();
+    public boolean isCluster() {
+      return false;
     }
 
     @Override
-    public CompletableFuture<Connection> connectToSentinel(Address sentinel) {
-      return real.connectToSentinel(sentinel);
+    public Address primary(byte[] key) {
+      return real.primary(key);
     }
 
     @Override
-    public int slot(byte[] key) {
-      return real.slot(key);
+    public Set<Address> primaries() {
+      return real.primaries();
+    }
+
+    @Override
+    public CompletableFuture<Void> refresh() {
+      return real.refresh();
     }
 
     @Override

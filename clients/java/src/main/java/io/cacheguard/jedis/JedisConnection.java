@@ -2,78 +2,71 @@ package io.cacheguard.jedis;
 
 import static java.util.concurrent.CompletableFuture.failedFuture;
 
+import io.cacheguard.ServerErrorException;
+import io.cacheguard.internal.support.Loop;
 import io.cacheguard.spi.Connection;
-import java.io.IOException;
-import java.net.Socket;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.concurrent.BlockingQueue;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.LinkedBlockingQueue;
-import redis.clients.jedis.DefaultJedisSocketFactory;
-import redis.clients.jedis.HostAndPort;
-import redis.clients.jedis.JedisClientConfig;
+import java.util.concurrent.ThreadFactory;
+import java.util.function.Supplier;
 import redis.clients.jedis.exceptions.JedisConnectionException;
-import redis.clients.jedis.util.IOUtils;
+import redis.clients.jedis.exceptions.JedisDataException;
 
 /**
- * A socket that Jedis sets up, and the thread that sends all queued commands on it as one pipeline.
- * Callers never wait on the socket for long, so they can be interrupted and can keep a deadline.
+ * A thread that sends all the commands that have come since its last pipeline as the next one.
+ * Callers do not wait on the socket, so they can be interrupted and can keep a deadline.
  */
 abstract class JedisConnection implements Connection {
   /** Keeps the replies that the server must buffer for one pipeline small. */
   private static final int MAX_PIPELINE = 256;
 
-  /**
-   * A command that waits for its reply.
-   *
-   * @param command null if it is already sent
-   */
-  record Request(List<byte[]> command, Duration blocksFor, CompletableFuture<Object> reply) {}
+  private static final ThreadFactory THREADS = Loop.threads("jedis");
 
-  final JedisClientConfig config;
-  private final HostAndPort server;
+  /** A command that waits for its reply. */
+  record Request(List<byte[]> command, Duration blocksFor, CompletableFuture<Object> reply) {
+    byte[] name() {
+      return command.get(0);
+    }
+
+    byte[][] arguments() {
+      return command.subList(1, command.size()).toArray(byte[][]::new);
+    }
+
+    /** Takes what the client returns, or the error reply that it throws. */
+    void answer(Supplier<Object> client) {
+      try {
+        reply.complete(client.get());
+      } catch (JedisDataException error) {
+        reply.completeExceptionally(new ServerErrorException(error.getMessage()));
+      }
+    }
+  }
+
   private final BlockingQueue<Request> queue = new LinkedBlockingQueue<>();
   private final CompletableFuture<Connection> connected = new CompletableFuture<>();
-  private volatile Thread thread;
-  private volatile Socket socket;
+  private final Thread thread = THREADS.newThread(this::run);
   private volatile boolean closed;
 
-  JedisConnection(HostAndPort server, JedisClientConfig config) {
-    this.server = server;
-    this.config = config;
-  }
+  /** Connects, authenticates and selects the database. */
+  abstract void open();
 
-  /** Takes the socket, once it is authenticated. */
-  abstract void opened(Socket socket) throws IOException;
+  /** Sends the commands and answers them. It throws if the connection is lost. */
+  abstract void exchange(List<Request> batch);
 
-  /** Sends the commands, and sees that their replies are read. */
-  abstract void exchange(List<Request> batch) throws IOException;
-
-  /** Fails the commands that an earlier {@link #exchange} left unanswered. */
-  void ended(Exception failure) {}
-
-  final CompletableFuture<Connection> start(Runnable onEnd) {
-    thread = newThread(() -> run(onEnd));
+  final CompletableFuture<Connection> start() {
     thread.start();
     return connected;
-  }
-
-  final Thread newThread(Runnable task) {
-    var made = new Thread(null, task, "cacheguard-jedis-" + server, 0, false);
-    made.setDaemon(true);
-    return made;
   }
 
   @Override
   public final CompletableFuture<Object> send(List<byte[]> command, Duration blocksFor) {
     var request = new Request(command, blocksFor, new CompletableFuture<>());
     queue.add(request);
-    if (closed && queue.remove(request)) {
-      return failedFuture(closedError());
-    }
-    return request.reply();
+    return closed && queue.remove(request) ? failedFuture(closedError()) : request.reply();
   }
 
   @Override
@@ -82,21 +75,24 @@ abstract class JedisConnection implements Connection {
   }
 
   @Override
-  public final void close() {
+  public void close() {
     closed = true;
-    IOUtils.closeQuietly(socket);
-    if (thread != null && thread != Thread.currentThread()) {
+    if (thread != Thread.currentThread()) {
       thread.interrupt();
     }
   }
 
-  private void run(Runnable onEnd) {
+  final void checkOpen() {
+    if (closed) {
+      throw closedError();
+    }
+  }
+
+  private void run() {
     List<Request> batch = new ArrayList<>();
-    Exception failure = closedError();
+    RuntimeException failure = closedError();
     try {
-      // It connects, authenticates and selects the database.
-      new redis.clients.jedis.Connection(new OneSocket(), config);
-      opened(socket);
+      open();
       connected.complete(this);
       while (!closed) {
         batch.add(queue.take());
@@ -106,15 +102,11 @@ abstract class JedisConnection implements Connection {
       }
     } catch (InterruptedException closing) {
       // Only close() interrupts this thread.
-    } catch (IOException error) {
-      failure = new JedisConnectionException(error);
     } catch (RuntimeException error) {
       failure = error;
     } finally {
       close();
-      onEnd.run();
       connected.completeExceptionally(failure);
-      ended(failure);
       queue.drainTo(batch);
       for (Request request : batch) {
         request.reply().completeExceptionally(failure);
@@ -122,25 +114,7 @@ abstract class JedisConnection implements Connection {
     }
   }
 
-  private JedisConnectionException closedError() {
-    return new JedisConnectionException("the connection to " + server + " is closed");
-  }
-
-  /** Jedis reopens a closed socket by itself, with no AUTH or SELECT. This refuses to. */
-  private final class OneSocket extends DefaultJedisSocketFactory {
-    OneSocket() {
-      super(server, config);
-    }
-
-    @Override
-    public Socket createSocket() {
-      if (socket == null) {
-        socket = super.createSocket();
-        if (!closed) {
-          return socket;
-        }
-      }
-      throw closedError();
-    }
+  private static JedisConnectionException closedError() {
+    return new JedisConnectionException("the connection is closed");
   }
 }

@@ -1,135 +1,107 @@
 package io.cacheguard.lettuce;
 
-import static java.util.concurrent.TimeUnit.SECONDS;
+import static java.util.Objects.requireNonNull;
+import static java.util.concurrent.CompletableFuture.completedFuture;
 
 import io.cacheguard.spi.Address;
 import io.cacheguard.spi.Backend;
 import io.cacheguard.spi.Connection;
-import io.cacheguard.spi.Deployment;
-import io.cacheguard.spi.InvalidationListener;
 import io.lettuce.core.AbstractRedisClient;
-import io.lettuce.core.ClientOptions;
 import io.lettuce.core.RedisClient;
 import io.lettuce.core.RedisURI;
-import io.lettuce.core.TimeoutOptions;
 import io.lettuce.core.cluster.RedisClusterClient;
 import io.lettuce.core.cluster.SlotHash;
+import io.lettuce.core.cluster.models.partitions.Partitions;
 import io.lettuce.core.cluster.models.partitions.RedisClusterNode;
 import io.lettuce.core.codec.ByteArrayCodec;
-import io.lettuce.core.protocol.ProtocolVersion;
-import java.util.List;
+import java.lang.reflect.Method;
 import java.util.Set;
 import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.ConcurrentHashMap;
-import java.util.concurrent.ExecutionException;
-import java.util.concurrent.TimeoutException;
-import java.util.function.Consumer;
+import java.util.stream.Collectors;
 
 /**
- * Connects a guard with Lettuce. The guard's connections use the client's event loops and options,
- * and the URI's credentials, TLS settings and database. Close the guard before the client.
+ * Connects a guard with Lettuce. The guard's connections use the client's event loops, options and
+ * tracing, and the URI's credentials, TLS settings and database. Close the guard before the client.
  */
 public final class LettuceBackend implements Backend {
-  private static final int CLOSE_WAIT_SECONDS = 5;
+  private final Connector connector;
 
-  private final RedisClient client;
-
-  /** Speaks RESP3, whatever the application's client does. */
-  private final RedisClient trackingClient;
-
+  /** It has the settings of every connection. In a cluster it is the first seed. */
   private final RedisURI uri;
-  private final Deployment deployment;
-  private final Set<LettuceConnection> connections = ConcurrentHashMap.newKeySet();
 
-  private LettuceBackend(AbstractRedisClient source, RedisURI uri, Deployment deployment) {
+  /** Null outside a cluster. */
+  private final RedisClusterClient cluster;
+
+  /** Null without Sentinel. */
+  private final Sentinels sentinels;
+
+  /** The client keeps it up to date. It is null until the client has reached the cluster. */
+  private volatile Partitions partitions;
+
+  /** Outside a cluster. It is null until a Sentinel has named it. */
+  private volatile Address primary;
+
+  private LettuceBackend(AbstractRedisClient client, RedisURI uri, RedisClusterClient cluster) {
     this.uri = uri;
-    this.deployment = deployment;
-    ClientOptions options = source.getOptions();
-    client = RedisClient.create(source.getResources());
-    // Reconnecting would replay commands, and a timeout would drop a reply that holds a token.
-    ClientOptions own =
-        (options == null ? ClientOptions.builder() : options.mutate())
-            .autoReconnect(false)
-            .disconnectedBehavior(ClientOptions.DisconnectedBehavior.REJECT_COMMANDS)
-            .timeoutOptions(TimeoutOptions.builder().timeoutCommands(false).build())
-            .build();
-    client.setOptions(own);
-    trackingClient = RedisClient.create(source.getResources());
-    trackingClient.setOptions(own.mutate().protocolVersion(ProtocolVersion.RESP3).build());
+    this.cluster = cluster;
+    connector = new Connector(client);
+    boolean hasSentinels = !uri.getSentinels().isEmpty();
+    sentinels = hasSentinels ? new Sentinels(connector.client, uri) : null;
+    primary = cluster != null || hasSentinels ? null : address(uri);
   }
 
   /** Returns a backend for a single server, or for Sentinel if the URI names Sentinels. */
   public static LettuceBackend of(RedisClient client, RedisURI uri) {
-    Deployment deployment =
-        uri.getSentinels().isEmpty()
-            ? new Deployment.Standalone(address(uri))
-            : new Deployment.Sentinel(uri.getSentinelMasterId(), addresses(uri.getSentinels()));
-    return new LettuceBackend(client, uri, deployment);
+    return new LettuceBackend(client, requireNonNull(uri, "uri"), null);
   }
 
-  /** Returns a backend for a cluster. The client must know its nodes or be able to reach one. */
+  /** Returns a backend for a cluster. */
   public static LettuceBackend of(RedisClusterClient client) {
-    return of(client, client.getPartitions().stream().map(RedisClusterNode::getUri).toList());
-  }
-
-  /** Returns a backend for a cluster that may be down. The first URI's settings apply to all. */
-  public static LettuceBackend of(RedisClusterClient client, List<RedisURI> seeds) {
-    Deployment deployment = new Deployment.Cluster(addresses(seeds));
-    return new LettuceBackend(client, seeds.get(0), deployment);
+    return new LettuceBackend(client, firstSeed(client), client);
   }
 
   @Override
-  public Deployment deployment() {
-    return deployment;
+  public boolean isCluster() {
+    return cluster != null;
+  }
+
+  @Override
+  public Address primary(byte[] key) {
+    if (partitions == null) {
+      return primary;
+    }
+    RedisClusterNode node = partitions.getPartitionBySlot(SlotHash.getSlot(key));
+    return node == null ? null : address(node.getUri());
+  }
+
+  @Override
+  public Set<Address> primaries() {
+    if (partitions == null) {
+      return primary == null ? Set.of() : Set.of(primary);
+    }
+    return partitions.stream()
+        .filter(node -> !node.hasNoSlots())
+        .map(node -> address(node.getUri()))
+        .collect(Collectors.toSet());
+  }
+
+  @Override
+  public CompletableFuture<Void> refresh() {
+    if (cluster != null) {
+      return cluster
+          .refreshPartitionsAsync()
+          .thenRun(() -> partitions = cluster.getPartitions())
+          .toCompletableFuture();
+    }
+    return sentinels == null
+        ? completedFuture(null)
+        : sentinels.primary().thenAccept(found -> primary = found);
   }
 
   @Override
   public CompletableFuture<Connection> connect(Address server) {
-    return open(client, uriOf(server), connection -> {});
-  }
-
-  @Override
-  public CompletableFuture<Connection> connectTracked(
-      Address server, InvalidationListener listener) {
-    return open(trackingClient, uriOf(server), connection -> connection.listen(listener));
-  }
-
-  @Override
-  public CompletableFuture<Connection> connectToSentinel(Address sentinel) {
-    RedisURI target = uri.getSentinels().get(addresses(uri.getSentinels()).indexOf(sentinel));
-    return open(client, target, connection -> {});
-  }
-
-  @Override
-  public int slot(byte[] key) {
-    return SlotHash.getSlot(key);
-  }
-
-  @Override
-  public void close() {
-    connections.forEach(LettuceConnection::close);
-    // The client would close them again, with a warning, if they were still closing.
-    var closed =
-        CompletableFuture.allOf(
-            connections.stream()
-                .map(connection -> connection.closed)
-                .toArray(CompletableFuture<?>[]::new));
-    try {
-      closed
-          .thenCompose(
-              all ->
-                  CompletableFuture.allOf(client.shutdownAsync(), trackingClient.shutdownAsync()))
-          .get(CLOSE_WAIT_SECONDS, SECONDS);
-    } catch (InterruptedException interrupted) {
-      Thread.currentThread().interrupt();
-    } catch (ExecutionException | TimeoutException unfinished) {
-      // The application has shut the event loops down, and the sockets with them.
-    }
-  }
-
-  private RedisURI uriOf(Address server) {
-    if (deployment.equals(new Deployment.Standalone(server))) {
-      return uri;
+    if (cluster == null && sentinels == null && server.equals(primary)) {
+      return connector.connect(uri);
     }
     RedisURI node =
         RedisURI.Builder.redis(server.host(), server.port())
@@ -139,26 +111,32 @@ public final class LettuceBackend implements Backend {
             .withTimeout(uri.getTimeout())
             .build();
     node.setClientName(uri.getClientName());
-    return node;
+    return connector.connect(node);
   }
 
-  private CompletableFuture<Connection> open(
-      RedisClient opener, RedisURI target, Consumer<LettuceConnection> setUp) {
-    return opener
-        .connectAsync(ByteArrayCodec.INSTANCE, target)
-        .toCompletableFuture()
-        .thenApply(
-            opened -> {
-              var connection = new LettuceConnection(opened);
-              connections.add(connection);
-              connection.closed.thenRun(() -> connections.remove(connection));
-              setUp.accept(connection);
-              return connection;
-            });
+  @Override
+  public CompletableFuture<Connection> connectToCluster() {
+    return cluster.connectAsync(ByteArrayCodec.INSTANCE).thenApply(connector::adopt);
   }
 
-  private static List<Address> addresses(List<RedisURI> uris) {
-    return uris.stream().map(LettuceBackend::address).toList();
+  @Override
+  public void close() {
+    connector.close();
+  }
+
+  /**
+   * A cluster client shows its credentials and TLS settings only to subclasses: the URIs of its
+   * nodes often lack them. Nor can it open a second connection to a node, which a poll needs.
+   */
+  private static RedisURI firstSeed(RedisClusterClient client) {
+    try {
+      Method getter = RedisClusterClient.class.getDeclaredMethod("getFirstUri");
+      getter.setAccessible(true);
+      return (RedisURI) getter.invoke(client);
+    } catch (ReflectiveOperationException unknown) {
+      throw new IllegalStateException(
+          "cacheguard does not support this version of Lettuce", unknown);
+    }
   }
 
   private static Address address(RedisURI uri) {

@@ -5,14 +5,13 @@ import static java.util.concurrent.CompletableFuture.failedFuture;
 
 import io.cacheguard.ServerErrorException;
 import io.cacheguard.spi.Connection;
-import io.cacheguard.spi.InvalidationListener;
-import io.lettuce.core.RedisChannelHandler;
 import io.lettuce.core.RedisCommandExecutionException;
-import io.lettuce.core.RedisConnectionStateAdapter;
-import io.lettuce.core.api.StatefulRedisConnection;
-import io.lettuce.core.api.push.PushMessage;
+import io.lettuce.core.api.StatefulConnection;
+import io.lettuce.core.cluster.api.StatefulRedisClusterConnection;
 import io.lettuce.core.codec.ByteArrayCodec;
 import io.lettuce.core.output.CommandOutput;
+import io.lettuce.core.protocol.AsyncCommand;
+import io.lettuce.core.protocol.Command;
 import io.lettuce.core.protocol.CommandArgs;
 import io.lettuce.core.protocol.ProtocolKeyword;
 import java.nio.ByteBuffer;
@@ -26,52 +25,37 @@ import java.util.concurrent.atomic.AtomicBoolean;
 
 /** Sends any command over a Lettuce connection, and reads any reply. */
 final class LettuceConnection implements Connection {
-  private final StatefulRedisConnection<byte[], byte[]> connection;
+  private final StatefulConnection<byte[], byte[]> connection;
   private final AtomicBoolean closing = new AtomicBoolean();
   final CompletableFuture<Void> closed = new CompletableFuture<>();
 
-  LettuceConnection(StatefulRedisConnection<byte[], byte[]> connection) {
+  LettuceConnection(StatefulConnection<byte[], byte[]> connection) {
     this.connection = connection;
-  }
-
-  void listen(InvalidationListener listener) {
-    connection.addListener(
-        (PushMessage message) -> {
-          if (!message.getType().equals("invalidate")) {
-            return;
-          }
-          if (message.getContent(ByteArrayCodec.INSTANCE::decodeKey).get(1)
-              instanceof List<?> keys) {
-            keys.forEach(key -> listener.invalidated((byte[]) key));
-          } else {
-            listener.flushed();
-          }
-        });
-    connection.addListener(
-        new RedisConnectionStateAdapter() {
-          @Override
-          public void onRedisDisconnected(RedisChannelHandler<?, ?> handler) {
-            listener.lost();
-          }
-        });
   }
 
   @Override
   public CompletableFuture<Object> send(List<byte[]> command, Duration blocksFor) {
     var arguments = new CommandArgs<>(ByteArrayCodec.INSTANCE);
     for (int i = 1; i < command.size(); i++) {
-      arguments.add(command.get(i));
+      if (i == 1 && connection instanceof StatefulRedisClusterConnection) {
+        arguments.addKey(command.get(i));
+      } else {
+        arguments.add(command.get(i));
+      }
     }
-    return connection
-        .async()
-        .dispatch(new Name(command.get(0)), new AnyReply(), arguments)
-        .toCompletableFuture()
-        .exceptionallyCompose(
-            error ->
-                failedFuture(
-                    error instanceof RedisCommandExecutionException
-                        ? new ServerErrorException(error.getMessage())
-                        : error));
+    var reply =
+        new AsyncCommand<>(new Command<>(new Name(command.get(0)), new AnyReply(), arguments));
+    try {
+      connection.dispatch(reply);
+    } catch (RuntimeException refused) {
+      return failedFuture(refused);
+    }
+    return reply.exceptionallyCompose(
+        error ->
+            failedFuture(
+                error instanceof RedisCommandExecutionException
+                    ? new ServerErrorException(error.getMessage())
+                    : error));
   }
 
   @Override

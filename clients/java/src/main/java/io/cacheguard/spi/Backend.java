@@ -1,36 +1,34 @@
 package io.cacheguard.spi;
 
+import java.util.Set;
 import java.util.concurrent.CompletableFuture;
 
 /**
- * Opens connections with an application's client and its settings. The guard does the routing. A
- * backend belongs to one guard, which closes it. No method but {@link #close} may block.
+ * Adapts a Redis client. The client knows the servers and follows redirections. A backend belongs
+ * to one guard, which closes it. No method but {@link #close} may block.
  */
 public interface Backend extends AutoCloseable {
-  /** Returns how the servers are arranged. */
-  Deployment deployment();
+  /** Returns whether the servers are a cluster. */
+  boolean isCluster();
 
-  /** Opens an authenticated connection to a data server. */
+  /** Returns the key's primary as the client knows it now, or null if it knows none. */
+  Address primary(byte[] key);
+
+  /** Returns the primaries that the client knows now. */
+  Set<Address> primaries();
+
+  /** Makes the client ask the cluster or the Sentinels for the primaries. */
+  CompletableFuture<Void> refresh();
+
+  /** Opens an authenticated connection to one server. */
   CompletableFuture<Connection> connect(Address server);
 
-  /**
-   * Opens an authenticated connection for the local level. The guard switches it to RESP3 and turns
-   * tracking on. The listener must hear each invalidation before any later reply completes, and a
-   * map in a reply must come as a flat list.
-   */
-  default CompletableFuture<Connection> connectTracked(
-      Address server, InvalidationListener listener) {
-    return CompletableFuture.failedFuture(
-        new UnsupportedOperationException("this backend has no tracked connections"));
+  /** Opens a connection on which the client routes each command by its first argument. */
+  default CompletableFuture<Connection> connectToCluster() {
+    throw new UnsupportedOperationException("the servers are not a cluster");
   }
 
-  /** Opens an authenticated connection to one of the deployment's Sentinels. */
-  CompletableFuture<Connection> connectToSentinel(Address sentinel);
-
-  /** Returns a key's cluster slot. */
-  int slot(byte[] key);
-
-  /** Closes every connection that this opened, and ends its threads. */
+  /** Ends what the backend itself has opened. The guard closes its connections first. */
   @Override
   void close();
 }

@@ -18,10 +18,11 @@ import io.lettuce.core.codec.StringCodec;
 import io.lettuce.core.protocol.ProtocolVersion;
 import io.lettuce.core.resource.ClientResources;
 import io.lettuce.core.resource.Transports;
+import java.util.List;
 import java.util.Queue;
-import java.util.Set;
 import java.util.concurrent.ConcurrentLinkedQueue;
 import java.util.function.Function;
+import java.util.stream.Collectors;
 import java.util.stream.Stream;
 import redis.clients.jedis.DefaultJedisClientConfig;
 import redis.clients.jedis.HostAndPort;
@@ -57,17 +58,22 @@ final class Clients {
 
   static Opened lettuce(Message open) {
     String mode = open.text("mode").orElseThrow();
-    int port = open.number("port").orElseThrow();
+    List<Integer> ports = ports(open);
     ProtocolVersion protocol = isResp2(open) ? ProtocolVersion.RESP2 : ProtocolVersion.RESP3;
-    RedisURI.Builder builder =
-        mode.equals("sentinel")
-            ? RedisURI.Builder.sentinel(HOST, port, SERVICE)
-            : RedisURI.Builder.redis(HOST, port);
+    RedisURI.Builder builder = RedisURI.builder().withDatabase(open.number("db").orElse(0));
+    if (mode.equals("sentinel")) {
+      ports.forEach(port -> builder.withSentinel(HOST, port));
+      builder.withSentinelMasterId(SERVICE);
+    } else {
+      builder.withHost(HOST).withPort(open.number("port").orElseThrow());
+    }
     open.text("username")
         .ifPresent(user -> builder.withAuthentication(user, open.text("password").orElseThrow()));
     RedisURI uri = builder.build();
     if (mode.equals("cluster")) {
-      var client = RedisClusterClient.create(Shared.RESOURCES, uri);
+      var client =
+          RedisClusterClient.create(
+              Shared.RESOURCES, ports.stream().map(port -> RedisURI.create(HOST, port)).toList());
       client.setOptions(ClusterClientOptions.builder().protocolVersion(protocol).build());
       return new Opened(LettuceBackend.of(client), null, client::shutdown);
     }
@@ -87,17 +93,20 @@ final class Clients {
 
   static Opened jedis(Message open) {
     var server = new HostAndPort(HOST, open.number("port").orElseThrow());
+    var seeds =
+        ports(open).stream().map(port -> new HostAndPort(HOST, port)).collect(Collectors.toSet());
     var config =
         DefaultJedisClientConfig.builder()
             .protocol(isResp2(open) ? RedisProtocol.RESP2 : RedisProtocol.RESP3)
             .timeoutMillis(open.number("socket_timeout_ms").orElse(10_000))
+            .database(open.number("db").orElse(0))
             .user(open.text("username").orElse(null))
             .password(open.text("password").orElse(null))
             .build();
     Backend backend =
         switch (open.text("mode").orElseThrow()) {
-          case "sentinel" -> JedisBackend.sentinel(SERVICE, config, Set.of(server), config);
-          case "cluster" -> JedisBackend.cluster(Set.of(server), config);
+          case "sentinel" -> JedisBackend.sentinel(SERVICE, config, seeds, config);
+          case "cluster" -> JedisBackend.cluster(seeds, config);
           default -> JedisBackend.of(server, config);
         };
     Plain plain =
@@ -111,6 +120,11 @@ final class Clients {
               key -> own.get().get(key.getBytes(UTF_8)), () -> all.forEach(Jedis::close));
         };
     return new Opened(backend, plain, () -> {});
+  }
+
+  private static List<Integer> ports(Message open) {
+    Stream<Integer> others = open.list("other_ports").stream().map(Integer::valueOf);
+    return Stream.concat(others, open.number("port").stream()).toList();
   }
 
   private static boolean isResp2(Message open) {

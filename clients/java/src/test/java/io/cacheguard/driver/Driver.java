@@ -91,8 +91,10 @@ public final class Driver {
       Clients.startLettuce();
     }
     write("event", "ready", "blocking", driver.blocking);
-    Message.readAll(driver::dispatch);
-    System.exit(0);
+    if (Message.readAll(driver::dispatch)) {
+      System.exit(0);
+    }
+    driver.threads.shutdown();
   }
 
   private void dispatch(Message request) {
@@ -162,6 +164,8 @@ public final class Driver {
         case "set" -> set(guard, request);
         case "invalidate" -> invalidate(guard, request);
         case "admit" -> admit(guard, request);
+        // The guard has connections of its own, which no call of the client reaches.
+        case "select" -> completedFuture(false);
         case "stats" -> completedFuture(guard.stats().asMap());
         case "drain" -> blocking ? run(guard::drain) : guard.drainAsync();
         case "close" -> run(guard::close).thenRun(guards.get(name).client().close());
@@ -190,7 +194,9 @@ public final class Driver {
     request.millis("local_ttl_ms").ifPresent(builder::localTtl);
     builder
         .backgroundRefresh(request.flag("background_refresh"))
-        .readFromReplicas(request.flag("replica_reads"))
+        .readFromReplicas(
+            request.flag("replica_reads")
+                || (mode.equals("single") && !request.list("other_ports").isEmpty()))
         .contextDecorator(task -> inTenant(TENANT.get(), task))
         .onError(error -> write("event", "error", "guard", name, "message", error.toString()));
     return new Guard(builder.build(), client);

@@ -74,12 +74,17 @@ public record Message(JsonObject json) {
     System.out.writeBytes((GSON.toJson(line) + "\n").getBytes(UTF_8));
   }
 
-  /** Passes on each request, until the input ends. */
-  public static void readAll(Consumer<Message> handler) throws IOException {
+  /** Passes on each request. Returns true when the input ends, and false when told to leave. */
+  public static boolean readAll(Consumer<Message> handler) throws IOException {
     var input = new BufferedReader(new InputStreamReader(System.in, UTF_8));
     for (String line; (line = input.readLine()) != null; ) {
-      handler.accept(new Message(JsonParser.parseString(line).getAsJsonObject()));
+      var request = new Message(JsonParser.parseString(line).getAsJsonObject());
+      if (request.op().equals("leave")) {
+        return false;
+      }
+      handler.accept(request);
     }
+    return true;
   }
 
   /** Returns the Unix time in microseconds. */

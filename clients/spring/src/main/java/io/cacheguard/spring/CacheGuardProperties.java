@@ -22,7 +22,8 @@ import org.springframework.util.unit.DataSize;
  * @param fallbackLoads Loads at a time in this process while Redis is down. With 0, calls throw.
  * @param breakerTimeout How long Redis may be silent before readers fall back on the database.
  * @param maxLoad How long a load may run before another reader replaces it.
- * @param waitConnections Keys that can be waited for at once on each primary.
+ * @param waitConnections Connections to each primary on which calls of Cache.get wait under a PLAIN
+ *     policy.
  * @param backgroundRefresh Whether to refresh in another thread, which has only the reader's locale
  *     and what a TaskDecorator bean carries.
  * @param maxRefreshes Background refreshes at a time.

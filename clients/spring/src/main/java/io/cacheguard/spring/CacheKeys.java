@@ -3,8 +3,8 @@ package io.cacheguard.spring;
 import static java.nio.charset.StandardCharsets.UTF_8;
 
 import io.cacheguard.KeyTemplate;
-import java.lang.reflect.Field;
-import java.lang.reflect.Modifier;
+import java.lang.reflect.Method;
+import java.lang.reflect.RecordComponent;
 import java.security.MessageDigest;
 import java.security.NoSuchAlgorithmException;
 import java.util.ArrayList;
@@ -27,14 +27,14 @@ final class CacheKeys {
   private static final int DIGEST_BYTES = 16;
   private static final int MAX_DEPTH = 16;
 
-  /** The fields that hold a SimpleKey's arguments or a record's components. */
-  private static final ClassValue<List<Field>> PARTS =
+  /** The record's class need not be public. */
+  private static final ClassValue<List<Method>> ACCESSORS =
       new ClassValue<>() {
         @Override
-        protected List<Field> computeValue(Class<?> type) {
-          return Stream.of(type.getDeclaredFields())
-              .filter(field -> (field.getModifiers() & (Modifier.STATIC | Modifier.TRANSIENT)) == 0)
-              .filter(Field::trySetAccessible)
+        protected List<Method> computeValue(Class<?> type) {
+          return Stream.of(type.getRecordComponents())
+              .map(RecordComponent::getAccessor)
+              .filter(Method::trySetAccessible)
               .toList();
         }
       };
@@ -69,10 +69,8 @@ final class CacheKeys {
       canBeMisread |= depth > 0 && looksLikeMore(part.toString());
     } else if (part == null || part instanceof Number || depth > MAX_DEPTH) {
       parts.add(-1);
-    } else if (part instanceof SimpleKey) {
-      PARTS
-          .get(SimpleKey.class)
-          .forEach(field -> read(ReflectionUtils.getField(field, part), depth));
+    } else if (part instanceof SimpleKey key) {
+      readList(Arrays.asList(PrivateFields.argumentsOf(key)), depth);
     } else if (part instanceof Object[] items) {
       readList(Arrays.asList(items), depth);
     } else if (part instanceof Collection<?> items) {
@@ -84,9 +82,9 @@ final class CacheKeys {
     } else if (part instanceof Optional<?> optional) {
       readAll(optional.stream().toList(), depth);
     } else if (part instanceof Record) {
-      PARTS
+      ACCESSORS
           .get(part.getClass())
-          .forEach(field -> read(ReflectionUtils.getField(field, part), depth + 1));
+          .forEach(accessor -> read(ReflectionUtils.invokeMethod(accessor, part), depth + 1));
     } else {
       parts.add(-1);
       checkStable(part);

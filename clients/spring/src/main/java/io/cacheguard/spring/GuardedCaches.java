@@ -120,7 +120,7 @@ final class GuardedCaches {
     if (!writer.getName().equals(SPRINGS_WRITER)) {
       return Optional.of("its RedisCacheWriter is a " + writer.getName());
     }
-    if (Backends.field(cache.getNativeCache(), "connectionFactory").orElse(null) != connections) {
+    if (PrivateFields.connectionFactoryOf(((RedisCache) cache).getNativeCache()) != connections) {
       return Optional.of("it does not use the application's main RedisConnectionFactory");
     }
     return Optional.empty();

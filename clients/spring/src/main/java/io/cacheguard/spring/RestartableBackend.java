@@ -3,55 +3,58 @@ package io.cacheguard.spring;
 import io.cacheguard.spi.Address;
 import io.cacheguard.spi.Backend;
 import io.cacheguard.spi.Connection;
-import io.cacheguard.spi.Deployment;
-import io.cacheguard.spi.InvalidationListener;
 import io.lettuce.core.AbstractRedisClient;
-import io.lettuce.core.resource.ClientResources;
+import java.util.Set;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.Function;
 import org.springframework.data.redis.connection.lettuce.LettuceConnectionFactory;
 
 /**
- * Follows a Lettuce factory that is stopped and started again, as Spring does between tests. A
- * factory that was given no event loops ends its own then, and makes new ones.
+ * Follows a Lettuce factory that is stopped and started again, as Spring does between tests. The
+ * factory shuts its client down then, and makes a new one.
  */
 final class RestartableBackend implements Backend {
   private final LettuceConnectionFactory factory;
   private final Function<AbstractRedisClient, Backend> backends;
-  private ClientResources eventLoops;
+  private AbstractRedisClient client;
   private volatile Backend backend;
 
   RestartableBackend(
       LettuceConnectionFactory factory, Function<AbstractRedisClient, Backend> backends) {
     this.factory = factory;
     this.backends = backends;
-    use(factory.getRequiredNativeClient());
+    client = factory.getRequiredNativeClient();
+    backend = backends.apply(client);
   }
 
   @Override
-  public Deployment deployment() {
-    return backend.deployment();
+  public boolean isCluster() {
+    return backend.isCluster();
+  }
+
+  @Override
+  public Address primary(byte[] key) {
+    return backend.primary(key);
+  }
+
+  @Override
+  public Set<Address> primaries() {
+    return backend.primaries();
+  }
+
+  @Override
+  public CompletableFuture<Void> refresh() {
+    return current().refresh();
   }
 
   @Override
   public CompletableFuture<Connection> connect(Address server) {
-    return open(current -> current.connect(server));
+    return current().connect(server);
   }
 
   @Override
-  public CompletableFuture<Connection> connectTracked(
-      Address server, InvalidationListener listener) {
-    return open(current -> current.connectTracked(server, listener));
-  }
-
-  @Override
-  public CompletableFuture<Connection> connectToSentinel(Address sentinel) {
-    return open(current -> current.connectToSentinel(sentinel));
-  }
-
-  @Override
-  public int slot(byte[] key) {
-    return backend.slot(key);
+  public CompletableFuture<Connection> connectToCluster() {
+    return current().connectToCluster();
   }
 
   @Override
@@ -59,23 +62,13 @@ final class RestartableBackend implements Backend {
     backend.close();
   }
 
-  private synchronized CompletableFuture<Connection> open(
-      Function<Backend, CompletableFuture<Connection>> connect) {
-    try {
-      AbstractRedisClient client = factory.isRunning() ? factory.getNativeClient() : null;
-      if (client != null && client.getResources() != eventLoops) {
-        Backend old = backend;
-        use(client);
-        CompletableFuture.runAsync(old::close);
-      }
-      return connect.apply(backend);
-    } catch (RuntimeException stopped) {
-      return CompletableFuture.failedFuture(stopped);
+  private synchronized Backend current() {
+    AbstractRedisClient now = factory.isRunning() ? factory.getNativeClient() : null;
+    if (now != null && now != client) {
+      CompletableFuture.runAsync(backend::close);
+      client = now;
+      backend = backends.apply(now);
     }
-  }
-
-  private void use(AbstractRedisClient client) {
-    backend = backends.apply(client);
-    eventLoops = client.getResources();
+    return backend;
   }
 }

@@ -257,10 +257,9 @@ class DatabaseTest extends Shared {
   @ParameterizedTest
   @ValueSource(strings = {"read-only", "open-in-view"})
   void readersWaitForALoaderThatHasItsConnection(String holder) {
-    REDIS.send("CONFIG RESETSTAT");
     Supplier<String> query =
         () -> {
-          until(() -> REDIS.calls("cg.get") > POOL_SIZE);
+          untilWaiting(POOL_SIZE - 1);
           return "query " + queries.incrementAndGet();
         };
     holdThePool(holder, new CountDownLatch(POOL_SIZE), () -> CATALOGUE.findPublished("7", query))

@@ -103,6 +103,11 @@ final class Server implements AutoCloseable {
     return info("commandstats", "cmdstat_" + command + ":calls=");
   }
 
+  /** The readers that the module has queued. */
+  long waiters() {
+    return info("cacheguard", "cacheguard_waiters:");
+  }
+
   long blockedClients() {
     return info("clients", "blocked_clients:");
   }

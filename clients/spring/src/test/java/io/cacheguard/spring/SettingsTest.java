@@ -73,7 +73,7 @@ class SettingsTest extends Shared {
         IntStream.range(0, 20)
             .mapToObj(n -> find(n % 2 == 0 ? CATALOGUE : Other.CATALOGUE, style, "crowd", query))
             .toList();
-    untilWaiting(2);
+    untilWaiting(19);
     row.complete("teapot");
     reads.forEach(read -> assertEquals("teapot", read.join()));
     assertEquals(1, queries.get());

@@ -119,8 +119,8 @@ abstract class Shared {
     return Support.inThread(() -> read(id, inDatabase)).join();
   }
 
-  static void untilWaiting(int connections) {
-    until(() -> REDIS.blockedClients() == connections);
+  static void untilWaiting(int readers) {
+    until(() -> REDIS.waiters() >= readers);
   }
 
   /** Waits until the server no longer takes earlier changes for ones within a new call's age. */

@@ -155,7 +155,7 @@ class WritingTransactionsTest extends Shared {
         true,
         () -> {
           read("7", "old");
-          until(() -> REDIS.calls("cg.get") == 2);
+          until(() -> REDIS.calls("cg.cancel") == 1);
           REDIS.send("DEL shop:products::7");
         });
     assertEquals("new", read("7", "new"));
