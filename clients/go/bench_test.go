@@ -2,6 +2,7 @@ package cacheguard_test
 
 import (
 	"context"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -40,4 +41,12 @@ func BenchmarkHit(b *testing.B) {
 			}
 		}
 	})
+}
+
+func BenchmarkMiss(b *testing.B) {
+	guard, load := startServer(b, "").guard(withLocal), returning(strings.Repeat("v", 100))
+	b.ReportAllocs()
+	for i := 0; b.Loop(); i++ {
+		get(b, guard, strconv.Itoa(i), load)
+	}
 }

@@ -7,6 +7,7 @@ import (
 
 // A Codec turns values into the bytes that are cached, and back. It never sees an absent row.
 type Codec[T any] interface {
+	// Marshal's error fails the load, and starts no backoff.
 	Marshal(value T) ([]byte, error)
 	// Unmarshal may keep data. If it fails for a cached value, the value is loaded again.
 	Unmarshal(data []byte) (T, error)

@@ -33,29 +33,32 @@ func isNoRow(err error) bool { return errors.Is(err, sql.ErrNoRows) }
 
 // RejectedError says that the server refused the read.
 type RejectedError struct {
-	Key    string
+	Key    string // without the guard's prefix
 	Reason string // banned, signature, id or filter
 }
 
+// Error names the key and the reason.
 func (e *RejectedError) Error() string {
 	return fmt.Sprintf("cacheguard: the read of %q was rejected: %s", e.Key, e.Reason)
 }
 
 // LoadFailedError says that another reader's load failed, or that the server shed this reader.
 type LoadFailedError struct {
-	Key        string
-	RetryAfter time.Duration
+	Key        string        // without the guard's prefix
+	RetryAfter time.Duration // until then, a read of the key is likely to fail too
 }
 
+// Error names the key, and says when to retry.
 func (e *LoadFailedError) Error() string {
 	return fmt.Sprintf("cacheguard: the last load of %q failed; retry in %v", e.Key, e.RetryAfter)
 }
 
 // RecursiveLoadError says that a loader read a key that it, or a load that waits for it, is loading.
 type RecursiveLoadError struct {
-	Key string
+	Key string // without the guard's prefix
 }
 
+// Error names the key.
 func (e *RecursiveLoadError) Error() string {
 	return fmt.Sprintf("cacheguard: the loader of %q read that same key", e.Key)
 }
@@ -63,6 +66,7 @@ func (e *RecursiveLoadError) Error() string {
 // KeyErrors is what a [BatchLoader] returns, beside its rows, to fail only these keys.
 type KeyErrors map[string]error
 
+// Error counts the keys that failed, and gives the first one's error.
 func (e KeyErrors) Error() string {
 	keys := e.keys()
 	if len(keys) == 0 {
@@ -94,10 +98,11 @@ func (e KeyErrors) keys() []string {
 // PanicError holds a loader's panic. The read ends its leases, and then panics with it. That of a
 // background refresh goes to [Options.OnError].
 type PanicError struct {
-	Value any
-	Stack []byte
+	Value any    // what the loader panicked with
+	Stack []byte // of the loader, when it did
 }
 
+// Error gives the panic's value and stack.
 func (e *PanicError) Error() string {
 	return fmt.Sprintf("cacheguard: the loader panicked: %v\n\n%s", e.Value, e.Stack)
 }

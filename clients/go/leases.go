@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"cacheguard/internal/batching"
-	"cacheguard/internal/local"
 	"cacheguard/internal/protocol"
 	"cacheguard/internal/read"
 )
@@ -21,13 +20,13 @@ const (
 // known to be stored for more than a second, since a policy or a HOLD may have given them less.
 func (r *reader) fill(ctx context.Context, leases []read.Lease, result loaded, patience time.Duration) []bool {
 	g := r.guard
-	cmds, marks := make([]*protocol.Command, len(leases)), make([]local.Mark, len(leases))
+	cmds, mark := make([]*protocol.Command, len(leases)), g.local.Mark()
 	for i, lease := range leases {
 		switch row := result.rows[i]; {
 		case result.passes:
 			cmds[i] = g.ending("CG.PASS", lease)
 		case row.err == nil:
-			cmds[i], marks[i] = r.fillCommand(lease, row, result.short)
+			cmds[i] = r.fillCommand(lease, row, result.short)
 		case result.wasCancelled(row.err):
 			cmds[i] = g.ending("CG.RELEASE", lease)
 		default:
@@ -50,7 +49,7 @@ func (r *reader) fill(ctx context.Context, leases []read.Lease, result loaded, p
 			lasts[i] = !result.short && !read.IsShort(reply)
 		case r.mayKeep(key):
 			filled.Value, filled.HasValue, filled.Tags = row.data, row.Exists, row.Tags
-			g.local.Keep(key, marks[i], filled, r.epoch(filled, key))
+			g.local.Keep(key, mark, filled, r.epoch(filled, key))
 		}
 	}) {
 		return nil
@@ -58,7 +57,7 @@ func (r *reader) fill(ctx context.Context, leases []read.Lease, result loaded, p
 	return lasts
 }
 
-func (r *reader) fillCommand(lease read.Lease, row row, short bool) (cmd *protocol.Command, mark local.Mark) {
+func (r *reader) fillCommand(lease read.Lease, row row, short bool) *protocol.Command {
 	g, ttl := r.guard, r.options.ttl
 	words := protocol.New("CG.FILLNULL", g.fullKey(lease.Key)).With(lease.Token)
 	if row.Exists {
@@ -74,9 +73,9 @@ func (r *reader) fillCommand(lease read.Lease, row row, short bool) (cmd *protoc
 		words = words.WithMillis("PX", ttl)
 	}
 	if r.mayKeep(lease.Key) {
-		words, mark = words.With("INBOX", g.inbox.Name).WithMillis("KEEP", g.options.LocalTTL), g.local.Mark(lease.Key)
+		words = words.With("INBOX", g.inbox.Name).WithMillis("KEEP", g.options.LocalTTL)
 	}
-	return &protocol.Command{Words: words.WithAge(r.viewBegan, lease.Granted).WithTags(row.Tags)}, mark
+	return &protocol.Command{Words: words.WithAge(r.viewBegan, lease.Granted).WithTags(row.Tags)}
 }
 
 func (g *Guard) ending(name any, lease read.Lease) *protocol.Command {

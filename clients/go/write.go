@@ -42,7 +42,9 @@ func (g *Guard) set(ctx context.Context, key string, words protocol.Words, opts 
 
 // An Invalidation says what [Guard.Invalidate] drops, and how.
 type Invalidation struct {
+	// Keys are without the guard's prefix.
 	Keys []string
+	// Tags drop every value that has one of them.
 	Tags []string
 	// Soft lets readers keep the old value while one refreshes, where the policy has a STALE window.
 	Soft bool

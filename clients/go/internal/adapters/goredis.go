@@ -39,7 +39,7 @@ func (s single) Kind() protocol.Kind {
 	return protocol.Single
 }
 
-func (s single) Do(ctx context.Context, cmds []protocol.Words, _ bool) []protocol.Result {
+func (s single) Do(ctx context.Context, cmds []*protocol.Command, _ bool) []protocol.Result {
 	return process(ctx, s.client, cmds)
 }
 
@@ -74,8 +74,8 @@ func (c *cluster) Kind() protocol.Kind {
 	return protocol.Cluster
 }
 
-func (c *cluster) Do(ctx context.Context, cmds []protocol.Words, replicaWillDo bool) []protocol.Result {
-	if cmds[0][0] == "CG.READ" && c.client.Options().ReadOnly {
+func (c *cluster) Do(ctx context.Context, cmds []*protocol.Command, replicaWillDo bool) []protocol.Result {
+	if cmds[0].Words[0] == "CG.READ" && c.client.Options().ReadOnly {
 		return c.read(ctx, cmds, replicaWillDo)
 	}
 	results := process(ctx, c.client, cmds)
@@ -89,12 +89,12 @@ func (c *cluster) Do(ctx context.Context, cmds []protocol.Words, replicaWillDo b
 
 // read picks the node itself: go-redis has no way to keep one read-only command on the primary,
 // and its versions differ in whether they know that a module's command is read-only.
-func (c *cluster) read(ctx context.Context, cmds []protocol.Words, replicaWillDo bool) []protocol.Result {
+func (c *cluster) read(ctx context.Context, cmds []*protocol.Command, replicaWillDo bool) []protocol.Result {
 	find := c.client.MasterForKey
 	if replicaWillDo {
 		find = c.client.SlaveForKey
 	}
-	node, err := find(ctx, cmds[0][1].(string))
+	node, err := find(ctx, cmds[0].Words[1].(string))
 	if err != nil {
 		return process(ctx, c.client, cmds) // which says what is wrong
 	}
@@ -136,10 +136,10 @@ func (c *cluster) Connect(ctx context.Context, key string) (protocol.Connection,
 	return connectLike(node), nil
 }
 
-func process(ctx context.Context, client redis.UniversalClient, cmds []protocol.Words) []protocol.Result {
+func process(ctx context.Context, client redis.UniversalClient, cmds []*protocol.Command) []protocol.Result {
 	sent := make([]redis.Cmder, len(cmds))
-	for i, words := range cmds {
-		sent[i] = redis.NewCmd(ctx, words...)
+	for i, cmd := range cmds {
+		sent[i] = redis.NewCmd(ctx, cmd.Words...)
 		sent[i].SetFirstKeyPos(1)
 	}
 	var err error
@@ -179,7 +179,7 @@ func connectLike(model *redis.Client) connection {
 }
 
 func (c connection) Do(ctx context.Context, words protocol.Words) protocol.Result {
-	return process(ctx, c.client, []protocol.Words{words})[0]
+	return process(ctx, c.client, []*protocol.Command{{Words: words}})[0]
 }
 
 func (c connection) Close() { _ = c.client.Close() } // nothing is left to flush

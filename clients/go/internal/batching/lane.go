@@ -12,7 +12,7 @@ import (
 	"cacheguard/internal/wait"
 )
 
-// A Lane is a kind of command that waits only for its own kind, on each primary.
+// A Lane is a kind of command that has its own queue for each primary.
 type Lane uint8
 
 const (
@@ -25,26 +25,30 @@ const (
 )
 
 type limits struct {
-	calls   int // in one pipeline, all of which must be read within one ReadTimeout
+	batch   int // calls in one pipeline, all of which must be read within one ReadTimeout
 	flights int // pipelines at once, each on a connection of the application's pool
 	// A further pipeline starts only when the last has been out for so long, as on a dead connection.
 	overtakeAfter time.Duration
 }
 
 var (
-	shared     = limits{calls: 128, flights: 4, overtakeAfter: 20 * time.Millisecond}
+	shared     = limits{batch: 128, flights: 4, overtakeAfter: 20 * time.Millisecond}
 	laneLimits = [laneCount]limits{shared, shared, shared, {1, math.MaxInt, 0}, {1, 2, 0}}
 )
 
-// A goroutine that sends is kept for this long. A new one must grow its stack several times to get
-// through go-redis, which costs about as much as a command.
-const linger = time.Second
+const (
+	// A goroutine that sends is kept for this long. A new one must grow its stack several times to
+	// get through go-redis, which costs about as much as a command.
+	linger = time.Second
+	// After a pipeline that was shared, this many more wait for company before callers send in place.
+	crowdMemory = 8
+)
 
 // A call is one caller's commands for one primary.
 type call struct {
 	ctx      context.Context
 	deadline time.Time
-	words    []protocol.Words
+	cmds     []*protocol.Command
 	results  []protocol.Result // may be read once done is closed
 	done     chan struct{}
 }
@@ -59,13 +63,14 @@ type queue struct {
 	mu       sync.Mutex
 	calls    []*call
 	flying   int
+	crowded  int // counts down from crowdMemory
 	lastSent time.Duration
 }
 
-// tryInPlace sends in the caller's goroutine, unless the call must queue.
-func (q *queue) tryInPlace(ctx context.Context, words []protocol.Words, deadline time.Time) []protocol.Result {
+// tryInPlace sends in the caller's goroutine, unless the call should queue.
+func (q *queue) tryInPlace(c *call, deadline time.Time) (results []protocol.Result) {
 	q.mu.Lock()
-	isAlone := len(q.calls) == 0 && q.claimFlight()
+	isAlone := q.crowded == 0 && len(q.calls) == 0 && q.claimFlight()
 	q.mu.Unlock()
 	if !isAlone {
 		return nil
@@ -79,7 +84,7 @@ func (q *queue) tryInPlace(ctx context.Context, words []protocol.Words, deadline
 			q.dispatch()
 		}
 	}()
-	return q.do(ctx, words, deadline)
+	return q.do(c.ctx, c.cmds, deadline)
 }
 
 func (q *queue) add(c *call) {
@@ -88,6 +93,13 @@ func (q *queue) add(c *call) {
 	if q.calls = append(q.calls, c); q.claimFlight() {
 		q.dispatch()
 	}
+}
+
+// isFlowing tells whether callers share this queue's pipelines, and those come back quickly.
+func (q *queue) isFlowing() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.crowded > 0 && q.flying <= 1 && wait.Clock()-q.lastSent < q.overtakeAfter
 }
 
 // remove keeps a call from being sent, if it has not been.
@@ -133,30 +145,34 @@ func (q *queue) take() (batch []*call) {
 		q.flying--
 		return nil
 	}
-	batch = slices.Clone(q.calls[:min(len(q.calls), q.limits.calls)])
+	batch = slices.Clone(q.calls[:min(len(q.calls), q.batch)])
 	q.calls, q.lastSent = slices.Delete(q.calls, 0, len(batch)), wait.Clock()
+	if q.crowded = max(0, q.crowded-1); len(batch) > 1 {
+		q.crowded = crowdMemory
+	}
 	return batch
 }
 
 func (q *queue) send(batch []*call) {
-	ctx, deadline, words := batch[0].ctx, batch[0].deadline, slices.Clip(batch[0].words)
-	for _, c := range batch[1:] {
-		// No caller's cancellation may end the others' commands, nor its trace show their keys.
-		ctx, words = context.Background(), append(words, c.words...)
-		if c.deadline.After(deadline) {
+	ctx, deadline, cmds := batch[0].ctx, batch[0].deadline, make([]*protocol.Command, 0, len(batch))
+	if len(batch) > 1 {
+		ctx = context.Background() // no caller may cancel the others' commands, nor trace their keys
+	}
+	for _, c := range batch {
+		if cmds = append(cmds, c.cmds...); c.deadline.After(deadline) {
 			deadline = c.deadline
 		}
 	}
-	results := q.do(ctx, words, deadline)
+	results := q.do(ctx, cmds, deadline)
 	for _, c := range batch {
-		c.results, results = results[:len(c.words)], results[len(c.words):]
+		c.results, results = results[:len(c.cmds)], results[len(c.cmds):]
 		close(c.done)
 	}
 }
 
 // do gives go-redis the deadline, after which it starts no retry.
-func (q *queue) do(ctx context.Context, words []protocol.Words, deadline time.Time) []protocol.Result {
+func (q *queue) do(ctx context.Context, cmds []*protocol.Command, deadline time.Time) []protocol.Result {
 	ctx, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
-	return q.sender.client.Do(ctx, words, q.lane == ReplicaReads)
+	return q.sender.client.Do(ctx, cmds, q.lane == ReplicaReads)
 }

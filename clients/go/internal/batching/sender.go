@@ -3,7 +3,9 @@
 package batching
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -13,6 +15,12 @@ import (
 
 	"github.com/puzpuzpuz/xsync/v4"
 )
+
+// Reads go along with a flow of writes, which saves a third of the round trips of a cold start.
+// If that takes longer than this, the server may have paused its writes.
+const rideLimit = 50 * time.Millisecond
+
+var errDetour = errors.New("cacheguard: the detour took too long")
 
 // A Sender is a guard's one way to its client.
 type Sender struct {
@@ -41,8 +49,8 @@ func NewSender(lifetime context.Context, client protocol.Client, beforeClosing f
 	return &Sender{lifetime, client, beforeClosing, xsync.NewMap[string, *node]()}
 }
 
-func (s *Sender) node(key string) *node {
-	n, _ := s.nodes.LoadOrCompute(s.client.Primary(key), func() (*node, bool) {
+func (s *Sender) node(cmd *protocol.Command) *node {
+	n, _ := s.nodes.LoadOrCompute(s.client.Primary(cmd.Words[1].(string)), func() (*node, bool) {
 		n := new(node)
 		for lane := range laneCount {
 			n.queues[lane] = queue{limits: laneLimits[lane], sender: s, lane: lane, wake: make(chan struct{})}
@@ -55,21 +63,18 @@ func (s *Sender) node(key string) *node {
 	return n
 }
 
-// A Sending is commands on their way, in a part for each primary.
+// A Sending is commands on their way to one primary, and leads to those for the next.
 type Sending struct {
-	sender *Sender
-	ctx    context.Context
-	began  time.Time
-	parts  []part
-	one    [1]part // spares most sendings an allocation
-}
-
-type part struct {
 	call
-	How
+	how     How
+	began   time.Time
 	node    *node
 	breaker *outage.Breaker // nil if it does not apply
-	cmds    []*protocol.Command
+	queue   *queue          // nil if the breaker has stopped it
+	// detour is set while reads go another way than their own lane to the primary: to a replica, or
+	// along with the writes. It is how long that may take before they are sent again.
+	detour time.Duration
+	next   *Sending
 }
 
 // Send gives each command its result, or an error when ctx or the deadline ends.
@@ -83,130 +88,141 @@ func (s *Sender) Start(ctx context.Context, how How, cmds ...*protocol.Command) 
 }
 
 func (s *Sender) start(ctx context.Context, how How, cmds []*protocol.Command, mayBlock bool) *Sending {
-	x := &Sending{sender: s, ctx: ctx, began: time.Now()}
-	x.parts = x.one[:0]
-	for _, cmd := range cmds {
-		n := s.node(cmd.Words[1].(string))
-		i := slices.IndexFunc(x.parts, func(p part) bool { return p.node == n })
-		if i < 0 {
-			i, x.parts = len(x.parts), append(x.parts, part{How: how, node: n})
-		}
-		x.parts[i].cmds, x.parts[i].words = append(x.parts[i].cmds, cmd), append(x.parts[i].words, cmd.Words)
+	if len(cmds) == 0 {
+		return nil
 	}
-	for i := range x.parts {
-		x.begin(&x.parts[i], mayBlock && len(x.parts) == 1)
+	x := &Sending{call: call{ctx: ctx, deadline: how.Deadline, cmds: cmds}, how: how, began: time.Now()}
+	x.node = s.node(cmds[0])
+	isElsewhere := func(cmd *protocol.Command) bool { return s.node(cmd) != x.node }
+	if slices.ContainsFunc(cmds[1:], isElsewhere) {
+		var others []*protocol.Command
+		x.cmds = cmds[:1:1]
+		for _, cmd := range cmds[1:] {
+			if isElsewhere(cmd) {
+				others = append(others, cmd)
+			} else {
+				x.cmds = append(x.cmds, cmd)
+			}
+		}
+		x.next, mayBlock = s.start(ctx, how, others, false), false
+	}
+	if how.Silence > 0 {
+		x.breaker = x.node.breaker
+	}
+	if x.breaker.IsOpen() {
+		s.probe(x.breaker, cmds[0].Words[1])
+		return x
+	}
+	switch x.chooseQueue(s.client.Kind()); {
+	case s.client.Kind() == protocol.InMemory:
+		x.results = s.client.Do(ctx, x.cmds, false)
+	case !mayBlock || !x.tryInPlace(s.client):
+		x.enqueue()
 	}
 	return x
 }
 
-func (x *Sending) begin(p *part, mayBlock bool) {
-	client := x.sender.client
-	if p.Silence > 0 {
-		p.breaker = p.node.breaker
-	}
-	if p.Lane == ReplicaReads && (client.Kind() != protocol.ClusterWithReplicaReads || p.breaker.AvoidsReplicas(wait.Clock())) {
-		p.Lane = Reads
-	}
+func (x *Sending) chooseQueue(kind protocol.Kind) {
+	lane, hasReplicas := x.how.Lane, kind == protocol.ClusterWithReplicaReads
 	switch {
-	case p.breaker.IsOpen():
-		x.sender.probe(p.breaker, p.words[0][1])
-	case client.Kind() == protocol.InMemory:
-		p.results = client.Do(x.ctx, p.words, false)
-	case !mayBlock || !x.tryInPlace(p):
-		p.ctx, p.deadline, p.done = x.ctx, p.Deadline, make(chan struct{})
-		p.node.queues[p.Lane].add(&p.call)
+	case lane == ReplicaReads && hasReplicas && !x.breaker.AvoidsReplicas(wait.Clock()):
+		if x.breaker != nil {
+			x.detour = x.how.Silence / 2
+		}
+	case lane < Writes && !hasReplicas && x.node.queues[Writes].isFlowing():
+		lane, x.detour = Writes, min(rideLimit, x.deadline.Sub(x.began)/2)
+	case lane < Writes:
+		lane = Reads
 	}
+	x.queue = &x.node.queues[lane]
 }
 
-// patience is when the caller must next act, if no reply has come.
-func (x *Sending) patience(p *part) time.Time {
-	switch {
-	case p.breaker == nil || p.Deadline.Sub(x.began) <= p.Silence:
-		return p.Deadline
-	case p.Lane == ReplicaReads:
-		return x.began.Add(p.Silence / 2)
+func (x *Sending) enqueue() {
+	x.done = make(chan struct{})
+	x.queue.add(&x.call)
+}
+
+// patience is for how long after its start nothing needs doing, if no reply comes.
+func (x *Sending) patience() time.Duration {
+	limit := x.deadline.Sub(x.began)
+	if x.breaker != nil {
+		limit = min(limit, x.how.Silence)
 	}
-	return x.began.Add(p.Silence)
+	return min(limit, cmp.Or(x.detour, limit))
 }
 
 // tryInPlace saves the two switches to and from another goroutine, if the client is sure to return
 // in time by itself. It never notices a cancellation, which only a short CG.READ can afford.
-func (x *Sending) tryInPlace(p *part) bool {
-	overrun, limited := x.sender.client.Overrun()
-	lastTry := x.patience(p).Add(-overrun)
-	if !limited || !lastTry.After(x.began) || (x.ctx.Done() != nil && (overrun > 0 || p.Lane >= Writes)) {
+func (x *Sending) tryInPlace(client protocol.Client) bool {
+	overrun, limited := client.Overrun()
+	limit := x.patience() - overrun
+	if !limited || limit <= 0 || (x.ctx.Done() != nil && (overrun > 0 || x.queue.lane >= Writes)) {
 		return false
 	}
-	results := p.node.queues[p.Lane].tryInPlace(x.ctx, p.words, lastTry)
-	if results == nil || (protocol.IsDown(results[0].Err) && time.Until(lastTry) <= 0) {
-		return false
-	}
-	p.results = results
-	return true
+	x.results = x.queue.tryInPlace(&x.call, x.began.Add(limit))
+	return x.results != nil && !(protocol.IsDown(x.results[0].Err) && time.Since(x.began) >= limit)
 }
 
 // Await tells whether Finish would return at once, after waiting for that for at most limit.
-func (x *Sending) Await(ctx context.Context, limit time.Duration) bool {
-	for i := range x.parts {
-		if done := x.parts[i].done; done != nil {
-			if _, came := wait.For(ctx, limit-time.Since(x.began), done); !came {
-				return false
-			}
+func (x *Sending) Await(ctx context.Context, limit time.Duration) (came bool) {
+	for came = true; x != nil && came; x = x.next {
+		if x.done != nil {
+			_, came = wait.For(ctx, limit-time.Since(x.began), x.done)
 		}
 	}
-	return true
+	return came
 }
 
 // Finish waits for the results. What has not been sent when it gives up never is.
 func (x *Sending) Finish() {
-	for i := range x.parts {
-		x.finish(&x.parts[i])
-	}
-}
-
-func (x *Sending) finish(p *part) {
-	err := x.await(p)
-	if err != nil {
-		p.node.queues[p.Lane].remove(&p.call)
-	}
-	// A replica's silence says nothing of its primary.
-	if err == outage.ErrDown && p.Lane == ReplicaReads && p.done != nil {
-		p.breaker.AvoidReplicas(wait.Clock())
-		x.sender.Send(x.ctx, p.How, p.cmds...)
-		return
-	}
-	for i, cmd := range p.cmds {
-		if cmd.Err = err; err == nil {
-			cmd.Result = p.results[i]
+	for ; x != nil; x = x.next {
+		last, err := x, x.await()
+		if err == errDetour {
+			// That says nothing of the primary, so no breaker opens.
+			if x.queue.lane == ReplicaReads {
+				x.breaker.AvoidReplicas(wait.Clock())
+			}
+			last = &Sending{
+				call: call{ctx: x.ctx, deadline: x.deadline, cmds: x.cmds}, how: x.how, began: time.Now(),
+				breaker: x.breaker, queue: &x.node.queues[Reads],
+			}
+			last.enqueue()
+			err = last.await()
+		}
+		for i, cmd := range x.cmds {
+			if cmd.Result = (protocol.Result{Err: err}); err == nil {
+				cmd.Result = last.results[i]
+			}
+		}
+		if x.breaker != nil && err == nil && x.ctx.Err() == nil && time.Until(x.deadline) > 0 {
+			x.breaker.Note(last.results[0].Err, wait.Clock())
 		}
 	}
-	if p.breaker != nil && err == nil && x.ctx.Err() == nil && time.Until(p.Deadline) > 0 {
-		p.breaker.Note(p.results[0].Err, wait.Clock())
-	}
 }
 
-func (x *Sending) await(p *part) error {
-	if p.done == nil && p.results == nil {
+func (x *Sending) await() (err error) {
+	if x.queue == nil {
 		return outage.ErrDown
 	}
-	for limit := time.Until(x.patience(p)); p.done != nil; {
-		_, came := wait.For(x.ctx, limit, p.done)
-		left := time.Until(p.Deadline)
-		switch {
-		case came:
-			return nil
-		case x.ctx.Err() != nil:
-			return x.ctx.Err()
-		case left <= 0:
-			return context.DeadlineExceeded
-		case p.Lane == ReplicaReads:
-			return outage.ErrDown
+	for limit := x.patience() - time.Since(x.began); x.done != nil && err == nil; {
+		if _, came := wait.For(x.ctx, limit, x.done); came {
+			break
 		}
-		if limit = min(left, p.breaker.OpenIfSilent(p.Silence, wait.Clock())); limit <= 0 {
-			return outage.ErrDown
+		switch left := time.Until(x.deadline); {
+		case x.ctx.Err() != nil || left <= 0:
+			err = cmp.Or(x.ctx.Err(), context.DeadlineExceeded)
+		case x.detour > 0:
+			err = errDetour
+		default:
+			if limit = min(left, x.breaker.OpenIfSilent(x.how.Silence, wait.Clock())); limit <= 0 {
+				err = outage.ErrDown
+			}
 		}
 	}
-	return nil
+	if err != nil {
+		x.queue.remove(&x.call)
+	}
+	return err
 }
 
 // probe goes through the application's client, which so learns of a failover.

@@ -45,10 +45,17 @@ func (p *poller) run() {
 	defer p.hold(nil)
 	for key, goOn := p.check(); goOn; key, goOn = p.check() {
 		conn, err := p.Client.Connect(p.Lifetime, key)
-		if err == nil {
-			if err = p.serve(conn); conn != p.held {
-				conn.Close()
-			}
+		if p.Client.Primary(key) != p.primary {
+			// The connection may lead to a node that has a loop of its own, with the same inbox.
+			p.mu.Lock()
+			delete(p.pollers, p.primary)
+			p.mu.Unlock()
+			err = nil
+		} else if err == nil {
+			err = p.serve(conn)
+		}
+		if conn != nil && conn != p.held {
+			conn.Close()
 		}
 		if p.endEpoch(); err == nil {
 			return
@@ -104,8 +111,8 @@ func (p *poller) serve(conn protocol.Connection) error {
 		if !goOn {
 			return nil
 		}
-		// Either the key or the whole node is no longer the client's. The loop goes on for the sake of
-		// its leases, with no epoch, until a reply about another key shows that it is still of use.
+		// If the key has moved, the whole node may no longer be the client's. The loop goes on for the
+		// sake of its leases, with no epoch, until a reply about another key shows that it is of use.
 		if p.Client.Primary(key) != p.primary || news.Epoch == 0 {
 			p.endEpoch()
 			continue
@@ -129,7 +136,7 @@ func (p *poller) serve(conn protocol.Connection) error {
 }
 
 func (p *poller) askEpoch(ctx context.Context) protocol.Result {
-	return p.Client.Do(ctx, []protocol.Words{protocol.New("CG.POLL", p.Name)}, false)[0]
+	return p.Client.Do(ctx, []*protocol.Command{{Words: protocol.New("CG.POLL", p.Name)}}, false)[0]
 }
 
 // within gives up on a command after limit, and leaves its connection open.

@@ -17,13 +17,12 @@ import (
 )
 
 const (
-	// About what an entry, and each of its tags, takes in memory beside its own bytes.
-	entryCost = 224
-	tagCost   = 160
+	entryCost = 224 // about what an entry takes in memory beside its own bytes
+	tagCost   = 8
 	// Eviction hears of one hit on an entry in this time. The other hits write nothing.
 	touchInterval = 10 * time.Millisecond
-	// Drops are counted by the key's hash. Two keys that share a counter cost only a lost copy.
-	counters = 4096
+	// Drops are noted by the hash of the key or tag. Two that share a slot cost only a lost copy.
+	slots = 1 << 14
 )
 
 // An Entry is a value or a null.
@@ -32,18 +31,15 @@ type Entry struct {
 	Exists bool
 
 	key       string
-	tags      []string
-	expires   time.Duration // on wait.Clock
+	tags      []*atomic.Uint64 // their slots
+	drops     uint64           // how many there had been when its command was sent
+	expires   time.Duration    // on wait.Clock
 	epoch     *inbox.Epoch
 	nextTouch atomic.Int64
 }
 
 func (e *Entry) size() int64 {
-	size := entryCost + len(e.key) + len(e.Value)
-	for _, tag := range e.tags {
-		size += tagCost + len(tag)
-	}
-	return int64(size)
+	return int64(entryCost + len(e.key) + len(e.Value) + tagCost*len(e.tags))
 }
 
 // A Level holds entries by the key without its prefix. Only changes take a lock.
@@ -53,28 +49,22 @@ type Level struct {
 	largest int64
 	seed    maphash.Seed
 
-	keyDrops [counters]atomic.Uint32
-	tagDrops atomic.Uint32
-	mu       sync.Mutex // makes a drop and its count one step, and so a check and its keeping
-
-	tagsMu sync.Mutex // the cache takes it when it evicts, with or without mu
-	byTag  map[string]map[*Entry]struct{}
+	// Each slot has the number of its last drop. An entry whose tag was dropped is no longer served,
+	// and goes when the server reports its key.
+	keyDrops, tagDrops [slots]atomic.Uint64
+	drops              atomic.Uint64
+	mu                 sync.Mutex // keeps a key's drop from coming between the check of its slot and its keeping
 }
 
 // New makes a level for the keys of one prefix.
 func New(maxBytes int64, prefix string) *Level {
-	l := &Level{
-		prefix: prefix, largest: min(maxBytes, math.MaxUint32), seed: maphash.MakeSeed(),
-		byTag: map[string]map[*Entry]struct{}{},
-	}
-	l.cache = otter.Must(&otter.Options[string, *Entry]{
+	cache := otter.Must(&otter.Options[string, *Entry]{
 		MaximumWeight: uint64(maxBytes),
 		Weigher:       func(_ string, e *Entry) uint32 { return uint32(e.size()) },
-		OnDeletion:    func(event otter.DeletionEvent[string, *Entry]) { l.unindex(event.Value) },
 		// Its upkeep is less work than starting a goroutine, and no reader waits for another's.
 		Executor: func(upkeep func()) { upkeep() },
 	})
-	return l
+	return &Level{cache: cache, prefix: prefix, largest: min(maxBytes, math.MaxUint32), seed: maphash.MakeSeed()}
 }
 
 // Get gives nil unless the key has an entry that may be served now.
@@ -86,6 +76,11 @@ func (l *Level) Get(key string) *Entry {
 	e, now := found.Value, wait.Clock()
 	if now >= e.expires || !e.epoch.IsTrusted(now) {
 		return nil
+	}
+	for _, tag := range e.tags {
+		if tag.Load() > e.drops {
+			return nil
+		}
 	}
 	if int64(now) >= e.nextTouch.Load() {
 		e.nextTouch.Store(int64(now + touchInterval))
@@ -102,18 +97,19 @@ func (l *Level) Bytes() uint64 {
 
 // A Mark is taken before a command is sent, to tell whether a drop overtakes its reply.
 type Mark struct {
-	sent               time.Duration
-	keyDrops, tagDrops uint32
+	sent  time.Duration
+	drops uint64
 }
 
-// Mark is the first half of Keep.
-func (l *Level) Mark(key string) Mark {
-	return Mark{wait.Clock(), l.drops(key).Load(), l.tagDrops.Load()}
+// Mark is the first half of Keep. The level may be nil.
+func (l *Level) Mark() Mark {
+	if l == nil {
+		return Mark{}
+	}
+	return Mark{wait.Clock(), l.drops.Load()}
 }
 
-func (l *Level) drops(key string) *atomic.Uint32 {
-	return &l.keyDrops[maphash.String(l.seed, key)%counters]
-}
+func (l *Level) slot(name string) uint64 { return maphash.String(l.seed, name) % slots }
 
 // Keep stores a reply if the server will report its change, and it cannot be older than a drop.
 func (l *Level) Keep(key string, mark Mark, reply protocol.Reply, epoch *inbox.Epoch) {
@@ -121,15 +117,16 @@ func (l *Level) Keep(key string, mark Mark, reply protocol.Reply, epoch *inbox.E
 		return
 	}
 	e := &Entry{
-		Value: reply.Value, Exists: reply.HasValue, tags: reply.Tags, epoch: epoch,
+		Value: reply.Value, Exists: reply.HasValue, drops: mark.drops, epoch: epoch,
 		key:     strings.Clone(key), // the caller's key may be a part of a much longer string
 		expires: mark.sent + time.Duration(reply.FreshMs)*time.Millisecond,
 	}
+	for _, tag := range reply.Tags {
+		e.tags = append(e.tags, &l.tagDrops[l.slot(tag)])
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	overtaken := l.drops(key).Load() != mark.keyDrops || (len(e.tags) > 0 && l.tagDrops.Load() != mark.tagDrops)
-	if !overtaken && e.size() <= l.largest && epoch.IsTrusted(mark.sent) {
-		l.index(e)
+	if l.keyDrops[l.slot(key)].Load() <= mark.drops && e.size() <= l.largest && epoch.IsTrusted(mark.sent) {
 		l.cache.Set(e.key, e)
 	}
 }
@@ -138,15 +135,13 @@ func (l *Level) Keep(key string, mark Mark, reply protocol.Reply, epoch *inbox.E
 func (l *Level) Drop(keys, tags []string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	number := l.drops.Add(1)
 	for _, key := range keys {
-		l.drops(key).Add(1)
+		l.keyDrops[l.slot(key)].Store(number)
 		l.cache.Invalidate(key)
 	}
-	if len(tags) > 0 {
-		l.tagDrops.Add(1)
-		for _, key := range l.tagged(tags) {
-			l.cache.Invalidate(key)
-		}
+	for _, tag := range tags {
+		l.tagDrops[l.slot(tag)].Store(number)
 	}
 }
 
@@ -162,38 +157,6 @@ func (l *Level) DropEpoch(epoch *inbox.Epoch) {
 	for key, e := range l.cache.All() {
 		if e.epoch == epoch {
 			l.cache.Invalidate(key)
-		}
-	}
-}
-
-func (l *Level) tagged(tags []string) (keys []string) {
-	l.tagsMu.Lock()
-	defer l.tagsMu.Unlock()
-	for _, tag := range tags {
-		for e := range l.byTag[tag] {
-			keys = append(keys, e.key)
-		}
-	}
-	return keys
-}
-
-func (l *Level) index(e *Entry) {
-	l.tagsMu.Lock()
-	defer l.tagsMu.Unlock()
-	for _, tag := range e.tags {
-		if l.byTag[tag] == nil {
-			l.byTag[tag] = map[*Entry]struct{}{}
-		}
-		l.byTag[tag][e] = struct{}{}
-	}
-}
-
-func (l *Level) unindex(e *Entry) {
-	l.tagsMu.Lock()
-	defer l.tagsMu.Unlock()
-	for _, tag := range e.tags {
-		if delete(l.byTag[tag], e); len(l.byTag[tag]) == 0 {
-			delete(l.byTag, tag)
 		}
 	}
 }

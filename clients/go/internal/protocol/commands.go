@@ -10,13 +10,14 @@ import (
 // A Client is all that the guard needs of the application's client. Its keys have their prefix.
 type Client interface {
 	Kind() Kind
-	// Do sends commands for one primary in one round trip, and gives a result for each.
-	Do(ctx context.Context, cmds []Words, replicaWillDo bool) []Result
+	// Do sends commands for one primary in one round trip, and gives a result for each. It does not
+	// change them, since their callers may have given up.
+	Do(ctx context.Context, cmds []*Command, replicaWillDo bool) []Result
 	// Primary names the key's primary as the client last knew it, and does not block.
 	Primary(key string) string
 	// Overrun is how long Do may go on after its context's deadline, if there is a limit to that.
 	Overrun() (limit time.Duration, limited bool)
-	// Connect prepares a connection of the guard's own to the key's primary.
+	// Connect prepares a connection of the guard's own to the key's primary. Its first Do opens it.
 	Connect(ctx context.Context, key string) (Connection, error)
 }
 
@@ -46,14 +47,14 @@ type Result struct {
 	Err   error
 }
 
-// A Command is sent once, and then has its result.
+// A Command has its result once it has been sent. Its words never change after that.
 type Command struct {
 	Words Words
 	Result
 }
 
 // New leaves room for the usual options.
-func New(name, key any) Words { return append(make(Words, 0, 10), name, key) }
+func New(name, key any) Words { return append(make(Words, 0, 12), name, key) }
 
 // With adds a word, or an option and its value.
 func (w Words) With(words ...any) Words { return append(w, words...) }

@@ -76,17 +76,18 @@ type Key struct {
 	Err         error
 	Undecodable error
 
-	phase       phase
-	lease       Lease
-	spare       *protocol.Reply // came with ask, and serves if CG.GET is impossible
-	ask         int             // the last Ask that it was in
-	undecodable int             // replies in a row
-	pauses      int
-	waits       bool // its CG.GET has WAIT
-	skippedLook bool
-	deleted     bool
-	asksAgain   bool // once its lease is handed back, though it has an old value
+	phase, afterRelease phase
+	lease               Lease
+	spare               *protocol.Reply // came with ask, and serves if CG.GET is impossible
+	ask                 int             // the last Ask that it was in
+	undecodable         int             // replies in a row
+	pauses              int
+	waits               bool // its CG.GET has WAIT
+	skippedLook         bool
+	deleted             bool
 }
+
+func (k *Key) handBack(then phase) { k.phase, k.afterRelease = surplus, then }
 
 // WantsRefresh tells whether CG.GET needs REFRESH, whose token lets one reader delete the value.
 func (k *Key) WantsRefresh() bool { return k.undecodable > 0 }
@@ -129,7 +130,7 @@ func (r *Read) Replied(k *Key, reply protocol.Reply, request int64, now time.Tim
 			break
 		}
 		if k.WantsRefresh() && reply.HasToken() {
-			k.phase = surplus // another reader has replaced the value that this one asked to refresh
+			k.handBack(settled) // another reader has replaced the value that this one asked to refresh
 		}
 		k.undecodable = 0
 	default:
@@ -167,10 +168,10 @@ func (r *Read) takeUndecodable(k *Key, cause error) {
 	k.Outcome, k.spare = None, nil
 	switch k.undecodable++; {
 	case k.deleted:
-		k.phase = surplus
+		k.handBack(settled)
 		r.fail(k, k.Undecodable)
 	case k.phase == leased || k.undecodable > undecodablePauses:
-		k.phase, k.deleted, k.undecodable = corrupt, true, 0
+		k.phase, k.afterRelease, k.deleted, k.undecodable = corrupt, cold, true, 0
 	case k.undecodable > 1:
 		k.phase, r.pause = paused, undecodablePause
 	default:
@@ -184,9 +185,12 @@ func (r *Read) Refused(k *Key, err error, canFallBack bool) {
 	case k.skippedLook: // CG.READ works where writes are refused, and on a replica
 		k.phase, k.skippedLook = unseen, false
 	case !canFallBack:
+		k.afterRelease = settled
 		r.fail(k, err)
+	case k.phase == surplus: // its CG.DEL has failed
+		k.afterRelease = offline
 	case k.Outcome == None && (k.spare == nil || r.accept(k, *k.spare) != nil):
-		k.phase, k.lease = offline, Lease{} // the inbox cancels a lease that has no reader
+		k.phase = offline
 	}
 }
 

@@ -85,7 +85,7 @@ func (r *Read) Next(gone bool) Action {
 	for i := range r.Keys {
 		k := &r.Keys[i]
 		if gone && (k.phase == leased || k.phase == corrupt) {
-			k.phase = surplus
+			k.handBack(settled)
 		} else if r.failed && (k.phase == busy || k.phase == paused || k.phase == offline) {
 			k.phase = settled
 		}
@@ -196,7 +196,7 @@ func (r *Read) regroup() bool {
 	}
 	for _, k := range others {
 		if morePlaces && k.phase == leased {
-			k.phase, k.asksAgain = surplus, true
+			k.handBack(cold)
 		}
 	}
 	r.move(busy, cold)
@@ -209,12 +209,7 @@ func (r *Read) release() Action {
 		if k.lease.Token != "" {
 			action.Leases = append(action.Leases, k.lease)
 		}
-		if k.Outcome == None || k.asksAgain {
-			k.phase = cold
-		}
-		if k.lease, k.asksAgain = (Lease{}), false; k.Err != nil {
-			k.phase = settled
-		}
+		k.phase, k.lease = k.afterRelease, Lease{}
 	}
 	return action
 }
@@ -234,7 +229,7 @@ func (r *Read) load() Action {
 // Unnest says that the loader around the read has returned, so its place is no longer the read's.
 func (r *Read) Unnest() {
 	r.Nested = false
-	for _, k := range r.move(leased, surplus) {
-		k.asksAgain = true
+	for _, k := range r.move(leased, leased) {
+		k.handBack(cold)
 	}
 }

@@ -170,6 +170,12 @@ func TestStories(t *testing.T) {
 			release a
 			wait a -> load
 			load a within a -> row=v`, "v"},
+		{"if the delete is refused, its token still ends", Config{}, "a", `
+			look a -> hit=bad
+			wait a -> refresh=bad
+			delete a -> down
+			release a
+			fallback a -> row=v`, "v"},
 		{"the others pause, and hand back a token for a value that is good again", Config{}, "a", `
 			look a -> hit=bad
 			wait a -> hit=bad

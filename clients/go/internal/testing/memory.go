@@ -58,14 +58,14 @@ func (*Memory) Connect(context.Context, string) (protocol.Connection, error) {
 	return nil, errors.ErrUnsupported
 }
 
-func (m *Memory) Do(_ context.Context, cmds []protocol.Words, _ bool) []protocol.Result {
+func (m *Memory) Do(_ context.Context, cmds []*protocol.Command, _ bool) []protocol.Result {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	results := make([]protocol.Result, len(cmds))
-	for i, words := range cmds {
+	for i, cmd := range cmds {
 		// No two commands have the same time, though the clock may give it twice.
 		m.latest = m.latest.Add(max(1, time.Since(m.latest)))
-		results[i].Value = m.execute(words, m.latest)
+		results[i].Value = m.execute(cmd.Words, m.latest)
 	}
 	return results
 }
