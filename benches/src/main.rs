@@ -5,6 +5,7 @@
 //! checked, so that a figure is never that of an error.
 
 mod callgrind;
+mod ceiling;
 mod cluster;
 mod crowd;
 mod delays;
@@ -37,6 +38,7 @@ const SECTIONS: &[(&str, Section)] = &[
     ("filters", filters::run),
     ("hashing", hashing::run),
     ("crowd", crowd::run),
+    ("ceiling", ceiling::run),
     ("stall", stall::run),
     ("pauses", pauses::run),
     ("scale", scale::run),

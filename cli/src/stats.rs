@@ -51,9 +51,10 @@ pub enum Level {
 pub struct PolicyStats {
     pub prefix: String,
     pub level: Level,
-    /// 0 for none.
+    /// The number, or the upper bound of `auto`. 0 for neither.
     pub max_loads: u64,
-    /// `POOL name`, or the prefix that sets `MAXLOADS`. Policies that share a ceiling have one name.
+    /// `POOL name`, the prefix that sets `MAXLOADS`, or its own under the default ceiling. Policies
+    /// that share a ceiling have one name.
     pub ceiling: Option<String>,
     /// The numbers of `CG.STATS`, without those that are nil.
     #[serde(flatten)]

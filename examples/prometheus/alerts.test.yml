@@ -8,6 +8,8 @@ tests:
       - { series: 'cacheguard_alert_level{node="a", prefix="product:"}', values: "0x5 2x15" }
       - { series: 'cacheguard_places{node="a", ceiling="POOL shop"}', values: "3x5 16x15" }
       - { series: 'cacheguard_max_places{node="a", ceiling="POOL shop"}', values: "16x21" }
+      - { series: 'cacheguard_at_limit_seconds_total{node="a", prefix="product:"}', values: "0x5 0+50x15" }
+      - { series: 'cacheguard_at_limit_seconds_total{node="a", prefix="user:"}', values: "0+5x20" }
       - { series: 'cacheguard_overflows_total{node="a", prefix="product:"}', values: "0x5 0+60x15" }
       - { series: 'cacheguard_gate_open_total{node="a", prefix="product:"}', values: "0x5 0+60x15" }
       - { series: 'cacheguard_node_info{node="a", policies_digest="1"}', values: "1x21" }
@@ -19,6 +21,7 @@ tests:
         eval_time: 20m
         exp_samples:
           - { labels: '{alertname="CacheguardInvestigate"}', value: 1 }
+          - { labels: '{alertname="CacheguardDatabaseAtLimit"}', value: 1 }
           - { labels: '{alertname="CacheguardLoadsAtCap"}', value: 1 }
           - { labels: '{alertname="CacheguardOverflowing"}', value: 1 }
           - { labels: '{alertname="CacheguardGateOpen"}', value: 1 }

@@ -7,14 +7,22 @@ groups:
         for: 30s
         labels: { severity: critical }
         annotations:
-          summary: "{{ $labels.prefix }} on {{ $labels.node }} has far more misses or nulls than usual"
+          summary: "{{ $labels.prefix }} on {{ $labels.node }} has far more misses or nulls than usual, or its database is at its limit"
 
       - alert: CacheguardWatch
         expr: cacheguard_alert_level == 1
         for: 5m
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.prefix }} on {{ $labels.node }} has more misses or nulls than usual"
+          summary: "{{ $labels.prefix }} on {{ $labels.node }} has more misses or nulls than usual, or its database is at its limit at times"
+
+      # It needs no baseline, so it also fires for a cache that has just started.
+      - alert: CacheguardDatabaseAtLimit
+        expr: rate(cacheguard_at_limit_seconds_total[2m]) > 0.5
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "Cold readers of {{ $labels.prefix }} on {{ $labels.node }} queue, and more queries at once would not help"
 
       # A ceiling has one series on each primary, however many prefixes share it.
       - alert: CacheguardLoadsAtCap

@@ -59,7 +59,7 @@ impl Hooks for Context {
     }
 
     fn on_cluster_message(&self, from: NodeId, payload: &[u8]) {
-        self.engine().receive(from, payload);
+        events::message_received(self, from, payload);
     }
 
     /// Redis has ended every wait by now, but a Valkey cluster node has not.

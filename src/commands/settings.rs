@@ -5,7 +5,7 @@ use crate::engine::policy::Policies;
 use crate::engine::time::{Clock, MAX_DURATION};
 use crate::engine::{Config, Error};
 use crate::host::{Context, Filtering, Flag, Number, Text};
-use crate::node::{Host, events};
+use crate::node::{Host, pools};
 
 macro_rules! number {
     ($name:literal, $field:ident, $range:expr, $bytes:literal) => {
@@ -98,7 +98,7 @@ pub fn load(ctx: &Context) -> Result<(), String> {
 /// Puts a configuration in force, if it is valid as a whole.
 pub fn install(ctx: &Context, config: Config) -> Result<(), Error> {
     ctx.engine().configure(ctx.mono(), config.clone())?;
-    events::update_pool_share(ctx);
+    pools::update(ctx);
     let guards_any = ctx.engine().guards_any_plain();
     ctx.set_filtering(match config.settings.plain_commands {
         false => Filtering::Never,

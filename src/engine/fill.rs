@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use super::backoff::{Backoff, pause_after};
+use super::ceiling::End;
 use super::flight::{LoadId, WaitEnd};
 use super::overflow::Table;
 use super::policy::PolicyId;
@@ -77,7 +78,7 @@ impl Engine {
         let (policy, granted_at, hold_end) = (load.policy, load.granted_at, load.fresh_until);
         let exactly_at = granted_at * 1000 + Micros::from(load.granted_micros);
         self.policies[policy].record_load(now.mono, now.mono - granted_at);
-        self.flights.record_time(now.mono, id);
+        self.flights.record_end(now.exact(), id, End::Completed);
         let ending = self.flights.ending(now, id, state);
         let mut result = TokenResult {
             add_to_list: fill.value.is_some() && ending.as_ref().is_some_and(|end| end.audited),
@@ -154,7 +155,7 @@ impl Engine {
         };
         let policy = &mut self.policies[self.flights.load(id).policy];
         policy.meter.note(Event::LoadFailed);
-        self.flights.record_time(now.mono, id);
+        self.flights.record_end(now.exact(), id, End::Failed);
         let ending = self.flights.ending(now, id, state);
         let fingerprint = ending.as_ref().and_then(|ending| ending.fingerprint);
         let pause = ending.filter(|ending| ending.held_lease).map(|ending| {
@@ -186,6 +187,7 @@ impl Engine {
         let Some(id) = self.flights.find_load(now.mono, key, token) else {
             return TokenResult::default();
         };
+        self.flights.record_end(now.exact(), id, End::Abandoned);
         let ending = self.flights.ending(now, id, state);
         TokenResult {
             accepted: ending.is_some_and(|ending| ending.fingerprint.is_some()),
@@ -201,7 +203,7 @@ impl Engine {
         };
         let policy = self.flights.load(id).policy;
         self.policies[policy].meter.note(Event::Pass);
-        self.flights.record_time(now.mono, id);
+        self.flights.record_end(now.exact(), id, End::Completed);
         let ending = self.flights.ending(now, id, state);
         let unchanged = ending.filter(|ending| ending.fingerprint.is_some());
         if let Some(ending) = &unchanged {

@@ -13,6 +13,7 @@ mod answer;
 mod backoff;
 pub mod budget;
 mod ceiling;
+mod ceilings;
 mod changes;
 mod check;
 pub mod cluster;
@@ -108,6 +109,7 @@ pub struct Engine {
     invalidations: u64,
     traffic: Traffic,
     overflows: OverflowLog,
+    ceilings_ticked_at: Ms,
     /// Which kind of task [`Self::poll`] looks for first.
     next_task: usize,
     rng: fastrand::Rng,
@@ -151,6 +153,7 @@ impl Engine {
             link: Link::default(),
             plain: Plain::new(),
             overflows: OverflowLog::default(),
+            ceilings_ticked_at: 0,
             next_task: 0,
             rng,
         };
@@ -193,15 +196,6 @@ impl Engine {
 
     pub fn in_cluster(&self) -> bool {
         self.cluster
-    }
-
-    /// Whether it is in a cluster and has pools, and so needs [`Self::set_pool_share`].
-    pub fn shares_pools(&self) -> bool {
-        self.cluster && self.policies.has_pools()
-    }
-
-    pub fn set_pool_share(&mut self, share: PoolShare) {
-        self.flights.set_pool_share(share);
     }
 
     /// In a cluster: the slots that this node serves now.
@@ -326,6 +320,7 @@ impl Engine {
         self.plain.tick(now.mono);
         self.flights.tick(now.mono);
         self.tick_inboxes(now.mono);
+        self.tick_ceilings(now);
         self.tick_tags(now);
         self.gate.bans.tick(now.mono);
         let window = self.config.settings.alert_window_seconds * 1000;

@@ -137,7 +137,11 @@ impl Engine {
             }
             WaitEnd::Failed(_) if waiter.options.plain => Answer::Unleased.into(),
             WaitEnd::Failed(ms) => Answer::Failed(ms).into(),
-            WaitEnd::Shed => self.shed(now, waiter.policy, None).into(),
+            WaitEnd::Shed => {
+                let (key, policy) = (waiter.key.as_ref(), waiter.policy);
+                let ceiling = self.flights.ceiling_for(key, policy, &waiter.options);
+                self.shed(now, (policy, ceiling), None).into()
+            }
             WaitEnd::Busy => self.busy(now, waiter.policy, None).into(),
         };
         let woken = self.conclude(now, &waiter, woken);

@@ -1,6 +1,7 @@
 //! What `CG.GET` answers, given what the key holds.
 
 use super::budget::Reservation;
+use super::ceiling::CeilingIndex;
 use super::flight::{FlightId, Opening};
 use super::gate::Reader;
 use super::inbox::RequestId;
@@ -286,8 +287,11 @@ impl Engine {
             };
         }
         let may_lease = self.flights.may_lease(key, policy, current, options);
-        if !may_lease && (self.flights).would_wait_too_long(now.mono, policy, current, options) {
-            return self.shed(now.mono, policy, current).into();
+        if !may_lease
+            && (self.flights).would_wait_too_long(now.mono, (key, policy), current, options)
+        {
+            let ceiling = self.flights.ceiling_for(key, policy, options);
+            return self.shed(now.mono, (policy, ceiling), current).into();
         }
         let mut may_wait = options.wait > 0;
         let mut charge = None;
@@ -399,8 +403,13 @@ impl Engine {
     }
 
     /// `failed`, with about the time after which a place may be free.
-    pub(super) fn shed(&mut self, now: Ms, policy: PolicyId, flight: Option<FlightId>) -> Answer {
-        let wait = self.flights.estimate_wait(now, policy, flight);
+    pub(super) fn shed(
+        &mut self,
+        now: Ms,
+        (policy, ceiling): (PolicyId, CeilingIndex),
+        flight: Option<FlightId>,
+    ) -> Answer {
+        let wait = self.flights.estimate_wait(now, ceiling, flight);
         let policy = &mut self.policies[policy];
         policy.meter.note(Event::Shed);
         let mean = wait.max(policy.policy.max_wait);

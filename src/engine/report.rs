@@ -16,7 +16,8 @@ pub struct Report {
     pub waiters: u64,
     pub places: u64,
     pub max_places: u64,
-    /// For one policy with a ceiling: the prefix that sets its `MAXLOADS` or `POOL`.
+    /// For one policy with a ceiling: the prefix that sets its `MAXLOADS` or `POOL`, or its own
+    /// while its default ceiling is in use.
     pub ceiling: Option<Box<[u8]>>,
     /// For the totals: the figures that belong to no policy, with their names.
     pub of_node: Vec<(&'static str, u64)>,
@@ -33,7 +34,13 @@ impl Engine {
                 .then(|| self.policies[rules.ceiling_owner].prefix.clone()),
             ..Report::default()
         };
-        (report.places, report.max_places) = self.flights.places(rules.ceiling);
+        (report.places, report.max_places) = match rules.has_default_ceiling {
+            true => self.flights.default_places(Some(id)),
+            false => self.flights.places(rules.ceiling),
+        };
+        if rules.has_default_ceiling && report.max_places > 0 {
+            report.ceiling = Some(prefix.into());
+        }
         self.add_counts(&mut report, id);
         Some(report)
     }
@@ -58,6 +65,7 @@ impl Engine {
             total.meter.absorb(&state.meter);
             self.add_counts(&mut total, id);
         }
+        (total.places, total.max_places) = self.flights.default_places(None);
         for ceiling in (0..self.policies.ceilings().len()).map(CeilingIndex::new) {
             let (places, max_places) = self.flights.places(ceiling);
             total.places += places;

@@ -93,7 +93,7 @@ impl Engine {
         condition: Option<Condition>,
     ) -> (bool, Option<Write>) {
         let answered = self.answer_implied_load(
-            now.mono,
+            now,
             key,
             (value, condition == Some(Condition::IfAbsent)),
             None,

@@ -1,13 +1,9 @@
 //! What a node does about the server's events.
 
-use super::{Host, key_ref, waiters};
-use crate::engine::PoolShare;
+use super::{Host, key_ref, pools, waiters};
 use crate::engine::cluster::{self, NodeId, Slots};
 use crate::engine::time::Ms;
 
-/// Which primaries serve slots is asked at each cron of the default `hz`. It takes tens of
-/// microseconds.
-const POOL_CHECK_INTERVAL: Ms = 90;
 /// Until a node has seen that it serves a slot, it refuses the writes there that give an `AGE`.
 const SLOT_CHECK_INTERVAL: Ms = 490;
 
@@ -49,7 +45,7 @@ pub fn cron(host: &impl Host) {
         .for_each(|json| host.raise_alert(json));
     look_for_freed_values(host);
     if host.node().next_pool_check <= now.mono {
-        update_pool_share(host);
+        pools::update(host);
     }
     if host.node().next_slot_check <= now.mono && host.engine().in_cluster() {
         host.node().next_slot_check = now.mono + SLOT_CHECK_INTERVAL;
@@ -65,13 +61,10 @@ pub(super) fn look_for_freed_values(host: &impl Host) {
     }
 }
 
-/// Works out this node's share of the pools, if it is in a cluster and there are any.
-pub fn update_pool_share(host: &impl Host) {
-    host.node().next_pool_check = host.mono() + POOL_CHECK_INTERVAL;
-    if host.engine().shares_pools() {
-        let share = PoolShare::among(&slot_owners(host), &host.my_id());
-        host.engine().set_pool_share(share);
-    }
+/// A payload from the cluster bus. One that is damaged, or not ours, is ignored.
+pub fn message_received(host: &impl Host, from: NodeId, payload: &[u8]) {
+    host.engine().receive(from, payload);
+    pools::receive(host, from, payload);
 }
 
 /// The primaries that serve slots, in order. Without `CLUSTER NODES`, those that have not failed.

@@ -10,6 +10,7 @@ pub mod fill;
 mod host;
 pub mod inbox;
 pub mod plain;
+pub mod pools;
 pub mod read;
 pub mod tags;
 pub mod timer;

@@ -276,7 +276,7 @@ fn the_example_configuration_does_what_its_comments_say() {
     expect_life(&mut client, fresh, "product:1", 660_000, 660_000);
     let hot_ttl = client.call("CG.POLICY GET product:").field("hotttl");
     assert_eq!(hot_ttl, "1h");
-    for (prefix, cap) in [("product:10", 64), ("other:", 0)] {
+    for (prefix, cap) in [("product:10", 32), ("other:", 0)] {
         let reads = numbered(prefix, 100).map(|key| format!("CG.GET {key} LEASE 600000"));
         let replies = client.pipeline(reads);
         let loads = replies.iter().filter(|reply| status(reply) == "load");

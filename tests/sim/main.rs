@@ -10,6 +10,7 @@
 //! | `plain` | applications that know only `GET`, `SET` and `DEL`, on pooled and shared connections |
 //! | `inboxes` | processes that wait and keep copies through inboxes, which die, stall and overflow |
 //! | `seeds` | runs those kinds of random world |
+//! | `auto` | `MAXLOADS auto` and lending in a pool, against a database that slows down under load |
 //! | `sabotage` | shows that each notices a promise that is broken on purpose |
 //! | `rules` | stories that would take too long on a real server |
 //!
@@ -19,6 +20,7 @@
 //! | `CACHEGUARD_SIM_SEED` | run this seed alone and print its events; with the above, start at it |
 
 mod actions;
+mod auto;
 mod database;
 mod inboxes;
 mod layout;

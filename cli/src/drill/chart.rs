@@ -21,12 +21,13 @@ const GRID: RGBColor = RGBColor(0xe6, 0xe9, 0xed);
 
 type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 
-/// Vermilion, green and blue, which stay apart for colour-blind readers.
+/// Vermilion, green, blue and purple, which stay apart for colour-blind readers.
 fn colour(side: Side) -> RGBColor {
     match side {
         Side::Stock => RGBColor(0xd5, 0x5e, 0x00),
         Side::PlainPolicy => RGBColor(0x00, 0x9e, 0x73),
         Side::Cacheguard => RGBColor(0x00, 0x72, 0xb2),
+        Side::NoPolicy => RGBColor(0xcc, 0x79, 0xa7),
     }
 }
 
@@ -94,7 +95,8 @@ fn draw_panel(area: &Area<'_>, row: &Row) -> Result<()> {
         .y_label_formatter(&|&count| HumanCount(count).to_string())
         .draw()?;
 
-    for ((side, outcome), y) in row.sides().zip([51, 69, 87]) {
+    let legends = [(16, 51), (16, 69), (16, 87), (250, 87)];
+    for ((side, outcome), position) in row.sides().zip(legends) {
         let points = outcome
             .queries_per_100ms
             .iter()
@@ -105,7 +107,7 @@ fn draw_panel(area: &Area<'_>, row: &Row) -> Result<()> {
         let series = AreaSeries::new(points.chain([end]), 0, colour.mix(0.25));
         chart.draw_series(series.border_style(colour.stroke_width(2)))?;
         let legend = format!("{side}: {}", main_figure(row.disaster, outcome));
-        area.draw_text(&legend, &bold(14, colour), (16, y))?;
+        area.draw_text(&legend, &bold(14, colour), position)?;
     }
     Ok(())
 }

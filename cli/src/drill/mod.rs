@@ -155,15 +155,21 @@ async fn run_all(env: &Rc<Environment>, args: &Args) -> Result<Report> {
             false => None,
         };
         let cacheguard = disaster.run(env, Side::Cacheguard).await?;
+        let no_policy = match disaster {
+            Disaster::ColdStart => Some(disaster.run(env, Side::NoPolicy).await?),
+            _ => None,
+        };
         let check = |side, outcome| targets::check(disaster, side, &env.size, &stock, outcome);
         rows.push(Row {
             disaster,
             description,
             promise: check(Side::Cacheguard, &cacheguard),
             plain_policy_promise: plain_policy.as_ref().map(|o| check(Side::PlainPolicy, o)),
+            no_policy_promise: no_policy.as_ref().map(|o| check(Side::NoPolicy, o)),
             stock,
             plain_policy,
             cacheguard,
+            no_policy,
         });
     }
     Ok(Report::new(setup, rows))

@@ -39,9 +39,13 @@ pub struct Row {
     pub plain_policy: Option<Outcome>,
     pub cacheguard: Outcome,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub no_policy: Option<Outcome>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub plain_policy_promise: Option<Promise>,
     /// The library's.
     pub promise: Promise,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub no_policy_promise: Option<Promise>,
 }
 
 /// One side's figures for one disaster.
@@ -101,20 +105,22 @@ impl Report {
 
 impl Row {
     pub fn sides(&self) -> impl Iterator<Item = (Side, &Outcome)> {
-        let plain = self
-            .plain_policy
-            .iter()
-            .map(|outcome| (Side::PlainPolicy, outcome));
-        let first = [(Side::Stock, &self.stock)].into_iter().chain(plain);
-        first.chain([(Side::Cacheguard, &self.cacheguard)])
+        let sides = [
+            (Side::Stock, Some(&self.stock)),
+            (Side::PlainPolicy, self.plain_policy.as_ref()),
+            (Side::Cacheguard, Some(&self.cacheguard)),
+            (Side::NoPolicy, self.no_policy.as_ref()),
+        ];
+        (sides.into_iter()).filter_map(|(side, outcome)| Some((side, outcome?)))
     }
 
     fn promises(&self) -> impl Iterator<Item = (Side, &Promise)> {
-        let plain = self
-            .plain_policy_promise
-            .iter()
-            .map(|promise| (Side::PlainPolicy, promise));
-        plain.chain([(Side::Cacheguard, &self.promise)])
+        let promises = [
+            (Side::PlainPolicy, self.plain_policy_promise.as_ref()),
+            (Side::Cacheguard, Some(&self.promise)),
+            (Side::NoPolicy, self.no_policy_promise.as_ref()),
+        ];
+        (promises.into_iter()).filter_map(|(side, promise)| Some((side, promise?)))
     }
 }
 

@@ -59,6 +59,16 @@ pub fn check(
             HumanCount(guarded.wrong_answers).to_string(),
             guarded.wrong_answers == 0,
         ),
+        // The ceiling's number depends on the machine, so it is shown and not judged.
+        Disaster::ColdStart if side == Side::NoPolicy => (
+            "each key loaded once, every reader answered".to_owned(),
+            format!(
+                "{} queries, at most {} at once",
+                HumanCount(guarded.queries),
+                HumanCount(guarded.peak_concurrent_queries)
+            ),
+            guarded.queries <= size.cold_keys,
+        ),
         Disaster::ColdStart => (
             format!("at most {MAX_LOADS} queries at once, every reader answered"),
             HumanCount(guarded.peak_concurrent_queries).to_string(),

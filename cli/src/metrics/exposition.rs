@@ -130,9 +130,19 @@ pub fn lines(Scrape { nodes, down }: &Scrape) -> Vec<String> {
         writer.family(name, help);
         writer.per_policy(nodes, None, |stats| stats.figures.get(field).cloned());
     }
-    writer.family("max_loads", "The MAXLOADS in effect, where there is one.");
+    writer.family(
+        "max_loads",
+        "The MAXLOADS in effect, or the upper bound of auto, where there is one.",
+    );
     writer.per_policy(nodes, None, |stats| {
         Some(stats.max_loads).filter(|cap| *cap > 0)
+    });
+    writer.family(
+        "at_limit_seconds_total",
+        "Time for which an automatic ceiling was full, and more places would not have helped.",
+    );
+    writer.per_policy(nodes, None, |stats| {
+        Some(stats.count("at_limit_ms")? as f64 / 1000.0)
     });
     writer.family(
         "alert_level",
@@ -168,7 +178,7 @@ fn write_ceilings(writer: &mut Writer, nodes: &[NodeStats]) {
         }
     };
     per_ceiling("places", "Places in use under the ceiling.", |c| c.places);
-    per_ceiling("max_places", "The node's share of the ceiling.", |c| {
+    per_ceiling("max_places", "The places that the node has now.", |c| {
         c.max_places
     });
 

@@ -16,7 +16,7 @@ pub struct Policy {
     /// Empty for `*`.
     pub prefix: Vec<u8>,
     pub stale: Duration,
-    /// 0 for none.
+    /// The number, or the upper bound of `auto`. 0 for neither.
     pub max_loads: u64,
     pub pool: Option<Vec<u8>>,
     pub id_field: Option<Vec<u8>>,
@@ -33,7 +33,13 @@ impl Policy {
         Ok(Self {
             prefix,
             stale: parse_duration(&text("stale")?)?,
-            max_loads: text("maxloads")?.parse()?,
+            max_loads: match text("maxloads")?.as_str() {
+                "auto" => 0,
+                text => text
+                    .split_once("..")
+                    .map_or(text, |(_, most)| most)
+                    .parse()?,
+            },
             pool: field("pool"),
             id_field: field("idfield"),
             allow: field("allow"),

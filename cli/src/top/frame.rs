@@ -74,6 +74,8 @@ pub struct Ceiling {
     /// The primaries whose share is used up. Readers queue there, even if others have places.
     pub full_nodes: usize,
     pub shed_per_second: f64,
+    /// It is automatic, and has been full since the last frame because the database can do no more.
+    pub at_limit: bool,
 }
 
 #[derive(Serialize)]

@@ -44,6 +44,7 @@ pub fn loads_and_ceilings(frame: &Frame, width: usize) -> Vec<String> {
     let ceiling = |ceiling: &Ceiling| {
         let places = format!("{}/{}", ceiling.total.places, ceiling.total.max_places);
         let full = match ceiling.full_nodes {
+            _ if ceiling.at_limit => style("DB limit".to_owned()).red().bold(),
             0 => style("no".to_owned()),
             nodes if nodes == frame.nodes => style("yes".to_owned()).red().bold(),
             nodes => style(format!("on {nodes}")).red().bold(),

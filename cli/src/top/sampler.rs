@@ -14,7 +14,7 @@ use crate::stats::{STATUSES, Stats};
 use crate::text::printable;
 
 /// The counters that become rates, besides the statuses.
-const COUNTERS: [&str; 8] = [
+const COUNTERS: [&str; 9] = [
     "gate_open",
     "fills",
     "loads_failed",
@@ -23,6 +23,7 @@ const COUNTERS: [&str; 8] = [
     "overflows",
     "unleased",
     "over_ceiling",
+    "at_limit_ms",
 ];
 /// A key whose loads fail is tried only once in 5 s, so most frames may see no load end at all.
 const FAILING_FOR: Duration = Duration::from_secs(10);
@@ -224,6 +225,7 @@ fn ceilings(samples: &Samples, rows: &[Row]) -> Vec<Ceiling> {
     for row in rows {
         if let Some(ceiling) = row.ceiling.as_deref().and_then(|name| all.get_mut(name)) {
             ceiling.shed_per_second += row.rate(&["shed"]);
+            ceiling.at_limit |= row.rate(&["at_limit_ms"]) > 0.0;
         }
     }
     let named = |(name, ceiling): (&str, Ceiling)| Ceiling {

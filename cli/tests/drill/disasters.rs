@@ -65,6 +65,9 @@ fn a_cold_start_stays_under_the_ceiling_and_answers_everyone() {
     assert!((1..=16).contains(&both(&report, "peak_concurrent_queries").1));
     assert!((1..=100).contains(&both(&report, "queries").1));
     assert!((1..=16).contains(&under_plain(&report, "peak_concurrent_queries")));
+    let with_no_policy = |name: &str| report["disasters"][0]["no_policy"][name].as_u64().unwrap();
+    assert_eq!(["reads", "errors"].map(with_no_policy), [800, 0]);
+    assert!((1..=100).contains(&with_no_policy("queries")));
 }
 
 #[test]

@@ -115,21 +115,52 @@ fn top_shows_rates_hot_keys_suspects_and_an_alert_with_users_text_escaped() {
 
 #[test]
 fn a_pool_is_shown_once_for_all_its_prefixes_and_primaries() {
-    let policies = "cacheguard.policies \"a: POOL shop MAXLOADS 6; b: POOL shop MAXLOADS 20\"";
+    let policies = "cacheguard.policies \"a: POOL shop MAXLOADS 3; b: POOL shop MAXLOADS 20\"";
     let cluster = Cluster::start(Server::builder().config(policies));
     let node = &cluster.nodes[cluster.owner("{x}")];
-    frame_where(node, |frame| frame["ceilings"][0]["max_places"] == 6);
-    for key in ["a:{x}", "b:{x}"] {
-        lease(&mut node.client(), key);
+    frame_where(node, |frame| frame["ceilings"][0]["max_places"] == 3);
+    for key in ["a:{b}", "b:{c}"] {
+        lease(&mut cluster.nodes[cluster.owner(key)].client(), key);
     }
     let frame = tool(node, "top --json --interval 1ms").run().ok().json();
     let pool = json!({
-        "name": "POOL shop", "places": 2, "max_places": 6, "full_nodes": 1, "shed_per_second": 0.0,
+        "name": "POOL shop", "places": 2, "max_places": 3, "full_nodes": 2, "shed_per_second": 0.0,
+        "at_limit": false,
     });
     assert_eq!(frame["ceilings"], json!([pool]));
-    assert_eq!(row(&frame, "b:")["max_loads"], 6);
+    assert_eq!(row(&frame, "b:")["max_loads"], 3);
     let text = tool(node, "top --interval 1ms").run().ok();
-    text.says("2/6").says(" on 1 ");
+    text.says("2/3").says(" on 2 ");
+}
+
+#[test]
+fn an_automatic_ceiling_is_seen_to_move_and_to_reach_the_databases_limit() {
+    let policies = "cacheguard.policies \"a: MAXLOADS auto BACKOFF 0; b: MAXLOADS auto:2..9\"";
+    let server = Server::builder().config(policies).start();
+    let ceiling = |frame: &Value| frame["ceilings"][0].clone();
+    frame_where(&server, |frame| ceiling(frame)["max_places"] == 32);
+    let fail_every_load = |client: &mut Client| {
+        for (n, reply) in (0..).zip(client.pipeline((0..40).map(|n| format!("CG.GET a:{n}")))) {
+            if reply.items()[0] == "load" {
+                client.call(format!("CG.FAIL a:{n} {}", reply.items()[2].text()));
+            }
+        }
+    };
+    while_repeating(&server, fail_every_load, || {
+        frame_where(&server, |frame| {
+            ceiling(frame)["max_places"] == 4 && ceiling(frame)["at_limit"] == true
+        })
+    });
+    let metrics = tool(&server, "metrics").run().ok().out;
+    let sample = |name: &str, label: &str| {
+        let is_wanted = |line: &&str| line.starts_with(name) && line.contains(label);
+        let (_, value) = metrics.lines().find(is_wanted)?.rsplit_once(' ')?;
+        value.parse::<f64>().ok()
+    };
+    assert_eq!(sample("cacheguard_max_places", "\"a:"), Some(4.0));
+    assert!(sample("cacheguard_at_limit_seconds_total", "\"a:") > Some(0.0));
+    let max_loads = ["\"a:", "\"b:"].map(|prefix| sample("cacheguard_max_loads", prefix));
+    assert_eq!(max_loads, [None, Some(9.0)]);
 }
 
 #[test]

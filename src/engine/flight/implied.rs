@@ -2,9 +2,9 @@
 
 use super::{FlightId, Flights, LoadId, WaitEnd, WaiterId};
 use crate::engine::KeyRef;
-use crate::engine::ceiling::CeilingIndex;
+use crate::engine::ceiling::{CeilingIndex, End};
 use crate::engine::policy::PolicyId;
-use crate::engine::time::Ms;
+use crate::engine::time::{Ms, Now};
 
 /// Why a plain reader stops waiting without a value.
 #[derive(Debug, Clone, Copy)]
@@ -44,11 +44,12 @@ impl Flights {
     /// got the newest one ends that.
     pub fn end_implied_load(
         &mut self,
-        now: Ms,
+        now: Now,
         key: KeyRef,
         spared: u32,
         connection: Option<u64>,
     ) -> Option<EndedLoad> {
+        let (exactly_now, now) = (now.exact(), now.mono);
         self.catch_up(now, key);
         let newest = self.loads.implied_of(key).next_back()?;
         let id = if self.loads[&newest].connection == connection {
@@ -57,8 +58,7 @@ impl Flights {
             self.loads.implied_of(key).nth(spared as usize)?;
             self.loads.implied_of(key).next()?
         };
-        self.recount(id);
-        self.record_time(now, id);
+        self.record_end(exactly_now, id, End::Completed);
         let load = &self.loads[&id];
         let flight = load.flight;
         let ended = EndedLoad {

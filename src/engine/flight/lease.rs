@@ -122,11 +122,13 @@ impl Flights {
         (outer.ceilings).with(place.map_or(0, |place| self.ceilings.id(place)))
     }
 
-    /// Whether a reader has its place already, through `WITHIN`.
+    /// Whether a reader has its place already, or needs none, through `WITHIN`.
     #[inline]
     pub(super) fn is_placed(&self, policy: PolicyId, options: &ReadOptions) -> bool {
+        let rules = &self.by_policy[policy];
         options.within.is_some()
-            && (self.inherited(options)).contains(self.ceilings.id(self.by_policy[policy].ceiling))
+            && ((rules.has_default_ceiling && options.request.is_some())
+                || (self.inherited(options)).contains(self.ceilings.id(rules.ceiling)))
     }
 
     /// Whether a new reader may have the lease of the key's flight, or of a new one. Waiters come
@@ -141,7 +143,7 @@ impl Flights {
         let placed = self.is_placed(policy, options);
         let (flight, ceiling) = (
             flight.map(|id| &self.all[&id]),
-            self.by_policy[policy].ceiling,
+            self.ceiling_for(key, policy, options),
         );
         if flight.is_some_and(|flight| flight.passing.is_some()) {
             return placed || self.ceilings.has_any_place(ceiling);
@@ -219,6 +221,7 @@ impl Flights {
             short_place: 0,
             running: true,
             place: CeilingIndex::NONE,
+            takes_default_ceiling: options.takes_default_ceiling(),
             inherited,
             own_ceiling: 0,
             fresh_until,
@@ -228,6 +231,9 @@ impl Flights {
             reservation: further.map(|account| self.budget.reserve(account, Kind::Token, 0)),
         };
         load.start(id, &mut self.by_policy, &mut self.ceilings);
+        if load.has_place() {
+            self.ceilings.load_started(now, load.place);
+        }
         load.own_ceiling = self.ceilings.id(load.place);
         let token = Token {
             nonce: self.nonce,
@@ -309,14 +315,6 @@ impl Flights {
             failures: flight.failures,
             audited: flight.audited,
         })
-    }
-
-    /// Tells the load's ceiling how long its query took.
-    pub fn record_time(&mut self, now: Ms, id: LoadId) {
-        let load = &self.loads[&id];
-        if load.has_place() {
-            self.ceilings.record_hold(load.place, now - load.granted_at);
-        }
     }
 
     /// Ends a load and its flight. `end` is called only if there are waiters.

@@ -7,7 +7,7 @@ use super::requests::forget;
 use super::rules::ByPolicy;
 use super::{Deadline, FlightId, Flights, LoadId, WaiterId};
 use crate::engine::budget::{Account, Kind, Reservation};
-use crate::engine::ceiling::{CeilingIndex, Ceilings};
+use crate::engine::ceiling::{CeilingIndex, Ceilings, End};
 use crate::engine::inbox::RequestId;
 use crate::engine::policy::PolicyId;
 use crate::engine::time::Ms;
@@ -47,6 +47,7 @@ pub(in crate::engine) struct Load {
     pub(super) running: bool,
     /// The ceiling at which it takes a place of its own while it runs.
     pub(super) place: CeilingIndex,
+    pub(super) takes_default_ceiling: bool,
     /// The ceilings under which it has a place through `WITHIN`.
     pub(super) inherited: CeilingIds,
     /// The id of the ceiling that its token names beside those.
@@ -74,11 +75,10 @@ impl Load {
         let policy = &mut by_policy[self.policy];
         policy.running += 1;
         self.place = CeilingIndex::NONE;
-        if policy.ceiling != CeilingIndex::NONE
-            && !self.inherited.contains(ceilings.id(policy.ceiling))
-        {
-            self.place = policy.ceiling;
-            ceilings.take_place(self.place, &self.key, (self.granted_at, id.0));
+        let ceiling = policy.ceiling_for(self.key.as_ref(), self.takes_default_ceiling);
+        if ceiling != CeilingIndex::NONE && !self.inherited.contains(ceilings.id(ceiling)) {
+            self.place = ceiling;
+            ceilings.take_place(ceiling, &self.key, self.policy, (self.granted_at, id.0));
         }
     }
 
@@ -139,6 +139,7 @@ impl Flights {
             self.leave_flight(now, id);
         }
         if !draining {
+            self.record_end(now * 1000, id, End::Abandoned);
             self.stop(id);
         }
         let good_until = self.loads[&id].flight.map(|_| void_at);
@@ -262,6 +263,7 @@ impl Flights {
 
     /// Ends a lease and frees its place. The token stays good.
     pub(super) fn end_early(&mut self, now: Ms, id: LoadId) {
+        self.record_end(now * 1000, id, End::Abandoned);
         self.stop(id);
         let load = &mut self.loads[&id];
         load.lease_until = load.lease_until.min(now);

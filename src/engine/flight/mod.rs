@@ -11,6 +11,7 @@
 //! flight ends with `settle`, the one place that decides what becomes of a free lease.
 
 mod backlog;
+mod ceilings;
 mod implied;
 mod inspect;
 mod lease;
@@ -138,7 +139,7 @@ impl Flights {
         } else {
             PoolShare::WHOLE
         });
-        ceilings.reset(policies.ceilings());
+        ceilings.reset(0, policies.ceilings());
         Self {
             nonce,
             cluster,
@@ -321,7 +322,6 @@ impl Flights {
         self.all.shrink();
         self.loads.shrink();
         self.waiters.shrink();
-        self.ceilings.shrink();
     }
 }
 

@@ -3,28 +3,33 @@
 //! It is flights that queue, each for the waiter that is to get its free lease.
 
 use super::{Deadline, FlightId, Flights, WaitEnd, WaiterId};
-use crate::engine::ReadOptions;
 use crate::engine::ceiling::CeilingIndex;
 use crate::engine::policy::PolicyId;
 use crate::engine::time::Ms;
+use crate::engine::{KeyRef, ReadOptions};
 
 impl Flights {
     /// Queues a flight that wants a lease for a waiter. One whose key has no place left stays out,
     /// so as not to hold up the others, and joins when the key has one again.
     pub(super) fn join_queue(&mut self, id: FlightId) {
-        let flight = &mut self.all[&id];
+        let flight = &self.all[&id];
         if flight.holder.is_some() || flight.queued.is_some() {
             return;
         }
-        let may_queue =
-            || flight.passing.is_some() || self.ceilings.key_has_place(flight.key.as_ref());
+        let (key, policy) = (flight.key.as_ref(), flight.policy);
         let (ceiling, waiter) = match (flight.placed_waiters.first(), flight.waiters.first()) {
             (Some(placed), _) => (CeilingIndex::NONE, *placed),
-            (_, Some(oldest)) if may_queue() => (self.by_policy[flight.policy].ceiling, *oldest),
+            (_, Some(oldest)) => {
+                let ceiling = self.ceiling_for(key, policy, &self.waiters[oldest].options);
+                if flight.passing.is_none() && !self.ceilings.key_has_place(ceiling, key) {
+                    return;
+                }
+                (ceiling, *oldest)
+            }
             _ => return,
         };
-        flight.queued = Some((ceiling, waiter));
-        self.ceilings.enqueue(ceiling, (waiter, id));
+        self.all[&id].queued = Some((ceiling, waiter));
+        self.ceilings.enqueue(ceiling, policy, (waiter, id));
     }
 
     /// Works out whether a flight's waiter needs a place, and until when it may wait for one.
@@ -45,8 +50,10 @@ impl Flights {
     /// The flight's lease has ended, so its waiters now wait for a place and no longer for a fill.
     pub(super) fn start_waits_for_place(&mut self, now: Ms, flight_id: FlightId) {
         let flight = &self.all[&flight_id];
-        if flight.waiters.is_empty() || self.by_policy[flight.policy].ceiling == CeilingIndex::NONE
-        {
+        let rules = &self.by_policy[flight.policy];
+        let may_shed = rules.ceiling != CeilingIndex::NONE
+            || (rules.has_default_ceiling && rules.max_wait > 0);
+        if flight.waiters.is_empty() || !may_shed {
             return;
         }
         for id in flight.waiters.clone() {
@@ -62,7 +69,7 @@ impl Flights {
         let nested = options.within.map(|_| rules.lease);
         let max_wait = (rules.max_wait > 0).then(|| rules.max_wait.saturating_sub(options.waited));
         let limit = nested.into_iter().chain(max_wait).min();
-        limit.filter(|_| rules.ceiling != CeilingIndex::NONE)
+        limit.filter(|_| rules.has_ceiling_for(options))
     }
 
     pub(super) fn set_shed_time(&mut self, id: WaiterId, at: Option<Ms>) {
@@ -88,7 +95,7 @@ impl Flights {
     pub fn would_wait_too_long(
         &self,
         now: Ms,
-        policy: PolicyId,
+        (key, policy): (KeyRef, PolicyId),
         flight: Option<FlightId>,
         options: &ReadOptions,
     ) -> bool {
@@ -99,19 +106,18 @@ impl Flights {
             flight.holder.is_some() || !flight.placed_waiters.is_empty()
         };
         max_wait > 0
-            && self.by_policy[policy].ceiling != CeilingIndex::NONE
+            && self.by_policy[policy].has_ceiling_for(options)
             && !flight.is_some_and(needs_none)
             && !self.is_placed(policy, options)
             && self
-                .estimate_wait(now, policy, flight)
+                .estimate_wait(now, self.ceiling_for(key, policy, options), flight)
                 .saturating_add(options.waited)
                 > max_wait
     }
 
     /// How long until there is a place for this flight, or for a new one.
-    pub fn estimate_wait(&self, now: Ms, policy: PolicyId, flight: Option<FlightId>) -> Ms {
+    pub fn estimate_wait(&self, now: Ms, ceiling: CeilingIndex, flight: Option<FlightId>) -> Ms {
         let entry = flight.and_then(|id| Some((self.all[&id].queued?.1, id)));
-        self.ceilings
-            .estimate_wait(now, self.by_policy[policy].ceiling, entry)
+        self.ceilings.estimate_wait(now, ceiling, entry)
     }
 }

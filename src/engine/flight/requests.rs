@@ -147,8 +147,11 @@ impl Flights {
         earlier.next_back().map(|(_, id)| self.token_of(*id))
     }
 
+    /// A place under a default ceiling is not told. The library would make the nested reads take
+    /// turns in it, and that would slow an application which has asked for no ceiling.
     pub fn has_place(&self, token: Token) -> bool {
-        (self.loads.get(&LoadId(token.serial))).is_some_and(|load| load.has_place())
+        let load = self.loads.get(&LoadId(token.serial));
+        load.is_some_and(|load| load.has_place() && !load.place.is_default())
     }
 
     /// The token stays good, since its fill may be on its way.

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use super::load::Load;
 use super::{Flights, LoadId};
 use crate::engine::Key;
-use crate::engine::budget::Budget;
+use crate::engine::budget::{Account, Budget};
 use crate::engine::ceiling::{CeilingIndex, Ceilings, PoolShare};
 use crate::engine::policy::{PolicyId, PolicyTable, Trie};
 use crate::engine::time::Ms;
@@ -20,6 +20,9 @@ pub(super) struct PolicyLoads {
     pub max_wait: Ms,
     pub markers: bool,
     pub ceiling: CeilingIndex,
+    pub has_default_ceiling: bool,
+    /// `None` if that depends on the key.
+    pub account: Option<Account>,
     pub running: u64,
     pub waiters: u64,
     /// Since the policies last changed.
@@ -45,6 +48,8 @@ impl ByPolicy {
             max_wait: state.policy.max_wait,
             markers: state.policy.markers,
             ceiling: state.policy.ceiling,
+            has_default_ceiling: state.policy.has_default_ceiling,
+            account: state.account,
             running: 0,
             waiters: 0,
             leases_lapsed: 0,
@@ -83,10 +88,6 @@ impl Flights {
         (self.budget, self.max_flights) = (budget, max_flights);
     }
 
-    pub fn set_pool_share(&mut self, share: PoolShare) {
-        self.ceilings.set_share(share);
-    }
-
     pub fn take_leases_lapsed(&mut self, policy: PolicyId) -> u64 {
         std::mem::take(&mut self.by_policy[policy].leases_lapsed)
     }
@@ -99,7 +100,7 @@ impl Flights {
             uncounted: self.loads.len(),
             ..ByPolicy::new(policies)
         };
-        self.ceilings.reset(policies.ceilings());
+        self.ceilings.reset(now * 1000, policies.ceilings());
         self.ceilings.set_counting(self.by_policy.uncounted > 0);
         for waiter in self.waiters.values_mut() {
             waiter.policy = self.by_policy.of(&waiter.key);
@@ -136,15 +137,16 @@ impl Flights {
     #[cold]
     fn count_afresh(&mut self, id: LoadId) {
         let load = &mut self.loads[&id];
-        let had_place = load.has_place();
+        let (had_place, old_place) = (load.has_place(), load.place);
         (load.policy, load.policy_changes) = (self.by_policy.of(&load.key), self.by_policy.changes);
         if had_place {
-            self.ceilings.free_key_place(&load.key);
+            self.ceilings.free_key_place(old_place, &load.key);
         }
         if load.running {
             load.start(id, &mut self.by_policy, &mut self.ceilings);
         }
-        let freed = (had_place && !load.has_place()).then(|| self.all.current(load.key.as_ref()));
+        let keeps_key_place = load.has_place() && !load.place.is_default();
+        let freed = (had_place && !keeps_key_place).then(|| self.all.current(load.key.as_ref()));
         if load.running && !load.leased {
             // It becomes due, to be aged by a `DRAIN` that may have changed.
             let lapsed_at = load.lease_until;
@@ -162,7 +164,7 @@ impl Flights {
     /// Forgets every flight and waiter, after a fault that may have left them inconsistent.
     pub fn clear(&mut self, policies: &PolicyTable) {
         let mut ceilings = std::mem::replace(&mut self.ceilings, Ceilings::new(PoolShare::LEAST));
-        ceilings.reset(policies.ceilings());
+        ceilings.reset(0, policies.ceilings());
         ceilings.forget_keys();
         ceilings.set_counting(false);
         *self = Self {

@@ -206,7 +206,7 @@ impl Engine {
     ) -> Answer {
         if lacks_place {
             if self.policies[policy].policy.max_wait > 0 {
-                return self.shed(now, policy, flight);
+                return self.shed(now, (policy, self.policies[policy].policy.ceiling), flight);
             }
             self.policies[policy].meter.note(Event::OverCeiling);
         }

@@ -69,12 +69,7 @@ impl Engine {
             _ => state.is_miss(),
         };
         let answered = (!set.is_update).then(|| {
-            self.answer_implied_load(
-                now.mono,
-                key,
-                (set.value, set.if_absent),
-                Some(set.connection),
-            )
+            self.answer_implied_load(now, key, (set.value, set.if_absent), Some(set.connection))
         });
         let answered = answered.flatten();
         if set.if_absent && !(is_withheld && answered.is_some()) {
@@ -124,19 +119,19 @@ impl Engine {
     /// Takes a write of the key to be the answer to a plain `GET`. `None` if none was awaited.
     pub(in crate::engine) fn answer_implied_load(
         &mut self,
-        now: Ms,
+        now: Now,
         key: KeyRef,
         (value, is_add): (&[u8], bool),
         connection: Option<u64>,
     ) -> Option<Answered> {
         let policy = self.policies.plain_of(key.name)?;
-        let payment = self.plain.owed.pay(now, key, value, is_add);
+        let payment = self.plain.owed.pay(now.mono, key, value, is_add);
         // A `SET` that is not kept may answer a void load, so later ones keep their leases. If those
         // passed on, there would always be one more to wait for.
         let spared = payment.as_ref().map_or(0, |paid| paid.may_be_running);
         let ended = self.flights.end_implied_load(now, key, spared, connection);
         if let Some(ended) = &ended {
-            self.policies[policy].record_load(now, ended.took);
+            self.policies[policy].record_load(now.mono, ended.took);
         }
         (payment.is_some() || ended.is_some()).then(|| Answered {
             keep: payment.is_none_or(|paid| paid.keep),

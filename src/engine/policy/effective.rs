@@ -23,6 +23,8 @@ pub struct Policy {
     pub backoff: Ms,
     /// What `MAXLOADS` and `POOL` come to. The table sets it, since a pool spans policies.
     pub ceiling: CeilingIndex,
+    /// No policy sets `MAXLOADS` for it, not even to 0, so the libraries' loads get a default ceiling.
+    pub has_default_ceiling: bool,
     /// The policy that sets either.
     pub ceiling_owner: PolicyId,
     pub max_wait: Ms,
@@ -51,7 +53,10 @@ pub struct Policy {
 
 impl Policy {
     pub(in crate::engine) fn from_defaults() -> Self {
-        let mut policy = Self::default();
+        let mut policy = Self {
+            has_default_ceiling: true,
+            ..Self::default()
+        };
         for setting in Field::ALL
             .iter()
             .filter_map(|field| field.default_setting())

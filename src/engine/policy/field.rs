@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 
+use crate::engine::ceiling::MaxLoads;
 use crate::engine::gate::{IdRule, ListName};
 use crate::engine::time::{
     Ms, format_duration, parse_digits, parse_duration, parse_positive_duration,
@@ -45,7 +46,7 @@ fields! {
     NullTtl "NULLTTL" Ms, Some(30_000), parse_positive_duration;
     Lease "LEASE" Ms, Some(5000), parse_positive_duration;
     Backoff "BACKOFF" Ms, Some(100), parse_duration;
-    MaxLoads "MAXLOADS" u64, Some(0), parse_count::<0>;
+    MaxLoads "MAXLOADS" MaxLoads, Some(MaxLoads::NONE), MaxLoads::parse;
     Pool "POOL" Box<[u8]>, None, parse_pool;
     MaxWait "MAXWAIT" Ms, Some(0), parse_duration;
     Drain "DRAIN" Ms, Some(10_000), parse_duration;
@@ -101,7 +102,8 @@ impl Setting {
             | Self::MaxWait(ms)
             | Self::PlainWait(ms)
             | Self::Drain(ms) => format_duration(*ms),
-            Self::MaxLoads(count) | Self::Audit(count) | Self::Hot(count) => count.to_string(),
+            Self::MaxLoads(range) => range.to_string(),
+            Self::Audit(count) | Self::Hot(count) => count.to_string(),
             Self::Markers(flag) | Self::Signed(flag) | Self::Enforce(flag) | Self::Plain(flag) => {
                 if *flag { "yes" } else { "no" }.to_owned()
             }

@@ -14,6 +14,7 @@ pub use field::{Ahead, Field, Setting};
 pub(super) use table::{PolicyState, PolicyTable};
 pub(super) use trie::Trie;
 
+use super::ceiling::MaxLoads;
 use super::{Error, quote};
 
 /// Keeps a change, which rebuilds the whole table, to milliseconds.
@@ -88,7 +89,7 @@ impl Policies {
         let declared = |field| nearest.and_then(|fields| fields.get(&field));
         if let (Field::MaxLoads, Some(Setting::Pool(pool))) = (field, declared(Field::Pool)) {
             let limit = self.pool_limits().get(&**pool).copied();
-            return Some(Setting::MaxLoads(limit.unwrap_or(0)));
+            return Some(Setting::MaxLoads(limit.unwrap_or(MaxLoads::NONE)));
         }
         let setting = declared(field).cloned().or_else(|| field.default_setting());
         setting.filter(|setting| !matches!(setting, Setting::Allow(None) | Setting::IdField(None)))
@@ -100,7 +101,7 @@ impl Policies {
     }
 
     /// The `MAXLOADS` and the `POOL` that this very prefix sets.
-    fn declared_ceiling(&self, prefix: &[u8]) -> (Option<u64>, Option<&[u8]>) {
+    fn declared_ceiling(&self, prefix: &[u8]) -> (Option<MaxLoads>, Option<&[u8]>) {
         let (mut max_loads, mut pool) = (None, None);
         for setting in self.declared(prefix) {
             match setting {
@@ -112,13 +113,13 @@ impl Policies {
         (max_loads, pool)
     }
 
-    /// For each pool that is a ceiling, the smallest `MAXLOADS` above 0 that its policies set.
-    fn pool_limits(&self) -> BTreeMap<&[u8], u64> {
+    /// What `MAXLOADS` comes to for each pool in which a policy sets it.
+    fn pool_limits(&self) -> BTreeMap<&[u8], MaxLoads> {
         let mut limits = BTreeMap::new();
         for prefix in self.prefixes() {
-            if let (Some(count @ 1..), Some(pool)) = self.declared_ceiling(prefix) {
+            if let (Some(count), Some(pool)) = self.declared_ceiling(prefix) {
                 let limit = limits.entry(pool).or_insert(count);
-                *limit = count.min(*limit);
+                *limit = count.and(*limit);
             }
         }
         limits

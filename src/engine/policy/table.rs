@@ -7,7 +7,7 @@ use std::rc::Rc;
 use super::trie::Trie;
 use super::{Ahead, Policies, Policy, PolicyId};
 use crate::engine::budget::Account;
-use crate::engine::ceiling::{CeilingIndex, CeilingRules};
+use crate::engine::ceiling::{CeilingIndex, CeilingRules, MaxLoads};
 use crate::engine::time::Ms;
 use crate::engine::watch::Meter;
 
@@ -44,7 +44,7 @@ pub struct PolicyState {
     pub ahead: Ms,
     auto_ahead: AutoAhead,
     /// `None` for the empty prefix.
-    account: Option<Account>,
+    pub account: Option<Account>,
     /// A second, and how many reads were audited in it.
     pub audited: (u64, u64),
     /// When an unusable allow-list may next be logged.
@@ -133,12 +133,15 @@ impl PolicyTable {
         let trie = Rc::new(Trie::new(&prefixes));
 
         let mut ceilings = vec![CeilingRules::default()];
-        let mut add = |rules| {
+        let mut add = |limit, rules| {
+            if limit == MaxLoads::NONE {
+                return CeilingIndex::NONE;
+            }
             ceilings.push(rules);
             CeilingIndex::new(ceilings.len() - 1)
         };
         let pools: BTreeMap<&[u8], CeilingIndex> = (policies.pool_limits().into_iter())
-            .map(|(name, limit)| (name, add(CeilingRules::of_pool(name, limit))))
+            .map(|(name, limit)| (name, add(limit, CeilingRules::of_pool(name, limit))))
             .collect();
 
         let mut states: Vec<PolicyState> = Vec::with_capacity(prefixes.len());
@@ -150,16 +153,19 @@ impl PolicyTable {
             policies
                 .declared(prefix)
                 .for_each(|setting| policy.apply(setting.clone(), id, prefix));
-            policy.ceiling = match policies.declared_ceiling(prefix) {
-                (_, Some(pool)) => pools.get(pool).copied().unwrap_or(CeilingIndex::NONE),
-                (Some(0), None) => CeilingIndex::NONE,
-                (Some(limit), None) => add(CeilingRules::of_prefix(prefix, limit)),
-                (None, None) => policy.ceiling,
+            let set = match policies.declared_ceiling(prefix) {
+                (_, Some(pool)) => pools.get(pool).copied(),
+                (Some(limit), None) => Some(add(limit, CeilingRules::of_prefix(prefix, limit))),
+                (None, None) => Some(policy.ceiling).filter(|_| !policy.has_default_ceiling),
             };
+            policy.ceiling = set.unwrap_or(CeilingIndex::NONE);
+            policy.has_default_ceiling = set.is_none();
             states.push(PolicyState::new(prefix, policy));
         }
-        for state in states.iter().filter(|state| state.policy.max_wait > 0) {
-            ceilings[state.policy.ceiling.position()].estimates_waits = true;
+        for PolicyState { policy, .. } in &states {
+            let rules = &mut ceilings[policy.ceiling.position()];
+            rules.estimates_waits |= policy.max_wait > 0;
+            rules.longest_hold = rules.longest_hold.max(policy.lease + policy.drain);
         }
         Self {
             plain: plain_prefixes(&states, &trie),

@@ -40,6 +40,8 @@ pub struct Alert {
     pub miss_multiple: f64,
     /// Nulls and rejects per hit, as a multiple of their baseline.
     pub null_multiple: f64,
+    /// The share of the window for which the database was at its limit.
+    pub at_limit: f64,
     pub rates: Rates,
 }
 
@@ -55,6 +57,7 @@ impl Alert {
             ("reads", self.reads.to_string()),
             ("miss_multiple", format!("{:.2}", self.miss_multiple)),
             ("null_multiple", format!("{:.2}", self.null_multiple)),
+            ("at_limit", format!("{:.2}", self.at_limit)),
             ("hit_rate", share(self.rates.hit_rate)),
             ("null_ratio", share(self.rates.null_ratio)),
             ("baseline_hit_rate", share(self.rates.baseline_hit_rate)),
@@ -92,6 +95,7 @@ mod tests {
             reads: 2000,
             miss_multiple: 1.0,
             null_multiple: 52.126,
+            at_limit: 0.25,
             rates: Rates {
                 hit_rate: Some(0.475),
                 baseline_hit_rate: Some(0.95),
@@ -111,7 +115,7 @@ mod tests {
         let expected = r#"{
             "prefix": "product:", "level": "investigate", "previous": "normal",
             "campaign": false, "reads": 2000, "miss_multiple": 1.0, "null_multiple": 52.13,
-            "hit_rate": 0.475, "null_ratio": null,
+            "at_limit": 0.25, "hit_rate": 0.475, "null_ratio": null,
             "baseline_hit_rate": 0.95, "baseline_null_ratio": null
         }"#;
         assert_eq!(parsed(b"product:"), expected.parse().unwrap());

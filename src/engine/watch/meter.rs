@@ -6,6 +6,7 @@
 use super::baseline::{Baseline, Mix};
 use super::load_times::LoadTimes;
 use super::{Alert, Event, Level, Rates, Status};
+use crate::engine::time::Ms;
 
 #[derive(Clone, Debug, Default)]
 pub struct Meter {
@@ -13,6 +14,8 @@ pub struct Meter {
     events: [u64; Event::ALL.len()],
     /// `statuses` as they stood when the current window opened.
     opened_at: [u64; Status::ALL.len()],
+    /// For how long the database has been at its limit in the current window.
+    at_limit: Ms,
     last_window: Mix,
     baseline: Baseline,
     level: Level,
@@ -35,6 +38,11 @@ impl Meter {
 
     pub fn add(&mut self, event: Event, times: u64) {
         self.events[event as usize] += times;
+    }
+
+    pub fn note_at_limit(&mut self, span: Ms) {
+        self.add(Event::AtLimitMs, span);
+        self.at_limit += span;
     }
 
     /// Undoes a [`Self::note`] of the same command.
@@ -70,13 +78,15 @@ impl Meter {
 
     /// Ends an alert window, and reports a change of level. The level rises at once and falls
     /// after two calmer windows in a row, so that an attack in pulses is one alert.
-    pub fn close_window(&mut self, campaign: bool) -> Option<Alert> {
+    pub fn close_window(&mut self, length: Ms, campaign: bool) -> Option<Alert> {
         let window = self.open_window();
         self.opened_at = self.statuses;
         self.last_window = window;
 
         let comparison = self.baseline.judge(window);
-        let (previous, judged) = (self.level, comparison.level(campaign));
+        let at_limit = (std::mem::take(&mut self.at_limit) as f64 / length as f64).min(1.0);
+        let judged = comparison.level(campaign).max(level_at_limit(at_limit));
+        let previous = self.level;
         self.level = judged.max(self.last_level);
         self.last_level = judged;
         let alert = (self.level != previous).then(|| Alert {
@@ -86,6 +96,7 @@ impl Meter {
             reads: window.reads() as u64,
             miss_multiple: comparison.misses.multiple,
             null_multiple: comparison.nulls.multiple,
+            at_limit,
             rates: self.rates(),
         });
         // What only a campaign allows is not learned: it would hide alerts after the campaign.
@@ -144,6 +155,15 @@ impl Meter {
 
     fn open_window(&self) -> Mix {
         Mix::of(|status| self.status(status) - self.opened_at[status as usize])
+    }
+}
+
+/// Needs no baseline: `share` is that of the window for which the database was at its limit.
+fn level_at_limit(share: f64) -> Level {
+    match share {
+        0.5.. => Level::Investigate,
+        0.1.. => Level::Watch,
+        _ => Level::Normal,
     }
 }
 

@@ -63,10 +63,12 @@ pub enum Event {
     Unleased,
     /// One of those found no place free under its ceiling.
     OverCeiling,
+    /// A millisecond in which an automatic ceiling was full, and more places would not have helped.
+    AtLimitMs,
 }
 
 impl Event {
-    pub const ALL: [Self; 12] = [
+    pub const ALL: [Self; 13] = [
         Self::Fill,
         Self::FillRefused,
         Self::LeaseLapsed,
@@ -79,6 +81,7 @@ impl Event {
         Self::Pass,
         Self::Unleased,
         Self::OverCeiling,
+        Self::AtLimitMs,
     ];
 
     /// The field of `CG.STATS`.
@@ -96,6 +99,7 @@ impl Event {
             Self::Pass => "passes",
             Self::Unleased => "unleased",
             Self::OverCeiling => "over_ceiling",
+            Self::AtLimitMs => "at_limit_ms",
         }
     }
 }

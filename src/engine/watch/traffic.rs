@@ -90,7 +90,7 @@ impl Traffic {
         let alerts = policies.iter_mut().filter_map(|(_, state)| {
             let alert = state
                 .meter
-                .close_window(state.policy.in_campaign(now.unix))?;
+                .close_window(window, state.policy.in_campaign(now.unix))?;
             Some(alert.json(show_prefix(&state.prefix)))
         });
         alerts.collect()

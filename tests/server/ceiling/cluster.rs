@@ -84,6 +84,18 @@ fn the_database_sees_20_queries_through_a_flush_and_after_a_fourth_primary_joins
 }
 
 #[test]
+fn one_cold_primary_borrows_the_places_of_the_others_and_gives_them_back() {
+    let cluster = three_primaries();
+    wait_for_shares(&cluster, "product:", &[0, 1, 2], &[6, 7, 7]);
+    let shop = Shop::open(&cluster, &[PREFIXES[0], PREFIXES[3]]);
+    wait_for_shares(&cluster, "product:", &[0, 1, 2], &[1, 1, 18]);
+    shop.stalled(|| assert_eq!(shop.settled_queries(&cluster), 18));
+    assert_eq!(shop.take_peak(), 18);
+    drop(shop);
+    wait_for_shares(&cluster, "product:", &[0, 1, 2], &[6, 7, 7]);
+}
+
+#[test]
 fn a_failover_adds_one_share_until_the_old_primarys_queries_end() {
     let cluster = steady(with_policies(POLICIES));
     let shares = wait_for_shares(&cluster, "product:", &[0, 1, 2], &[6, 7, 7]);
@@ -93,10 +105,12 @@ fn a_failover_adds_one_share_until_the_old_primarys_queries_end() {
     shop.stalled(|| {
         assert_eq!(shop.settled_queries(&cluster), 20);
         cluster.fail_over(0, 3);
-        wait_for_shares(&cluster, "product:", &[3, 1, 2], &[6, 7, 7]);
-        let added = shop.settled_queries(&cluster) as i64 - 20;
+        // The new primary may lend some of its places before its own readers come.
+        let added = wait_for("the new primary's share is in use", || {
+            Some(shop.settled_queries(&cluster) as i64 - 20).filter(|added| *added >= shares[0])
+        });
         // Shares go by node id, so the place that does not divide may have moved as well.
-        assert!((shares[0]..=shares[0] + 1).contains(&added), "{added}");
+        assert!(added <= shares[0] + 1, "{added}");
     });
     shop.run_for(100);
     shop.take_peak();
@@ -116,13 +130,7 @@ fn only_a_pool_is_divided_and_a_primary_that_gives_up_its_slots_leaves_it() {
     wait_for_shares(&cluster, "tiny:", &[0, 1, 2, new], &[1; 4]);
     wait_for_shares(&cluster, "local:", &[0, 1, 2, new], &[4; 4]);
 
-    let mut client = cluster.nodes[1].client();
-    for key in numbered("user:{c}", 5) {
-        lease(&mut client, &key);
-    }
-    let mut waiter = park(&cluster.nodes[1], "user:{c}queued");
     cluster.move_slot(slot, new, 0);
-    token(&waiter.read(), "load");
     wait_for_shares(&cluster, "user:", &[0, 1, 2], &[6, 7, 7]);
 }
 

@@ -1,6 +1,7 @@
 //! The ceiling on loads, and the commands that watch and end loads.
 
 mod admitting;
+mod automatic;
 mod cluster;
 mod declarations;
 mod listing;

@@ -117,6 +117,10 @@ fn settings_of_format_3_load() {
         server.client().call("CG.POLICY GET user:").field("absent"),
         ""
     );
+    for (prefix, max_loads) in [("order:", "auto"), ("stock:", "auto:4..64")] {
+        let policy = server.client().call(format!("CG.POLICY GET {prefix}"));
+        assert_eq!(policy.field("maxloads"), max_loads);
+    }
 }
 
 #[test]

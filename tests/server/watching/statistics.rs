@@ -23,7 +23,7 @@ fn a_new_server_has_every_field_and_nothing_to_report() {
     let expected = "{hit: 0, stale: 0, refresh: 0, load: 0, null: 0, busy: 0, failed: 0, \
         reject: 0, fills: 0, fills_refused: 0, leases_lapsed: 0, gate_open: 0, false_rejects: 0, \
         would_reject: 0, loads_failed: 0, shed: 0, overflows: 0, passes: 0, unleased: 0, over_ceiling: 0, \
-        loads: 0, waiters: 0, places: 0, \
+        at_limit_ms: 0, loads: 0, waiters: 0, places: 0, \
         max_places: 0, level: normal, load_ms_p50: nil, load_ms_p90: nil, \
         load_ms_p99: nil, hit_rate: nil, null_ratio: nil, baseline_hit_rate: nil, \
         baseline_null_ratio: nil, ceiling: nil}";

@@ -29,7 +29,7 @@ use cacheguard::engine::cluster::NodeId;
 use cacheguard::engine::policy::Policies;
 use cacheguard::engine::time::{Clock, Ms, Now};
 use cacheguard::engine::{Config, Databases, Engine, Key, Settings, Token};
-use cacheguard::node::{ClientId, Host, Node, TimerId, events};
+use cacheguard::node::{ClientId, Host, Node, TimerId, events, pools};
 
 pub use event::{Event, Got, Outcome, Reply, TokenUse};
 pub use fault::Fault;
@@ -140,7 +140,7 @@ impl Server {
         self.callback(0, |host| {
             let config = Config { settings, policies };
             host.engine().configure(host.mono(), config).unwrap();
-            events::update_pool_share(host);
+            pools::update(host);
         });
     }
 

@@ -4,7 +4,7 @@ use cacheguard::engine::cluster::NodeId;
 use cacheguard::engine::tags::{Invalidation, TagList, Validity};
 use cacheguard::engine::time::Ms;
 use cacheguard::engine::{Token, WriteOptions};
-use cacheguard::node::{ClientId, Host, TagNames, fill, tags, write};
+use cacheguard::node::{ClientId, TagNames, events, fill, tags, write};
 
 use super::{Entry, Fault, KeyId, Outcome, Replicated, Server, Version};
 
@@ -109,7 +109,7 @@ impl Server {
 
     /// A payload arrives over the cluster bus.
     pub fn receive(&mut self, from: NodeId, payload: &[u8]) {
-        self.callback(0, |host| host.engine().receive(from, payload));
+        self.callback(0, |host| events::message_received(host, from, payload));
     }
 
     /// `RENAME`, of which the module is not told.

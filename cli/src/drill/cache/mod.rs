@@ -19,6 +19,8 @@ pub enum Side {
     PlainPolicy,
     /// The client library.
     Cacheguard,
+    /// The library again, on a server where nothing has been set.
+    NoPolicy,
 }
 
 impl fmt::Display for Side {
@@ -27,6 +29,7 @@ impl fmt::Display for Side {
             Self::Stock => "GET/SETEX",
             Self::PlainPolicy => "PLAIN yes",
             Self::Cacheguard => "cacheguard",
+            Self::NoPolicy => "no policy",
         })
     }
 }

@@ -1,5 +1,5 @@
 //! The list of disasters. All sides take the same steps in each, with the same reads in the same
-//! order; only the stock side has no policy.
+//! order; the stock side and `NoPolicy` have no policy.
 
 mod keys;
 mod pages;

@@ -47,7 +47,7 @@ impl Environment {
     fn server_of(&self, side: Side) -> &Server {
         match side {
             Side::Stock => &self.stock_server,
-            Side::PlainPolicy | Side::Cacheguard => &self.server,
+            Side::PlainPolicy | Side::Cacheguard | Side::NoPolicy => &self.server,
         }
     }
 }
@@ -92,7 +92,7 @@ impl Run {
         let control = env.server_of(side).connect().await?;
         let guards: Vec<Guarded> = match side {
             Side::Stock | Side::PlainPolicy => Vec::new(),
-            Side::Cacheguard => (0..PROCESSES)
+            Side::Cacheguard | Side::NoPolicy => (0..PROCESSES)
                 .map(|_| Guarded::new(env.server.client()))
                 .collect(),
         };
@@ -125,11 +125,11 @@ impl Run {
         reply.map_err(|error| anyhow!(printable(error.detail().unwrap_or(&error.to_string()))))
     }
 
-    /// Sets policy fields for every kind of item, where the server has the module.
+    /// Sets policy fields for every kind of item, on the sides that have a policy.
     pub async fn set_policy(&self, fields: &str) -> Result<()> {
         let set = async |fields: &str| {
             let words: Vec<&str> = fields.split_whitespace().collect();
-            if self.side == Side::Stock || words.is_empty() {
+            if matches!(self.side, Side::Stock | Side::NoPolicy) || words.is_empty() {
                 return Ok(());
             }
             for prefix in PREFIXES {
@@ -154,7 +154,7 @@ impl Run {
             let write = (Item::Product(id).key(), value, "PX", fresh.as_millis());
             match self.side {
                 Side::Stock | Side::PlainPolicy => batch.cmd("SET").arg(write),
-                Side::Cacheguard => batch
+                Side::Cacheguard | Side::NoPolicy => batch
                     .cmd("CG.SET")
                     .arg(write)
                     .arg(("JITTER", jitter.as_millis())),

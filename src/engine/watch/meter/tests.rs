@@ -19,7 +19,7 @@ fn read(meter: &mut Meter, traffic: Traffic) {
 fn play(meter: &mut Meter, windows: usize, traffic: Traffic, campaign: bool) -> Vec<Level> {
     let alerts = (0..windows).filter_map(|_| {
         read(meter, traffic);
-        meter.close_window(campaign)
+        meter.close_window(10_000, campaign)
     });
     alerts.map(|alert| alert.level).collect()
 }
@@ -159,7 +159,7 @@ fn every_status_counts_as_a_hit_a_miss_or_a_null() {
 fn an_alert_gives_the_figures_of_its_window() {
     let mut meter = used_to(CALM);
     read(&mut meter, [1000, 100, 900]);
-    let alert = meter.close_window(false).unwrap();
+    let alert = meter.close_window(10_000, false).unwrap();
     assert_eq!((alert.previous, alert.reads), (Normal, 2000));
     assert_near(Some(alert.miss_multiple), 2.0);
     assert_near(Some(alert.null_multiple), 45.0);
