@@ -1,9 +1,16 @@
 """Read through cacheguard with redis-py or valkey-py. For asyncio, see `cacheguard.asyncio`.
 
+```python
 guard = CacheGuard(redis.Redis())
+
 
 @guard.cached("product:{id}", tags=["product:{id}"])
 def product(id: int) -> dict | None: ...
+```
+
+A `Loader` takes a key and gives a `Row`: bytes, text, or None if there is no such row. A
+`BatchLoader` gives a map of the rows that exist. For other values, give a `Codec` such as `JSON` or
+`json_of(type)`. `TIMEOUT` is the default timeout, 10 seconds.
 """
 
 from ._arguments import TIMEOUT

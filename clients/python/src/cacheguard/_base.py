@@ -43,7 +43,3 @@ class BaseGuard:
                 _inherited.append(core)
         # Of two threads that get here at once, one core wins. The other has opened nothing.
         return self._cores.setdefault(pid, self._new_core())
-
-    def stats(self) -> dict[str, int]:
-        """Counts of this process's reads by outcome, and of the work that they caused."""
-        return self._core().stats()

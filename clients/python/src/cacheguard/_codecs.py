@@ -5,6 +5,7 @@ from typing import Any, Protocol, TypeVar
 
 T = TypeVar("T")
 Row = bytes | str | None
+"""What a loader gives with no codec. None means that there is no such row."""
 # In the place of a value, where None would mean an absent row.
 MISSING: Any = object()
 _JSON_SCALARS = frozenset((str, int, float, bool, type(None)))
@@ -13,9 +14,11 @@ _JSON_SCALARS = frozenset((str, int, float, bool, type(None)))
 class Codec(Protocol[T]):
     """Anything with `dumps` and `loads`, such as the modules json, pickle and msgpack."""
 
-    def dumps(self, value: T, /) -> bytes | str: ...
+    def dumps(self, value: T, /) -> bytes | str:
+        """Encodes a value, which is never None."""
 
-    def loads(self, data: bytes, /) -> T: ...
+    def loads(self, data: bytes, /) -> T:
+        """Gives a new copy of the value. If it raises, the key is deleted and loaded again."""
 
 
 class _Bytes:
@@ -62,6 +65,7 @@ class _Json:
 
 BYTES: Codec[Any] = _Bytes()
 JSON: Codec[Any] = _Json()
+"""The codec for JSON's own types. It refuses a value that would come back as something else."""
 
 
 def encode(codec: Codec[Any], value: object) -> bytes | None:

@@ -72,8 +72,13 @@ class Core:
             raise CacheGuardError("the guard is closed")
         return seconds("timeout", timeout)
 
+    async def read_with_others(self, command: Command, timeout: float) -> Any:
+        """Sends a CG.READ that could not go directly. A hit still needs no `Reader`."""
+        deadline = monotonic() + self._check(timeout)
+        return (await self._sender.read([command], deadline, timeout, on_replica=True))[0]
+
     def take_hit(self, key: str, reply: object, codec: Codec[Any] | None) -> Any:
-        """Gives the value in a direct read's reply, or MISSING if `get` must deal with it."""
+        """Gives the value in the reply to CG.READ, or MISSING if `get` must deal with it."""
         if type(reply) is not bytes:
             return MISSING
         try:
@@ -97,7 +102,7 @@ class Core:
         codec: Codec[Any] | None,
         first: tuple[object, float] | None = None,
     ) -> Any:
-        """Past the local level. `first` is a direct read's reply, and when that was sent."""
+        """Past the local level. `first` is the reply to CG.READ, and when that was sent."""
         reply, arrived = first or (None, monotonic())
         timeout, by_key = self._check(timeout), {key: tag_list(tags)}
         query = self._query([key], _as_page(loader), codec, by_key, arrived, ttl, age)

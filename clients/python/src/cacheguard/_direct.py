@@ -47,15 +47,19 @@ def _in_thread(sender: Sender, adapter: ClientAdapter, only: Primary | None) -> 
     client, database = adapter.client, adapter.database
 
     def read(command: Command, _: float) -> Any:
-        lane = (only or sender.primary(command[1])).reads.lane
-        if not (database.has_passed and (turn := lane.enter())):
+        seats = (only or sender.primary(command[1])).reads.lane.seats
+        if not database.has_passed:
+            return None
+        try:
+            seat = seats.pop()
+        except IndexError:
             return None
         try:
             return client.execute_command(*command, NEVER_DECODE=True)
         except Exception as error:
             return None if is_pool_full(error) else error
         finally:
-            lane.leave(turn)
+            seats.append(seat)
 
     return read
 
@@ -170,9 +174,10 @@ def _in_task(sender: Sender, adapter: ClientAdapter, only: Primary | None) -> Di
 
     async def read(command: Command, timeout: float) -> Any:
         lane, breaker = (only or sender.primary(command[1])).reads
-        if watchdog.task or not database.has_passed or (breaker and breaker.is_open):
+        # Readers that come together share a pipeline, which costs less.
+        if watchdog.task or lane.turn or (breaker and breaker.is_open):
             return None
-        if not ((task := asyncio.current_task()) and (turn := lane.enter())):
+        if not (database.has_passed and (task := asyncio.current_task())):
             return None
         cancels = task.cancelling()
         watchdog.watch(task, breaker.patience(timeout) if breaker else timeout)
@@ -188,7 +193,6 @@ def _in_task(sender: Sender, adapter: ClientAdapter, only: Primary | None) -> Di
             watchdog.task = None
             if watchdog.expired:
                 task.uncancel()
-            lane.leave(turn)
         # Also when the client's `wait_for` dropped a cancellation that came as its work ended.
         if task.cancelling() > cancels:
             raise asyncio.CancelledError

@@ -24,6 +24,7 @@ from ._codecs import JSON, MISSING, Codec, Row
 from ._keys import Templates
 from ._load import running_load
 from ._observing import Observer
+from ._read import MISSES
 from ._runtime import Runtime, Threads, as_coroutine, run_blocking
 from ._testing import Store
 
@@ -31,15 +32,18 @@ P = ParamSpec("P")
 T = TypeVar("T")
 Guard = TypeVar("Guard", bound="CacheGuard")
 Loader = Callable[[str], Row]
+"""Takes a key, and gives its row."""
 BatchLoader = Callable[[list[str]], Mapping[str, Row | Exception]]
+"""Takes a page's missing keys, and gives the rows that exist."""
 
 
 class CacheGuard(BaseGuard):
     """Share one between your threads. `client` is a `Redis`, a cluster or a Sentinel's client.
 
-    `on_error` hears of what no reader can, such as a refresh or a fill that failed. `replica` is a
-    second client, which answers hits. Giving `executor` or `refresh_context` turns on
-    `background_refresh`: a refresh then runs on the one, inside the other.
+    `on_error` hears of what no reader can, such as a refresh or a fill that failed. `observer`
+    hears of each read and load. `replica` is a second client, which answers hits. Giving `executor`
+    or `refresh_context` turns on `background_refresh`: a refresh then runs on the one, inside the
+    other.
     """
 
     def __init__(
@@ -133,9 +137,10 @@ class CacheGuard(BaseGuard):
             if local := core.local:
                 if (value := local.take(key, codec)) is not MISSING:
                     return value
-            elif (direct := core.direct) and limit > 0 and not core.habits.expects_miss:
-                sent = monotonic()
-                reply = direct(("CG.READ", core.context.name(key)), limit)
+            elif limit > 0 and core.habits.misses < MISSES:
+                command, sent = ("CG.READ", core.context.name(key)), monotonic()
+                if not (direct := core.direct) or (reply := direct(command, limit)) is None:
+                    reply = run_blocking(core.read_with_others(command, limit))
                 if (value := core.take_hit(key, reply, codec)) is not MISSING:
                     return value
                 first = reply, sent
@@ -241,7 +246,10 @@ class CacheGuard(BaseGuard):
         codec: Codec[Any] | None = None,
         timeout: Duration = TIMEOUT,
     ) -> None:
-        """Stores a value, or for None that the row is absent."""
+        """Stores a value, or for None that the row is absent.
+
+        It lasts until the client gives up, even past the timeout, so that it never lands later.
+        """
         run_blocking(self._core().set(key, value, ttl, age, tags, codec, timeout))
 
     def invalidate(
@@ -261,6 +269,10 @@ class CacheGuard(BaseGuard):
     def admit(self, key: str, *, timeout: Duration = TIMEOUT) -> None:
         """Says that the key's row was inserted. It fails, and is retried, as `invalidate` is."""
         run_blocking(self._core().admit(key, timeout))
+
+    def stats(self) -> dict[str, int]:
+        """Counts of this process's reads by outcome, and of the work that they caused."""
+        return self._core().stats()
 
     def drain(self) -> None:
         """Waits for the loads and fills that run in the background."""

@@ -23,10 +23,13 @@ from ._runtime import Signal, wait_checking
 _POLL_MS = 500
 # Seconds. A node that is silent for this long is not trusted.
 _SILENCE = 1.5
+# From one connection to the next.
 _RETRY_PAUSE = 0.25
 _FORBIDDEN_PAUSE = 5.0
 _IDLE_LIMIT = 60.0
+# The most that the server takes.
 _MAX_CANCELS = 16_384
+_LONGEST = 36_500 * 24 * 3600
 
 
 @dataclass(eq=False, slots=True)
@@ -49,6 +52,7 @@ class _Loop:
     needed_at: float
     epoch: Epoch | None = None
     connection: Connection | None = None
+    connected_at: float = 0
     # Closing it would end the guard's leases. So it stays open until another has taken over.
     silent: Connection | None = None
 
@@ -57,7 +61,8 @@ class Inbox:
     def __init__(self, context: GuardContext, local: LocalLevel | None) -> None:
         self._context, self._local, settings = context, local, context.settings
         self.name = secrets.token_hex(8).encode()
-        renew_ms, keep_ms = (math.ceil(s * 1000) for s in (settings.max_load, settings.local_ttl))
+        durations = settings.max_load, settings.local_ttl
+        renew_ms, keep_ms = (math.ceil(min(each, _LONGEST) * 1000) for each in durations)
         self._poll: Command = "CG.POLL", self.name, _POLL_MS, b"RENEW", renew_ms
         self.keep_option: Command = b"KEEP", b"%d" % keep_ms
         self._requests: dict[int, Request] = {}
@@ -152,7 +157,9 @@ class Inbox:
 
     async def _poll_once(self, loop: _Loop, cancel: list[int]) -> list[int]:
         """Gives the requests that have leases, but no reader."""
-        loop.connection = loop.connection or self._context.client.connection(loop.address)
+        if not loop.connection:
+            loop.connected_at = monotonic()
+            loop.connection = self._context.client.connection(loop.address)
         command, sent = (*self._poll, b"CANCEL", *cancel) if cancel else self._poll, monotonic()
         number, answers, changed, running = await loop.connection.call(command, _SILENCE)
         if silent := loop.silent:
@@ -195,8 +202,9 @@ class Inbox:
         loop.connection = None
         if is_forbidden(error):
             self._report_once(error)
-        if not was_working and not self._is_stopped:
-            await self._context.sleep(_FORBIDDEN_PAUSE if is_forbidden(error) else _RETRY_PAUSE)
+        if not self._is_stopped:
+            pause = _FORBIDDEN_PAUSE if is_forbidden(error) else _RETRY_PAUSE
+            await self._context.sleep(loop.connected_at + pause - monotonic())
 
     def _report_once(self, refusal: Exception) -> None:
         with self._lock:

@@ -19,6 +19,9 @@ Send = Callable[[list[Command]], Coroutine[Any, Any, list[Any]]]
 # Seconds after which a batch no longer holds up the next. Its connection may be lost for good. The
 # time doubles while none comes back, so that a frozen node does not use up the client's pool.
 _FIRST_STALL, _LONGEST_STALL = 0.1, 2.0
+# Threads that may send by themselves at once. With so few, a batch costs more in handovers than it
+# saves in round trips.
+_SEATS = 4
 # A larger batch saves nothing more, and could take long enough to look like silence.
 _MAX_CALLS = 256
 # The default pools raise when they are empty. A connection is back in about a round trip.
@@ -40,29 +43,13 @@ class Lane:
     def __init__(self, context: GuardContext, send: Send) -> None:
         self._context, self._runtime, self.send = context, context.runtime, send
         self._queue: deque[Call] = deque()
-        # Stands for whoever may send now.
-        self._turn: object = None
+        # A thread pops one of these to send by itself. That needs no lock.
+        self.seats = [True] * _SEATS
+        # Stands for whoever may send the next batch. It is None while the lane is idle.
+        self.turn: object = None
         self._sent_at = self._heard_at = 0.0
         self._stall = _FIRST_STALL
         self._lock = threading.Lock()
-
-    def enter(self) -> object:
-        """Gives a lone caller the turn, to send by itself and then `leave`. Others get None."""
-        with self._lock:
-            if self._turn:
-                return None
-            self._turn, self._sent_at = object(), monotonic()
-            return self._turn
-
-    def leave(self, turn: object) -> None:
-        with self._lock:
-            if self._turn is not turn:
-                return
-            self._stall = _FIRST_STALL
-            if not self._queue:
-                self._turn = None
-                return
-        self._runtime.spawn(self._send_all(turn), "shared")
 
     def submit(self, commands: list[Command]) -> Call:
         """Has the commands sent in the background."""
@@ -75,9 +62,22 @@ class Lane:
         return call
 
     def _enqueue(self, calls: list[Call]) -> None:
-        self._queue.extend(calls)
-        if turn := self.enter():
-            self._runtime.spawn(self._send_one(turn), "command")
+        with self._lock:
+            self._queue.extend(calls)
+            if self.turn:
+                return
+            self.turn = turn = object()
+            self._sent_at = monotonic()
+        self._runtime.spawn(self._send_one(turn), "command")
+
+    def _leave(self, turn: object) -> None:
+        with self._lock:
+            if self.turn is not turn:
+                return
+            if not self._queue:
+                self.turn = None
+                return
+        self._runtime.spawn(self._send_all(turn), "shared")
 
     async def wait(self, call: Call, deadline: float, patience: float) -> bool:
         """Waits for the call until the deadline, or until the lane has long been silent."""
@@ -97,7 +97,7 @@ class Lane:
         with self._lock:
             if (left := self._sent_at + self._stall - now) > 0:
                 return left
-            self._turn = turn = object()
+            self.turn = turn = object()
             self._sent_at, self._stall = now, min(2 * self._stall, _LONGEST_STALL)
         self._runtime.spawn(self._send_all(turn), "shared")
         return self._stall
@@ -105,19 +105,19 @@ class Lane:
     async def _send_one(self, turn: object) -> None:
         """The first batch goes in its caller's context, so that it shows in that caller's trace."""
         await self._send_next(turn)
-        self.leave(turn)
+        self._leave(turn)
 
     async def _send_all(self, turn: object) -> None:
         while await self._send_next(turn):
             pass
-        self.leave(turn)
+        self._leave(turn)
 
     async def _send_next(self, turn: object) -> bool:
         if not (calls := self._take(turn)):
             return False
         replies = await self.send([command for call in calls for command in call.commands])
         self._heard_at, start, again = monotonic(), 0, []
-        if self._turn is turn:
+        if self.turn is turn:
             self._stall = _FIRST_STALL
         for call in calls:
             call.replies = replies[start : start + len(call.commands)]
@@ -137,7 +137,7 @@ class Lane:
     def _take(self, turn: object) -> list[Call]:
         calls: list[Call] = []
         with self._lock:
-            while self._turn is turn and self._queue and len(calls) < _MAX_CALLS:
+            while self.turn is turn and self._queue and len(calls) < _MAX_CALLS:
                 if not (call := self._queue.popleft()).is_abandoned:
                     call.is_sent = True
                     calls.append(call)

@@ -20,6 +20,8 @@ _MAX_DECODE_PAUSES = 50
 # With no inbox, the first pause. The server suggests a longer one, but polls begin at once.
 _FIRST_PAUSE = 0.002
 _LONGEST_PAUSE = 0.1
+# After this many misses in a row, CG.READ would most likely only cost a round trip.
+MISSES = 2
 OUTCOMES: dict[bytes, Outcome] = {b"hit": "hit", b"null": "null"}
 
 
@@ -112,12 +114,8 @@ class Habits:
     ) -> None:
         self.clustered, self.falls_back = clustered, falls_back
         self.background_refresh, self.longest_wait = background_refresh, longest_wait
-        # After two misses in a row, CG.READ would most likely only cost a round trip.
+        # In a row.
         self.misses = 0
-
-    @property
-    def expects_miss(self) -> bool:
-        return self.misses >= 2
 
 
 class Read:
@@ -165,7 +163,7 @@ class Read:
         return [key for key in self._keys if key not in known]
 
     def _run(self, may_skip_look: bool) -> Steps:
-        skips_look = may_skip_look and self._habits.expects_miss and not self._nested
+        skips_look = may_skip_look and self._habits.misses >= MISSES and not self._nested
         if skips_look:
             yield from self._wait_for(self._keys[0], has_looked=False)
         else:

@@ -8,11 +8,11 @@ import asyncio
 import contextlib
 import contextvars
 import threading
+import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Executor
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
-from time import monotonic
 from typing import Any, Literal, Protocol, TypeVar
 
 from ._arguments import WaitCheck
@@ -87,8 +87,8 @@ async def wait_checking(signal: Signal, seconds: float, check: WaitCheck | None)
     """Waits in short steps, if there is a check to make between them."""
     if not check:
         return await signal.wait(seconds)
-    deadline = monotonic() + seconds
-    while (left := deadline - monotonic()) > 0:
+    deadline = time.monotonic() + seconds
+    while (left := deadline - time.monotonic()) > 0:
         check()
         if await signal.wait(min(left, _CHECK_INTERVAL)):
             break
@@ -174,7 +174,7 @@ class Threads:
             (run if kind in ("command", "shared") else finish)()
 
     async def let_others_run(self) -> None:
-        pass
+        time.sleep(0)  # noqa: ASYNC251
 
     async def around_refresh(self, loader: Callable[[], Awaitable[T]]) -> T:
         with self._refresh_context():

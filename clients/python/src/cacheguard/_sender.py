@@ -213,12 +213,16 @@ def _start(commands: list[Command], routes: dict[Route, list[int]]) -> Trip:
 
 async def _send_in_place(commands: list[Command], route: Route) -> list[Any] | None:
     lane, breaker = route
-    if (breaker and breaker.is_open) or not (turn := lane.enter()):
+    if breaker and breaker.is_open:
+        return None
+    try:
+        seat = lane.seats.pop()
+    except IndexError:
         return None
     try:
         replies = await lane.send(commands)
     finally:
-        lane.leave(turn)
+        lane.seats.append(seat)
     if breaker and any(map(is_unavailable, replies)):
         breaker.open()
     return None if is_pool_full(replies[0]) else replies

@@ -24,6 +24,7 @@ from ._core import Core
 from ._keys import Templates
 from ._load import running_load
 from ._observing import Observer
+from ._read import MISSES
 from ._runtime import Runtime, Tasks
 from ._testing import Store
 
@@ -33,7 +34,9 @@ P = ParamSpec("P")
 T = TypeVar("T")
 Guard = TypeVar("Guard", bound="CacheGuard")
 Loader = Callable[[str], Awaitable[Row]]
+"""Takes a key, and gives its row."""
 BatchLoader = Callable[[list[str]], Awaitable[Mapping[str, Row | Exception]]]
+"""Takes a page's missing keys, and gives the rows that exist."""
 
 
 class CacheGuard(BaseGuard):
@@ -149,9 +152,10 @@ class CacheGuard(BaseGuard):
             if local := core.local:
                 if (value := local.take(key, codec)) is not MISSING:
                     return value
-            elif (direct := core.direct) and limit > 0 and not core.habits.expects_miss:
-                sent = monotonic()
-                reply = await direct(("CG.READ", core.context.name(key)), limit)
+            elif limit > 0 and core.habits.misses < MISSES:
+                command, sent = ("CG.READ", core.context.name(key)), monotonic()
+                if not (direct := core.direct) or (reply := await direct(command, limit)) is None:
+                    reply = await core.read_with_others(command, limit)
                 if (value := core.take_hit(key, reply, codec)) is not MISSING:
                     return value
                 first = reply, sent
@@ -270,6 +274,10 @@ class CacheGuard(BaseGuard):
     async def admit(self, key: str, *, timeout: Duration = TIMEOUT) -> None:
         """Says that the key's row was inserted. It fails, and is retried, as `invalidate` is."""
         await self._core_of_loop().admit(key, timeout)
+
+    def stats(self) -> dict[str, int]:
+        """Counts of this process's reads by outcome, and of the work that they caused."""
+        return self._core().stats()
 
     async def drain(self) -> None:
         """Waits for the loads and fills that run in the background."""

@@ -380,6 +380,7 @@ class CacheGuardCache(RedisCache):
             change.make(self._shared.timeout)
 
     async def ainvalidate(self, *keys: Any, **options: Any) -> None:
+        """`invalidate`, for async code."""
         await sync_to_async(self.invalidate)(*keys, **options)
 
     def admit(self, key: Any, version: int | None = None) -> None:
@@ -391,6 +392,7 @@ class CacheGuardCache(RedisCache):
             change.make(self._shared.timeout)
 
     async def aadmit(self, key: Any, version: int | None = None) -> None:
+        """`admit`, for async code."""
         await sync_to_async(self.admit)(key, version)
 
     def stats(self) -> dict[str, int]:

@@ -133,15 +133,19 @@ class LocMemCache(locmem.LocMemCache):
         hold: Duration | None = None,
         version: int | None = None,
     ) -> None:
+        """Drops the keys. No tagged value was stored, so tags are only checked."""
         tag_list(tags)
         milliseconds("hold", hold or None)
         Unguarded(self).delete(keys, version)
 
     async def ainvalidate(self, *keys: Any, **options: Any) -> None:
+        """`invalidate`, for async code."""
         await sync_to_async(self.invalidate)(*keys, **options)
 
     def admit(self, key: Any, version: int | None = None) -> None:
+        """Drops the key. There is no allow-list."""
         self.invalidate(key, version=version)
 
     async def aadmit(self, key: Any, version: int | None = None) -> None:
+        """`admit`, for async code."""
         await self.ainvalidate(key, version=version)
