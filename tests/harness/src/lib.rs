@@ -20,7 +20,7 @@ use std::time::{Duration, Instant};
 pub use builder::{Builder, server_program};
 pub use client::Client;
 pub use cluster::Cluster;
-pub use database::{Database, Session, database_program};
+pub use database::{Database, Door, Session, database_program};
 pub use module::module_path;
 pub use ports::free_port;
 pub use reply::Reply;

@@ -14,7 +14,7 @@ use std::process::{Child, Command, Stdio};
 use crate::wait_until;
 pub use programs::database_program;
 use programs::{DataDir, succeed};
-pub use session::Session;
+pub use session::{Door, Session};
 
 const PASSWORD: &str = "hush-hush";
 
@@ -168,7 +168,11 @@ impl Database {
 
     /// A connection that stays open.
     pub fn session(&self) -> Session {
-        Session::open(&self.client)
+        self.door().session()
+    }
+
+    pub fn door(&self) -> Door {
+        Door(self.client.clone())
     }
 }
 

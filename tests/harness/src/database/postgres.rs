@@ -29,9 +29,17 @@ impl Database {
         Self::serve_postgres(dir, arguments)
     }
 
+    /// A standby of PostgreSQL, with these arguments for its server.
+    pub fn postgres_replica(&self, arguments: &[&str]) -> Self {
+        let dir = DataDir::new();
+        let copy = "-D data --write-recovery-conf --checkpoint=fast --no-sync -d";
+        succeed(dir.command("pg_basebackup").args(copy.split(' ')).arg(&self.url));
+        Self::serve_postgres(dir, arguments)
+    }
+
     fn serve_postgres(dir: DataDir, arguments: &[&str]) -> Self {
         let (mut server, port) = (dir.command("postgres"), free_port());
-        let options = format!("-D data -h 127.0.0.1 -p {port} -F -N 16");
+        let options = format!("-D data -h 127.0.0.1 -p {port} -F -N 30");
         server
             .args(options.split(' '))
             .args(["-k", ""])

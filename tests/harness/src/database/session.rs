@@ -6,6 +6,15 @@ use std::process::{Child, ChildStdout, Command, Stdio};
 /// Printed after the rows of each statement.
 const END: &str = "end of the answer";
 
+/// Opens sessions from another thread, while the test stops and starts the database.
+pub struct Door(pub(super) Vec<String>);
+
+impl Door {
+    pub fn session(&self) -> Session {
+        Session::open(&self.0)
+    }
+}
+
 /// The connection closes when this is dropped.
 pub struct Session {
     process: Child,
@@ -13,7 +22,7 @@ pub struct Session {
 }
 
 impl Session {
-    pub(super) fn open(client: &[String]) -> Self {
+    fn open(client: &[String]) -> Self {
         let mut command = Command::new(&client[0]);
         command.args(&client[1..]).stdin(Stdio::piped());
         command.stdout(Stdio::piped()).stderr(Stdio::piped());

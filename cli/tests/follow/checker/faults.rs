@@ -1,0 +1,117 @@
+//! What can fail in the middle of a round.
+
+use std::thread;
+use std::time::Duration;
+
+use cacheguard_harness::wait_until;
+
+use super::Checker;
+use crate::cache::Cache;
+use crate::follower::signal;
+
+/// Nothing can be waited for while a server is frozen. Any length is a fair test.
+const FREEZE: Duration = Duration::from_millis(700);
+
+#[derive(Clone, Copy, Debug)]
+pub enum Fault {
+    None,
+    KillFollower,
+    FreezeFollower,
+    KillDatabase,
+    RestartDatabase,
+    FreezeDatabase,
+    FreezeRedis,
+    /// It starts again from a snapshot that lacks the round's invalidations.
+    KillRedis,
+    /// A replica takes over from a primary that lives on.
+    FailOver,
+    /// A replica takes over from a primary that is gone for good.
+    LosePrimary,
+    MoveSlots,
+}
+
+impl Fault {
+    pub const OF_ONE_SERVER: [Self; 7] = [
+        Self::KillFollower,
+        Self::FreezeFollower,
+        Self::KillDatabase,
+        Self::RestartDatabase,
+        Self::FreezeDatabase,
+        Self::FreezeRedis,
+        Self::KillRedis,
+    ];
+}
+
+impl Checker {
+    pub(super) fn inflict(&mut self, fault: Fault) {
+        let (database, cache) = (&mut self.shop.database, &mut self.shop.cache);
+        match fault {
+            Fault::None => {}
+            Fault::KillFollower => {
+                self.follower = None;
+                self.traffic.wait_for_writes();
+                self.follower = Some(self.spawn_follower());
+            }
+            Fault::FreezeFollower => {
+                let follower = self.follower.as_mut().unwrap();
+                follower.signal("STOP");
+                self.traffic.wait_for_writes();
+                follower.signal("CONT");
+            }
+            Fault::KillDatabase => {
+                database.kill();
+                database.start_again(&[]);
+            }
+            Fault::RestartDatabase => {
+                database.shut_down();
+                database.start_again(&[]);
+            }
+            Fault::FreezeDatabase => {
+                database.freeze();
+                thread::sleep(FREEZE);
+                database.thaw();
+            }
+            Fault::FreezeRedis => {
+                signal(cache.server(0).pid(), "STOP");
+                self.traffic.wait_for_writes();
+                signal(cache.server(0).pid(), "CONT");
+            }
+            Fault::KillRedis => {
+                cache.server(0).client().ok("SAVE");
+                self.traffic.wait_for_writes();
+                cache.server(0).restart();
+            }
+            Fault::FailOver => fail_over(cache),
+            Fault::LosePrimary => lose_primary(cache),
+            Fault::MoveSlots => {
+                let Cache::Cluster(cluster) = cache else {
+                    panic!("only a cluster has slots");
+                };
+                cluster.move_slots(5461..=6460, 1, 2);
+            }
+        }
+        self.traffic.wait_for_writes();
+    }
+}
+
+fn fail_over(cache: &Cache) {
+    let Cache::Cluster(cluster) = cache else {
+        panic!("a Sentinel leaves two primaries for a while, which readers cannot tell apart");
+    };
+    cluster.fail_over(2, 5);
+}
+
+/// It is the one that the follower's URL names, if that names a server.
+fn lose_primary(cache: &mut Cache) {
+    cache.server(0).kill();
+    let replica = match cache {
+        Cache::Sentinel(sentinel, _) => {
+            let hurry = format!("SENTINEL SET {} down-after-milliseconds 1000", Cache::PRIMARY_NAME);
+            sentinel.client().ok(hurry);
+            1
+        }
+        _ => 3,
+    };
+    let mut replica = cache.server(replica).client();
+    wait_until("the replica takes over", || replica.call("ROLE").items()[0] == "master");
+}
