@@ -14,7 +14,13 @@ fn assert_follows_each_kind_of_change(shop: &Shop) {
     );
     shop.assert_invalidates(
         "UPDATE product SET id = 4 WHERE id = 2; DELETE FROM product WHERE id = 3",
-        &["product:2", "product:4", "product:3", "#category:20", "#category:30"],
+        &[
+            "product:2",
+            "product:4",
+            "product:3",
+            "#category:20",
+            "#category:30",
+        ],
         &["product:1"],
     );
     shop.assert_invalidates(
@@ -23,7 +29,10 @@ fn assert_follows_each_kind_of_change(shop: &Shop) {
         &["product:1", "#category:11"],
     );
     shop.wait_for_list();
-    assert_eq!(["product:4", "product:5"].map(|key| shop.status(key)), ["ask"; 2]);
+    assert_eq!(
+        ["product:4", "product:5"].map(|key| shop.status(key)),
+        ["ask"; 2]
+    );
 }
 
 #[test]
@@ -41,7 +50,9 @@ fn in_a_cluster_every_primary_gets_its_keys_its_lists_and_the_heartbeat() {
     let mut follower = shop.follow();
     assert_follows_each_kind_of_change(&shop);
 
-    let Cache::Cluster(cluster) = &mut shop.cache else { unreachable!() };
+    let Cache::Cluster(cluster) = &mut shop.cache else {
+        unreachable!()
+    };
     let new = cluster.add_primary();
     cluster.move_slot(cluster.slot("product:1"), cluster.owner("product:1"), new);
     follower.says("following");
@@ -70,7 +81,10 @@ fn a_rule_can_be_soft_hold_its_keys_and_count_only_some_columns() {
     shop.assert_invalidates(&update("price"), &["price:1", "prices"], &["price:2"]);
 
     let token = shop.redis("CG.GET held:1").items()[2].text();
-    assert_eq!(shop.redis(format!("CG.FILL held:1 {token} new EX 86400")), 1);
+    assert_eq!(
+        shop.redis(format!("CG.FILL held:1 {token} new EX 86400")),
+        1
+    );
     assert!(shop.redis("TTL held:1").int() <= 600);
 
     shop.redis("CG.SET soft:2 old");
@@ -79,7 +93,10 @@ fn a_rule_can_be_soft_hold_its_keys_and_count_only_some_columns() {
     shop.catch_up();
     for key in ["soft:2", "soft:page"] {
         let reply = shop.redis(format!("CG.GET {key}"));
-        assert_eq!([reply.items()[0].text(), reply.items()[1].text()], ["refresh", "old"]);
+        assert_eq!(
+            [reply.items()[0].text(), reply.items()[1].text()],
+            ["refresh", "old"]
+        );
     }
 }
 
@@ -106,7 +123,9 @@ fn it_goes_on_when_redis_is_full() {
     shop.redis("CONFIG SET maxmemory 1 maxmemory-policy noeviction");
     let before = shop.record();
     shop.sql("UPDATE product SET price = 0");
-    wait_until("the key is gone", || shop.redis("GET product:1") == Reply::Nil);
+    wait_until("the key is gone", || {
+        shop.redis("GET product:1") == Reply::Nil
+    });
     wait_until("the position moves", || shop.record() != before);
     assert!(!follower.output().contains("try again"));
 }
@@ -114,12 +133,21 @@ fn it_goes_on_when_redis_is_full() {
 #[test]
 fn a_large_transaction_has_progress_lines_and_takes_little_memory() {
     let shop = Shop::postgres();
-    shop.set_rules("[[table]]\nname = 'product'\nkeys = ['{id}:and-a-long-tail-to-make-each-key-big']");
+    shop.set_rules(
+        "[[table]]\nname = 'product'\nkeys = ['{id}:and-a-long-tail-to-make-each-key-big']",
+    );
     let mut follower = shop.follow();
     let peak = |pid: u32| {
         let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-        let line = status.lines().find(|line| line.starts_with("VmHWM")).unwrap();
-        line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap()
+        let line = status
+            .lines()
+            .find(|line| line.starts_with("VmHWM"))
+            .unwrap();
+        line.split_whitespace()
+            .nth(1)
+            .unwrap()
+            .parse::<u64>()
+            .unwrap()
     };
     let before = peak(follower.pid());
     let last = "300000:and-a-long-tail-to-make-each-key-big";

@@ -10,7 +10,10 @@ use crate::shop::{RULES, Shop};
 fn a_list_is_built_takes_new_rows_and_comes_back_when_it_is_lost() {
     let shop = Shop::postgres();
     let mut follower = shop.follow();
-    assert_eq!(["product:3", "product:4"].map(|key| shop.status(key)), ["ask", "reject"]);
+    assert_eq!(
+        ["product:3", "product:4"].map(|key| shop.status(key)),
+        ["ask", "reject"]
+    );
     shop.redis("CG.SETNULL product:4");
     shop.sql("INSERT INTO product VALUES (4, 0, 0)");
     shop.catch_up();
@@ -18,12 +21,22 @@ fn a_list_is_built_takes_new_rows_and_comes_back_when_it_is_lost() {
 
     shop.redis("FLUSHALL");
     follower.says("Built the list ids:product from 4 rows");
-    assert_eq!(["product:4", "product:5"].map(|key| shop.status(key)), ["ask", "reject"]);
+    assert_eq!(
+        ["product:4", "product:5"].map(|key| shop.status(key)),
+        ["ask", "reject"]
+    );
 
     shop.redis("CG.POLICY SET product: ALLOW ids:other");
     follower.says("Built the list ids:other");
-    assert_eq!(shop.redis("EXISTS ids:product"), 0, "nothing keeps it any more");
-    assert_eq!(["product:4", "product:5"].map(|key| shop.status(key)), ["ask", "reject"]);
+    assert_eq!(
+        shop.redis("EXISTS ids:product"),
+        0,
+        "nothing keeps it any more"
+    );
+    assert_eq!(
+        ["product:4", "product:5"].map(|key| shop.status(key)),
+        ["ask", "reject"]
+    );
     assert_eq!(follower.gaps(), 1);
 }
 
@@ -39,7 +52,10 @@ fn after_a_gap_a_list_rejects_nothing_until_it_is_built_again() {
 
     shop.redis("ACL SETUSER default +cg.bf.begin");
     shop.wait_for_list();
-    assert_eq!(["product:101", "product:1"].map(|key| shop.status(key)), ["ask", "reject"]);
+    assert_eq!(
+        ["product:101", "product:1"].map(|key| shop.status(key)),
+        ["ask", "reject"]
+    );
 }
 
 #[test]
@@ -49,7 +65,10 @@ fn the_list_of_a_dead_follower_rejects_nothing() {
     shop.sql("INSERT INTO product VALUES (4, 0, 0)");
     wait_until("the row passes", || shop.status("product:4") == "ask");
     let _follower = shop.follow();
-    assert_eq!(["product:4", "product:5"].map(|key| shop.status(key)), ["ask", "reject"]);
+    assert_eq!(
+        ["product:4", "product:5"].map(|key| shop.status(key)),
+        ["ask", "reject"]
+    );
 }
 
 #[test]
@@ -68,7 +87,10 @@ fn a_list_that_cannot_take_an_id_holds_nothing_up() {
 #[test]
 fn a_list_for_each_slot_has_the_ids_of_every_kind_of_key_and_of_every_table() {
     let builder = cache::builder("ids:{} IDFIELD 2");
-    let shop = Shop::on(postgres::database(&[]), Cache::Cluster(Cluster::start(builder)));
+    let shop = Shop::on(
+        postgres::database(&[]),
+        Cache::Cluster(Cluster::start(builder)),
+    );
     shop.sql(
         "CREATE TABLE draft (name text PRIMARY KEY);
          INSERT INTO draft VALUES ('a:b'), (E'two\\nlines');
@@ -78,7 +100,11 @@ fn a_list_for_each_slot_has_the_ids_of_every_kind_of_key_and_of_every_table() {
                  [[table]]\nname = 'product'\nkeys = ['product:{id}:price']\nadmit = ['product:{id}']";
     shop.set_rules(rules);
     let remedy = "admit = [..., \"product:{id}:price\"]";
-    shop.tool("").run().exits(1).says("would reject").says(remedy);
+    shop.tool("")
+        .run()
+        .exits(1)
+        .says("would reject")
+        .says(remedy);
 
     shop.set_rules(&rules.replace("'product:{id}']", "'product:{id}', 'product:{id}:price']"));
     let _follower = shop.follow();

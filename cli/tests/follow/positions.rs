@@ -20,7 +20,10 @@ fn a_restart_goes_on_from_the_position_unless_the_rules_have_changed_or_it_is_lo
 
     shop.fill(&SOME);
     shop.sql("UPDATE product SET price = 0 WHERE id = 1");
-    shop.set_rules(&format!("\u{feff}# A comment\r\n{}", RULES.replace('\n', "\r\n")));
+    shop.set_rules(&format!(
+        "\u{feff}# A comment\r\n{}",
+        RULES.replace('\n', "\r\n")
+    ));
     let second = shop.follow();
     assert_eq!((second.gaps(), shop.hits(&SOME)), (0, vec!["bystander"]));
     assert!(!second.output().contains("Built"));
@@ -43,7 +46,10 @@ fn the_position_waits_for_a_replica_but_invalidations_do_not() {
     let _follower = shop.follow();
     signal(replica.pid(), "STOP");
     shop.fill(&["product:1"]);
-    let before: u64 = shop.sql("SELECT pg_current_wal_insert_lsn() - '0/0'").parse().unwrap();
+    let before: u64 = shop
+        .sql("SELECT pg_current_wal_insert_lsn() - '0/0'")
+        .parse()
+        .unwrap();
     shop.assert_invalidates("UPDATE product SET price = 0", &["product:1"], &[]);
 
     let mut client = shop.cache.servers()[0].client();
@@ -55,12 +61,16 @@ fn the_position_waits_for_a_replica_but_invalidations_do_not() {
     let enough = heartbeats() + 8;
     wait_until("it has had some chances to save", || heartbeats() >= enough);
     let saved = || {
-        let place = shop.record().map(|record| record["position"]["place"].as_str().unwrap().to_owned());
+        let place = shop
+            .record()
+            .map(|record| record["position"]["place"].as_str().unwrap().to_owned());
         place.map_or(0, |place| place.split(' ').next().unwrap().parse().unwrap())
     };
     assert!(saved() <= before && postgres::confirmed(&shop) <= before);
     signal(replica.pid(), "CONT");
-    wait_until("both move on", || saved() > before && postgres::confirmed(&shop) > before);
+    wait_until("both move on", || {
+        saved() > before && postgres::confirmed(&shop) > before
+    });
 }
 
 #[test]
@@ -73,9 +83,14 @@ fn a_restart_of_redis_is_a_gap_even_from_a_file_that_the_module_trusts() {
     shop.sql("UPDATE product SET price = 0; INSERT INTO product VALUES (4, 0, 0)");
     shop.catch_up();
     shop.cache.server(0).restart();
-    follower.says("A gap: a primary of Redis has restarted").says("following");
+    follower
+        .says("A gap: a primary of Redis has restarted")
+        .says("following");
     assert_eq!(shop.hits(&SOME), [""; 0]);
-    assert_eq!(["product:4", "product:5"].map(|key| shop.status(key)), ["ask", "reject"]);
+    assert_eq!(
+        ["product:4", "product:5"].map(|key| shop.status(key)),
+        ["ask", "reject"]
+    );
 }
 
 #[test]
@@ -90,7 +105,9 @@ fn a_failover_that_loses_nothing_is_no_gap_and_rebuilds_the_lists() {
     follower.says("Built the list").says("following");
     shop.sql("UPDATE product SET price = 0");
     let mut client = replica.client();
-    wait_until("the key is gone", || client.call("GET product:1") == Reply::Nil);
+    wait_until("the key is gone", || {
+        client.call("GET product:1") == Reply::Nil
+    });
     assert_eq!(client.call("CG.READ bystander"), "old");
     assert_eq!(follower.gaps(), 1);
 }
@@ -107,7 +124,11 @@ fn a_second_follower_stands_by_until_the_first_stops_dies_or_freezes() {
         active.signal(how);
         shop.sql("UPDATE product SET price = price + 1");
         standby.says("following");
-        assert_eq!((standby.gaps(), shop.hits(&SOME)), (0, vec!["bystander"]), "{how}");
+        assert_eq!(
+            (standby.gaps(), shop.hits(&SOME)),
+            (0, vec!["bystander"]),
+            "{how}"
+        );
         if how == "STOP" {
             active.signal("CONT");
             active.says("Standing by");
@@ -126,23 +147,36 @@ fn followers_with_other_rules_run_side_by_side_only_under_their_own_names() {
     let _second = shop.spawn("--name other").ready();
     shop.fill(&["product:1", "other:1"]);
     shop.sql("DELETE FROM product");
-    wait_until("both have seen it", || shop.hits(&["product:1", "other:1"]).is_empty());
+    wait_until("both have seen it", || {
+        shop.hits(&["product:1", "other:1"]).is_empty()
+    });
 }
 
 #[test]
 fn drop_removes_all_that_a_stopped_follower_made() {
     let shop = Shop::postgres();
     let follower = shop.follow();
-    shop.tool("--drop").run().exits(1).says("a process still follows");
-    let made = "SELECT slot_name FROM pg_replication_slots UNION ALL SELECT pubname FROM pg_publication";
+    shop.tool("--drop")
+        .run()
+        .exits(1)
+        .says("a process still follows");
+    let made =
+        "SELECT slot_name FROM pg_replication_slots UNION ALL SELECT pubname FROM pg_publication";
     assert_eq!(shop.sql(made), "cacheguard_postgres\ncacheguard_postgres");
     follower.stop();
 
-    shop.tool("--drop").run().ok().says("Removed the slot").says("Removed the list ids:product");
+    shop.tool("--drop")
+        .run()
+        .ok()
+        .says("Removed the slot")
+        .says("Removed the list ids:product");
     assert_eq!(shop.sql(made), "");
     assert_eq!(shop.redis("DBSIZE"), 0);
     assert!(!shop.redis("CG.STATS").to_string().contains("postgres"));
-    shop.tool("--drop").run().ok().says("no follower named postgres");
+    shop.tool("--drop")
+        .run()
+        .ok()
+        .says("no follower named postgres");
 }
 
 #[test]

@@ -61,7 +61,11 @@ impl Shop {
     }
 
     pub fn set_rules(&self, rules: &str) {
-        fs::write(self.dir.path().join("rules.toml"), [rules, BELL_RULE].concat()).unwrap();
+        fs::write(
+            self.dir.path().join("rules.toml"),
+            [rules, BELL_RULE].concat(),
+        )
+        .unwrap();
     }
 
     /// `cacheguard follow` with the words of `line`.
@@ -106,7 +110,10 @@ impl Shop {
             if rung.is_none_or(|rung| rung.elapsed() > Duration::from_secs(1)) {
                 let bell = self.bells.get() + 1;
                 self.bells.set(bell);
-                assert_eq!(redis.call(format!("CG.SET bell:{bell} 1 TAGS bell:{bell}")), "OK");
+                assert_eq!(
+                    redis.call(format!("CG.SET bell:{bell} 1 TAGS bell:{bell}")),
+                    "OK"
+                );
                 self.sql(&format!("INSERT INTO bell VALUES ({bell})"));
                 rung = Some(Instant::now());
             }
@@ -119,7 +126,11 @@ impl Shop {
     pub fn fill(&self, names: &[&str]) {
         for name in names {
             let mut command = vec!["CG.SET", name, "old"];
-            command.extend(name.strip_prefix('#').into_iter().flat_map(|tag| ["TAGS", tag]));
+            command.extend(
+                name.strip_prefix('#')
+                    .into_iter()
+                    .flat_map(|tag| ["TAGS", tag]),
+            );
             assert_eq!(self.call_args(&command), "OK", "{name}");
         }
     }

@@ -106,12 +106,17 @@ fn lose_primary(cache: &mut Cache) {
     cache.server(0).kill();
     let replica = match cache {
         Cache::Sentinel(sentinel, _) => {
-            let hurry = format!("SENTINEL SET {} down-after-milliseconds 1000", Cache::PRIMARY_NAME);
+            let hurry = format!(
+                "SENTINEL SET {} down-after-milliseconds 1000",
+                Cache::PRIMARY_NAME
+            );
             sentinel.client().ok(hurry);
             1
         }
         _ => 3,
     };
     let mut replica = cache.server(replica).client();
-    wait_until("the replica takes over", || replica.call("ROLE").items()[0] == "master");
+    wait_until("the replica takes over", || {
+        replica.call("ROLE").items()[0] == "master"
+    });
 }

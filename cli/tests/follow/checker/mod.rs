@@ -29,7 +29,10 @@ pub struct Checker {
 impl Checker {
     pub fn new(shop: Shop) -> Self {
         let rows = (4..=FIRST_ROWS).map(|id| format!("({id}, {}, 0)", id % CATEGORIES));
-        shop.sql(&format!("INSERT INTO product VALUES {}", Vec::from_iter(rows).join(", ")));
+        shop.sql(&format!(
+            "INSERT INTO product VALUES {}",
+            Vec::from_iter(rows).join(", ")
+        ));
         Self {
             shop,
             replica: None,
@@ -69,7 +72,10 @@ impl Checker {
     }
 
     fn spawn_follower(&self) -> Follower {
-        let replica = self.replica.iter().flat_map(|replica| ["--database-replica", &replica.url]);
+        let replica = self
+            .replica
+            .iter()
+            .flat_map(|replica| ["--database-replica", &replica.url]);
         let tool = self.shop.tool("").args(replica);
         Follower::spawn(match self.is_sabotaged {
             true => tool.env("CACHEGUARD_SABOTAGE", "visibility"),
@@ -80,7 +86,9 @@ impl Checker {
     /// Gives what is wrong afterwards.
     fn round(&mut self, fault: Fault) -> Vec<String> {
         let loaders = self.replica.as_ref().unwrap_or(&self.shop.database);
-        let mut race = self.traffic.start(&self.shop.cache, &self.shop.database, loaders);
+        let mut race = self
+            .traffic
+            .start(&self.shop.cache, &self.shop.database, loaders);
         self.traffic.wait_for_writes();
         self.inflict(fault);
         race.stop_writers();
@@ -90,17 +98,29 @@ impl Checker {
     }
 
     fn judge(&self) -> Vec<String> {
-        let rows = self.shop.sql("SELECT CONCAT(id, ' ', category, ' ', price) FROM product");
+        let rows = self
+            .shop
+            .sql("SELECT CONCAT(id, ' ', category, ' ', price) FROM product");
         let numbers = |row: &str| Vec::from_iter(row.split(' ').map(|n| n.parse::<u32>().unwrap()));
-        let rows = BTreeMap::from_iter(rows.lines().map(numbers).map(|row| (row[0], (row[1], row[2]))));
+        let rows = BTreeMap::from_iter(
+            rows.lines()
+                .map(numbers)
+                .map(|row| (row[0], (row[1], row[2]))),
+        );
         let mut expected = Vec::new();
         for id in 1..=self.traffic.last_id() {
             let price = rows.get(&id).map(|(_, price)| price.to_string());
-            expected.push((format!("plain:{id}"), price.clone().or(Some("absent".into()))));
+            expected.push((
+                format!("plain:{id}"),
+                price.clone().or(Some("absent".into())),
+            ));
             expected.push((format!("product:{id}"), price));
         }
         for category in 0..CATEGORIES {
-            let prices = rows.values().filter(|row| row.0 == category).map(|row| row.1);
+            let prices = rows
+                .values()
+                .filter(|row| row.0 == category)
+                .map(|row| row.1);
             let listing = format!("{}/{}", prices.clone().count(), prices.sum::<u32>());
             expected.push((format!("listing:{category}"), Some(listing)));
         }
@@ -108,12 +128,18 @@ impl Checker {
         for (key, row) in expected {
             let cached = match redis.call(format!("CG.READ {key}")) {
                 value @ Reply::Bulk(_) => Some(value.text()),
-                _ if key.starts_with("product:") && ["null", "reject"].contains(&&*redis.status(&key)) => None,
+                _ if key.starts_with("product:")
+                    && ["null", "reject"].contains(&&*redis.status(&key)) =>
+                {
+                    None
+                }
                 _ => continue,
             };
             hits += 1;
             if cached != row {
-                wrong.push(format!("{key} is {cached:?} in the cache and {row:?} in the database"));
+                wrong.push(format!(
+                    "{key} is {cached:?} in the cache and {row:?} in the database"
+                ));
             }
         }
         assert!(hits > 0, "nothing was cached, so nothing was checked");

@@ -54,7 +54,9 @@ impl Crew {
 
     fn finish(&mut self) {
         self.stop.store(true, SeqCst);
-        self.threads.drain(..).for_each(|thread| thread.join().unwrap());
+        self.threads
+            .drain(..)
+            .for_each(|thread| thread.join().unwrap());
     }
 }
 
@@ -83,7 +85,10 @@ impl Sql {
     }
 
     fn run(&mut self, statement: &str) -> Result<String, String> {
-        let answer = self.1.get_or_insert_with(|| self.0.session()).try_sql(statement);
+        let answer = self
+            .1
+            .get_or_insert_with(|| self.0.session())
+            .try_sql(statement);
         if answer.is_err() {
             self.1 = None;
             thread::sleep(10 * WRITERS_PAUSE);
@@ -98,7 +103,10 @@ impl Sql {
 
     fn listing(&mut self, category: u32) -> Result<Option<String>, String> {
         let listing = "CONCAT(COUNT(*), '/', COALESCE(SUM(price), 0))";
-        self.run(&format!("SELECT {listing} FROM product WHERE category = {category}")).map(Some)
+        self.run(&format!(
+            "SELECT {listing} FROM product WHERE category = {category}"
+        ))
+        .map(Some)
     }
 }
 
@@ -111,7 +119,9 @@ impl Traffic {
 
             let (traffic, mut rng) = (Arc::clone(self), self.rng());
             let mut reader = LibraryReader::new(cache, Sql::new(loaders));
-            readers.add(READERS_PAUSE, move || reader.read(traffic.choose(&mut rng), &mut rng));
+            readers.add(READERS_PAUSE, move || {
+                reader.read(traffic.choose(&mut rng), &mut rng)
+            });
 
             let (traffic, mut rng) = (Arc::clone(self), self.rng());
             let (mut redis, mut sql) = (cache.router(), Sql::new(loaders));
@@ -138,7 +148,8 @@ impl Traffic {
 
     fn write(&self, rng: &mut Rng, sql: &mut Sql) {
         let (mut id, category) = (rng.u32(1..=self.last_id()), rng.u32(..CATEGORIES));
-        let change = format!("UPDATE product SET price = price + 1, category = {category} WHERE id = {id}");
+        let change =
+            format!("UPDATE product SET price = price + 1, category = {category} WHERE id = {id}");
         let statement = match rng.u8(..10) {
             0 => format!("DELETE FROM product WHERE id = {id}"),
             1 => format!("BEGIN; {change}; ROLLBACK"),
@@ -169,7 +180,10 @@ fn read_plainly(redis: &mut Router, sql: &mut Sql, id: u32) {
         && let Ok(price) = sql.price(id)
     {
         // A node that did not see the `GET` cannot fence the `SET`, with or without a follower.
-        redis.follow_up(&format!("SET plain:{id} {} EX 600", price.as_deref().unwrap_or("absent")));
+        redis.follow_up(&format!(
+            "SET plain:{id} {} EX 600",
+            price.as_deref().unwrap_or("absent")
+        ));
     }
 }
 
@@ -182,15 +196,21 @@ struct LibraryReader {
 impl LibraryReader {
     fn new(cache: &Cache, sql: Sql) -> Self {
         let builder = match cache {
-            Cache::Single(server) => CacheGuard::builder(redis::Client::open(server.url()).unwrap()),
+            Cache::Single(server) => {
+                CacheGuard::builder(redis::Client::open(server.url()).unwrap())
+            }
             Cache::Sentinel(sentinel, _) => {
                 let address = ConnectionAddr::Tcp("127.0.0.1".into(), sentinel.port());
-                let client = SentinelClientBuilder::new([address], Cache::PRIMARY_NAME, SentinelServerType::Master);
+                let client = SentinelClientBuilder::new(
+                    [address],
+                    Cache::PRIMARY_NAME,
+                    SentinelServerType::Master,
+                );
                 CacheGuard::builder(client.unwrap().build().unwrap())
             }
-            Cache::Cluster(cluster) => {
-                CacheGuard::builder(Cluster::new(cluster.nodes.iter().map(|node| node.url())).unwrap())
-            }
+            Cache::Cluster(cluster) => CacheGuard::builder(
+                Cluster::new(cluster.nodes.iter().map(|node| node.url())).unwrap(),
+            ),
         };
         let mut runtime = tokio::runtime::Builder::new_current_thread();
         Self {
@@ -216,8 +236,13 @@ impl LibraryReader {
                 Ok::<_, BoxError>(row.map(String::into_bytes))
             }
         };
-        let entry = self.guard.entry(&key).tags(category.map(|n| format!("category:{n}")));
+        let entry = self
+            .guard
+            .entry(&key)
+            .tags(category.map(|n| format!("category:{n}")));
         let entry = entry.timeout(Duration::from_secs(1));
-        let _ = self.runtime.block_on(async { entry.get_or_load(loader).await });
+        let _ = self
+            .runtime
+            .block_on(async { entry.get_or_load(loader).await });
     }
 }

@@ -13,20 +13,37 @@ fn ddl_that_changes_rows_is_one_gap_and_other_ddl_is_none() {
     let mut follower = shop.follow();
     let harmless = "CREATE INDEX ON product (price); CREATE TABLE other (n int); TRUNCATE other;
                     ALTER TABLE product ADD note text; ALTER TYPE mood ADD VALUE 'glad'; ANALYZE";
-    shop.assert_invalidates(&format!("{harmless}; {FIRST_CHANGE}"), &["product:1"], &["product:2"]);
+    shop.assert_invalidates(
+        &format!("{harmless}; {FIRST_CHANGE}"),
+        &["product:1"],
+        &["product:2"],
+    );
     let altered = "public.product was altered or rewritten";
     let all = [
-        ("ALTER TABLE product ALTER price TYPE int USING price * 2", altered),
+        (
+            "ALTER TABLE product ALTER price TYPE int USING price * 2",
+            altered,
+        ),
         ("ALTER TABLE product ADD stock int DEFAULT 5", altered),
         ("ALTER TYPE mood RENAME VALUE 'sad' TO 'blue'", altered),
-        ("ALTER TABLE product DROP category, ADD category int", altered),
-        ("TRUNCATE product; INSERT INTO product (id) VALUES (1)", "public.product was truncated"),
+        (
+            "ALTER TABLE product DROP category, ADD category int",
+            altered,
+        ),
+        (
+            "TRUNCATE product; INSERT INTO product (id) VALUES (1)",
+            "public.product was truncated",
+        ),
     ];
     for (statement, reason) in all {
         shop.assert_gap(&mut follower, statement, reason);
     }
     // The column is now the table's last.
-    shop.assert_invalidates("UPDATE product SET category = 5", &["product:1", "#category:5"], &[]);
+    shop.assert_invalidates(
+        "UPDATE product SET category = 5",
+        &["product:1", "#category:5"],
+        &[],
+    );
     wait_until("the list is new", || shop.status("product:2") == "reject");
     assert_eq!(follower.gaps(), 1 + all.len());
 
@@ -75,30 +92,58 @@ fn partitions_are_followed_as_they_come_and_go() {
     shop.tool("").run().exits(1).says(remedy);
     shop.sql(remedy);
     let mut follower = shop.follow();
-    shop.assert_invalidates("UPDATE sale SET year = 2, buyer = 8", &["sale:1", "buyer:7", "buyer:8"], &["sale:2"]);
+    shop.assert_invalidates(
+        "UPDATE sale SET year = 2, buyer = 8",
+        &["sale:1", "buyer:7", "buyer:8"],
+        &["sale:2"],
+    );
 
-    let tables = || shop.record().unwrap()["position"]["place"].as_str().unwrap().rsplit(' ').next().unwrap().to_owned();
+    let tables = || {
+        shop.record().unwrap()["position"]["place"]
+            .as_str()
+            .unwrap()
+            .rsplit(' ')
+            .next()
+            .unwrap()
+            .to_owned()
+    };
     let before = tables();
     shop.sql(&partition(3));
     wait_until("it knows the empty partition", || tables() != before);
-    shop.assert_invalidates("INSERT INTO sale VALUES (3, 3, 9)", &["sale:3", "buyer:9"], &[]);
+    shop.assert_invalidates(
+        "INSERT INTO sale VALUES (3, 3, 9)",
+        &["sale:3", "buyer:9"],
+        &[],
+    );
     assert_eq!(follower.gaps(), 1);
 
     let at_once = format!("{} INSERT INTO sale VALUES (4, 4, 0)", partition(4));
     for (statements, reason) in [
         ("TRUNCATE sale3", "public.sale was truncated"),
         ("DROP TABLE sale3", "public.sale was altered"),
-        ("ALTER TABLE sale DETACH PARTITION sale2", "public.sale was altered"),
-        ("ALTER TABLE sale ATTACH PARTITION sale2 FOR VALUES IN (2)", "a new partition with rows"),
+        (
+            "ALTER TABLE sale DETACH PARTITION sale2",
+            "public.sale was altered",
+        ),
+        (
+            "ALTER TABLE sale ATTACH PARTITION sale2 FOR VALUES IN (2)",
+            "a new partition with rows",
+        ),
         (&at_once, "a partition that is new"),
     ] {
         shop.assert_gap(&mut follower, statements, reason);
     }
     shop.assert_invalidates("DELETE FROM sale", &["sale:1", "sale:4"], &[]);
 
-    shop.sql("CREATE TABLE sale5 PARTITION OF sale FOR VALUES IN (5); INSERT INTO sale VALUES (5, 5, 0)");
+    shop.sql(
+        "CREATE TABLE sale5 PARTITION OF sale FOR VALUES IN (5); INSERT INTO sale VALUES (5, 5, 0)",
+    );
     follower.says("ALTER TABLE public.sale5 REPLICA IDENTITY FULL;");
-    shop.assert_gap(&mut follower, "UPDATE sale SET buyer = 1", "without its column buyer");
+    shop.assert_gap(
+        &mut follower,
+        "UPDATE sale SET buyer = 1",
+        "without its column buyer",
+    );
 }
 
 #[test]
@@ -107,13 +152,24 @@ fn a_slot_that_is_gone_has_moved_or_has_lost_its_log_is_a_gap() {
     let mut follower = shop.follow();
     let next_file = "INSERT INTO bell SELECT min(id) - 1 FROM bell; SELECT pg_switch_wal();";
     for (statements, reason) in [
-        ("SELECT pg_drop_replication_slot('cacheguard_postgres')", "the slot is gone"),
-        ("SELECT pg_replication_slot_advance('cacheguard_postgres', pg_current_wal_lsn())", "the slot has moved past"),
-        (&format!("{} CHECKPOINT", next_file.repeat(3)), "PostgreSQL has removed log"),
+        (
+            "SELECT pg_drop_replication_slot('cacheguard_postgres')",
+            "the slot is gone",
+        ),
+        (
+            "SELECT pg_replication_slot_advance('cacheguard_postgres', pg_current_wal_lsn())",
+            "the slot has moved past",
+        ),
+        (
+            &format!("{} CHECKPOINT", next_file.repeat(3)),
+            "PostgreSQL has removed log",
+        ),
     ] {
         shop.catch_up();
         follower.stop();
-        wait_until("the slot is free", || shop.sql("SELECT active FROM pg_replication_slots") == "f");
+        wait_until("the slot is free", || {
+            shop.sql("SELECT active FROM pg_replication_slots") == "f"
+        });
         shop.fill(&["product:1"]);
         shop.sql(FIRST_CHANGE);
         shop.sql(statements);
@@ -156,12 +212,17 @@ fn a_transaction_that_wrote_before_its_table_was_followed_is_waited_for() {
     shop.set_rules("");
     shop.follow().stop();
     let mut session = shop.database.session();
-    session.sql(&format!("BEGIN; {FIRST_CHANGE}; INSERT INTO product VALUES (4, 0, 0)"));
+    session.sql(&format!(
+        "BEGIN; {FIRST_CHANGE}; INSERT INTO product VALUES (4, 0, 0)"
+    ));
     shop.set_rules(RULES);
     let mut follower = shop.spawn("");
     follower.says("Waiting for the open transactions");
     shop.fill(&["product:1"]);
     session.sql("COMMIT");
     follower.says("following");
-    assert_eq!(["product:1", "product:4"].map(|key| shop.status(key)), ["ask"; 2]);
+    assert_eq!(
+        ["product:1", "product:4"].map(|key| shop.status(key)),
+        ["ask"; 2]
+    );
 }

@@ -29,11 +29,15 @@ fn the_cache_is_right_after_a_cluster_moves_slots_and_fails_over() {
 #[test]
 fn a_commit_that_waits_for_a_standby_needs_the_wait_for_visibility() {
     let shop = Shop::postgres();
-    let _standby = shop.database.postgres_replica(&[DELAY, "--cluster_name=standby"]);
+    let _standby = shop
+        .database
+        .postgres_replica(&[DELAY, "--cluster_name=standby"]);
     shop.sql("ALTER SYSTEM SET synchronous_standby_names = 'standby'");
     shop.sql("ALTER SYSTEM SET synchronous_commit = 'remote_apply'");
     shop.sql("SELECT pg_reload_conf()");
-    wait_until("commits wait for it", || shop.sql("SELECT sync_state FROM pg_stat_replication") == "sync");
+    wait_until("commits wait for it", || {
+        shop.sql("SELECT sync_state FROM pg_stat_replication") == "sync"
+    });
     let mut checker = Checker::new(shop);
     checker.assert_survives(&[]);
     checker.assert_notices_sabotage();

@@ -14,7 +14,10 @@ fn the_slot_lets_go_of_the_log_while_only_other_tables_change() {
     let shop = Shop::postgres();
     let _follower = shop.follow();
     shop.sql("CREATE TABLE other AS SELECT generate_series(1, 10000)");
-    let end: u64 = shop.sql("SELECT pg_current_wal_lsn() - '0/0'").parse().unwrap();
+    let end: u64 = shop
+        .sql("SELECT pg_current_wal_lsn() - '0/0'")
+        .parse()
+        .unwrap();
     wait_until("the slot moves", || confirmed(&shop) >= end);
 }
 
@@ -42,7 +45,9 @@ fn the_server_can_shut_down_while_redis_is_frozen_and_in_the_smart_way() {
     assert_eq!((follower.gaps(), shop.hits(&["product:1"])), (1, vec![]));
 
     signal(shop.database.pid(), "TERM");
-    wait_until("it has shut down", || shop.database.log().contains("database system is shut down"));
+    wait_until("it has shut down", || {
+        shop.database.log().contains("database system is shut down")
+    });
 }
 
 #[test]
@@ -50,12 +55,16 @@ fn it_lets_go_when_commits_would_wait_for_it() {
     let shop = Shop::postgres();
     let mut follower = shop.follow();
     let set = |value: &str| {
-        shop.sql(&format!("ALTER SYSTEM SET synchronous_standby_names = '{value}'"));
+        shop.sql(&format!(
+            "ALTER SYSTEM SET synchronous_standby_names = '{value}'"
+        ));
         shop.sql("SELECT pg_reload_conf()");
     };
     set("ANY 1 (*)");
     follower.says("commits would wait for the follower");
-    wait_until("it has let go", || shop.sql("SELECT active FROM pg_replication_slots") == "f");
+    wait_until("it has let go", || {
+        shop.sql("SELECT active FROM pg_replication_slots") == "f"
+    });
     set("");
     shop.assert_invalidates(CHANGE, &["product:1"], &[]);
 }
@@ -82,12 +91,20 @@ fn a_connection_that_is_cut_or_goes_silent_is_replaced() {
 fn the_log_is_read_over_tls() {
     let (mut shop, certificates) = (Shop::postgres(), Certificates::new());
     let file = |name: &str| certificates.0.path().join(name);
-    shop.database.restart_with_tls(&file("node.pem"), &file("node.key"), &file("ca.pem"));
+    shop.database
+        .restart_with_tls(&file("node.pem"), &file("node.key"), &file("ca.pem"));
     certificates.request("stranger", "-x509");
     let trusting = |name: &str| {
-        format!("--database {}?sslmode=verify-full&sslrootcert={}", shop.database.url, file(name).display())
+        format!(
+            "--database {}?sslmode=verify-full&sslrootcert={}",
+            shop.database.url,
+            file(name).display()
+        )
     };
-    shop.tool(&trusting("stranger.pem")).run().exits(1).says("cannot connect to PostgreSQL");
+    shop.tool(&trusting("stranger.pem"))
+        .run()
+        .exits(1)
+        .says("cannot connect to PostgreSQL");
     let _follower = shop.spawn(&trusting("ca.pem")).ready();
     shop.assert_invalidates(CHANGE, &["product:1"], &[]);
     let with_tls = "SELECT bool_and(ssl) FROM pg_stat_ssl JOIN pg_stat_activity USING (pid)

@@ -33,7 +33,11 @@ impl Database {
     pub fn postgres_replica(&self, arguments: &[&str]) -> Self {
         let dir = DataDir::new();
         let copy = "-D data --write-recovery-conf --checkpoint=fast --no-sync -d";
-        succeed(dir.command("pg_basebackup").args(copy.split(' ')).arg(&self.url));
+        succeed(
+            dir.command("pg_basebackup")
+                .args(copy.split(' '))
+                .arg(&self.url),
+        );
         Self::serve_postgres(dir, arguments)
     }
 
