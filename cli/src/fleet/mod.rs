@@ -117,6 +117,11 @@ impl Fleet {
         &self.topology.members
     }
 
+    /// Who serves each slot of a cluster.
+    pub fn owners(&self) -> &HashMap<u16, Address> {
+        &self.topology.owners
+    }
+
     pub fn primaries(&self) -> Vec<Address> {
         let primaries = self.members().iter().filter(|m| m.role == Role::Primary);
         primaries.map(|member| member.address.clone()).collect()

@@ -10,11 +10,13 @@ mod checkpoints;
 mod feed;
 mod lists;
 mod log;
+mod permissions;
 mod postgres;
 mod primaries;
 mod record;
 mod removal;
 mod rules;
+mod scout;
 mod service;
 mod session;
 mod shared;
@@ -25,7 +27,7 @@ mod value;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, bail, ensure};
 use sha2::{Digest, Sha256};
@@ -140,6 +142,7 @@ fn run_with<S: Source>(args: &Args, rules: Rules, setup: Setup) -> Result<ExitCo
         interrupt: Interrupt::catch()?,
         changes: 0.into(),
         gaps: 0.into(),
+        last_look: Mutex::default(),
         setup,
         store,
     };

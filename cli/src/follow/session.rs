@@ -21,12 +21,11 @@ use super::primaries::{Mark, Primary};
 use super::record::Record;
 use super::shared::{Follower, GLANCE, Shared, State};
 use super::source::{Position, Source};
-use super::{block_on, lists};
+use super::{block_on, lists, scout};
 use crate::fleet::Fleet;
 use crate::text::{count, span};
 
 const TICK: Duration = Duration::from_millis(250);
-const DISCOVERY_PERIOD: Duration = Duration::from_secs(1);
 /// Batches that wait for Redis, which bounds the memory of a transaction of any size.
 const QUEUE: usize = 2;
 
@@ -80,7 +79,7 @@ impl Session {
                     Applier::new(shared, applier).run(batches)
                 })),
                 spawn(Box::new(|shared| keeper.run::<S>(shared))),
-                spawn(Box::new(|shared| look_for_other_primaries(shared, scout))),
+                spawn(Box::new(|shared| scout::run(shared, scout))),
             ],
             marks: primaries.into_iter().map(|primary| primary.mark).collect(),
             checkpoints: Checkpoints::default(),
@@ -238,18 +237,6 @@ fn read<S: Source>(shared: &Shared, position: Option<Position>, mut feed: Feed) 
             () = ended => Ok(()),
         }
     })
-}
-
-/// A primary that a Sentinel has replaced may not know it yet, and a cluster may have grown.
-fn look_for_other_primaries(shared: &Shared, mut fleet: Fleet) -> Result<()> {
-    let primaries = fleet.primaries();
-    while shared.pause(DISCOVERY_PERIOD, |_| false) {
-        ensure!(
-            fleet.rediscover().is_err() || fleet.primaries() == primaries,
-            "Redis has other primaries now"
-        );
-    }
-    Ok(())
 }
 
 fn join(worker: Worker) -> Result<()> {

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use super::feed::Progress;
 use super::record::{KeptList, Store};
 use super::rules::Rules;
+use super::scout::Look;
 use super::source::Setup;
 use crate::exit::Interrupt;
 
@@ -23,6 +24,7 @@ pub struct Follower {
     pub interrupt: Interrupt,
     pub changes: AtomicU64,
     pub gaps: AtomicU64,
+    pub last_look: Mutex<Look>,
 }
 
 /// What lasts for one session.

@@ -1,8 +1,8 @@
 //! What a change does in Redis.
 
-use cacheguard_harness::{Reply, wait_until};
+use cacheguard_harness::{Cluster, Reply, wait_until};
 
-use crate::cache::Cache;
+use crate::cache::{self, Cache};
 use crate::postgres;
 use crate::shop::Shop;
 
@@ -161,4 +161,20 @@ fn a_large_transaction_has_progress_lines_and_takes_little_memory() {
     // The keys alone come to over 20 MB.
     let grown = peak(follower.pid()) - before;
     assert!(grown < 10_000, "{grown} kB");
+}
+
+#[test]
+fn a_value_from_before_a_gap_is_no_hit_after_its_slot_moves() {
+    let cluster = Cluster::start(cache::builder("ids:{}"));
+    let shop = Shop::on(postgres::database(&[]), Cache::Cluster(cluster));
+    shop.set_rules("");
+    shop.fill(&["old:1"]);
+    let mut follower = shop.follow();
+    let Cache::Cluster(cluster) = &shop.cache else {
+        unreachable!()
+    };
+    let owner = cluster.owner("old:1");
+    cluster.move_slot(cluster.slot("old:1"), owner, (owner + 1) % 3);
+    follower.says("has gained a slot with unconfirmed values");
+    assert_eq!(shop.hits(&["old:1"]), [""; 0]);
 }
