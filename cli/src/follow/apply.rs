@@ -10,7 +10,7 @@ use tokio::sync::mpsc::Receiver;
 use super::batch::Batch;
 use super::feed::Progress;
 use super::lists;
-use super::log::{self, Pace, Repeats};
+use super::log::{Burst, Pace, Repeats};
 use super::rules::{Action, Target};
 use super::shared::Shared;
 use crate::fleet::{Fleet, Request};
@@ -22,6 +22,7 @@ pub struct Applier<'a> {
     shared: &'a Shared,
     fleet: Fleet,
     repeats: Repeats,
+    gaps: Burst,
 }
 
 impl<'a> Applier<'a> {
@@ -30,6 +31,7 @@ impl<'a> Applier<'a> {
             shared,
             fleet,
             repeats: Repeats::default(),
+            gaps: Burst::default(),
         }
     }
 
@@ -77,7 +79,7 @@ impl<'a> Applier<'a> {
             .ask_primaries(|node| node.query::<()>(&reconfirm))?;
         lists::discard_all(self.shared, &mut self.fleet)?;
         self.shared.follower.gaps.fetch_add(1, Relaxed);
-        log::say(format!(
+        self.gaps.say(format!(
             "A gap: {reason}. Each cached value is loaded again when it is next read."
         ));
         Ok(())

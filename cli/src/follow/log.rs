@@ -1,10 +1,13 @@
 //! What the follower says while it runs. Scripts wait for the word "following", so only the line
 //! that says it is ready may have that word.
 
+use std::cmp::Ordering;
 use std::time::{Duration, Instant};
 
 use super::source::Finding;
 use crate::text;
+
+const QUIET: Duration = Duration::from_secs(60);
 
 /// What happens, on standard output. The follower goes on if nobody reads it.
 pub fn say(line: impl AsRef<str>) {
@@ -27,13 +30,34 @@ pub fn describe(finding: &Finding) -> String {
 pub struct Repeats(Vec<(String, Instant)>);
 
 impl Repeats {
-    const QUIET: Duration = Duration::from_secs(60);
-
     pub fn warn(&mut self, problem: String) {
-        self.0.retain(|(_, said)| said.elapsed() < Self::QUIET);
+        self.0.retain(|(_, said)| said.elapsed() < QUIET);
         if self.0.iter().all(|(line, _)| *line != problem) {
             warn(&problem);
             self.0.push((problem, Instant::now()));
+        }
+    }
+}
+
+/// Lets a burst of lines through, and then none for the rest of a minute.
+#[derive(Default)]
+pub struct Burst {
+    began: Option<Instant>,
+    lines: u32,
+}
+
+impl Burst {
+    const LINES: u32 = 60;
+
+    pub fn say(&mut self, line: String) {
+        if self.began.is_none_or(|began| began.elapsed() >= QUIET) {
+            (self.began, self.lines) = (Some(Instant::now()), 0);
+        }
+        self.lines += 1;
+        match self.lines.cmp(&Self::LINES) {
+            Ordering::Less => say(line),
+            Ordering::Equal => say(line + " For up to a minute, further ones are only counted."),
+            Ordering::Greater => {}
         }
     }
 }

@@ -126,7 +126,7 @@ fn run_with<S: Source>(args: &Args, rules: Rules, setup: Setup) -> Result<ExitCo
     let store = Store::new(&setup.name, about);
     let fleet = Fleet::open(&args.connection);
     if args.drop {
-        removal::remove::<S>(&setup, &store, fleet)?;
+        removal::remove::<S>(&rules, &setup, &store, fleet)?;
         return Ok(ExitCode::SUCCESS);
     }
     let mut fleet = fleet?;

@@ -61,7 +61,8 @@ impl Session {
         let is_unchanged = |mark| primaries.iter().any(|primary| primary.is_still(mark));
         let has_failed_over = record.iter().any(|r| !r.primaries.iter().all(is_unchanged));
         shared.state().lists = record.map_or(Vec::new(), |record| record.lists);
-        let keeper = lists::Keeper::new(&shared, fleet.duplicate(), has_failed_over)?;
+        let keeper =
+            lists::Keeper::new(&shared, fleet.duplicate(), gap.is_some(), has_failed_over)?;
 
         let (sender, batches) = mpsc::channel(QUEUE);
         let saved = watch::Sender::new(None);

@@ -15,7 +15,7 @@ use crate::exit::Interrupt;
 use crate::fleet::{self, Fleet};
 use crate::ids::{self, Source};
 use crate::text::{self, Output, Report, count, printable};
-pub use build::{Build, Kind, count_ids};
+pub use build::{Build, Kind};
 use lists::Pattern;
 pub use lists::{Batcher, Lists};
 pub use patterns::list_key;
@@ -97,7 +97,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let mut fleet = Fleet::open(&args.connection)?;
     fleet.ask_primaries(|_| Ok(()))?;
     let lists = patterns::choose_lists(&mut fleet, &args.list, &args.keys)?;
-    let held = count_ids(&mut fleet, &lists)?;
+    let held = build::count_ids(&mut fleet, &lists)?;
     let lines = source.count_lines()?;
     let expected = lines.unwrap_or(if held > 0 { held } else { DEFAULT_IDS });
     let capacity = args.capacity.unwrap_or(expected + expected / 4);

@@ -133,9 +133,10 @@ fn it_goes_on_when_redis_is_full() {
 #[test]
 fn a_large_transaction_has_progress_lines_and_takes_little_memory() {
     let shop = Shop::postgres();
-    shop.set_rules(
-        "[[table]]\nname = 'product'\nkeys = ['{id}:and-a-long-tail-to-make-each-key-big']",
-    );
+    let tail = "x".repeat(1000);
+    shop.set_rules(&format!(
+        "[[table]]\nname = 'product'\nkeys = ['{{id}}:{tail}']"
+    ));
     let mut follower = shop.follow();
     let peak = |pid: u32| {
         let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
@@ -150,17 +151,17 @@ fn a_large_transaction_has_progress_lines_and_takes_little_memory() {
             .unwrap()
     };
     let before = peak(follower.pid());
-    let last = "300000:and-a-long-tail-to-make-each-key-big";
+    let last = &*format!("50000:{tail}");
     shop.fill(&[last]);
     // The follower falls behind by some seconds, however fast the machine is.
     shop.redis("CLIENT PAUSE 2800 WRITE");
-    shop.sql("INSERT INTO product SELECT n, 0, 0 FROM generate_series(4, 300000) n");
+    shop.sql("INSERT INTO product SELECT n, 0, 0 FROM generate_series(4, 50000) n");
     follower.says("Catching up: ");
     shop.catch_up();
     assert_eq!(shop.hits(&[last]), [""; 0]);
-    // The keys alone come to over 20 MB.
+    // The keys alone come to 50 MB.
     let grown = peak(follower.pid()) - before;
-    assert!(grown < 10_000, "{grown} kB");
+    assert!(grown < 20_000, "{grown} kB");
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! The allow-lists that the follower builds and keeps.
 
-use cacheguard_harness::{Cluster, wait_until};
+use cacheguard_harness::{Cluster, Reply, wait_until};
 
 use crate::cache::{self, Cache};
 use crate::postgres;
@@ -111,9 +111,13 @@ fn a_list_for_each_slot_has_the_ids_of_every_kind_of_key_and_of_every_table() {
     shop.wait_for_list();
     let mut redis = shop.cache.router();
     let keys = (1..=300).flat_map(|id| [format!("product:{id}"), format!("product:{id}:price")]);
-    for key in keys.chain(["product:a%3Ab".into(), "product:two\nlines".into()]) {
+    for key in keys.chain(["product:a%3Ab".into()]) {
         assert_eq!(redis.status(&key), "ask", "{key}");
     }
+    let nodes = shop.cache.servers().iter();
+    let replies = nodes.map(|node| node.client().call_args(&["CG.GET", "product:two\nlines"]));
+    let mut replies = replies.filter(|reply| !matches!(reply, Reply::Error(_)));
+    assert_eq!(replies.next().unwrap().items()[0], "load");
 }
 
 #[test]

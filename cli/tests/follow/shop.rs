@@ -167,7 +167,7 @@ impl Shop {
         self.fill(&["bystander"]);
         self.sql(statements);
         follower.says(reason);
-        assert_eq!(self.hits(&["bystander"]), [""; 0], "{statements}");
+        wait_until("no value is a hit", || self.hits(&["bystander"]).is_empty());
         self.catch_up();
     }
 

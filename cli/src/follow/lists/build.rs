@@ -15,7 +15,7 @@ use crate::follow::rules::Target;
 use crate::follow::shared::{GLANCE, Shared};
 use crate::follow::source::{Source, Value};
 use crate::text::{count, printable};
-use crate::warm::{Batcher, Build, Kind, count_ids};
+use crate::warm::{Batcher, Build, Kind};
 
 const RATE: f64 = 0.01;
 /// Room for a new table to grow, at 150 kB.
@@ -44,7 +44,6 @@ pub fn build<S: Source>(
         for (target, _) in &targets {
             expected += S::estimate_rows(setup, target.table).await?;
         }
-        let expected = expected.max(count_ids(fleet, &lists)?);
         let capacity = lists.capacity_of_each(LEAST_CAPACITY.max(expected + expected / 4));
         let mut filler = Filler {
             build: Build::new(fleet, &lists),

@@ -37,21 +37,21 @@ struct Tended {
     list: List,
     keys: Lists,
     must_build: bool,
-    /// How many times it has been looked at. The first look is at every slot.
+    /// How many times it has been looked at. The first round also looks at every slot.
     rounds: usize,
     /// After a failure: when that was, and how long to wait.
     backoff: Option<(Instant, Duration)>,
 }
 
 impl Keeper {
-    /// The state has the lists that were kept until now.
-    pub fn new(shared: &Shared, fleet: Fleet, must_build: bool) -> Result<Self> {
+    /// The state has the lists that were kept until now. `has_gap` if the first batch will be one.
+    pub fn new(shared: &Shared, fleet: Fleet, has_gap: bool, must_build: bool) -> Result<Self> {
         let mut keeper = Self {
             fleet,
             lists: Vec::new(),
             repeats: Repeats::default(),
         };
-        keeper.follow_policies(shared)?;
+        keeper.follow_policies(shared, has_gap)?;
         for tended in &mut keeper.lists {
             tended.must_build = must_build;
         }
@@ -71,14 +71,15 @@ impl Keeper {
             state.are_lists_settled = state.discards == discards;
             drop(state);
             if shared.pause(PERIOD, |_| false) {
-                self.follow_policies(shared)?;
+                self.follow_policies(shared, false)?;
             }
         }
         Ok(())
     }
 
-    /// Deletes the lists that are no longer kept, and those that have not been kept in this way.
-    fn follow_policies(&mut self, shared: &Shared) -> Result<()> {
+    /// Deletes the lists that are no longer kept, and those that have not been kept in this way,
+    /// unless a gap is about to.
+    fn follow_policies(&mut self, shared: &Shared, has_gap: bool) -> Result<()> {
         let rules = &shared.follower.rules;
         let plan = Plan::read(rules, &mut self.fleet)?;
         for finding in plan.findings.iter().filter(|finding| finding.is_fatal) {
@@ -89,9 +90,9 @@ impl Keeper {
         if new == old && new.len() == self.lists.len() {
             return Ok(());
         }
-        let changed = old.iter().chain(&new);
-        let changed = changed.filter(|list| !old.contains(list) || !new.contains(list));
-        discard(&mut self.fleet, changed)?;
+        let gone = old.iter().filter(|list| !new.contains(list));
+        let come = new.iter().filter(|list| !has_gap && !old.contains(list));
+        discard(&mut self.fleet, gone.chain(come))?;
         shared.state().lists = new;
         let lists = plan.lists.into_iter().map(Tended::new);
         self.lists = lists.collect::<Result<_>>()?;
@@ -117,7 +118,11 @@ impl Tended {
         discards: u64,
         repeats: &mut Repeats,
     ) -> Result<()> {
-        self.must_build |= !self.rejects(fleet)?;
+        let step = self.keys.names().len().div_ceil(LISTS_IN_A_ROUND);
+        self.must_build = self.must_build
+            || !self.rejects(fleet, self.rounds % step, step)?
+            || (self.rounds == 0 && !self.rejects(fleet, 0, 1)?);
+        self.rounds += 1;
         let is_waiting = self
             .backoff
             .is_some_and(|(since, pause)| since.elapsed() < pause);
@@ -139,15 +144,9 @@ impl Tended {
         Ok(())
     }
 
-    /// Whether it is in force, as far as this round sees. It may have been flushed or evicted.
-    fn rejects(&mut self, fleet: &mut Fleet) -> Result<bool> {
-        let names = self.keys.names();
-        let step = match self.rounds {
-            0 => 1,
-            _ => names.len().div_ceil(LISTS_IN_A_ROUND),
-        };
-        let names = names.iter().skip(self.rounds % step).step_by(step);
-        self.rounds += 1;
+    /// Whether it is in force in some of the slots. It may have been flushed or evicted.
+    fn rejects(&self, fleet: &mut Fleet, first: usize, step: usize) -> Result<bool> {
+        let names = self.keys.names().iter().skip(first).step_by(step);
         let requests = Vec::from_iter(names.map(|name| Request::new("CG.BF.DEBUG", name)));
         let replies = fleet.route_each::<Vec<String>>(&requests)?;
         let is_closed = |lines: &[String]| lines.iter().any(|line| line.ends_with("gate:closed"));

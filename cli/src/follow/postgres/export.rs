@@ -14,7 +14,8 @@ use crate::follow::source::{Setup, Value};
 use crate::text::printable;
 
 const INSUFFICIENT_PRIVILEGE: &str = "42501";
-const ESTIMATE: &str = "SELECT sum(greatest(reltuples, 0))::int8 FROM pg_class \
+/// The first count is missing until the table is analysed, and the second is lost in a crash.
+const ESTIMATE: &str = "SELECT sum(greatest(reltuples, pg_stat_get_live_tuples(oid)))::int8 FROM pg_class \
                         WHERE oid = ANY ($1::oid[]) AND relkind = 'r'";
 
 async fn open(setup: &Setup, table: usize) -> Result<(Sql, Catalog)> {

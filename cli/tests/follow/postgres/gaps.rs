@@ -44,7 +44,7 @@ fn ddl_that_changes_rows_is_one_gap_and_other_ddl_is_none() {
         &["product:1", "#category:5"],
         &[],
     );
-    wait_until("the list is new", || shop.status("product:2") == "reject");
+    wait_until("the list is new", || shop.status("product:3") == "reject");
     assert_eq!(follower.gaps(), 1 + all.len());
 
     follower.stop();

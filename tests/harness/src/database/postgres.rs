@@ -1,6 +1,9 @@
 //! Setting PostgreSQL up.
 
 use std::fs;
+use std::io::Write;
+use std::process::Stdio;
+use std::sync::LazyLock;
 
 use super::programs::{DataDir, command_line, succeed};
 use super::{Database, Manners, PASSWORD};
@@ -14,6 +17,21 @@ const MANNERS: Manners = Manners {
     ready: "ready to accept",
 };
 
+/// `PASSWORD` with one round of hashing. The usual 4,096 are slow in a debug build of a client.
+const VERIFIER: &str = "SCRAM-SHA-256$1:Y2FjaGVndWFyZC10ZXN0cw==$nw51sqT3KRnZnG6zIkfQ8wxSMkwT3bhAmwRfIZzrh7E=:\
+    WzYvzhUuTGK4i9Um+rFWL3X5XlW4Y0F+DDMRiFXPUTI=";
+
+/// A new data directory, as an archive. Unpacking it is ten times faster than making another.
+static NEW_DATA: LazyLock<Vec<u8>> = LazyLock::new(|| {
+    let dir = DataDir::new();
+    fs::write(dir.path("password"), VERIFIER).unwrap();
+    let init =
+        "-D data -E UTF8 -U shop --pwfile password --auth scram-sha-256 --no-sync --no-locale";
+    succeed(dir.command("initdb").args(init.split(' ')));
+    succeed(dir.command("tar").args(["cf", "data.tar", "data"]));
+    fs::read(dir.path("data.tar")).unwrap()
+});
+
 impl Database {
     pub fn postgres() -> Self {
         Self::postgres_with(&[])
@@ -22,10 +40,15 @@ impl Database {
     /// With more arguments for the server, such as `--wal_level=logical`.
     pub fn postgres_with(arguments: &[&str]) -> Self {
         let dir = DataDir::new();
-        fs::write(dir.path("password"), PASSWORD).unwrap();
-        let init =
-            "-D data -E UTF8 -U shop --pwfile password --auth scram-sha-256 --no-sync --no-locale";
-        succeed(dir.command("initdb").args(init.split(' ')));
+        let mut tar = dir.command("tar");
+        let mut tar = tar
+            .arg("xpf")
+            .arg("-")
+            .stdin(Stdio::piped())
+            .spawn()
+            .unwrap();
+        tar.stdin.take().unwrap().write_all(&NEW_DATA).unwrap();
+        assert!(tar.wait().unwrap().success());
         Self::serve_postgres(dir, arguments)
     }
 
