@@ -76,6 +76,8 @@ impl Feed {
         if !self.skips_visibility {
             visible.await?;
         }
+        // A source that is behind never has to wait, and its other futures must still run.
+        tokio::task::yield_now().await;
         let batch = mem::replace(&mut self.batch, Batch::new(&self.rules));
         let sent = self.batches.send((batch, progress)).await;
         sent.map_err(|_| anyhow!("nothing applies the changes any more"))

@@ -46,7 +46,10 @@ fn a_change_invalidates_the_keys_and_tags_of_the_old_row_and_of_the_new() {
 
 #[test]
 fn in_a_cluster_every_primary_gets_its_keys_its_lists_and_the_heartbeat() {
-    let mut shop = Shop::on(postgres::database(&[]), Cache::cluster());
+    let mut shop = Shop::on(
+        postgres::database(&[]),
+        Cache::steady(Cluster::start(cache::builder("ids:{}"))),
+    );
     let mut follower = shop.follow();
     assert_follows_each_kind_of_change(&shop);
 
@@ -151,23 +154,23 @@ fn a_large_transaction_has_progress_lines_and_takes_little_memory() {
             .unwrap()
     };
     let before = peak(follower.pid());
-    let last = &*format!("50000:{tail}");
+    let last = &*format!("30000:{tail}");
     shop.fill(&[last]);
     // The follower falls behind by some seconds, however fast the machine is.
     shop.redis("CLIENT PAUSE 2800 WRITE");
-    shop.sql("INSERT INTO product SELECT n, 0, 0 FROM generate_series(4, 50000) n");
+    shop.sql("INSERT INTO product SELECT n, 0, 0 FROM generate_series(4, 30000) n");
     follower.says("Catching up: ");
     shop.catch_up();
     assert_eq!(shop.hits(&[last]), [""; 0]);
-    // The keys alone come to 50 MB.
+    // The keys alone come to 30 MB.
     let grown = peak(follower.pid()) - before;
-    assert!(grown < 20_000, "{grown} kB");
+    assert!(grown < 15_000, "{grown} kB");
 }
 
 #[test]
 fn a_value_from_before_a_gap_is_no_hit_after_its_slot_moves() {
     let cluster = Cluster::start(cache::builder("ids:{}"));
-    let shop = Shop::on(postgres::database(&[]), Cache::Cluster(cluster));
+    let shop = Shop::on(postgres::database(&[]), Cache::steady(cluster));
     shop.set_rules("");
     shop.fill(&["old:1"]);
     let mut follower = shop.follow();

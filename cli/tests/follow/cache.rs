@@ -1,8 +1,9 @@
 //! Redis in each of its shapes, and a client that finds the primary of a key in any of them.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
-use cacheguard_harness::{Builder, Client, Cluster, Reply, Server, wait_for, wait_until};
+use cacheguard_harness::{Builder, Client, Cluster, PATIENCE, Reply, Server, wait_for, wait_until};
 
 pub enum Cache {
     Single(Server),
@@ -15,6 +16,14 @@ pub enum Cache {
 pub fn builder(list: &str) -> Builder {
     let policies = format!("product: ALLOW {list}; plain: PLAIN yes");
     Server::builder().config(format!("cacheguard.policies \"{policies}\""))
+}
+
+pub fn set_node_timeout(nodes: &[Server], timeout: Duration) {
+    for node in nodes {
+        let ms = timeout.as_millis();
+        node.client()
+            .ok(format!("CONFIG SET cluster-node-timeout {ms}"));
+    }
 }
 
 impl Cache {
@@ -43,7 +52,13 @@ impl Cache {
     }
 
     pub fn cluster() -> Self {
-        Self::Cluster(Cluster::with_replicas(builder("ids:{}")))
+        Self::steady(Cluster::with_replicas(builder("ids:{}")))
+    }
+
+    /// No node fails over because the machine is busy.
+    pub fn steady(cluster: Cluster) -> Self {
+        set_node_timeout(&cluster.nodes, PATIENCE);
+        Self::Cluster(cluster)
     }
 
     pub fn url(&self) -> String {

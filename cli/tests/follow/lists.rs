@@ -89,7 +89,7 @@ fn a_list_for_each_slot_has_the_ids_of_every_kind_of_key_and_of_every_table() {
     let builder = cache::builder("ids:{} IDFIELD 2");
     let shop = Shop::on(
         postgres::database(&[]),
-        Cache::Cluster(Cluster::start(builder)),
+        Cache::steady(Cluster::start(builder)),
     );
     shop.sql(
         "CREATE TABLE draft (name text PRIMARY KEY);

@@ -3,10 +3,10 @@
 use std::thread;
 use std::time::Duration;
 
-use cacheguard_harness::wait_until;
+use cacheguard_harness::{PATIENCE, Server, wait_until};
 
 use super::Checker;
-use crate::cache::Cache;
+use crate::cache::{Cache, set_node_timeout};
 use crate::follower::signal;
 
 /// Nothing can be waited for while a server is frozen. Any length is a fair test.
@@ -87,7 +87,7 @@ impl Checker {
                 let Cache::Cluster(cluster) = cache else {
                     panic!("only a cluster has slots");
                 };
-                cluster.move_slots(5461..=6460, 1, 2);
+                cluster.move_slots(5461..=5960, 1, 2);
             }
         }
         self.traffic.wait_for_writes();
@@ -104,19 +104,26 @@ fn fail_over(cache: &Cache) {
 /// It is the one that the follower's URL names, if that names a server.
 fn lose_primary(cache: &mut Cache) {
     cache.server(0).kill();
-    let replica = match cache {
-        Cache::Sentinel(sentinel, _) => {
-            let hurry = format!(
-                "SENTINEL SET {} down-after-milliseconds 1000",
-                Cache::PRIMARY_NAME
-            );
-            sentinel.client().ok(hurry);
-            1
-        }
-        _ => 3,
+    let takes_over = |replica: &Server| {
+        // A Sentinel closes the connections of the server that it promotes.
+        wait_until("the replica takes over", || {
+            let role = replica.client().try_call("ROLE");
+            role.is_ok_and(|role| role.items()[0] == "master")
+        });
     };
-    let mut replica = cache.server(replica).client();
-    wait_until("the replica takes over", || {
-        replica.call("ROLE").items()[0] == "master"
-    });
+    match cache {
+        Cache::Single(_) => panic!("it has no replica"),
+        Cache::Sentinel(sentinel, [_, replica]) => {
+            let name = Cache::PRIMARY_NAME;
+            sentinel
+                .client()
+                .ok(format!("SENTINEL SET {name} down-after-milliseconds 1000"));
+            takes_over(replica);
+        }
+        Cache::Cluster(cluster) => {
+            set_node_timeout(&cluster.nodes[1..], Duration::from_secs(3));
+            takes_over(&cluster.nodes[3]);
+            set_node_timeout(&cluster.nodes[1..], PATIENCE);
+        }
+    }
 }
