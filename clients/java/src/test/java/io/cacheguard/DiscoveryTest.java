@@ -11,6 +11,8 @@ import io.lettuce.core.RedisClient;
 import io.lettuce.core.RedisURI;
 import io.lettuce.core.cluster.RedisClusterClient;
 import java.io.IOException;
+import java.net.InetAddress;
+import java.net.ServerSocket;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
@@ -42,6 +44,25 @@ class DiscoveryTest {
         lettuce.set("key", "row", TEXT);
 
         assertEquals("row", jedis.getOrLoad("key", TEXT, Support::never));
+      }
+    }
+  }
+
+  @Test
+  void aSentinelThatNeverAnswersHidesNoOther(@TempDir Path first, @TempDir Path second)
+      throws IOException {
+    try (var primary = new Server(first);
+        var mute = new ServerSocket(0, 8, InetAddress.getByName(Server.HOST));
+        var sentinel = Server.sentinel(second, primary);
+        var client = RedisClient.create()) {
+      RedisURI uri =
+          RedisURI.Builder.sentinel(Server.HOST, mute.getLocalPort(), "cache")
+              .withSentinel(Server.HOST, sentinel.port, Server.PASSWORD)
+              .withPassword(Server.PASSWORD.toCharArray())
+              .build();
+      try (var guard = CacheGuard.builder(LettuceBackend.of(client, uri)).build()) {
+        primary.admin.set("key", "row");
+        assertEquals("row", guard.getOrLoad("key", TEXT, Support::never));
       }
     }
   }

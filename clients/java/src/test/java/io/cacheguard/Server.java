@@ -28,37 +28,37 @@ final class Server implements AutoCloseable {
   private final Process process;
 
   Server(Path directory, String... options) throws IOException {
-    String module =
-        requireNonNull(
-            System.getenv("CACHEGUARD_MODULE"), "set CACHEGUARD_MODULE to the built module");
+    this(
+        directory,
+        "Ready to accept",
+        Stream.concat(Stream.of("--save", "", "--loadmodule", module()), Stream.of(options))
+            .toList());
+  }
+
+  private Server(Path directory, String readyLine, List<String> options) throws IOException {
     String program = System.getenv().getOrDefault("CACHEGUARD_SERVER", "redis-server");
     port = freePort();
     Path log = directory.resolve("log");
-    List<String> command =
-        new ArrayList<>(
-            List.of(
-                program,
-                "--bind",
-                HOST,
-                "--port",
-                "" + port,
-                "--save",
-                "",
-                "--requirepass",
-                PASSWORD,
-                "--loadmodule",
-                module));
-    command.addAll(List.of(options));
+    List<String> command = new ArrayList<>(List.of(program));
+    command.addAll(options);
+    command.addAll(List.of("--bind", HOST, "--port", "" + port, "--requirepass", PASSWORD));
     process =
         new ProcessBuilder(command)
             .directory(directory.toFile())
             .redirectErrorStream(true)
             .redirectOutput(log.toFile())
             .start();
-    Support.until(() -> !process.isAlive() || read(log).contains("Ready to accept"));
+    Support.until(() -> !process.isAlive() || read(log).contains(readyLine));
     assertTrue(process.isAlive(), () -> read(log));
     admin = new Jedis(HOST, port, 30_000);
     admin.auth(PASSWORD);
+  }
+
+  /** Starts a Sentinel that knows this primary as "cache". */
+  static Server sentinel(Path directory, Server primary) throws IOException {
+    Path config = directory.resolve("sentinel.conf");
+    Files.writeString(config, "sentinel monitor cache " + HOST + " " + primary.port + " 1\n");
+    return new Server(directory, "+monitor", List.of(config.toString(), "--sentinel"));
   }
 
   static int freePort() throws IOException {
@@ -105,6 +105,11 @@ final class Server implements AutoCloseable {
   @Override
   public void close() {
     process.destroyForcibly().onExit().join();
+  }
+
+  private static String module() {
+    return requireNonNull(
+        System.getenv("CACHEGUARD_MODULE"), "set CACHEGUARD_MODULE to the built module");
   }
 
   private static String read(Path file) {

@@ -139,6 +139,8 @@ public final class JedisBackend implements Backend {
           checkOpen();
           request.answer(() -> cluster.sendCommand(key, request::name, arguments));
         }
+        // A redirection may have shown the client a new primary.
+        listPrimaries(nodes);
       }
     }.start();
   }
@@ -159,17 +161,21 @@ public final class JedisBackend implements Backend {
       cluster.renewSlotCache();
     }
     if (provider instanceof ClusterConnectionProvider cluster) {
-      // Only the newest Jedis lists its primaries.
-      primaries =
-          IntStream.range(0, SLOTS)
-              .mapToObj(cluster::getNode)
-              .filter(Objects::nonNull)
-              .distinct()
-              .map(JedisBackend::address)
-              .collect(Collectors.toSet());
+      listPrimaries(cluster);
     } else {
       use(((SentineledConnectionProvider) provider).getCurrentMaster());
     }
+  }
+
+  /** Only the newest Jedis lists them itself. */
+  private synchronized void listPrimaries(ClusterConnectionProvider cluster) {
+    primaries =
+        IntStream.range(0, SLOTS)
+            .mapToObj(cluster::getNode)
+            .filter(Objects::nonNull)
+            .distinct()
+            .map(JedisBackend::address)
+            .collect(Collectors.toSet());
   }
 
   private void use(HostAndPort server) {

@@ -1,5 +1,7 @@
 package io.cacheguard.lettuce;
 
+import static java.util.concurrent.CompletableFuture.completedFuture;
+import static java.util.concurrent.TimeUnit.MILLISECONDS;
 import static java.util.concurrent.TimeUnit.SECONDS;
 
 import io.cacheguard.CacheGuardException;
@@ -10,40 +12,75 @@ import io.lettuce.core.RedisURI;
 import io.lettuce.core.codec.StringCodec;
 import io.lettuce.core.sentinel.api.StatefulRedisSentinelConnection;
 import java.net.InetSocketAddress;
+import java.util.Map;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.atomic.AtomicInteger;
+import java.util.function.BiConsumer;
 
 /**
  * Asks the Sentinels for the primary. Lettuce does so only when it connects, and does not tell what
  * it found, so it would go on with an old primary that is frozen or not yet demoted.
  */
 final class Sentinels {
-  private static final int TIMEOUT_SECONDS = 2;
+  /** A Sentinel often shares its machine, and so its fate, with the primary. */
+  private static final int ASK_NEXT_MILLIS = 300;
+
+  private static final int TIMEOUT_SECONDS = 10;
 
   private final RedisClient client;
   private final RedisURI uri;
 
-  /** Null if the last question failed. The client closes it at its shutdown. */
-  private volatile StatefulRedisSentinelConnection<String, String> connection;
+  /** By index. The client closes them at its shutdown. */
+  private final Map<Integer, CompletableFuture<StatefulRedisSentinelConnection<String, String>>>
+      connections = new ConcurrentHashMap<>();
+
+  private volatile int lastAnswered;
 
   Sentinels(RedisClient client, RedisURI uri) {
     this.client = client;
     this.uri = uri;
   }
 
-  /** Call it again only when the result has completed. */
+  /** Gives the first answer. It asks one Sentinel, and the next whenever one fails or is slow. */
   CompletableFuture<Address> primary() {
-    var open = connection;
-    connection = null;
-    return open != null
-        ? ask(open)
-        : client.connectSentinelAsync(StringCodec.UTF8, uri).thenCompose(this::ask);
+    var answer = new CompletableFuture<Address>();
+    int count = uri.getSentinels().size();
+    var failures = new AtomicInteger();
+    CompletableFuture<?> turn = completedFuture(null);
+    for (int first = lastAnswered, next = first; next < first + count; next++) {
+      int index = next % count;
+      BiConsumer<Address, Throwable> take =
+          (address, error) -> {
+            if (error == null && answer.complete(address)) {
+              lastAnswered = index;
+            } else if (error != null && failures.incrementAndGet() == count) {
+              answer.completeExceptionally(error);
+            }
+          };
+      turn =
+          turn.thenCompose(
+              now ->
+                  answer.isDone()
+                      ? answer
+                      : ask(index)
+                          .whenComplete(take)
+                          .exceptionally(error -> null)
+                          .completeOnTimeout(null, ASK_NEXT_MILLIS, MILLISECONDS));
+    }
+    return answer;
   }
 
-  private CompletableFuture<Address> ask(StatefulRedisSentinelConnection<String, String> open) {
+  private CompletableFuture<Address> ask(int index) {
     String service = uri.getSentinelMasterId();
-    return open.async()
-        .getMasterAddrByName(service)
-        .toCompletableFuture()
+    var connection =
+        connections.computeIfAbsent(
+            index,
+            same ->
+                completedFuture(uri.getSentinels().get(index))
+                    .thenCompose(each -> client.connectSentinelAsync(StringCodec.UTF8, each)));
+    return connection
+        .thenCompose(open -> open.async().getMasterAddrByName(service))
         .thenApply(
             found -> {
               if (found instanceof InetSocketAddress address) {
@@ -54,10 +91,8 @@ final class Sentinels {
         .orTimeout(TIMEOUT_SECONDS, SECONDS)
         .whenComplete(
             (address, error) -> {
-              if (error == null) {
-                connection = open;
-              } else {
-                open.closeAsync();
+              if (error != null && connections.remove(index, connection)) {
+                connection.thenAccept(StatefulRedisSentinelConnection::closeAsync);
               }
             });
   }

@@ -5,7 +5,6 @@ import io.cacheguard.DeadlineException;
 import io.cacheguard.Found;
 import java.util.Collections;
 import java.util.Map;
-import java.util.Optional;
 import java.util.concurrent.CancellationException;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ExecutionException;
@@ -71,14 +70,22 @@ public final class AsyncRead<T, R> extends CompletableFuture<R> {
     }
   }
 
+  /** A thread that begins to wait before the worker has started still comes first. */
   private void leaveToWorker() {
-    if (taken.compareAndSet(false, true)) {
-      request.engine.background.execute(this::afterLookUp);
+    if (!taken.get()) {
+      request.engine.background.execute(
+          () -> {
+            if (taken.compareAndSet(false, true)) {
+              afterLookUp();
+            }
+          });
     }
   }
 
   private void afterLookUp() {
-    Optional.ofNullable(timer).ifPresent(pending -> pending.cancel(false));
+    if (timer != null) {
+      timer.cancel(false);
+    }
     try {
       Found<T> hit = lookUp.hit(request.codec);
       if (hit == null) {
