@@ -68,19 +68,13 @@ impl Session {
         let saved = watch::Sender::new(None);
         let mut feed = Feed::new(Arc::clone(&follower.rules), sender, saved.subscribe());
         gap.into_iter().for_each(|reason| feed.gap(reason));
-        let spawn = |work: Box<dyn FnOnce(&Shared) -> Result<()> + Send>| {
-            let shared = Arc::clone(&shared);
-            thread::spawn(move || work(&shared))
-        };
         let (applier, scout) = (fleet.duplicate(), fleet.duplicate());
         Ok(Self {
-            reader: Some(spawn(Box::new(|shared| read::<S>(shared, position, feed)))),
+            reader: Some(spawn(&shared, |shared| read::<S>(shared, position, feed))),
             workers: vec![
-                spawn(Box::new(|shared| {
-                    Applier::new(shared, applier).run(batches)
-                })),
-                spawn(Box::new(|shared| keeper.run::<S>(shared))),
-                spawn(Box::new(|shared| scout::run(shared, scout))),
+                spawn(&shared, |shared| Applier::new(shared, applier).run(batches)),
+                spawn(&shared, |shared| keeper.run::<S>(shared)),
+                spawn(&shared, |shared| scout::run(shared, scout)),
             ],
             marks: primaries.into_iter().map(|primary| primary.mark).collect(),
             checkpoints: Checkpoints::default(),
@@ -238,6 +232,14 @@ fn read<S: Source>(shared: &Shared, position: Option<Position>, mut feed: Feed) 
             () = ended => Ok(()),
         }
     })
+}
+
+fn spawn(
+    shared: &Arc<Shared>,
+    work: impl FnOnce(&Shared) -> Result<()> + Send + 'static,
+) -> Worker {
+    let shared = Arc::clone(shared);
+    thread::spawn(move || work(&shared))
 }
 
 fn join(worker: Worker) -> Result<()> {

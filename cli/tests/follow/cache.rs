@@ -1,6 +1,7 @@
 //! Redis in each of its shapes, and a client that finds the primary of a key in any of them.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::time::Duration;
 
 use cacheguard_harness::{Builder, Client, Cluster, PATIENCE, Reply, Server, wait_for, wait_until};
@@ -8,7 +9,7 @@ use cacheguard_harness::{Builder, Client, Cluster, PATIENCE, Reply, Server, wait
 pub enum Cache {
     Single(Server),
     /// The first server begins as the primary.
-    Sentinel(Server, [Server; 2]),
+    Sentinel(Server, Vec<Server>),
     Cluster(Cluster),
 }
 
@@ -48,7 +49,7 @@ impl Cache {
             let first = replicas.items().first();
             first.is_some_and(|replica| replica.field("master-link-status") == "ok")
         });
-        Self::Sentinel(sentinel, [primary, replica])
+        Self::Sentinel(sentinel, vec![primary, replica])
     }
 
     pub fn cluster() -> Self {
@@ -135,13 +136,13 @@ impl Router {
     }
 
     fn ask(&mut self, port: u16, line: &str, is_asking: bool) -> Option<Reply> {
-        if !self.clients.contains_key(&port) {
+        if let Entry::Vacant(place) = self.clients.entry(port) {
             let mut client = Client::connect(port).ok()?;
             let role = client.try_call("ROLE").ok()?;
             if matches!(role, Reply::Error(_)) || role.items()[0] != "master" {
                 return None;
             }
-            self.clients.insert(port, client);
+            place.insert(client);
         }
         let client = self.clients.get_mut(&port)?;
         if is_asking {

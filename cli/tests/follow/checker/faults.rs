@@ -113,12 +113,12 @@ fn lose_primary(cache: &mut Cache) {
     };
     match cache {
         Cache::Single(_) => panic!("it has no replica"),
-        Cache::Sentinel(sentinel, [_, replica]) => {
+        Cache::Sentinel(sentinel, servers) => {
             let name = Cache::PRIMARY_NAME;
             sentinel
                 .client()
                 .ok(format!("SENTINEL SET {name} down-after-milliseconds 1000"));
-            takes_over(replica);
+            takes_over(&servers[1]);
         }
         Cache::Cluster(cluster) => {
             set_node_timeout(&cluster.nodes[1..], Duration::from_secs(3));
