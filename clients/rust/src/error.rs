@@ -3,6 +3,7 @@
 use std::io;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use redis::{ErrorKind, RedisError};
 
 /// The error of a loader or a [`Codec`](crate::Codec).
@@ -137,14 +138,14 @@ pub(crate) fn is_outage(error: &RedisError) -> bool {
     )
 }
 
-/// Bounds a wait for Redis.
-pub(crate) async fn within<T, E: From<RedisError>>(
+/// Bounds a wait for Redis. An `async fn` would hold `reply` twice.
+pub(crate) fn within<T, E: From<RedisError>>(
     limit: Duration,
     reply: impl Future<Output = Result<T, E>>,
-) -> Result<T, E> {
+) -> impl Future<Output = Result<T, E>> {
     let late = || io::Error::new(io::ErrorKind::TimedOut, "Redis did not reply in time");
-    let reply = tokio::time::timeout(limit, reply).await;
-    reply.unwrap_or_else(|_| Err(RedisError::from(late()).into()))
+    let reply = tokio::time::timeout(limit, reply);
+    reply.map(move |reply| reply.unwrap_or_else(|_| Err(RedisError::from(late()).into())))
 }
 
 /// The error that a server would send as `-CODE message`.

@@ -1,5 +1,6 @@
 //! With `fallback_loads`, keeps readers away from a primary that is down.
 
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -21,7 +22,7 @@ impl Core {
         &self,
         key: &str,
         read_timeout: Duration,
-        command: impl Future<Output = Result<Reply, Error>>,
+        command: Pin<&mut impl Future<Output = Result<Reply, Error>>>,
     ) -> Response {
         let node = self
             .fallback

@@ -1,5 +1,6 @@
 //! The commands that a read sends for one key, up to its answer or its lease.
 
+use std::pin::pin;
 use std::time::Duration;
 
 use redis::Cmd;
@@ -84,10 +85,10 @@ impl Core {
         keeps: bool,
     ) -> Response {
         let (stored_key, sent) = (self.stored_key(key), keeps.then(now));
-        let reply = async {
+        let reply = pin!(async {
             let reply = self.adapter.send(&stored_key, command, role).await;
             Reply::parse(reply.map_err(Error::from_redis)?)
-        };
+        });
         let response = self.through_breaker(key, options.timeout, reply).await;
         if let (Response::Reply(reply), Some(sent)) = (&response, sent) {
             if reply.watch.epoch.is_none() {

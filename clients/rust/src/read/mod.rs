@@ -12,10 +12,12 @@ mod tests;
 mod values;
 
 use std::collections::HashMap;
+use std::future::ready;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use futures_util::{FutureExt, TryFutureExt};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::adapters::Adapter;
@@ -143,10 +145,14 @@ impl Call {
         self.options.timeout.saturating_sub(waited)
     }
 
-    /// Bounds a wait for Redis or for another reader.
-    async fn in_time<F: Future>(&self, wait: F) -> Result<F::Output, Error> {
-        let limit = self.check_deadline()?;
-        timeout(limit, wait).await.or(Err(Error::Deadline))
+    /// Bounds a wait for Redis or for another reader. An `async fn` would hold `wait` twice.
+    fn in_time<F: Future>(&self, wait: F) -> impl Future<Output = Result<F::Output, Error>> {
+        match self.check_deadline() {
+            Ok(limit) => timeout(limit, wait)
+                .map_err(|_| Error::Deadline)
+                .left_future(),
+            Err(late) => ready(Err(late)).right_future(),
+        }
     }
 
     /// Gives the time that is left, if there is any.
@@ -215,8 +221,9 @@ impl Read<'_> {
                 Action::Wait(key) => call.in_time(self.ask(&[key], true)).await?,
                 Action::Release(keys) => call.in_time(self.release(&keys)).await?,
                 Action::Delete(keys) => call.in_time(self.delete(keys)).await?,
-                Action::Load(keys) => self.load(&keys).await?,
-                Action::LoadWithoutRedis(keys) => self.load_without_redis(keys).await?,
+                // Boxed, since every waiting reader would otherwise hold the memory for a load.
+                Action::Load(keys) => self.load(&keys).boxed().await?,
+                Action::LoadWithoutRedis(keys) => self.load_without_redis(keys).boxed().await?,
                 Action::Pause => call.in_time(sleep(UNDECODABLE_PAUSE)).await?,
                 Action::Finish => return Ok(()),
             }

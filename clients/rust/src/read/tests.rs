@@ -1,11 +1,14 @@
 //! The rules of a read, with no server.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
+use super::Query;
 use super::rules::{Action, Errors, Found, Response, Rules};
 use crate::error::server_error;
+use crate::guard::Core;
 use crate::protocol::{Reply, Status};
-use crate::{Error, Outcome};
+use crate::{Error, Outcome, Raw, testing};
 
 const BUSY: Status = Status::Busy(Duration::from_millis(5));
 
@@ -193,4 +196,20 @@ fn the_other_readers_of_an_undecodable_value_pause_for_a_while_and_then_delete_i
     read.does("Wait(0)")
         .heard(0, reply(Status::Fresh), undecodable());
     assert!(matches!(read.next(), Action::Delete(_)));
+}
+
+/// Thousands of readers may wait at once, and most of their time goes into touching this memory.
+#[test]
+fn a_waiting_read_holds_little_memory() {
+    let core = Core::new(testing::adapter(), Default::default(), Default::default());
+    let query = Query {
+        keys: Vec::new(),
+        tags: HashMap::new(),
+        options: Default::default(),
+        age: None,
+        errors: Errors::EndTheRead,
+        head: None,
+    };
+    let read = query.read(&core, Raw, |_| async { Ok(HashMap::new()) });
+    assert!(size_of_val(&read) < 4096, "{} bytes", size_of_val(&read));
 }
