@@ -10,6 +10,7 @@ mod checkpoints;
 mod feed;
 mod lists;
 mod log;
+mod mysql;
 mod permissions;
 mod postgres;
 mod primaries;
@@ -29,7 +30,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::{Arc, Mutex};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
 
 use crate::database::{Kind, Server};
@@ -117,7 +118,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     };
     match setup.primary.kind {
         Kind::Postgres => run_with::<postgres::Postgres>(&args, rules, setup),
-        Kind::MySql => bail!("only PostgreSQL can be followed"),
+        Kind::MySql => run_with::<mysql::MySql>(&args, rules, setup),
     }
 }
 
