@@ -12,6 +12,7 @@ mod cache;
 mod checker;
 mod follower;
 mod lists;
+mod mysql;
 mod positions;
 mod postgres;
 mod refusals;

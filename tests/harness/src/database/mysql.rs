@@ -68,7 +68,10 @@ impl Database {
         };
         succeed(mysqld().arg("--initialize-insecure"));
         let mut server = mysqld();
-        server.arg("--mysqlx=OFF");
+        server.args([
+            "--mysqlx=OFF",
+            &format!("--secure-file-priv={}", dir.path("")),
+        ]);
         Self::serve_mysql(dir, server, "mysql", arguments)
     }
 
