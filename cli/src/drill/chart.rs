@@ -118,7 +118,7 @@ fn main_figure(disaster: Disaster, outcome: &Outcome) -> String {
         Disaster::Breakdown | Disaster::Penetration => (outcome.queries, "in all"),
         Disaster::Avalanche => (outcome.peak_queries_per_second, "a second"),
         Disaster::Race | Disaster::Restart => (outcome.wrong_answers, "left stale"),
-        Disaster::PriceChange => (outcome.wrong_answers, "old prices"),
+        Disaster::PriceChange | Disaster::SqlChange => (outcome.wrong_answers, "old prices"),
         Disaster::ColdStart | Disaster::ComposedPages => {
             (outcome.peak_concurrent_queries, "at once")
         }

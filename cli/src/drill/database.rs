@@ -99,6 +99,10 @@ impl Database {
         })
     }
 
+    pub fn table(&self) -> &str {
+        &self.table
+    }
+
     pub fn kind(&self) -> &'static str {
         match &self.location {
             Location::Sqlite(_) => "SQLite",
@@ -198,14 +202,15 @@ impl Database {
         Ok(rows)
     }
 
-    pub async fn raise_price(&self, id: u64) -> Result<()> {
+    /// One statement.
+    pub async fn raise_prices(&self, ids: RangeInclusive<u64>) -> Result<()> {
+        let (table, first, last) = (&self.table, ids.start(), ids.end());
         self.write(&format!(
-            "UPDATE {} SET cents = cents + 1 WHERE id = {id}",
-            self.table
+            "UPDATE {table} SET cents = cents + 1 WHERE id BETWEEN {first} AND {last}"
         ))
         .await?;
         let mut updates = self.updates.write().expect("no panic");
-        *updates.entry(id).or_default() += 1;
+        ids.for_each(|id| *updates.entry(id).or_default() += 1);
         Ok(())
     }
 

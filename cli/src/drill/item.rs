@@ -9,7 +9,7 @@ const PRODUCTS_PER_SEARCH: u64 = 10;
 
 /// The keys of every kind of item begin with one of these.
 pub const PREFIXES: [&str; 3] = [PRODUCT, PAGE, SEARCH];
-const PRODUCT: &str = "product:";
+pub const PRODUCT: &str = "product:";
 const PAGE: &str = "page:";
 const SEARCH: &str = "search:";
 

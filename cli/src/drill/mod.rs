@@ -1,5 +1,5 @@
 //! The drill: ten cache disasters, each run with `GET` and `SETEX` on a stock server, with the
-//! same code under `PLAIN yes`, and with the client library.
+//! same code under `PLAIN yes`, and with the client library. A database server adds an eleventh.
 //!
 //! It flushes its Redis and rewrites its table, so it only ever uses ones that it made itself
 //! (`server`, `database`). `disasters` has the steps of each, and `targets` checks the results.
@@ -12,6 +12,7 @@ mod cache;
 mod chart;
 mod database;
 mod disasters;
+mod follower;
 mod item;
 mod product;
 mod query_log;
@@ -41,7 +42,7 @@ use crate::text::note;
 pub use args::Args;
 use cache::Side;
 use database::{Database, Location};
-use disasters::Disaster;
+use disasters::{Disaster, sql_change};
 use report::{Report, Row, Setup};
 use run::{Environment, Run};
 use server::{Server, find_module};
@@ -101,6 +102,7 @@ async fn set_up_and_run(args: &Args) -> Result<Report> {
         server,
         stock_server,
         database: Arc::new(database),
+        database_url: args.database.clone(),
         size,
         policy: args.policy.clone().unwrap_or_default(),
     });
@@ -139,11 +141,14 @@ async fn run_all(env: &Rc<Environment>, args: &Args) -> Result<Report> {
         .await?
         .set_policy("")
         .await?;
+    let chosen = |disaster: &&Disaster| args.only.is_empty() || args.only.contains(disaster);
+    let mut disasters: Vec<&Disaster> = Disaster::value_variants().iter().filter(chosen).collect();
+    if chosen(&&Disaster::SqlChange) && !sql_change::can_run(env, !args.only.is_empty()).await? {
+        disasters.retain(|disaster| **disaster != Disaster::SqlChange);
+    }
     note(format!("Inserting {setup}"));
     env.database.insert_products(env.size.products).await?;
 
-    let chosen = |disaster: &&Disaster| args.only.is_empty() || args.only.contains(disaster);
-    let disasters: Vec<&Disaster> = Disaster::value_variants().iter().filter(chosen).collect();
     let mut rows = Vec::new();
     for (index, &&disaster) in disasters.iter().enumerate() {
         let description = disaster.description(&env.size);

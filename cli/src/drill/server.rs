@@ -28,6 +28,8 @@ pub struct Server {
     process: RefCell<Child>,
     launch: Launch,
     client: Client,
+    /// With the password.
+    url: String,
 }
 
 /// All that it takes to start the server, the first time or again.
@@ -60,13 +62,19 @@ impl Server {
                 readers + SPARE_CLIENTS
             ),
         };
+        let url = format!("redis://:{password}@127.0.0.1:{port}");
         let server = Self {
-            client: Client::open(format!("redis://:{password}@127.0.0.1:{port}"))?,
+            client: Client::open(&*url)?,
+            url,
             process: launch.spawn(&[])?.into(),
             launch,
         };
         server.wait_until_ready().await?;
         Ok(server)
+    }
+
+    pub fn url(&self) -> &str {
+        &self.url
     }
 
     /// Starts it again from its last snapshot, with the policies that it has now.

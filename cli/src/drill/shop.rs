@@ -68,7 +68,7 @@ impl Shop {
 
     /// What a writer does: it updates a product, and then deletes its key.
     pub async fn change_price(&self, id: u64) -> Result<()> {
-        self.database.raise_price(id).await?;
+        self.database.raise_prices(id..=id).await?;
         let mut connection = self.connection.clone();
         Ok(cmd("DEL").arg(key(id)).exec_async(&mut connection).await?)
     }
@@ -77,7 +77,7 @@ impl Shop {
     /// product's tag.
     pub async fn change_price_in(&self, search: Item) -> Result<()> {
         let id = *search.product_ids().end();
-        self.database.raise_price(id).await?;
+        self.database.raise_prices(id..=id).await?;
         self.writers_cache.invalidate(&key(id)).await
     }
 

@@ -34,6 +34,8 @@ pub struct Size {
     pub slow_seconds: u64,
     pub searches: u64,
     pub restart_keys: u64,
+    /// As many other products are cached, and keep their price.
+    pub repriced: u64,
 }
 
 impl Size {
@@ -56,6 +58,7 @@ impl Size {
             slow_seconds: scaled(5).max(2),
             searches: scaled(1_000),
             restart_keys: scaled(2_000),
+            repriced: scaled(1_000),
         }
     }
 

@@ -4,6 +4,7 @@ use indicatif::HumanCount;
 use serde::Serialize;
 
 use super::cache::Side;
+use super::disasters::sql_change::SECONDS_TO_FOLLOW;
 use super::disasters::{Disaster, MAX_LOADS, PAGE_MAX_LOADS, RECONFIRMING_LOADS, SECONDS_AFTER};
 use super::report::Outcome;
 use super::size::Size;
@@ -126,6 +127,15 @@ pub fn check(
             ),
             guarded.peak_concurrent_queries <= RECONFIRMING_LOADS,
         ),
+        Disaster::SqlChange => (
+            format!("0 old prices after {SECONDS_TO_FOLLOW} s, and only changed ones reloaded"),
+            format!(
+                "{} old, {} reloaded",
+                HumanCount(guarded.wrong_answers),
+                HumanCount(guarded.queries.saturating_sub(2 * size.repriced))
+            ),
+            guarded.queries <= 3 * size.repriced,
+        ),
     };
     let own_failures = match side {
         Side::PlainPolicy => guarded.failed_queries,
@@ -196,6 +206,7 @@ mod tests {
         assert!(!kept(Disaster::Restart, |o| o.peak_concurrent_queries = 17));
         assert!(!kept(Disaster::Outage, |o| o.failed_queries = 1_001));
         assert!(!kept(Disaster::Outage, |o| o.stale_answers = 0));
+        assert!(!kept(Disaster::SqlChange, |o| o.queries = 3_001));
         assert!(kept(Disaster::PriceChange, |o| o.queries = 2_000));
         assert!(!kept(Disaster::PriceChange, |o| o.queries = 2_001));
         assert!(!kept(Disaster::ComposedPages, |o| o

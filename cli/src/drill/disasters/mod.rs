@@ -4,6 +4,7 @@
 mod keys;
 mod pages;
 mod restart;
+pub mod sql_change;
 
 use std::fmt;
 use std::rc::Rc;
@@ -35,6 +36,7 @@ pub enum Disaster {
     SlowDatabase,
     PriceChange,
     Restart,
+    SqlChange,
 }
 
 impl fmt::Display for Disaster {
@@ -50,6 +52,7 @@ impl fmt::Display for Disaster {
             Self::SlowDatabase => "slow database",
             Self::PriceChange => "price change",
             Self::Restart => "restart",
+            Self::SqlChange => "SQL change",
         })
     }
 }
@@ -91,6 +94,10 @@ impl Disaster {
                 size.restart_keys,
                 "keys come back from an old snapshot after a crash",
             ),
+            Self::SqlChange => (
+                size.repriced,
+                "prices are changed in SQL, with no invalidation",
+            ),
         };
         format!("{} {description}", HumanCount(count))
     }
@@ -120,6 +127,7 @@ impl Disaster {
             Self::SlowDatabase => pages::slow_database(run, size).await,
             Self::PriceChange => pages::price_change(run, size).await,
             Self::Restart => restart::restart(run, size).await,
+            Self::SqlChange => sql_change::sql_change(run, size).await,
         };
         outcome
             .map_err(without_repeat)

@@ -38,6 +38,8 @@ pub struct Environment {
     pub server: Server,
     pub stock_server: Server,
     pub database: Arc<Database>,
+    /// `None` for SQLite.
+    pub database_url: Option<String>,
     pub size: Size,
     /// The user's policy fields, which override each disaster's.
     pub policy: String,
