@@ -10,6 +10,7 @@ mod cluster;
 mod crowd;
 mod delays;
 mod filters;
+mod follow;
 mod hashing;
 mod instructions;
 mod lua_lock;
@@ -46,6 +47,7 @@ const SECTIONS: &[(&str, Section)] = &[
     ("tag-memory", tag_memory::run),
     ("sweep", sweep::run),
     ("cluster", cluster::run),
+    ("follow", follow::run),
 ];
 
 fn main() -> ExitCode {

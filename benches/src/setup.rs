@@ -14,6 +14,10 @@ pub struct Setup {
     pub baseline: Option<PathBuf>,
     /// Where to keep callgrind's profiles.
     pub profiles: Option<PathBuf>,
+    /// The `cacheguard` program, if a section needs it.
+    pub tool: Option<PathBuf>,
+    /// How much of its full size the section `follow` has.
+    pub percent: usize,
 }
 
 impl Setup {
@@ -26,6 +30,8 @@ impl Setup {
             peer: path("BENCH_PEER"),
             baseline: path("BENCH_BASELINE"),
             profiles: path("BENCH_PROFILES"),
+            tool: path("BENCH_TOOL"),
+            percent: env::var("BENCH_PERCENT").ok()?.parse().ok()?,
         })
     }
 
