@@ -184,6 +184,37 @@ async def test_hits_that_start_together_do_not_grow_the_pool(primary):
         assert primary.client.info()["total_connections_received"] <= before + 1
 
 
+@in_a_loop
+async def test_a_write_pause_in_a_cold_start_holds_up_no_hit(primary):
+    async def pause(_):
+        primary.client.client_pause(PATIENCE * 2000, all=False)
+        return "v"
+
+    primary.client.set("p:warm", "v")
+    async with new_guard() as guard:
+        try:
+            await asyncio.gather(*(guard.get_or_load(f"p:{n}", pause) for n in range(8)))
+            # Their fills are stuck, and after such a run of misses a read would begin by writing.
+            assert await guard.get_or_load("p:warm", pytest.fail, timeout=PATIENCE) == b"v"
+        finally:
+            primary.client.client_unpause()
+
+
+@in_a_loop
+async def test_a_read_among_writes_that_are_held_up_goes_again_by_itself(primary, monkeypatch):
+    monkeypatch.setattr("cacheguard._lanes._FLOW", PATIENCE)
+    primary.client.set("p:warm", "v")
+    async with new_guard() as guard:
+        await asyncio.gather(guard.invalidate("p:1"), guard.invalidate("p:2"))
+        primary.client.client_pause(PATIENCE * 2000, all=False)
+        writing = asyncio.create_task(guard.invalidate("p:3", timeout=PATIENCE))
+        try:
+            assert await guard.get_or_load("p:warm", pytest.fail, timeout=PATIENCE) == b"v"
+        finally:
+            primary.client.client_unpause()
+        await writing
+
+
 @pytest.mark.parametrize("cancelled", [False, True])
 @in_a_loop
 async def test_a_hit_with_no_reply_ends_with_its_own_deadline_or_cancellation(primary, cancelled):

@@ -173,11 +173,13 @@ def _in_task(sender: Sender, adapter: ClientAdapter, only: Primary | None) -> Di
     client, database, watchdog = adapter.client, adapter.database, _Watchdog()
 
     async def read(command: Command, timeout: float) -> Any:
-        lane, breaker = (only or sender.primary(command[1])).reads
+        primary = only or sender.primary(command[1])
+        lane, breaker = primary.reads
         # Readers that come together share a pipeline, which costs less.
-        if watchdog.task or lane.turn or (breaker and breaker.is_open):
+        if watchdog.task or lane.turn or monotonic() < primary.writes.lane.flows_until:
             return None
-        if not (database.has_passed and (task := asyncio.current_task())):
+        task = asyncio.current_task()
+        if not (task and database.has_passed) or (breaker and breaker.is_open):
             return None
         cancels = task.cancelling()
         watchdog.watch(task, breaker.patience(timeout) if breaker else timeout)

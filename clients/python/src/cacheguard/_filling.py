@@ -127,4 +127,5 @@ class Filling:
                 copy = Reply(b"hit", load.data[key], None, fresh, load.tags(key), epoch)
                 self._inbox.keep(request.name, copy, sent)
         self._inbox.forget(leases.requests.values())
-        self.release(unended)
+        if unended:
+            self.release(unended)

@@ -22,6 +22,7 @@ _FIRST_STALL, _LONGEST_STALL = 0.1, 2.0
 # Threads that may send by themselves at once. With so few, a batch costs more in handovers than it
 # saves in round trips.
 _SEATS = 4
+_FLOW = 0.02
 # A larger batch saves nothing more, and could take long enough to look like silence.
 _MAX_CALLS = 256
 # The default pools raise when they are empty. A connection is back in about a round trip.
@@ -49,7 +50,13 @@ class Lane:
         self.turn: object = None
         self._sent_at = self._heard_at = 0.0
         self._stall = _FIRST_STALL
+        # Until then the lane counts as one in which shared batches are flowing.
+        self.flows_until = 0.0
         self._lock = threading.Lock()
+
+    def is_stalled(self) -> bool:
+        is_slow = self._stall > _FIRST_STALL or monotonic() > self._sent_at + _FIRST_STALL
+        return bool(self.turn) and is_slow
 
     def submit(self, commands: list[Command]) -> Call:
         """Has the commands sent in the background."""
@@ -130,6 +137,7 @@ class Lane:
             await self._context.sleep(POOL_PAUSE)
             self._enqueue(again)
         elif len(calls) > 1:
+            self.flows_until = self._heard_at + _FLOW
             # These callers may have more to send, and would each go alone if the lane were free.
             await self._runtime.let_others_run()
         return True

@@ -80,7 +80,10 @@ class Reader:
         query, self._first = self._query, first
         deadline, nested = query.arrived + self._timeout, bool(query.parent)
         self._read = read = Read(self._parts.habits, keys, query.codec, deadline, nested=nested)
-        read.begin(may_skip_look=not is_page and first is None)
+        may_skip_look = not is_page and first is None
+        # In a write pause CG.GET would hold up a hit.
+        name = self._context.name(keys[0])
+        read.begin(may_skip_look=may_skip_look and not self._parts.sender.are_writes_stalled(name))
         result, is_late = None, False
         try:
             while action := read.step(result, monotonic()):

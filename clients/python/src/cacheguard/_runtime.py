@@ -7,10 +7,11 @@ blocks instead, so `run_blocking` takes a coroutine to its end in one step, with
 import asyncio
 import contextlib
 import contextvars
+import math
 import threading
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from concurrent.futures import Executor
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import Any, Literal, Protocol, TypeVar
@@ -25,6 +26,7 @@ Work = Coroutine[Any, Any, None]
 # belong to no reader. A `loop` may never end, and must not keep the process from exiting.
 Kind = Literal["command", "refresh", "shared", "loop"]
 _CHECK_INTERVAL = 0.01
+_TICK = 0.005
 # Seconds for which `close` lets the commands that are on their way finish.
 _CLOSE_WAIT = 1.0
 
@@ -184,45 +186,72 @@ class Threads:
         self._workers.close()
 
 
-class _TaskSignal:
+class _Alarms:
+    """Wakes the waiters whose time is up.
+
+    Few waits run out, and a timer for each would be a tenth of a miss's cost. So the waits that end
+    in the same tick share one.
+    """
+
     def __init__(self) -> None:
-        self.is_set = False
+        self._by_tick: dict[int, set[asyncio.Future[None]]] = {}
+
+    def add(self, waiter: asyncio.Future[None], seconds: float) -> set[asyncio.Future[None]]:
+        """Gives the set that the waiter is to leave."""
+        loop = waiter.get_loop()
+        tick = math.ceil((loop.time() + min(seconds, threading.TIMEOUT_MAX)) / _TICK)
+        if (waiters := self._by_tick.get(tick)) is None:
+            waiters = self._by_tick[tick] = set()
+            # An empty context keeps no reader's variables alive.
+            loop.call_at(tick * _TICK, self._ring, tick, context=contextvars.Context())
+        waiters.add(waiter)
+        return waiters
+
+    def _ring(self, tick: int) -> None:
+        _wake(self._by_tick.pop(tick))
+
+
+class _TaskSignal:
+    def __init__(self, alarms: _Alarms) -> None:
+        self.is_set, self._alarms = False, alarms
         self._waiters: list[asyncio.Future[None]] = []
 
     def set(self) -> None:
         self.is_set = True
-        for waiter in self._waiters:
-            _wake(waiter)
+        _wake(self._waiters)
 
     async def wait(self, seconds: float) -> bool:
         if self.is_set or seconds <= 0:
             return self.is_set
-        loop = asyncio.get_running_loop()
-        waiter = loop.create_future()
-        timer = loop.call_later(min(seconds, threading.TIMEOUT_MAX), _wake, waiter)
+        waiter = asyncio.get_running_loop().create_future()
+        alarm = self._alarms.add(waiter, seconds)
         self._waiters.append(waiter)
         try:
             await waiter
         finally:
-            timer.cancel()
+            alarm.remove(waiter)
             self._waiters.remove(waiter)
         return self.is_set
 
 
-def _wake(waiter: asyncio.Future[None]) -> None:
-    if not waiter.done():
-        waiter.set_result(None)
+def _wake(waiters: Iterable[asyncio.Future[None]]) -> None:
+    for waiter in waiters:
+        if not waiter.done():
+            waiter.set_result(None)
 
 
 class Tasks:
     blocking = False
-    signal: Callable[[], Signal] = _TaskSignal
 
     def __init__(
         self, refresh_context: Callable[[], AbstractAsyncContextManager[object]] | None
     ) -> None:
         self._refresh_context = refresh_context or contextlib.nullcontext
         self._tasks: dict[asyncio.Task[None], Kind] = {}
+        self._alarms = _Alarms()
+
+    def signal(self) -> Signal:
+        return _TaskSignal(self._alarms)
 
     def spawn(self, work: Work, kind: Kind, done: Callable[[], None] | None = None) -> None:
         task = _context_for(kind).run(asyncio.create_task, work)

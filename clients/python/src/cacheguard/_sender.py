@@ -15,6 +15,9 @@ from ._outage.breaker import Breaker
 from ._protocol import Command
 from ._runtime import within
 
+# Seconds for which a read waits among writes.
+_RIDE = 0.05
+
 
 class Route(NamedTuple):
     lane: Lane
@@ -95,6 +98,9 @@ class Sender:
         breaker = self.primary(name).breaker
         return bool(breaker and breaker.refuses(name))
 
+    def are_writes_stalled(self, name: bytes) -> bool:
+        return self.primary(name).writes.lane.is_stalled()
+
     def _to_read(self, command: Command) -> Route:
         return self.primary(command[1]).reads
 
@@ -119,6 +125,8 @@ class Sender:
     ) -> list[Any]:
         """Sends CG.READ. The primary answers for a replica that does not."""
         if not (on_replica and self._client.uses_replicas):
+            if replies := await self._ride_with_writes(commands, deadline):
+                return replies
             return await self._exchange(commands, self._to_read, deadline, timeout, in_place=True)
         replies = await self._exchange(commands, self._to_replica, deadline, timeout, in_place=True)
         if failed := [n for n, reply in enumerate(replies) if isinstance(reply, Exception)]:
@@ -127,6 +135,23 @@ class Sender:
             for n, reply in zip(failed, got, strict=True):
                 replies[n] = reply
         return replies
+
+    async def _ride_with_writes(self, commands: list[Command], deadline: float) -> list[Any] | None:
+        """In a cold start, tasks' writes flow in shared batches anyway. A read joins the next.
+
+        If that is held up, as in a write pause, the read goes again in its own lane.
+        """
+        if self._context.runtime.blocking or len(commands) != 1:
+            return None
+        lane, now = self.primary(commands[0][1]).writes.lane, monotonic()
+        if now >= min(lane.flows_until, deadline):
+            return None
+        call = lane.submit(commands)
+        try:
+            is_answered = await call.done.wait(min(_RIDE, deadline - now))
+        finally:
+            call.is_abandoned = True
+        return call.replies if is_answered and not isinstance(call.replies[0], Exception) else None
 
     async def request(
         self, commands: list[Command], deadline: float, timeout: float, *, in_place: bool = True
