@@ -14,10 +14,18 @@ import java.util.concurrent.ConcurrentHashMap;
 
 /** Stores rows that were loaded with no token, by taking one afterwards. */
 public final class LateFills {
+  private enum Result {
+    /** The key has a value, this row or another. */
+    WARM,
+    COLD,
+    /** Another load stands in the way. */
+    BUSY
+  }
+
   private final Engine engine;
 
   /** The last offer of each key that has one under way. */
-  private final Map<String, CompletableFuture<?>> offers = new ConcurrentHashMap<>();
+  private final Map<String, CompletableFuture<Result>> offers = new ConcurrentHashMap<>();
 
   public LateFills(Engine engine) {
     this.engine = engine;
@@ -31,20 +39,17 @@ public final class LateFills {
    * delete the lease or the value of the one before, and the key would stay cold.
    */
   public CompletableFuture<?> offer(Request<?> request, Fill fill) {
-    var ended = new CompletableFuture<Void>();
-    CompletableFuture<?> earlier = offers.put(fill.key(), ended);
-    return (earlier == null ? completedFuture(null) : earlier)
-        .thenCompose(turn -> tryOnce(request, fill))
-        .thenCompose(isBusy -> isBusy ? overtake(request, fill) : completedFuture(false))
+    var ended = new CompletableFuture<Result>();
+    CompletableFuture<Result> earlier = offers.put(fill.key(), ended);
+    return (earlier == null ? completedFuture(Result.COLD) : earlier)
+        .thenCompose(before -> before == Result.WARM ? earlier : tryOnce(request, fill))
+        .thenCompose(first -> first == Result.BUSY ? overtake(request, fill) : completedFuture(first))
         .exceptionallyCompose(
-            error ->
-                Failures.unwrap(error) == Breakers.OPEN
-                    ? completedFuture(false)
-                    : failedFuture(error))
+            error -> Failures.unwrap(error) == Breakers.OPEN ? completedFuture(Result.COLD) : failedFuture(error))
         .whenComplete(
-            (isBusy, error) -> {
+            (result, error) -> {
               offers.remove(fill.key(), ended);
-              ended.complete(null);
+              ended.complete(result);
             });
   }
 
@@ -52,17 +57,16 @@ public final class LateFills {
    * Outside {@code PLAIN} a plain {@code DEL} is no change, so it outdates no other reader's row.
    * The request travels with it, so that no other reader comes between them.
    */
-  private CompletableFuture<Boolean> overtake(Request<?> request, Fill fill) {
+  private CompletableFuture<Result> overtake(Request<?> request, Fill fill) {
     byte[] name = engine.key(fill.key());
     return engine
         .router
         .send(new Command("DEL", name), Tokens.END_WAIT)
         .whenComplete((reply, error) -> engine.local.drop(name))
-        .thenCombine(tryOnce(request, fill), (deleted, isBusy) -> isBusy);
+        .thenCombine(tryOnce(request, fill), (deleted, result) -> result);
   }
 
-  /** Gives whether another load stands in the way. */
-  private CompletableFuture<Boolean> tryOnce(Request<?> request, Fill fill) {
+  private CompletableFuture<Result> tryOnce(Request<?> request, Fill fill) {
     Request.Question question = request.ask(fill.key());
     engine.loop.expire(question.sent(), Tokens.END_WAIT);
     return question
@@ -73,8 +77,15 @@ public final class LateFills {
                     ? engine
                         .tokens
                         .fill(new Grant(fill.key(), reply, question.ticket()), fill, false)
-                        .thenApply(stored -> false)
-                    : completedFuture(reply.status() == Reply.Status.BUSY))
-        .whenComplete((isBusy, error) -> engine.inboxes.forget(question.ticket()));
+                        .thenApply(stored -> stored ? Result.WARM : Result.COLD)
+                    : completedFuture(resultOf(reply)))
+        .whenComplete((result, error) -> engine.inboxes.forget(question.ticket()));
+  }
+
+  private static Result resultOf(Reply reply) {
+    if (reply.status() == Reply.Status.BUSY) {
+      return Result.BUSY;
+    }
+    return reply.isFresh() ? Result.WARM : Result.COLD;
   }
 }
