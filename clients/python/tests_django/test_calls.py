@@ -165,12 +165,16 @@ def test_get_and_set_have_one_loader_under_a_plain_policy(cache, server, threads
     server.policy("PLAIN yes PLAINWAIT 1m")
     loads = []
 
+    def blocked_readers():
+        clients = server.client.client_list()
+        return sum("b" in each["flags"] and each["cmd"] != "cg.poll" for each in clients)
+
     def read(n):
         is_ours = backends == "ours" or (backends == "both" and n % 2)
         mine = caches["default"] if is_ours else RedisCache(server.url, {})
         if (value := mine.get("k")) is None:
             loads.append(n)
-            wait_until(lambda: server.client.info("clients")["blocked_clients"] == 11)
+            wait_until(lambda: blocked_readers() == 11)
             mine.set("k", value := "row")
         return value
 
