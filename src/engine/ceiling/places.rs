@@ -39,7 +39,7 @@ pub(super) struct Ceiling<T> {
 impl<T> Ceiling<T> {
     pub fn new(rules: CeilingRules) -> Self {
         let MaxLoads { least, most } = rules.max_loads;
-        let auto = (least < most).then(|| Box::new(AutoLimit::new(least, most)));
+        let auto = (least < most).then(|| Box::new(AutoLimit::new(least, most, rules.id == 0)));
         Self {
             rules,
             share: PoolShare::WHOLE,

@@ -42,7 +42,7 @@ fn a_burst_on_a_large_service_takes_little_longer_than_it_must() {
 fn quick_loads_that_only_share_a_processor_all_get_a_place() {
     let mut shop = shop("", Shape::Peak { waste: 0.0 }, 1.0);
     shop.add(200, library(u64::MAX, Crowd::new("k:", 20, USUAL)));
-    shop.run(SECOND / 2);
+    shop.run(20 * MS);
     assert_eq!(shop.database.queries(), 200);
 }
 

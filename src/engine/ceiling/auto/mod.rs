@@ -47,9 +47,14 @@ const CHANGE: f64 = 0.35;
 /// asks for 15% more completed. Quick loads harm nobody by running together, and queueing them
 /// has a cost, so they are held back only if fewer are completed.
 const SLOW_LOADS_TOLERANCE: f64 = 0.8;
-const QUICK_LOADS_TOLERANCE: f64 = 1.06;
+const QUICK_LOADS_TOLERANCE: f64 = 1.0;
 const QUICK: Micros = 15_000;
 const SLOW: Micros = 60_000;
+/// While each place completes a load this often, a full ceiling doubles at once. Such times are
+/// mostly the client's own, and it takes longer over readers that were queued. A ceiling that nobody
+/// has asked for allows for much more of that, since no database is in danger at such speed.
+const HARMLESS: Micros = 400;
+const HARMLESS_BY_DEFAULT: Micros = 25_000;
 /// Where several ceilings guard one database, each gains by taking from the others. So loads that
 /// are far slower than usual get more places only if that hardly slows them.
 const CROWDED_TOLERANCE: f64 = 0.12;
@@ -96,6 +101,7 @@ enum Phase {
 pub struct AutoLimit {
     least: u64,
     most: u64,
+    harmless: Micros,
     limit: u64,
     phase: Phase,
     upward: bool,
@@ -114,6 +120,8 @@ pub struct AutoLimit {
     /// The loads that began after `round_from`, and ran while the ceiling was busy.
     round: Round,
     round_from: Micros,
+    /// When `round` was last emptied.
+    counted_from: Micros,
     /// The loads that were quickest to end under the present limit have been left out.
     settled: bool,
     /// The most places that were taken in this round.
@@ -130,10 +138,15 @@ pub struct AutoLimit {
 }
 
 impl AutoLimit {
-    pub fn new(least: u64, most: u64) -> Self {
+    pub fn new(least: u64, most: u64, is_default: bool) -> Self {
         Self {
             least,
             most,
+            harmless: if is_default {
+                HARMLESS_BY_DEFAULT
+            } else {
+                HARMLESS
+            },
             limit: FIRST_LIMIT.clamp(least, most),
             phase: Phase::Rest,
             upward: true,
@@ -145,6 +158,7 @@ impl AutoLimit {
             delay: 0,
             round: Round::default(),
             round_from: 0,
+            counted_from: 0,
             settled: false,
             peak: 0,
             base: None,
@@ -244,7 +258,9 @@ impl AutoLimit {
         } else if load.started >= self.round_from {
             self.round.add(class, took);
             let least_loads = (here.min(self.peak) as f64).max(LEAST_LOADS);
-            if !self.answer_failures(now, least_loads) {
+            if self.is_harmless(now, least_loads) {
+                self.double(now);
+            } else if !self.answer_failures(now, least_loads) {
                 self.consider_round(now, least_loads);
             }
         }
@@ -267,6 +283,7 @@ impl AutoLimit {
     fn set_limit(&mut self, now: Micros, limit: u64) {
         // A load that has begun in this very microsecond may be one too many for a lower limit.
         self.round_from = now + self.delay + Micros::from(limit < self.limit);
+        self.counted_from = self.round_from;
         self.limit = limit.clamp(self.least, self.most);
         (self.round, self.settled, self.peak) = (Round::default(), false, 0);
     }
@@ -283,6 +300,24 @@ impl AutoLimit {
     fn jump(&mut self, now: Micros, limit: u64) {
         self.decisions += 1;
         self.restart(now, limit);
+    }
+
+    /// It goes by the clock and not by the loads that have ended, so that slow ones which hold most
+    /// of the places count too.
+    fn is_harmless(&self, now: Micros, least_loads: f64) -> bool {
+        let (round, span) = (&self.round, now.saturating_sub(self.counted_from));
+        round.completed >= least_loads
+            && (self.peak >= self.limit && self.limit < self.most)
+            && round.tries() < MANY_TRIES
+            && span as f64 * self.limit as f64 <= self.harmless as f64 * round.completed
+    }
+
+    fn double(&mut self, now: Micros) {
+        let round = self.round;
+        self.usual.learn(&round, 0.0);
+        self.jump(now, self.limit);
+        (self.base, self.raised) = (Some(round), Some(true));
+        self.start_trial(now);
     }
 
     /// Lowers the limit if loads fail so much that a round would not end, or would fail many more, as
@@ -321,6 +356,7 @@ impl AutoLimit {
         {
             self.settled = true;
             if SETTLING * variance > 0.25 {
+                self.counted_from = now;
                 return self.round = Round::default();
             }
         }
@@ -334,7 +370,7 @@ impl AutoLimit {
             (Phase::Trial { from }, Some(base)) => {
                 let filled = self.peak >= self.limit;
                 let step = (self.limit.min(self.peak.max(from)) as f64 / from as f64).ln();
-                let gain = self.tolerance(base) * step - round.cost_over(base);
+                let gain = self.tolerance(base) * step - cost_of_trial(round, base, step);
                 let doubt = CLEAR * round.error(base);
                 if gain < -doubt || is_precise((self.limit as f64 / from as f64).ln()) {
                     // If all readers have a place now, they keep it unless that clearly does harm.
@@ -357,6 +393,7 @@ impl AutoLimit {
 
     fn end_rest_round(&mut self, now: Micros) {
         let round = std::mem::take(&mut self.round);
+        self.counted_from = now;
         self.usual.learn(&round, 0.0);
         self.stalls.lose_patience();
         if let Phase::Follow(left @ 1..) = self.phase {
@@ -450,6 +487,18 @@ impl AutoLimit {
             self.waits[usize::from(!self.upward)] = rest;
         }
         self.step = (self.step / 2.0).max(least);
+    }
+}
+
+/// A process that pauses delays all its running loads, so with few places the geometric mean hardly
+/// sees the pauses, and favours still fewer. That matters for quick loads, which therefore get
+/// whichever mean speaks for more places.
+fn cost_of_trial(round: &Round, base: &Round, step: f64) -> f64 {
+    let cost = round.cost_over(base);
+    match base.typical().min(round.typical()) < QUICK {
+        true if step > 0.0 => cost.min(round.mean_cost_over(base)),
+        true => cost.max(round.mean_cost_over(base)),
+        false => cost,
     }
 }
 

@@ -31,6 +31,8 @@ struct Sums {
     count: f64,
     sum: f64,
     squares: f64,
+    /// Of the times themselves.
+    total: f64,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -51,6 +53,7 @@ impl Round {
         sums.count += 1.0;
         sums.sum += log;
         sums.squares += log * log;
+        sums.total += took.max(1) as f64;
         self.completed += 1.0;
     }
 
@@ -60,6 +63,7 @@ impl Round {
             ours.count = ours.count * kept + theirs.count * weight;
             ours.sum = ours.sum * kept + theirs.sum * weight;
             ours.squares = ours.squares * kept + theirs.squares * weight;
+            ours.total = ours.total * kept + theirs.total * weight;
         }
         self.completed = self.completed * kept + newer.completed * weight;
         self.failed = self.failed * kept + newer.failed * weight;
@@ -73,11 +77,15 @@ impl Round {
 
     /// The logarithm of how many times as long these loads took as those of `other`.
     pub fn slowdown(&self, other: &Self) -> f64 {
+        self.compare(other, |class| class.sum / class.count)
+    }
+
+    fn compare(&self, other: &Self, log_time: impl Fn(&Sums) -> f64) -> f64 {
         let (mut total, mut weights) = (0.0, 0.0);
         for (ours, theirs) in self.classes.iter().zip(&other.classes) {
             if ours.count > 0.0 && theirs.count > 0.0 {
                 let weight = ours.count * theirs.count / (ours.count + theirs.count);
-                total += weight * (ours.sum / ours.count - theirs.sum / theirs.count);
+                total += weight * (log_time(ours) - log_time(theirs));
                 weights += weight;
             }
         }
@@ -87,6 +95,12 @@ impl Round {
     /// As [`Self::slowdown`], for each load that was completed: failures add to it.
     pub fn cost_over(&self, other: &Self) -> f64 {
         self.slowdown(other) + (self.tries() / other.tries()).ln()
+    }
+
+    /// As [`Self::cost_over`], by the plain mean. It is noisier, but counts rare long pauses in full.
+    pub fn mean_cost_over(&self, other: &Self) -> f64 {
+        let slowdown = self.compare(other, |class| (class.total / class.count).ln());
+        slowdown + (self.tries() / other.tries()).ln()
     }
 
     /// How many loads it took to complete one.
