@@ -17,7 +17,7 @@ pub const STATUSES: [&str; 8] = [
 ];
 
 /// The fields of `INFO cacheguard` that no policy has a share of.
-const NODE_FIGURES: [&str; 8] = [
+const NODE_FIGURES: [&str; 15] = [
     "flights",
     "null_markers",
     "panics",
@@ -26,6 +26,13 @@ const NODE_FIGURES: [&str; 8] = [
     "tagged_values",
     "invalidations",
     "unconfirmed",
+    "inboxes",
+    "local_copies",
+    "followers",
+    "followers_behind",
+    "follow_lag_ms",
+    "follow_changes",
+    "follow_gaps",
 ];
 
 #[derive(Serialize)]

@@ -12,6 +12,11 @@ tests:
       - { series: 'cacheguard_at_limit_seconds_total{node="a", prefix="user:"}', values: "0+5x20" }
       - { series: 'cacheguard_overflows_total{node="a", prefix="product:"}', values: "0x5 0+60x15" }
       - { series: 'cacheguard_gate_open_total{node="a", prefix="product:"}', values: "0x5 0+60x15" }
+      - { series: 'cacheguard_followers_behind{node="a"}', values: "0x5 1x15" }
+      - { series: 'cacheguard_followers{node="a"}', values: "1x21" }
+      - { series: 'cacheguard_followers{node="b"}', values: "1x5 0x15" }
+      - { series: 'cacheguard_follow_gaps_total{node="a"}', values: "0x5 0+1x15" }
+      - { series: 'cacheguard_follow_gaps_total{node="b"}', values: "0x5 1x15" }
       - { series: 'cacheguard_node_info{node="a", policies_digest="1"}', values: "1x21" }
       - { series: 'cacheguard_node_info{node="b", policies_digest="1"}', values: "1x5 stale" }
       - { series: 'cacheguard_node_info{node="b", policies_digest="2"}', values: "_x6 1x15" }
@@ -25,6 +30,9 @@ tests:
           - { labels: '{alertname="CacheguardLoadsAtCap"}', value: 1 }
           - { labels: '{alertname="CacheguardOverflowing"}', value: 1 }
           - { labels: '{alertname="CacheguardGateOpen"}', value: 1 }
+          - { labels: '{alertname="CacheguardFollowerBehind"}', value: 1 }
+          - { labels: '{alertname="CacheguardFollowerMissing"}', value: 1 }
+          - { labels: '{alertname="CacheguardFollowerGaps"}', value: 1 }
           - { labels: '{alertname="CacheguardPoliciesDiffer"}', value: 1 }
 
   # stale: every query fails, and stale values hide it. cold: the same with no stale values.

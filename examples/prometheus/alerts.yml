@@ -71,13 +71,34 @@ groups:
         for: 10m
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.prefix }} on {{ $labels.node }} has no usable allow-list"
+          summary: "Misses of {{ $labels.prefix }} on {{ $labels.node }} pass unchecked, because its allow-list cannot be used"
 
       - alert: CacheguardRealIdsRejected
         expr: increase(cacheguard_false_rejects_total[15m]) > 0
         labels: { severity: critical }
         annotations:
           summary: "The allow-list of {{ $labels.prefix }} lacks ids that exist"
+
+      - alert: CacheguardFollowerBehind
+        expr: cacheguard_followers_behind > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "Changes in the database have not reached {{ $labels.node }} for over a minute"
+
+      # A node that restarts with no AOF forgets its followers, until they are heard again.
+      - alert: CacheguardFollowerMissing
+        expr: cacheguard_followers < max_over_time(cacheguard_followers[1d])
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.node }} no longer hears from a follower that it knew"
+
+      - alert: CacheguardFollowerGaps
+        expr: increase(cacheguard_follow_gaps_total[1h]) > 3
+        labels: { severity: warning }
+        annotations:
+          summary: "The change log often cannot say what changed, so {{ $labels.node }} keeps loading its values again"
 
       - alert: CacheguardPoliciesDiffer
         expr: count by (job, instance) (count by (job, instance, policies_digest) (cacheguard_node_info)) > 1

@@ -13,6 +13,7 @@ redis      | redis-server         | Redis 7.0 or later, with redis-cli (or set C
 mariadb    | mariadb-server       | the MariaDB server
 postgresql | postgresql           | the PostgreSQL server
 promtool   |                      | promtool, from Prometheus
+prometheus |                      | the Prometheus server
 openssl    | openssl              | openssl
 pgrep      | procps               | pgrep
 python     | python3-venv         | Python 3, with venv
@@ -37,7 +38,9 @@ need() {
     if have apt-get; then
         read -ra packages <<<"$(need_column 2 "${missing[@]}" | tr '\n' ' ')"
         ((${#packages[@]} == 0)) || apt_install "${packages[@]}" || true
-        [[ " ${missing[*]} " != *' promtool '* ]] || unpack_promtool || true
+        for name in promtool prometheus; do
+            [[ " ${missing[*]} " != *" $name "* ]] || unpack_from_prometheus "$name" || true
+        done
     fi
 
     local unmet=''
@@ -64,7 +67,7 @@ is_met() {
     java) at_least 17 javac -version ;;
     maven) at_least 3.8 mvn --batch-mode --version ;;
     php) php --ri redis &>/dev/null && php --ri pcntl &>/dev/null ;;
-    luacheck | promtool | openssl | pgrep | shellcheck | valgrind) have "$1" ;;
+    luacheck | promtool | prometheus | openssl | pgrep | shellcheck | valgrind) have "$1" ;;
     *) die "no such need: $1" ;;
     esac
 }
@@ -134,14 +137,14 @@ apt_install() {
 
 # Takes the one program from its package, whose installation would start a server on every
 # network interface. Newer releases give promtool a package of its own.
-unpack_promtool() {
-    local dir=$CACHE/promtool.$$ package=prometheus status=0
+unpack_from_prometheus() {
+    local dir=$CACHE/$1.$$ package=prometheus status=0
     root_apt update || true
-    apt-cache show promtool 2>/dev/null | grep '^Filename:' >/dev/null && package=promtool
-    say "Unpacking promtool from the package $package into $CACHE/bin"
+    apt-cache show "$1" 2>/dev/null | grep '^Filename:' >/dev/null && package=$1
+    say "Unpacking $1 from the package $package into $CACHE/bin"
     mkdir -p "$dir" "$CACHE/bin"
     (cd "$dir" && apt-get -qq -o APT::Sandbox::User=root download "$package" &&
-        dpkg-deb -x ./*.deb . && mv usr/bin/promtool "$CACHE/bin/") >&2 || status=$?
+        dpkg-deb -x ./*.deb . && mv "usr/bin/$1" "$CACHE/bin/") >&2 || status=$?
     rm -rf "$dir"
     return "$status"
 }

@@ -20,7 +20,7 @@ need_for() {
     for part in "$@"; do
         case $part in
         module) needs+=(promtool) ;;
-        tool) needs+=(openssl promtool mariadb postgresql pgrep) ;;
+        tool) needs+=(openssl promtool prometheus mariadb postgresql pgrep) ;;
         java) needs+=(python java maven) ;;
         spring) needs+=(java maven postgresql) ;;
         python) needs+=(python postgresql) ;;

@@ -18,7 +18,7 @@ const PER_POLICY: [(&str, &str, &str); 18] = [
     ("over_ceiling", "over_ceiling_total", "Plain GETs that got nil because they found no place by PLAINWAIT."),
     ("overflows", "overflows_total", "Times that one of the module's tables had no room for the policy."),
     ("leases_lapsed", "leases_lapsed_total", "Leases that ran out before their fill."),
-    ("gate_open", "gate_open_total", "Misses let through because there is no usable allow-list."),
+    ("gate_open", "gate_open_total", "Misses that passed unchecked, because there is no usable allow-list."),
     ("false_rejects", "false_rejects_total", "Real ids that an audit found missing from the allow-list."),
     ("would_reject", "would_reject_total", "Reads let through only because of ENFORCE no."),
     ("loads", "loads", "Loads under way."),
@@ -31,7 +31,7 @@ const PER_POLICY: [(&str, &str, &str); 18] = [
 
 /// The same for a node's totals.
 #[rustfmt::skip]
-const PER_NODE: [(&str, &str, &str); 9] = [
+const PER_NODE: [(&str, &str, &str); 15] = [
     ("flights", "flights", "Flights held in memory."),
     ("null_markers", "null_markers", "Null markers in the keyspace."),
     ("tracking_bytes", "tracking_bytes", "Memory used for flights, backoffs, holds and markers."),
@@ -39,6 +39,12 @@ const PER_NODE: [(&str, &str, &str); 9] = [
     ("tagged_values", "tagged_values", "Values and nulls that have tags."),
     ("invalidations", "invalidations_total", "Calls of CG.INVALIDATE that the node took."),
     ("unconfirmed", "unconfirmed", "Keys known to be unconfirmed: at least 1 while any value may have missed an invalidation."),
+    ("inboxes", "inboxes", "Guards of client libraries that poll the node."),
+    ("local_copies", "local_copies", "Values that those guards keep in their own processes."),
+    ("followers", "followers", "Followers of a database's change log that the node knows."),
+    ("followers_behind", "followers_behind", "Those of them that are more than 10 seconds behind."),
+    ("follow_changes", "follow_changes_total", "Changed rows that the followers have applied since they started."),
+    ("follow_gaps", "follow_gaps_total", "Times since they started that a log could not say what had changed."),
     ("bans", "bans", "Callers that are banned."),
     ("panics", "panics_total", "Faults in the module that it caught."),
 ];
@@ -119,6 +125,14 @@ pub fn lines(Scrape { nodes, down }: &Scrape) -> Vec<String> {
                 writer.sample(&[("node", &member.address.to_string())], value);
             }
         }
+    }
+    writer.family(
+        "follow_lag_seconds",
+        "The age of the oldest commit that a follower may not have applied.",
+    );
+    for NodeStats { member, stats } in nodes {
+        let seconds = stats.totals["follow_lag_ms"] as f64 / 1000.0;
+        writer.sample(&[("node", &member.address.to_string())], seconds);
     }
     write_ceilings(&mut writer, nodes);
 

@@ -35,6 +35,17 @@ pub struct Totals {
     pub unconfirmed: Option<u64>,
     /// Each call counts once, on the primary that took it.
     pub invalidations_per_second: Option<f64>,
+    /// `None` if no primary knows a follower.
+    pub following: Option<Following>,
+}
+
+/// Every primary hears of every follower, so each figure is the highest of any primary.
+#[derive(Serialize)]
+pub struct Following {
+    pub lag_ms: u64,
+    pub is_behind: bool,
+    pub changes_per_second: f64,
+    pub gaps: u64,
 }
 
 #[derive(Default, Serialize)]

@@ -77,7 +77,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     for error in frame.errors.iter().filter(|e| !of_primaries.contains(e)) {
         note(format!("cacheguard: note: {error}"));
     }
-    let has_alert = frame.policies.iter().any(|row| row.level != Level::Normal);
+    let is_behind = frame.totals.following.is_some_and(|it| it.is_behind);
+    let has_alert = is_behind || frame.policies.iter().any(|row| row.level != Level::Normal);
     Ok(exit::conclude(&failures, has_alert))
 }
 

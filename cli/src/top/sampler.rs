@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Error, Result};
 use redis::cmd;
 
-use super::frame::{Ceiling, Frame, HotKey, Load, RANKED, Row, Suspect, Totals};
+use super::frame::{Ceiling, Following, Frame, HotKey, Load, RANKED, Row, Suspect, Totals};
 use crate::ban;
 use crate::fleet::{self, Fleet, Member, Node, Role};
 use crate::stats::{STATUSES, Stats};
@@ -157,7 +157,24 @@ impl Sampler {
             tagged_values: sum("tagged_values"),
             unconfirmed: sum("unconfirmed"),
             invalidations_per_second: rates.reduce(|sum, rate| sum + rate),
+            following: self.following(samples),
         }
+    }
+
+    fn following(&self, samples: &Samples) -> Option<Following> {
+        let highest = |name| {
+            let figures = primaries(samples).map(|(_, sample)| sample.stats.totals[name]);
+            figures.max().unwrap_or(0)
+        };
+        let changes = |stats: &Stats| stats.totals.get("follow_changes").copied();
+        let rates =
+            primaries(samples).map(|(member, sample)| sample.rate(self.last.get(member), changes));
+        (highest("followers") > 0).then(|| Following {
+            lag_ms: highest("follow_lag_ms"),
+            is_behind: highest("followers_behind") > 0,
+            changes_per_second: rates.fold(0.0, f64::max),
+            gaps: highest("follow_gaps"),
+        })
     }
 
     /// Those that need attention come first, so that a short window does not cut them off.

@@ -33,6 +33,21 @@ fn summary(frame: &Frame) -> String {
     parts.join(" ")
 }
 
+fn following(frame: &Frame) -> Option<String> {
+    let it = frame.totals.following.as_ref()?;
+    let (lag, rate, gaps) = (
+        it.lag_ms as f64 / 1000.0,
+        short(it.changes_per_second),
+        count(it.gaps, "gap"),
+    );
+    let line = format!("Following the database {lag:.1} s behind, {rate} changes/s, {gaps}.");
+    Some(if it.is_behind {
+        style(line).red().bold().to_string()
+    } else {
+        line
+    })
+}
+
 /// Empty unless some policy's loads are failing.
 fn warning(frame: &Frame, width: usize) -> String {
     let failing = frame.policies.iter().filter(|row| row.failing);
@@ -49,6 +64,7 @@ fn warning(frame: &Frame, width: usize) -> String {
 /// Everything, for a pipe or a log.
 pub fn once(frame: &Frame) -> Vec<String> {
     let mut last = vec![summary(frame), warning(frame, usize::MAX)];
+    last.extend(following(frame));
     last.retain(|line| !line.is_empty());
     let mut parts = vec![
         policies::lines(frame, None, usize::MAX),
@@ -68,6 +84,7 @@ pub fn screen(
     (width, height): (usize, usize),
 ) -> Vec<String> {
     let mut lines = vec![style(title).bold().to_string(), summary(frame)];
+    lines.extend(following(frame));
     let errors = frame.errors.iter().take(height / 4);
     lines.extend(errors.map(|error| style(error).red().to_string()));
     let mut parts = [

@@ -1,5 +1,6 @@
 //! The drill, scaled down and run as a user runs it. The tests assert counts, never times.
 
+mod dashboard;
 mod databases;
 mod disasters;
 mod safety;

@@ -221,3 +221,24 @@ fn a_plain_get_that_finds_no_place_is_shown() {
     let top = tool(&server, "top --interval 1ms").run().ok();
     top.says("NOLEASE/s").says("NOPLACE/s");
 }
+
+#[test]
+fn a_followers_lag_and_gaps_are_shown_and_one_that_is_behind_is_an_alert() {
+    let server = Server::start();
+    let mut client = server.client();
+    let top = || tool(&server, "top --interval 1ms").run();
+    top().ok().never_says("Following");
+    client.ok("CG.HEARTBEAT shop LAG 600000 CHANGES 9 GAPS 2");
+    top()
+        .exits(3)
+        .says("Following the database 6")
+        .says("2 gaps");
+    let node = format!("{{node=\"{}\"}}", address(&server));
+    tool(&server, "metrics")
+        .run()
+        .ok()
+        .says(&format!("cacheguard_followers_behind{node} 1\n"))
+        .says(&format!("cacheguard_follow_lag_seconds{node} 6"))
+        .says(&format!("cacheguard_follow_changes_total{node} 9\n"))
+        .says(&format!("cacheguard_follow_gaps_total{node} 2\n"));
+}

@@ -114,7 +114,7 @@ impl Record {
 
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.exact.is_empty() && self.spill.len() == 0
+        self.exact.is_empty() && self.spill.is_empty()
     }
 
     /// What is known of these tags for certain.
@@ -212,7 +212,7 @@ mod tests {
         assert_eq!(refused(&record), others.len());
         let mut sample = noted.iter().zip(1..).step_by(97);
         assert!(sample.all(|(hash, ms)| record.changed_since(&[*hash], 1000 * ms)));
-        while record.len() > 0 {
+        while !record.is_empty() {
             record.remove_old(now(10_000_000), || None);
         }
         assert!(record.is_empty() && record.changed_since(&[1], 490_000_000));

@@ -41,6 +41,11 @@ impl Spill {
         self.groups.len() + usize::from(self.floor.is_some())
     }
 
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.groups.is_empty() && self.floor.is_none()
+    }
+
     pub fn add(&mut self, hash: u64, latest: Latest) {
         if (self.groups.last()).is_none_or(|last| last.pieces.len() >= GROUP_TAGS) {
             while self.groups.len() >= self.most_groups {

@@ -1,5 +1,9 @@
 //! Alert levels, and the message that announces a change of level.
 
+use serde::Serialize;
+
+use super::json_line;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Level {
     #[default]
@@ -45,40 +49,42 @@ pub struct Alert {
     pub rates: Rates,
 }
 
-impl Alert {
-    /// One line of ASCII JSON.
-    pub fn json(&self, prefix: &[u8]) -> String {
-        let share = |share: Option<f64>| share.map_or("null".into(), |s| format!("{s:.4}"));
-        let fields = [
-            ("prefix", json_string(prefix)),
-            ("level", json_string(self.level.name().as_bytes())),
-            ("previous", json_string(self.previous.name().as_bytes())),
-            ("campaign", self.campaign.to_string()),
-            ("reads", self.reads.to_string()),
-            ("miss_multiple", format!("{:.2}", self.miss_multiple)),
-            ("null_multiple", format!("{:.2}", self.null_multiple)),
-            ("at_limit", format!("{:.2}", self.at_limit)),
-            ("hit_rate", share(self.rates.hit_rate)),
-            ("null_ratio", share(self.rates.null_ratio)),
-            ("baseline_hit_rate", share(self.rates.baseline_hit_rate)),
-            ("baseline_null_ratio", share(self.rates.baseline_null_ratio)),
-        ];
-        let fields = fields.map(|(name, value)| format!("\"{name}\":{value}"));
-        format!("{{{}}}", fields.join(","))
-    }
+/// An alert as it is published.
+#[derive(Serialize)]
+struct Message<'a> {
+    prefix: &'a str,
+    level: &'static str,
+    previous: &'static str,
+    campaign: bool,
+    reads: u64,
+    miss_multiple: f64,
+    null_multiple: f64,
+    at_limit: f64,
+    hit_rate: Option<f64>,
+    null_ratio: Option<f64>,
+    baseline_hit_rate: Option<f64>,
+    baseline_null_ratio: Option<f64>,
 }
 
-/// Escapes everything but printable ASCII, since the line also goes to the server's log.
-fn json_string(bytes: &[u8]) -> String {
-    let mut json = String::from('"');
-    for unit in String::from_utf8_lossy(bytes).encode_utf16() {
-        match u8::try_from(unit) {
-            Ok(byte @ (b'"' | b'\\')) => json.extend(['\\', byte.into()]),
-            Ok(byte @ b' '..=b'~') => json.push(byte.into()),
-            _ => json += &format!("\\u{unit:04x}"),
-        }
+impl Alert {
+    pub fn json(&self, prefix: &[u8]) -> String {
+        let hundredths = |number: f64| (number * 1e2).round() / 1e2;
+        let share = |share: Option<f64>| share.map(|share| (share * 1e4).round() / 1e4);
+        json_line(&Message {
+            prefix: &String::from_utf8_lossy(prefix),
+            level: self.level.name(),
+            previous: self.previous.name(),
+            campaign: self.campaign,
+            reads: self.reads,
+            miss_multiple: hundredths(self.miss_multiple),
+            null_multiple: hundredths(self.null_multiple),
+            at_limit: hundredths(self.at_limit),
+            hit_rate: share(self.rates.hit_rate),
+            null_ratio: share(self.rates.null_ratio),
+            baseline_hit_rate: share(self.rates.baseline_hit_rate),
+            baseline_null_ratio: share(self.rates.baseline_null_ratio),
+        })
     }
-    json + "\""
 }
 
 #[cfg(test)]
