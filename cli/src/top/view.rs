@@ -7,6 +7,7 @@ use super::cell::{red_unless_zero, short, shorten};
 use super::frame::{Frame, RANKED, Row};
 use super::lists;
 use super::policies::{self, History};
+use crate::text::count;
 
 /// The figures that belong to no one policy.
 fn summary(frame: &Frame) -> String {
