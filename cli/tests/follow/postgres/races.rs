@@ -7,7 +7,10 @@ use crate::cache::Cache;
 use crate::checker::{Checker, Fault};
 use crate::shop::Shop;
 
-const DELAY: &str = "--recovery_min_apply_delay=60ms";
+/// Longer than a follower takes on a busy machine, or the sabotage would do no harm. Each write waits
+/// for a synchronous standby, so that one's is shorter.
+const DELAY: &str = "--recovery_min_apply_delay=700ms";
+const SYNCHRONOUS_DELAY: &str = "--recovery_min_apply_delay=200ms";
 
 #[test]
 fn the_cache_is_right_after_the_follower_the_database_or_redis_fails() {
@@ -31,7 +34,7 @@ fn a_commit_that_waits_for_a_standby_needs_the_wait_for_visibility() {
     let shop = Shop::postgres();
     let _standby = shop
         .database
-        .postgres_replica(&[DELAY, "--cluster_name=standby"]);
+        .postgres_replica(&[SYNCHRONOUS_DELAY, "--cluster_name=standby"]);
     shop.sql("ALTER SYSTEM SET synchronous_standby_names = 'standby'");
     shop.sql("ALTER SYSTEM SET synchronous_commit = 'remote_apply'");
     shop.sql("SELECT pg_reload_conf()");

@@ -24,10 +24,18 @@ const VERIFIER: &str = "SCRAM-SHA-256$1:Y2FjaGVndWFyZC10ZXN0cw==$nw51sqT3KRnZnG6
 /// A new data directory, as an archive. Unpacking it is ten times faster than making another.
 static NEW_DATA: LazyLock<Vec<u8>> = LazyLock::new(|| {
     let dir = DataDir::new();
-    fs::write(dir.path("password"), VERIFIER).unwrap();
+    fs::write(dir.path("password"), PASSWORD).unwrap();
     let init =
         "-D data -E UTF8 -U shop --pwfile password --auth scram-sha-256 --no-sync --no-locale";
     succeed(dir.command("initdb").args(init.split(' ')));
+    fs::write(
+        dir.path("sql"),
+        format!("ALTER ROLE shop PASSWORD '{VERIFIER}'\n"),
+    )
+    .unwrap();
+    let mut alone = dir.command("postgres");
+    alone.args("--single -F -D data postgres".split(' '));
+    succeed(alone.stdin(fs::File::open(dir.path("sql")).unwrap()));
     succeed(dir.command("tar").args(["cf", "data.tar", "data"]));
     fs::read(dir.path("data.tar")).unwrap()
 });
