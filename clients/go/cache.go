@@ -2,11 +2,9 @@ package cacheguard
 
 import (
 	"context"
-	"fmt"
-	"maps"
 	"reflect"
-	"slices"
 
+	"cacheguard/internal/protocol"
 	"cacheguard/internal/read"
 )
 
@@ -38,21 +36,15 @@ func (c *Cache[T]) GetOrLoad(
 	if err != nil {
 		return value, err
 	}
-	g := c.guard
-	if g.local != nil && options.mayBeLocal(key) && !g.closing.Load() && ctx.Err() == nil && currentLoad(ctx) == nil {
-		if e := g.local.Get(key); e != nil && !e.Exists {
-			g.count(ctx, key, read.LocalNull)
+	value, outcome, first := c.getHit(ctx, key, options)
+	if outcome != read.None {
+		if c.guard.count(ctx, key, outcome); outcome == read.LocalNull {
 			return value, ErrNotFound
-		} else if e != nil {
-			// If it does not decode, the server's copy fails too, and is then replaced.
-			if value, err = unmarshal(c.codec, e.Value); err == nil {
-				g.count(ctx, key, read.LocalHit)
-				return value, nil
-			}
 		}
+		return value, nil
 	}
 
-	keys, err := g.read(ctx, []string{key}, &keySource[T]{rowCodec[T]{c.codec}, load}, options)
+	keys, err := c.guard.read(ctx, []string{key}, &keySource[T]{rowCodec[T]{c.codec}, load}, options, first)
 	switch {
 	case err != nil:
 		return *new(T), err
@@ -63,6 +55,37 @@ func (c *Cache[T]) GetOrLoad(
 	}
 	value, _ = keys[0].Value.(T) // a nil interface fails the assertion, and is the zero value
 	return value, nil
+}
+
+// getHit spares the commonest reads the setting up for a load or a wait. Any other gets no outcome,
+// and so does a value that does not decode.
+func (c *Cache[T]) getHit(
+	ctx context.Context, key string, options *callOptions,
+) (value T, outcome read.Outcome, first *firstLook) {
+	g, data := c.guard, ""
+	switch {
+	case !options.mayBeLocal(key) || g.closing.Load() || ctx.Err() != nil || currentLoad(ctx) != nil:
+	case g.local != nil:
+		if e := g.local.Get(key); e != nil && e.Exists {
+			data, outcome = e.Value, read.LocalHit
+		} else if e != nil {
+			return value, read.LocalNull, nil
+		}
+	case !g.misses.AreMany():
+		first = g.lookFirst(ctx, key, options)
+		if reply, _ := first.Reply(); reply.Status == protocol.Hit {
+			g.misses.Note(reply)
+			data, outcome = reply.Value, read.Hit
+		}
+	}
+	if outcome == read.None {
+		return value, outcome, first
+	}
+	value, err := unmarshal(c.codec, data)
+	if err != nil {
+		outcome = read.None
+	}
+	return value, outcome, first
 }
 
 // GetOrLoadMany reads a page with one call of load, and leaves absent rows out. A key that an id
@@ -83,7 +106,7 @@ func (c *Cache[T]) GetOrLoadMany(
 	if err != nil {
 		return nil, err
 	}
-	answers, err := c.guard.read(ctx, distinct, &pageSource[T]{rowCodec[T]{c.codec}, load}, options)
+	answers, err := c.guard.read(ctx, distinct, &pageSource[T]{rowCodec[T]{c.codec}, load}, options, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -109,56 +132,6 @@ func (c *Cache[T]) Set(ctx context.Context, key string, value T, opts ...Option)
 		return err
 	}
 	return c.guard.Set(ctx, key, data, opts...)
-}
-
-type keySource[T any] struct {
-	rowCodec[T]
-	loader Loader[T]
-}
-
-func (s *keySource[T]) load(ctx context.Context, keys []string) ([]row, error) {
-	rows := make([]row, 1)
-	value, err := s.loader(ctx, keys[0])
-	if err == nil {
-		rows[0], err = s.encode(ctx, keys[0], value)
-	} else if isNoRow(err) {
-		err = nil
-	}
-	return rows, err
-}
-
-type pageSource[T any] struct {
-	rowCodec[T]
-	loader BatchLoader[T]
-}
-
-func (s *pageSource[T]) load(ctx context.Context, keys []string) ([]row, error) {
-	values, err := s.loader(ctx, slices.Clone(keys))
-	failed, partly := err.(KeyErrors)
-	if err != nil && !partly {
-		if isNoRow(err) { // the database works, but which row is absent is not known
-			DontCache(ctx)
-		}
-		return nil, err
-	}
-	rows, asked := make([]row, len(keys)), make(map[string]bool, len(keys))
-	for i, key := range keys {
-		asked[key] = true
-		if err := failed[key]; err != nil && !isNoRow(err) {
-			rows[i].err = err
-		} else if value, ok := values[key]; ok {
-			if rows[i], err = s.encode(ctx, key, value); err != nil {
-				return nil, err
-			}
-		}
-	}
-	for _, key := range slices.AppendSeq(failed.keys(), maps.Keys(values)) {
-		// Rows filed under the wrong names would all be cached as absent.
-		if !asked[key] {
-			return nil, fmt.Errorf("cacheguard: the loader returned %q, not one of its keys", key)
-		}
-	}
-	return rows, nil
 }
 
 func isNilPointer(value any) bool {

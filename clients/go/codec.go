@@ -1,9 +1,6 @@
 package cacheguard
 
-import (
-	"context"
-	"fmt"
-)
+import "fmt"
 
 // A Codec turns values into the bytes that are cached, and back. It never sees an absent row.
 type Codec[T any] interface {
@@ -21,25 +18,6 @@ func unmarshal[T any](codec Codec[T], data string) (value T, err error) {
 		}
 	}()
 	return codec.Unmarshal([]byte(data))
-}
-
-// A rowCodec is the half of a source that does not load.
-type rowCodec[T any] struct{ codec Codec[T] }
-
-func (c rowCodec[T]) decode(data string) (any, error) { return unmarshal(c.codec, data) }
-
-// encode takes the loader's context. Its failure is none of the database, so it starts no backoff.
-func (c rowCodec[T]) encode(ctx context.Context, key string, value T) (encoded row, err error) {
-	if isNilPointer(value) {
-		return encoded, nil
-	}
-	data, err := c.codec.Marshal(value)
-	if err != nil {
-		DontCache(ctx)
-		return encoded, fmt.Errorf("cacheguard: the value of %q cannot be encoded: %w", key, err)
-	}
-	encoded.data, encoded.Exists = string(data), true
-	return encoded, nil
 }
 
 // Bytes is the codec that changes nothing.

@@ -39,6 +39,16 @@ func TestLocalReadersShareNoBytes(t *testing.T) {
 	}
 }
 
+func TestAPageOfOneKeyUsesTheLocalLevel(t *testing.T) {
+	guard := startServer(t, "").guard(withLocal)
+	keep(t, guard, "k", "v")
+	before := guard.Stats().LocalHits
+	waitUntil(t, func() bool {
+		_, err := guard.GetOrLoadMany(background, []string{"k"}, nil)
+		return err == nil && guard.Stats().LocalHits > before
+	})
+}
+
 func TestALocalHitHeedsCancellingAndClose(t *testing.T) {
 	s := startServer(t, "")
 	guard := s.guard(withLocal)

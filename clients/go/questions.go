@@ -17,6 +17,25 @@ const (
 	newSlotsPause = 300 * time.Millisecond
 )
 
+// A firstLook is the bare CG.READ of a read that has no reader yet, and may need none.
+type firstLook struct {
+	protocol.Command
+	deadline time.Time
+}
+
+func (g *Guard) lookFirst(ctx context.Context, key string, options *callOptions) *firstLook {
+	now := time.Now()
+	first := &firstLook{protocol.Command{Words: protocol.Words{"CG.READ", g.fullKey(key)}}, g.deadline(ctx, options, now)}
+	how := batching.How{Lane: batching.ReplicaReads, Deadline: first.deadline, Silence: g.silence(first.deadline.Sub(now))}
+	g.sender.Send(ctx, how, &first.Command)
+	return first
+}
+
+// silence is how long a read bears with a silent server. Half of its time is left for the fallback.
+func (g *Guard) silence(timeLeft time.Duration) time.Duration {
+	return max(1, min(g.options.BreakerTimeout, timeLeft/2))
+}
+
 // A question is a CG.READ or a CG.GET.
 type question struct {
 	protocol.Command

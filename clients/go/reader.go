@@ -9,13 +9,6 @@ import (
 	"cacheguard/internal/wait"
 )
 
-// A source is a loader and a codec, without their type.
-type source interface {
-	// load gives an encoded row for each key.
-	load(ctx context.Context, keys []string) ([]row, error)
-	decode(data string) (any, error)
-}
-
 // A reader does, in its caller's goroutine, what the rules of a read ask for.
 type reader struct {
 	rules   read.Read
@@ -36,7 +29,9 @@ type reader struct {
 }
 
 // read gives every key an outcome, or fails.
-func (g *Guard) read(ctx context.Context, keys []string, src source, options *callOptions) ([]read.Key, error) {
+func (g *Guard) read(
+	ctx context.Context, keys []string, src source, options *callOptions, first *firstLook,
+) ([]read.Key, error) {
 	parent, now := currentLoad(ctx), time.Now()
 	if err := cmp.Or(g.checkOpen(ctx), parent.checkRecursion(g, keys)); err != nil {
 		return nil, err
@@ -46,20 +41,24 @@ func (g *Guard) read(ctx context.Context, keys []string, src source, options *ca
 		viewBegan: viewOf(ctx, options.viewBegan), parent: parent, outer: parent.nearest(g),
 		notesMiss: len(keys) == 1 && parent == nil,
 	}
-	// Half of the time is left for the fallback.
-	r.silence = max(1, min(g.options.BreakerTimeout, r.deadline.Sub(now)/2))
+	if first != nil {
+		r.deadline = first.deadline
+	}
+	r.silence = g.silence(r.deadline.Sub(now))
 	r.rules.Begin(read.Config{
 		Decode: src.decode, Cluster: g.isCluster, Nested: r.outer != nil,
 		BackgroundRefresh: g.options.BackgroundRefresh,
 	}, keys)
-	for i := 0; len(keys) > 1 && i < len(keys); i++ { // a lone key was looked for already
+	for i := range keys {
 		if k := &r.rules.Keys[i]; r.mayKeep(k.Name) {
 			if e := g.local.Get(k.Name); e != nil {
 				r.rules.FoundLocally(k, e.Value, e.Exists)
 			}
 		}
 	}
-	if r.notesMiss && g.misses.AreMany() {
+	if first != nil {
+		r.take(&question{Command: first.Command, key: r.rules.Next(false).Keys[0]})
+	} else if r.notesMiss && g.misses.AreMany() {
 		r.rules.SkipLook()
 	}
 	r.run()

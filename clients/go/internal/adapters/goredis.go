@@ -4,6 +4,7 @@ package adapters
 import (
 	"context"
 	"fmt"
+	"reflect"
 	"sync/atomic"
 	"time"
 
@@ -94,7 +95,7 @@ func (c *cluster) read(ctx context.Context, cmds []*protocol.Command, replicaWil
 	if replicaWillDo {
 		find = c.client.SlaveForKey
 	}
-	node, err := find(ctx, cmds[0].Words[1].(string))
+	node, err := find(ctx, cmds[0].Key())
 	if err != nil {
 		return process(ctx, c.client, cmds) // which says what is wrong
 	}
@@ -167,15 +168,26 @@ func process(ctx context.Context, client redis.UniversalClient, cmds []*protocol
 // application's pool, has the application's ReadTimeout, and leaves it open when it is closed.
 type connection struct{ client *redis.Client }
 
-// connectLike keeps every setting that says how to reach the server and log in, those of later
-// versions of go-redis too.
+// connectLike takes from model only how to reach the server and log in. A copy of all its options
+// would share its caches and push handlers, and a config that go-redis changes under its own lock.
 func connectLike(model *redis.Client) connection {
-	options := *model.Options()
-	options.Protocol = 2 // the replies are the same, and there are no pushes and no cache
-	options.PoolSize, options.MinIdleConns, options.ConnMaxLifetime = 1, 0, 0
-	options.MaxRetries, options.ReadTimeout, options.WriteTimeout = -1, -1, -1
-	options.Limiter, options.DisableIdentity = nil, true
-	return connection{redis.NewClient(&options)}
+	from := model.Options()
+	options := &redis.Options{
+		Network: from.Network, Addr: from.Addr, DB: from.DB, ClientName: from.ClientName,
+		Dialer: from.Dialer, DialTimeout: from.DialTimeout, TLSConfig: from.TLSConfig, OnConnect: from.OnConnect,
+		Username: from.Username, Password: from.Password,
+		CredentialsProvider: from.CredentialsProvider, CredentialsProviderContext: from.CredentialsProviderContext,
+
+		Protocol: 2, // the replies are the same, and there are no pushes
+		PoolSize: 1, MaxRetries: -1, ReadTimeout: -1, WriteTimeout: -1, DisableIdentity: true,
+	}
+	// These are public, but older versions of go-redis lack them, so the code cannot name them.
+	for _, name := range []string{"StreamingCredentialsProvider", "AuthEmptyPassword"} {
+		if field := reflect.ValueOf(from).Elem().FieldByName(name); field.IsValid() {
+			reflect.ValueOf(options).Elem().FieldByName(name).Set(field)
+		}
+	}
+	return connection{redis.NewClient(options)}
 }
 
 func (c connection) Do(ctx context.Context, words protocol.Words) protocol.Result {

@@ -49,8 +49,8 @@ func NewSender(lifetime context.Context, client protocol.Client, beforeClosing f
 	return &Sender{lifetime, client, beforeClosing, xsync.NewMap[string, *node]()}
 }
 
-func (s *Sender) node(cmd *protocol.Command) *node {
-	n, _ := s.nodes.LoadOrCompute(s.client.Primary(cmd.Words[1].(string)), func() (*node, bool) {
+func (s *Sender) node(fullKey string) *node {
+	n, _ := s.nodes.LoadOrCompute(s.client.Primary(fullKey), func() (*node, bool) {
 		n := new(node)
 		for lane := range laneCount {
 			n.queues[lane] = queue{limits: laneLimits[lane], sender: s, lane: lane, wake: make(chan struct{})}
@@ -92,8 +92,8 @@ func (s *Sender) start(ctx context.Context, how How, cmds []*protocol.Command, m
 		return nil
 	}
 	x := &Sending{call: call{ctx: ctx, deadline: how.Deadline, cmds: cmds}, how: how, began: time.Now()}
-	x.node = s.node(cmds[0])
-	isElsewhere := func(cmd *protocol.Command) bool { return s.node(cmd) != x.node }
+	x.node = s.node(cmds[0].Key())
+	isElsewhere := func(cmd *protocol.Command) bool { return s.node(cmd.Key()) != x.node }
 	if slices.ContainsFunc(cmds[1:], isElsewhere) {
 		var others []*protocol.Command
 		x.cmds = cmds[:1:1]
@@ -110,7 +110,7 @@ func (s *Sender) start(ctx context.Context, how How, cmds []*protocol.Command, m
 		x.breaker = x.node.breaker
 	}
 	if x.breaker.IsOpen() {
-		s.probe(x.breaker, cmds[0].Words[1])
+		s.probe(x.breaker, cmds[0].Key())
 		return x
 	}
 	switch x.chooseQueue(s.client.Kind()); {
@@ -226,7 +226,7 @@ func (x *Sending) await() (err error) {
 }
 
 // probe goes through the application's client, which so learns of a failover.
-func (s *Sender) probe(b *outage.Breaker, key any) {
+func (s *Sender) probe(b *outage.Breaker, key string) {
 	if !b.WantsProbe(wait.Clock()) {
 		return
 	}

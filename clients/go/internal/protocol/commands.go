@@ -53,6 +53,9 @@ type Command struct {
 	Result
 }
 
+// Key says where the command goes.
+func (c *Command) Key() string { return c.Words[1].(string) }
+
 // New leaves room for the usual options.
 func New(name, key any) Words { return append(make(Words, 0, 12), name, key) }
 

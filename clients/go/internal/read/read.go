@@ -204,6 +204,11 @@ func (r *Read) regroup() bool {
 }
 
 func (r *Read) release() Action {
+	// Leases that share a place cannot stay when the last token that holds one goes.
+	givesPlace := slices.ContainsFunc(r.move(surplus, surplus), func(k *Key) bool { return k.lease.Placed })
+	if within := r.within(); givesPlace && within != nil && !within.lease.Placed {
+		r.handAllBack()
+	}
 	action := Action{Kind: Release, Keys: r.move(surplus, settled)}
 	for _, k := range action.Keys {
 		if k.lease.Token != "" {
@@ -229,6 +234,10 @@ func (r *Read) load() Action {
 // Unnest says that the loader around the read has returned, so its place is no longer the read's.
 func (r *Read) Unnest() {
 	r.Nested = false
+	r.handAllBack()
+}
+
+func (r *Read) handAllBack() {
 	for _, k := range r.move(leased, leased) {
 		k.handBack(cold)
 	}

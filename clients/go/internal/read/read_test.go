@@ -170,6 +170,13 @@ func TestStories(t *testing.T) {
 			release a
 			wait a -> load
 			load a within a -> row=v`, "v"},
+		{"if that token held the page's place, the page asks for another", Config{}, "a b", `
+			look a b -> hit=bad ask
+			ask a b -> refresh=bad* load
+			delete a
+			release a b
+			ask a b -> load* load
+			load a b within a -> row=v row=v`, "v v"},
 		{"if the delete is refused, its token still ends", Config{}, "a", `
 			look a -> hit=bad
 			wait a -> refresh=bad
