@@ -135,7 +135,7 @@ class ShopTest {
             .mapToObj(n -> send(n % 2 == 0 ? first : second, "GET", "/products/7"))
             .toList();
     // Whoever loads the page also looks for the product.
-    Program.until(() -> guarded ? calls("cg.read") > READERS : calls("get") >= 2 * READERS);
+    Program.until(() -> guarded ? waiters() >= READERS - 1 : calls("get") >= 2 * READERS);
     database.execute("COMMIT");
     pages.forEach(page -> assertTrue(page.join().contains("Pours well."), page::join));
     return database.queryForObject(
@@ -183,10 +183,17 @@ class ShopTest {
   }
 
   private int calls(String command) {
-    Matcher stat =
-        Pattern.compile("(?i)cmdstat_" + Pattern.quote(command) + ":calls=(\\d+)")
-            .matcher(redis.info("commandstats"));
-    return stat.find() ? Integer.parseInt(stat.group(1)) : 0;
+    return info("commandstats", "cmdstat_" + command + ":calls=");
+  }
+
+  private int waiters() {
+    return info("cacheguard", "cacheguard_waiters:");
+  }
+
+  private int info(String section, String label) {
+    Matcher line =
+        Pattern.compile("(?i)" + Pattern.quote(label) + "(\\d+)").matcher(redis.info(section));
+    return line.find() ? Integer.parseInt(line.group(1)) : 0;
   }
 
   private CompletableFuture<String> send(int port, String method, String path) {

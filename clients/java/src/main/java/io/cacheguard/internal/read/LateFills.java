@@ -43,9 +43,13 @@ public final class LateFills {
     CompletableFuture<Result> earlier = offers.put(fill.key(), ended);
     return (earlier == null ? completedFuture(Result.COLD) : earlier)
         .thenCompose(before -> before == Result.WARM ? earlier : tryOnce(request, fill))
-        .thenCompose(first -> first == Result.BUSY ? overtake(request, fill) : completedFuture(first))
+        .thenCompose(
+            first -> first == Result.BUSY ? overtake(request, fill) : completedFuture(first))
         .exceptionallyCompose(
-            error -> Failures.unwrap(error) == Breakers.OPEN ? completedFuture(Result.COLD) : failedFuture(error))
+            error ->
+                Failures.unwrap(error) == Breakers.OPEN
+                    ? completedFuture(Result.COLD)
+                    : failedFuture(error))
         .whenComplete(
             (result, error) -> {
               offers.remove(fill.key(), ended);
