@@ -93,7 +93,7 @@ def test_close_reports_the_invalidations_that_never_landed(primary, client):
     with CacheGuard(client, on_error=errors.append) as guard:
         for _ in range(2):
             with pytest.raises(redis.ResponseError, match="NOREPLICAS"):
-                guard.invalidate(*(f"p:{n}" for n in range(10_002)))
+                guard.invalidate(*(f"p:{n}" for n in range(10_002)), timeout=PATIENCE)
     assert [str(error) for error in errors] == [
         *["the retry queue is full: 2 invalidations are lost"] * 2,
         "the guard was closed with 10000 invalidations not delivered",

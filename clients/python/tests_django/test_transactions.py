@@ -132,7 +132,7 @@ def test_a_savepoint_that_is_rolled_back_by_hand_drops_its_changes(cache):
     with transaction.atomic():
         Product.objects.create()
         cache.set("k", "kept")
-        savepoint = transaction.savepoint()
+        savepoint = connections["default"].savepoint()
         cache.set("k", "undone")
         transaction.savepoint_rollback(savepoint)
     assert cache.get("k") == "kept"

@@ -32,12 +32,12 @@ POOL_PAUSE = 0.005
 class Call:
     """One caller's commands."""
 
-    __slots__ = "commands", "done", "is_abandoned", "is_sent", "queued_at", "replies"
+    __slots__ = "commands", "done", "is_abandoned", "queued_at", "replies"
 
     def __init__(self, commands: list[Command], done: Signal) -> None:
         self.commands, self.done, self.queued_at = commands, done, monotonic()
         self.replies: list[Any] = []
-        self.is_sent = self.is_abandoned = False
+        self.is_abandoned = False
 
 
 class Lane:
@@ -49,7 +49,7 @@ class Lane:
         # Stands for whoever may send the next batch. It is None while the lane is idle.
         self.turn: object = None
         self._sent_at = self._heard_at = 0.0
-        self._stall = _FIRST_STALL
+        self._stall, self._is_watched = _FIRST_STALL, False
         # Until then the lane counts as one in which shared batches are flowing.
         self.flows_until = 0.0
         self._lock = threading.Lock()
@@ -71,11 +71,17 @@ class Lane:
     def _enqueue(self, calls: list[Call]) -> None:
         with self._lock:
             self._queue.extend(calls)
-            if self.turn:
-                return
-            self.turn = turn = object()
-            self._sent_at = monotonic()
-        self._runtime.spawn(self._send_one(turn), "command")
+            turn = None if self.turn else self._new_turn()
+            needs_watch = not (turn or self._is_watched)
+            self._is_watched |= needs_watch
+        if turn:
+            self._runtime.spawn(self._send_one(turn), "command")
+        elif needs_watch:
+            self._runtime.spawn(self._watch(), "loop")
+
+    def _new_turn(self) -> object:
+        self.turn, self._sent_at = object(), monotonic()
+        return self.turn
 
     def _leave(self, turn: object) -> None:
         with self._lock:
@@ -89,25 +95,24 @@ class Lane:
     async def wait(self, call: Call, deadline: float, patience: float) -> bool:
         """Waits for the call until the deadline, or until the lane has long been silent."""
         while not call.done.is_set:
-            now = monotonic()
-            left = min(deadline, max(call.queued_at, self._heard_at) + patience) - now
+            left = min(deadline, max(call.queued_at, self._heard_at) + patience) - monotonic()
             if left <= 0:
                 return False
-            if not call.is_sent:
-                # Ever less often, since thousands may be waiting.
-                left = min(left, max(self._overtake_if_stalled(now), now - call.queued_at))
             await call.done.wait(left)
         return True
 
-    def _overtake_if_stalled(self, now: float) -> float:
-        """Gives the seconds after which to look again."""
-        with self._lock:
-            if (left := self._sent_at + self._stall - now) > 0:
-                return left
-            self.turn = turn = object()
-            self._sent_at, self._stall = now, min(2 * self._stall, _LONGEST_STALL)
-        self._runtime.spawn(self._send_all(turn), "shared")
-        return self._stall
+    async def _watch(self) -> None:
+        """Runs while calls are queued, and lets them pass a batch that has stalled."""
+        while True:
+            await self._context.sleep(min(self._sent_at + self._stall - monotonic(), _FIRST_STALL))
+            with self._lock:
+                if not self._queue:
+                    self._is_watched = False
+                    return
+                if monotonic() < self._sent_at + self._stall:
+                    continue
+                turn, self._stall = self._new_turn(), min(2 * self._stall, _LONGEST_STALL)
+            self._runtime.spawn(self._send_all(turn), "shared")
 
     async def _send_one(self, turn: object) -> None:
         """The first batch goes in its caller's context, so that it shows in that caller's trace."""
@@ -147,7 +152,6 @@ class Lane:
         with self._lock:
             while self.turn is turn and self._queue and len(calls) < _MAX_CALLS:
                 if not (call := self._queue.popleft()).is_abandoned:
-                    call.is_sent = True
                     calls.append(call)
             if calls:
                 self._sent_at = monotonic()

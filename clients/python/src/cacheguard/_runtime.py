@@ -4,13 +4,15 @@ The guard is written once, as coroutines. Under threads nothing that it awaits e
 blocks instead, so `run_blocking` takes a coroutine to its end in one step, with no event loop.
 """
 
+from __future__ import annotations
+
 import asyncio
 import contextlib
 import contextvars
 import math
 import threading
 import time
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from concurrent.futures import Executor
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
@@ -27,6 +29,7 @@ Work = Coroutine[Any, Any, None]
 Kind = Literal["command", "refresh", "shared", "loop"]
 _CHECK_INTERVAL = 0.01
 _TICK = 0.005
+_WAKING_THREADS = 4
 # Seconds for which `close` lets the commands that are on their way finish.
 _CLOSE_WAIT = 1.0
 
@@ -108,7 +111,7 @@ async def within(work: Coroutine[Any, Any, T], seconds: float) -> T:
         await _cancel({task})
 
 
-async def _cancel(tasks: "set[asyncio.Task[Any]]") -> None:
+async def _cancel(tasks: set[asyncio.Task[Any]]) -> None:
     # Again and again, since a client drops a cancellation that comes just as a write ends.
     while running := [task for task in tasks if task.cancel()]:
         await asyncio.wait(running, timeout=_CHECK_INTERVAL)
@@ -118,37 +121,73 @@ async def _cancel(tasks: "set[asyncio.Task[Any]]") -> None:
             task.exception()
 
 
-class _ThreadSignal:
-    """A bare lock wakes a thread several times faster than an Event does."""
+class _Waker:
+    """Wakes threads a few at a time: each that has begun to run lets the next one go.
+
+    A thread that wants the GIL polls for it. Thousands that woke at once would use up the CPU with
+    that, and starve the threads that send and poll for them.
+    """
 
     def __init__(self) -> None:
-        self.is_set = False
-        self._gate, self._once = threading.Lock(), threading.Lock()
-        self._gate.acquire()
+        self.lock = threading.RLock()
+        self._due: OrderedDict[threading.Lock, None] = OrderedDict()
+        self._waking: set[threading.Lock] = set()
+
+    def wake(self, gates: Iterable[threading.Lock]) -> None:
+        """With the lock held, as for `forget`."""
+        for gate in gates:
+            self._due[gate] = None
+        while self._due and len(self._waking) < _WAKING_THREADS:
+            gate, _ = self._due.popitem(last=False)
+            self._waking.add(gate)
+            gate.release()
+
+    def forget(self, gate: threading.Lock) -> None:
+        self._due.pop(gate, None)
+        self._waking.discard(gate)
+        self.wake(())
+
+
+class _ThreadSignal:
+    def __init__(self, waker: _Waker) -> None:
+        self.is_set, self._waker = False, waker
+        self._gates: list[threading.Lock] = []
 
     def set(self) -> None:
-        if self._once.acquire(False):
-            self.is_set = True
-            self._gate.release()
+        with self._waker.lock:
+            if not self.is_set:
+                self.is_set = True
+                self._waker.wake(self._gates)
 
     async def wait(self, seconds: float) -> bool:
-        limit = min(seconds, threading.TIMEOUT_MAX)
-        if not self.is_set and limit > 0 and self._gate.acquire(True, limit):
-            self._gate.release()
+        gate = threading.Lock()
+        gate.acquire()
+        with self._waker.lock:
+            if self.is_set or seconds <= 0:
+                return self.is_set
+            self._gates.append(gate)
+        try:
+            gate.acquire(True, min(seconds, threading.TIMEOUT_MAX))
+        finally:
+            with self._waker.lock:
+                self._gates.remove(gate)
+                self._waker.forget(gate)
         return self.is_set
 
 
 class Threads:
     blocking = True
-    signal: Callable[[], Signal] = _ThreadSignal
 
     def __init__(
         self,
         executor: Executor | None,
         refresh_context: Callable[[], AbstractContextManager[object]] | None,
     ) -> None:
-        self._workers, self._executor = Workers(), executor
+        self._workers, self._executor, self._waker = Workers(), executor, _Waker()
         self._refresh_context = refresh_context or contextlib.nullcontext
+
+    def signal(self) -> Signal:
+        return _ThreadSignal(self._waker)
 
     def spawn(self, work: Work, kind: Kind, done: Callable[[], None] | None = None) -> None:
         context = _context_for(kind)
