@@ -20,6 +20,7 @@ from processes import PATIENCE, wait_until
 from store.models import Product
 
 from cacheguard import dont_cache
+from cacheguard.django._leases import end_leases
 
 READERS = 12
 ENGINE = Engine(libraries={"cache": "django.templatetags.cache"})
@@ -250,6 +251,52 @@ def test_pages_keep_under_the_ceiling_and_their_parts_use_their_places(serve, se
     assert contents(threads, lambda n: get(f"/{n}")) == expected
     assert min(map(server.client.ttl, server.client.keys(":1:[tv]*"))) > 800
     assert len(server.client.keys(":1:[tv]*")) == 3 * READERS
+
+
+def test_parts_take_no_place_under_the_default_ceiling(serve, server):
+    def places():
+        stats = server.call("CG.STATS")
+        return stats[b"places"] if isinstance(stats, dict) else stats[stats.index(b"places") + 1]
+
+    def view(_):
+        held = places()
+        return HttpResponse(fragment(lambda: own.get_or_set("k", lambda: places() - held)))
+
+    serve(view)
+    assert get().content == b"0"
+
+
+@pytest.mark.parametrize("kind", ["fragment", "get_or_set"])
+def test_a_page_with_an_unconfirmed_part_is_not_kept(serve, server, elsewhere, kind):
+    def part(load):
+        return fragment(load) if kind == "fragment" else own.get_or_set("k", load)
+
+    def reload():
+        assert elsewhere(get).content == b"old"
+        return "new"
+
+    serve(lambda _: HttpResponse(part(lambda: "new")))
+    part(lambda: "old")
+    server.call("CG.RECONFIRM")
+    assert part(reload) == "new"
+    assert max(map(server.client.pttl, server.client.keys(":1:views.*")), default=0) <= 1000
+    wait_until(lambda: get().content == b"new")
+
+
+def test_nor_is_a_page_that_has_no_lease(serve, server, elsewhere):
+    def view(_):
+        end_leases()
+        return HttpResponse(fragment("new"))
+
+    def reload():
+        assert elsewhere(get).content == b"old"
+        return "new"
+
+    serve(view)
+    fragment("old")
+    server.call("CG.RECONFIRM")
+    assert fragment(reload) == "new"
+    assert max(map(server.client.pttl, server.client.keys(":1:views.*")), default=0) <= 1000
 
 
 def test_one_reader_refreshes_a_stale_page_while_the_others_get_it(serve, server, elsewhere):

@@ -175,7 +175,9 @@ class Core:
 
     async def look_up(self, keys: list[str], timeout: float) -> dict[str, Reply | Exception]:
         """CG.READ through the local level, for a framework's `get`. It takes no lease."""
-        query = Query(self.context, _no_load, BYTES, {}, monotonic(), parent=current_load())
+        # A page inherits nothing here: it may go on to load the key, or nobody ever will.
+        parent = load if (load := current_load()) and not load.is_rendering else None
+        query = Query(self.context, _no_load, BYTES, {}, monotonic(), parent=parent)
         reader = Reader(self._parts, query, self._check(timeout))
         replies: dict[str, Reply | Exception] = {
             key: Reply(b"null" if value is None else b"hit", value)

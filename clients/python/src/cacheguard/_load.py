@@ -121,7 +121,8 @@ class Load:
 
     def inherit(self, tags: Sequence[bytes], fresh: int) -> None:
         self.learned_tags.update(dict.fromkeys(tags))
-        if 0 <= fresh <= SHORT_MS:
+        # A page lives as long as its framework says, unless a part is already out of date.
+        if 0 <= fresh <= (0 if self.is_rendering else SHORT_MS):
             self.short = True
 
     def tags(self, key: str) -> list[bytes]:

@@ -14,7 +14,7 @@ from redis import ResponseError
 
 from .._adapters.errors import is_unavailable
 from .._arguments import Duration, Tags, milliseconds, tag_list
-from .._load import add_tags
+from .._load import SHORT_MS, add_tags
 from ._async_reads import call_async, read_async
 from ._commands import Commands, View
 from ._internals import Stock
@@ -22,7 +22,7 @@ from ._loaders import GuardedRead
 from ._outage import RENDERED
 from ._pools import pooled_connections
 from ._reading import read_or_fall_back, read_values
-from ._rendering import Rendering
+from ._rendering import Rendering, has_old_part
 from ._shared import OWN_OPTIONS, Shared, shared_for
 from ._transactions import Change, Pending, defer, in_transaction
 
@@ -229,6 +229,8 @@ class CacheGuardCache(RedisCache):
             keys[name], encoded[name] = key, self._shared.encoding.encode(value)
         filled = self._shared.outage.fill(keys)
         if len(pairs) == 1 and _is_rendered(key):
+            if seconds != 0 and has_old_part(key):
+                seconds = SHORT_MS // 1000
             ttl = _TEN_YEARS if seconds is None else min(seconds, _TEN_YEARS)
             if self._rendering.set(key, name, encoded[name], ttl):
                 return

@@ -54,9 +54,8 @@ class Lease:
         except StopIteration as stop:
             return stop.value
         _open.setdefault(threading.get_ident(), []).append(self)
-        # Under a ceiling, the loads of its parts must use its place, or they would wait for it.
-        if self.load.turn:
-            running_load.set(self.load)
+        # The loads of its parts must use its place, or they would wait for it.
+        running_load.set(self.load)
         return self
 
     async def _loader(self, _: str) -> bytes | None:
@@ -65,8 +64,7 @@ class Lease:
         self.load, load.is_rendering = load, True
         with loading(pooled_connections()):
             data = await _pause()
-        # It lives as long as Django says, whatever it was built from.
-        load.short, load.learned_tags = False, {}
+        load.learned_tags = {}
         if data is None:
             dont_cache()
         return data

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 from .._adapters.errors import may_pass
 from .._errors import DeadlineError, RejectedError
+from .._load import current_load
 from .._runtime import run_blocking
 from ._commands import Commands
 from ._internals import is_called_for_rendering, wrap_rendering
@@ -45,6 +46,22 @@ class _Miss(NamedTuple):
 # A page's miss stays, since `cache_page` and the middleware may both store the page.
 _misses = contextvars.ContextVar[dict[str, _Miss] | None]("cacheguard_misses", default=None)
 _last_page_stored = contextvars.ContextVar[object]("cacheguard_page_stored", default=None)
+# A page may have no lease to remember this, as when its request began while Redis was down.
+_has_old_fragment = contextvars.ContextVar[bool]("cacheguard_old_fragment", default=False)
+
+
+def _note_old_value(key: str) -> None:
+    if key.startswith(_FRAGMENT):
+        _has_old_fragment.set(True)
+        if load := current_load():
+            load.short = True
+
+
+def has_old_part(key: str) -> bool:
+    """Whether this is a key of a page that was built from a stale or unconfirmed value."""
+    if key.startswith(_FRAGMENT):
+        return False
+    return _has_old_fragment.get() or any(lease.load.short for lease in own_leases())
 
 
 def _note_miss(key: str, miss: _Miss | None) -> None:
@@ -71,6 +88,8 @@ class Rendering:
 
         `usual_get` is told whether a value that is due for a refresh counts as missing.
         """
+        if key.startswith(_HEADER):
+            _has_old_fragment.set(False)
         # With both `cache_page` and the middleware, one request asks twice.
         if own_leases() and (lease := find_lease(self._shared, name)):
             if not key.startswith(_FRAGMENT) and is_called_for_rendering():
@@ -90,6 +109,8 @@ class Rendering:
             return usual_get(False)
         # A header key is refreshed with its page.
         if reply.value is not None and (reply.status != b"ask" or key.startswith(_HEADER)):
+            if reply.status == b"stale":
+                _note_old_value(key)
             return reply.value
         if not is_called_for_rendering():
             return reply.value
@@ -111,6 +132,8 @@ class Rendering:
             _note_miss(key, None)
             return old
         if isinstance(found, bytes):
+            if found == old:
+                _note_old_value(key)
             return found
         _note_miss(key, _Miss(pending.began or monotonic(), stands_in))
         return None
