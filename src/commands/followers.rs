@@ -1,4 +1,4 @@
-//! `CG.HEARTBEAT`. Replicas and the AOF get it as it is, so its arguments are a format.
+//! `CG.HEARTBEAT`. Replicas and the AOF get its arguments with `CG.MARKFOLLOWER`, so they are a format.
 
 use super::args::{self, Options};
 use crate::engine::Error;
@@ -8,7 +8,17 @@ use crate::engine::time::{Clock, MAX_DURATION, parse_digits};
 use crate::host::{Context, OwnedStr, Refusal, Str};
 use crate::node::{Host, timer};
 
-const COMMAND: &std::ffi::CStr = c"CG.HEARTBEAT";
+const COMMAND: &std::ffi::CStr = c"CG.MARKFOLLOWER";
+
+pub fn mark(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
+    // From a client it would be `CG.HEARTBEAT` without the right to administer.
+    if !ctx.must_obey() {
+        return Err(Refusal::new(
+            "this command is for replication and the AOF: use CG.HEARTBEAT",
+        ));
+    }
+    heartbeat(ctx, args)
+}
 
 pub fn heartbeat(ctx: &Context, args: &[&Str]) -> Result<(), Refusal> {
     let (name, words) = (args[1].bytes(), &args[2..]);

@@ -114,6 +114,7 @@ fn bad_heartbeats_are_refused() {
     ] {
         refuse(&mut client, format!("CG.HEARTBEAT {words}"), cause);
     }
+    refuse(&mut client, "CG.MARKFOLLOWER shop LAG 0", "for replication");
     assert_eq!(stat(&mut client, "followers"), 0);
     (0..64).for_each(|n| client.ok(format!("CG.HEARTBEAT {n} LAG 0")));
     refuse(&mut client, "CG.HEARTBEAT more LAG 0", "at most 64");

@@ -16,11 +16,12 @@ fn with_user(name: &str) -> Server {
 }
 
 /// The commands that carry writes to replicas.
-const INTERNAL: [&str; 5] = [
+const INTERNAL: [&str; 6] = [
     "cg.mark",
     "cg.marktags",
     "cg.settagged",
     "cg.markunconfirmed",
+    "cg.markfollower",
     "cg.bf.replay",
 ];
 
@@ -69,9 +70,10 @@ fn the_rule_for_an_application_allows_its_commands_and_no_others() {
     let server = with_user("app");
     assert_eq!(
         allowed(&server, "app").join(" "),
-        "cg.admit cg.bf.add cg.bf.exists cg.bf.madd cg.bf.mexists cg.del cg.expire cg.fail cg.fill \
+        "cg.admit cg.bf.add cg.bf.exists cg.bf.madd cg.bf.mexists cg.cancel cg.del cg.expire cg.fail cg.fill \
          cg.fillnull cg.get cg.invalidate cg.listkey cg.mget cg.pass cg.peek cg.plaindel \
-         cg.plainexists cg.plainget cg.plainpsetex cg.plainset cg.plainsetex cg.plainunlink cg.read cg.release cg.renew cg.set cg.setnull"
+         cg.plainexists cg.plainget cg.plainpsetex cg.plainset cg.plainsetex cg.plainunlink \
+         cg.poll cg.read cg.release cg.renew cg.set cg.setnull"
     );
     let mut client = log_in(&server, "app");
     reads_and_fills(&mut client);
@@ -110,7 +112,9 @@ fn acl_categories_cover_the_commands_except_on_redis_7_0() {
     let categories = !version.starts_with("7.0.");
     for (user, flag) in [("reader", "readonly"), ("writer", "write")] {
         let expected = commands(&server, |info| {
-            categories && has_flag(info, flag) && !has_flag(info, "admin")
+            // A poll has neither flag, so that no client sends it to a replica and no pause holds it up.
+            let polls = flag == "readonly" && info[0] == "cg.poll";
+            categories && (polls || has_flag(info, flag)) && !has_flag(info, "admin")
         });
         assert_eq!(allowed(&server, user), expected, "{user}");
     }

@@ -1,7 +1,7 @@
 //! The commands that applications send.
 
 use super::{CALLER, VALUE};
-use crate::commands::{fill, gate, inbox, read, tags, unconfirmed, write};
+use crate::commands::{fill, followers, gate, inbox, read, tags, unconfirmed, write};
 use crate::host::{Access, Command, Keys, Param, handler};
 
 const TOKEN: Param = Param::text(c"token");
@@ -343,6 +343,17 @@ pub const COMMANDS: &[Command] = &[
         summary:
             c"Invalidates tags on this node. For replication and the AOF, not for applications.",
         complexity: c"O(N) in the tags",
+    },
+    Command {
+        name: "cg.markfollower",
+        entry: handler!(followers::mark),
+        access: Access::Write,
+        arity: -3,
+        // Its first word is declared as a key for the same reason.
+        keys: Keys::Write,
+        params: &[Param::text(c"follower"), Param::text(c"word").repeated()],
+        summary: c"Carries a heartbeat. For replication and the AOF, not for applications.",
+        complexity: c"O(N) in the number of lists",
     },
     Command {
         name: "cg.markunconfirmed",

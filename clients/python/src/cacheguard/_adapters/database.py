@@ -15,13 +15,25 @@ from .._errors import CacheGuardError
 class _SelectWatch:
     """A client's callback for the reply to SELECT. All the guards of that client share it."""
 
-    def __init__(self, parse: Callable[..., object] | None) -> None:
-        self._parse = parse
+    def __init__(self, client: Any) -> None:
+        self._parse = client.response_callbacks.get("SELECT")
+        self._asked: int | None = None
         self.checks = weakref.WeakSet[DatabaseCheck]()
+        client.set_response_callback("SELECT", self)
+        # The reply does not name the database, and a CLIENT INFO may go to another connection.
+        owner, select = weakref.ref(client), type(client).select
+
+        def watched_select(index: int, **options: object) -> object:
+            self._asked = int(index)
+            return select(owner(), index, **options)
+
+        client.select = watched_select
 
     def __call__(self, reply: object, **options: object) -> object:
+        asked, self._asked = self._asked, None
         for check in list(self.checks):
             check.has_passed = False
+            check.note(asked)
             check.on_select()
         return self._parse(reply, **options) if self._parse else reply
 
@@ -37,14 +49,18 @@ class DatabaseCheck:
             return
         self._given = int(client.connection_pool.connection_kwargs.get("db") or 0)
         if not isinstance(watch := client.response_callbacks.get("SELECT"), _SelectWatch):
-            client.set_response_callback("SELECT", watch := _SelectWatch(watch))
+            watch = _SelectWatch(client)
         watch.checks.add(self)
+
+    def note(self, database: int | None) -> None:
+        """One of the client's connections is in this database."""
+        if database is not None and database != self._given:
+            self._selected, self.has_passed = database, False
 
     def judge(self, info: object) -> Exception | None:
         """Takes the reply to CLIENT INFO, which an ACL or a proxy may have refused."""
         found = re.search(r" db=(\d+)", str(info))
-        if found and int(found[1]) != self._given:
-            self._selected = int(found[1])
+        self.note(int(found[1]) if found else None)
         if self._selected is None:
             self.has_passed = True
             return None
