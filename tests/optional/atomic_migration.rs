@@ -14,6 +14,7 @@ pub fn tests() -> Vec<Trial> {
         ATOMIC_MIGRATION,
         atomic_slot_migration_carries_markers_and_is_safe_under_load,
         leases_that_pass_on_in_several_slots_at_once_do_not_upset_an_atomic_migration,
+        a_followers_heartbeats_do_not_upset_an_atomic_migration,
         a_list_moves_atomically_to_a_node_with_a_smaller_limit,
         no_old_tagged_value_is_served_while_slots_move_atomically,
         a_tag_that_is_invalidated_during_the_snapshot_does_not_come_back_with_the_slot,
@@ -35,6 +36,25 @@ fn atomic_slot_migration_carries_markers_and_is_safe_under_load() {
     }
     traffic.finish(|line| cluster.call(line));
     assert_sound(&cluster, AS_FORMED);
+}
+
+fn a_followers_heartbeats_do_not_upset_an_atomic_migration() {
+    let cluster = steady(Server::builder());
+    let mut client = cluster.nodes[0].client();
+    client.ok("SET {b}k v");
+    client.ok("CONFIG SET rdb-key-save-delay 1000000");
+    let forks = client.info_int("total_forks");
+    cluster.move_slot_atomically(cluster.slot("{b}"), 0, 1, || {
+        wait_until("the snapshot begins", || {
+            client.info_int("total_forks") > forks
+        });
+        // One of the names hashes to the slot that moves.
+        for name in ["shop", "b"] {
+            client.ok(format!("CG.HEARTBEAT {name} LAG 0 LISTS ids:{{}}"));
+        }
+    });
+    assert_eq!(client.info_int("total_forks"), forks + 1, "it was retried");
+    assert_eq!(cluster.call("GET {b}k"), "v");
 }
 
 fn leases_that_pass_on_in_several_slots_at_once_do_not_upset_an_atomic_migration() {
