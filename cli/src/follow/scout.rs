@@ -32,15 +32,16 @@ pub fn run(shared: &Shared, mut fleet: Fleet) -> Result<()> {
             fleet.primaries() == primaries,
             "Redis has other primaries now"
         );
-        if fleet.is_cluster() {
-            pass_doubt_on(shared, &mut fleet)?;
-        }
+        pass_doubt_on(shared, &mut fleet)?;
     }
     Ok(())
 }
 
 /// A value that is unconfirmed since a gap would be a hit on the node that its slot moves to.
-fn pass_doubt_on(shared: &Shared, fleet: &mut Fleet) -> Result<()> {
+pub fn pass_doubt_on(shared: &Shared, fleet: &mut Fleet) -> Result<()> {
+    if !fleet.is_cluster() {
+        return Ok(());
+    }
     let doubtful = fleet.ask_primaries(|node| {
         let info = node.info(&["cacheguard"])?;
         let has_some = info

@@ -57,6 +57,8 @@ impl Session {
     ) -> Result<Self> {
         let primaries = Primary::read_all(&mut fleet)?;
         let shared = Arc::new(Shared::new(Arc::clone(follower)));
+        // Notes who owns each slot before any gap, so that no later move goes unseen.
+        scout::pass_doubt_on(&shared, &mut fleet)?;
         let (position, gap) = resume(record.as_ref(), &follower.rules.hash, &primaries);
         let is_unchanged = |mark| primaries.iter().any(|primary| primary.is_still(mark));
         let has_failed_over = record.iter().any(|r| !r.primaries.iter().all(is_unchanged));

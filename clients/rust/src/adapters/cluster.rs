@@ -91,10 +91,16 @@ impl Nodes {
             drop(self.refresh());
         }
         match self.route(key, command).await {
-            Err(error) if error.is_io_error() => match self.refresh().await {
-                Ok(()) => self.route(key, command).await,
-                Err(_) => Err(error),
-            },
+            Err(error) if error.is_io_error() => {
+                // Then it is the router that has ended, with its runtime, however new it is.
+                if !self.primary(key).link.is_in_trouble() {
+                    lock(&self.refresh).take_if(|(_, refresh)| refresh.peek().is_some());
+                }
+                match self.refresh().await {
+                    Ok(()) => self.route(key, command).await,
+                    Err(_) => Err(error),
+                }
+            }
             reply => reply,
         }
     }
