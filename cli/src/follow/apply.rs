@@ -9,10 +9,10 @@ use tokio::sync::mpsc::Receiver;
 
 use super::batch::Batch;
 use super::feed::Progress;
-use super::lists;
 use super::log::{Burst, Pace, Repeats};
 use super::rules::{Action, Target};
 use super::shared::Shared;
+use super::{lists, scout};
 use crate::fleet::{Fleet, Request};
 
 /// The server answers no other client while it takes a call's tags in.
@@ -77,6 +77,7 @@ impl<'a> Applier<'a> {
         let reconfirm = cmd("CG.RECONFIRM");
         self.fleet
             .ask_primaries(|node| node.query::<()>(&reconfirm))?;
+        scout::note_gap(self.shared, &self.fleet);
         lists::discard_all(self.shared, &mut self.fleet)?;
         self.shared.follower.gaps.fetch_add(1, Relaxed);
         self.gaps.say(format!(

@@ -1,7 +1,7 @@
 //! Watches for changes among the nodes that the other threads would not meet.
 
 use std::collections::{BTreeSet, HashMap};
-use std::sync::PoisonError;
+use std::sync::{MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -42,6 +42,7 @@ pub fn pass_doubt_on(shared: &Shared, fleet: &mut Fleet) -> Result<()> {
     if !fleet.is_cluster() {
         return Ok(());
     }
+    let mut last = last_look(shared);
     let doubtful = fleet.ask_primaries(|node| {
         let info = node.info(&["cacheguard"])?;
         let has_some = info
@@ -49,12 +50,14 @@ pub fn pass_doubt_on(shared: &Shared, fleet: &mut Fleet) -> Result<()> {
             .is_some_and(|keys| keys != "0");
         Ok(has_some.then(|| node.address.clone()))
     })?;
+    // The owners come second, since a node is no longer doubtful once its last such key has left.
+    if fleet.rediscover().is_err() {
+        return Ok(());
+    }
     let now = Look {
         owners: fleet.owners().clone(),
         doubtful: doubtful.into_iter().flatten().collect(),
     };
-    let last = shared.follower.last_look.lock();
-    let mut last = last.unwrap_or_else(PoisonError::into_inner);
     for heir in now.heirs_of_doubt(&last) {
         fleet.node(heir)?.query::<()>(&cmd("CG.RECONFIRM"))?;
         log::say(format!(
@@ -63,6 +66,16 @@ pub fn pass_doubt_on(shared: &Shared, fleet: &mut Fleet) -> Result<()> {
     }
     *last = now;
     Ok(())
+}
+
+/// Every primary has just been made to doubt its values, which may move before the next look.
+pub fn note_gap(shared: &Shared, fleet: &Fleet) {
+    last_look(shared).doubtful.extend(fleet.primaries());
+}
+
+fn last_look(shared: &Shared) -> MutexGuard<'_, Look> {
+    let last = shared.follower.last_look.lock();
+    last.unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Look {
