@@ -18,8 +18,10 @@ const CANDIDATES: [u64; 6] = [5, 10, 15, 20, 30, 50];
 const NEAR: f64 = 0.95;
 const TRIAL: Duration = Duration::from_secs(5);
 /// It computes, and waits as for a disk. An error does not end the session, and prints no row.
+/// A timeout that comes just too late cancels the next statement, so an empty one follows.
 const QUERY: &str = r"SET LOCAL statement_timeout = '1s' \;
-    SELECT (SELECT max(md5(n::text)) FROM generate_series(1, 50000) n), pg_sleep(0.06)";
+    SELECT (SELECT max(md5(n::text)) FROM generate_series(1, 50000) n), pg_sleep(0.06);
+    SELECT 1 WHERE false";
 
 #[derive(Default)]
 struct Outcome {
