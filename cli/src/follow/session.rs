@@ -44,7 +44,7 @@ pub struct Session {
     began: Instant,
     pace: Pace,
     /// The total at the last progress line.
-    changes_reported: u64,
+    changes_reported: Option<u64>,
     pub was_ready: bool,
 }
 
@@ -82,7 +82,7 @@ impl Session {
             checkpoints: Checkpoints::default(),
             began: Instant::now(),
             pace: Pace::start(),
-            changes_reported: follower.changes.load(Relaxed),
+            changes_reported: None,
             was_ready: false,
             shared,
             fleet,
@@ -176,8 +176,8 @@ impl Session {
         }
         let lag = state.applied.complete_at.unwrap_or(self.began).elapsed();
         let changes = follower.changes.load(Relaxed);
-        if lag >= Pace::PERIOD && changes > self.changes_reported && self.pace.is_due() {
-            self.changes_reported = changes;
+        if lag >= Pace::PERIOD && Some(changes) > self.changes_reported && self.pace.is_due() {
+            self.changes_reported = Some(changes);
             let (changes, lag) = (count(changes, "change"), span(lag.as_secs()));
             log::say(format!("Catching up: {changes} applied, {lag} behind."));
         }
