@@ -1,5 +1,7 @@
 //! The nodes of a cluster, as this node sees them.
 
+use std::ops::RangeInclusive;
+
 use bitvec::vec::BitVec;
 pub use cacheguard_syntax::slot::slot;
 
@@ -39,11 +41,8 @@ impl Slots {
         let is_own = |line: &&str| line.split(' ').nth(2).is_some_and(|f| f.contains("myself"));
         let own = text.lines().find(is_own).unwrap_or_default();
         let mut slots = BitVec::repeat(false, SLOTS);
-        for range in own.split(' ').skip(8) {
-            let (first, last) = range.split_once('-').unwrap_or((range, range));
-            if let (Ok(first), Ok(last)) = (first.parse::<usize>(), last.parse())
-                && let Some(range) = slots.get_mut(first..=last)
-            {
+        for range in slot_ranges(own) {
+            if let Some(range) = slots.get_mut(range) {
                 range.fill(true);
             }
         }
@@ -60,24 +59,62 @@ impl Slots {
     }
 }
 
-/// The primaries that serve slots, from the text of `CLUSTER NODES`.
-pub fn slot_owners(text: &[u8]) -> Vec<NodeId> {
-    let owner = |line: &[u8]| {
-        let mut fields = line.trim_ascii().split(|byte| *byte == b' ');
-        let id = fields.next()?.try_into().ok()?;
-        // Slots follow the eighth field. One in brackets is only being moved.
-        let mut slots = fields.skip(7);
-        (slots.any(|slot| slot.first().is_some_and(u8::is_ascii_digit))).then_some(id)
-    };
-    text.split(|b| *b == b'\n').filter_map(owner).collect()
+/// The slots on a line of `CLUSTER NODES`. They follow the eighth field, and one in brackets is only
+/// being moved.
+fn slot_ranges(line: &str) -> impl Iterator<Item = RangeInclusive<usize>> {
+    line.split(' ').skip(8).filter_map(|range| {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        Some(first.parse().ok()?..=last.parse().ok()?)
+    })
 }
 
-impl PoolShare {
-    /// `owners` are in order.
-    pub fn among(owners: &[NodeId], myself: &NodeId) -> Self {
+/// The primaries that serve slots.
+pub struct Owners {
+    /// In order.
+    pub ids: Vec<NodeId>,
+    serve_every_slot: bool,
+}
+
+impl Owners {
+    /// From the text of `CLUSTER NODES`.
+    pub fn parse(text: &[u8]) -> Self {
+        let (mut ids, mut served) = (Vec::new(), 0);
+        for line in String::from_utf8_lossy(text).lines() {
+            let slots: usize = slot_ranges(line).map(Iterator::count).sum();
+            if let Some(id) = line.as_bytes().first_chunk().filter(|_| slots > 0) {
+                ids.push(*id);
+                served += slots;
+            }
+        }
+        Self::new(ids, served >= SLOTS)
+    }
+
+    /// For a server that does not give that text: the primaries that have not failed.
+    pub fn guess(nodes: &[ClusterNode]) -> Self {
+        let live = nodes.iter().filter(|node| node.primary && !node.failed);
+        Self::new(live.map(|node| node.id).collect(), true)
+    }
+
+    fn new(mut ids: Vec<NodeId>, serve_every_slot: bool) -> Self {
+        ids.sort_unstable();
         Self {
-            primaries: owners.len() as u64,
-            rank: owners.binary_search(myself).ok().map(|rank| rank as u64),
+            ids,
+            serve_every_slot,
+        }
+    }
+
+    /// In a failover, a node may hear that the old primary has stepped down before it hears of the
+    /// new one, which is already loading. So slots that nobody seems to serve keep a share. That
+    /// shard's rank is not known, so nobody takes the places that do not divide.
+    pub fn share_of(&self, node: &NodeId) -> PoolShare {
+        let (known, rank) = (self.ids.len(), self.ids.binary_search(node).ok());
+        let (primaries, rank) = match self.serve_every_slot {
+            true => (known, rank),
+            false => (known + 1, rank.and(Some(known))),
+        };
+        PoolShare {
+            primaries: primaries as u64,
+            rank: rank.map(|rank| rank as u64),
         }
     }
 }
@@ -101,16 +138,33 @@ mod tests {
     fn only_primaries_that_serve_slots_share_a_pool() {
         let [a, b, c, d] = ["a", "b", "c", "d"].map(|digit| digit.repeat(40));
         let text = format!(
-            "{c} 127.0.0.1:3@13,host master,fail - 0 0 3 disconnected 0-99 101\n\
+            "{c} 127.0.0.1:3@13,host master,fail - 0 0 3 disconnected 0-99 101-16383\n\
              {b} 127.0.0.1:2@12 myself,master - 0 0 2 connected [100-<-{a}]\n\
              {d} :0@0 slave,noaddr {a} 0 0 1 connected\n\
              {a} 127.0.0.1:1@11 master - 0 0 1 connected 100 [100->-{b}]\n"
         );
-        let mut owners = slot_owners(text.as_bytes());
-        owners.sort_unstable();
-        assert_eq!(owners, [[b'a'; 40], [b'c'; 40]]);
-        assert_eq!(PoolShare::among(&owners, &[b'c'; 40]).rank, Some(1));
-        assert_eq!(PoolShare::among(&owners, &[b'b'; 40]).rank, None);
+        let owners = Owners::parse(text.as_bytes());
+        assert_eq!(owners.ids, [[b'a'; 40], [b'c'; 40]]);
+        assert_eq!(owners.share_of(&[b'c'; 40]).rank, Some(1));
+        assert_eq!(owners.share_of(&[b'b'; 40]).rank, None);
         assert!(is_moving(text.as_bytes(), 100) && !is_moving(text.as_bytes(), 10));
+    }
+
+    #[test]
+    fn a_shard_between_two_primaries_keeps_its_share_of_a_pool() {
+        let [a, b, c, d] = ["a", "b", "c", "d"].map(|digit| digit.repeat(40));
+        let share = |heir: &str| {
+            let text = format!(
+                "{a} :1@11 myself,master - 0 0 1 connected 0-5460\n\
+                 {b} :2@12 master - 0 0 2 connected 5461 5462-10921\n\
+                 {c} :3@13 slave {d} 0 0 3 connected\n\
+                 {d} :4@14 {heir}\n"
+            );
+            let owners = Owners::parse(text.as_bytes());
+            let share = owners.share_of(&[b'a'; 40]);
+            (share.primaries, share.rank)
+        };
+        assert_eq!(share(&format!("slave {c} 0 0 3 connected")), (3, Some(2)));
+        assert_eq!(share("master - 0 0 4 connected 10922-16383"), (3, Some(0)));
     }
 }

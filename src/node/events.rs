@@ -1,7 +1,7 @@
 //! What a node does about the server's events.
 
 use super::{Host, key_ref, pools, waiters};
-use crate::engine::cluster::{self, NodeId, Slots};
+use crate::engine::cluster::{NodeId, Owners, Slots};
 use crate::engine::time::Ms;
 
 /// Until a node has seen that it serves a slot, it refuses the writes there that give an `AGE`.
@@ -67,16 +67,11 @@ pub fn message_received(host: &impl Host, from: NodeId, payload: &[u8]) {
     pools::receive(host, from, payload);
 }
 
-/// The primaries that serve slots, in order. Without `CLUSTER NODES`, those that have not failed.
-pub(super) fn slot_owners(host: &impl Host) -> Vec<NodeId> {
-    let mut owners = match host.cluster_nodes_text() {
-        Some(text) => cluster::slot_owners(&text),
-        None => (host.cluster_nodes().iter())
-            .filter_map(|node| (node.primary && !node.failed).then_some(node.id))
-            .collect(),
-    };
-    owners.sort_unstable();
-    owners
+pub(super) fn slot_owners(host: &impl Host) -> Owners {
+    match host.cluster_nodes_text() {
+        Some(text) => Owners::parse(&text),
+        None => Owners::guess(&host.cluster_nodes()),
+    }
 }
 
 /// A panic may have left the flights inconsistent, so that readers would wait for ever.

@@ -2,7 +2,6 @@
 
 use super::Host;
 use super::events::slot_owners;
-use crate::engine::PoolShare;
 use crate::engine::cluster::NodeId;
 use crate::engine::time::Ms;
 
@@ -18,9 +17,9 @@ pub fn update(host: &impl Host) {
         return;
     }
     let (mut owners, myself) = (slot_owners(host), host.my_id());
-    let share = PoolShare::among(&owners, &myself);
-    owners.retain(|owner| *owner != myself);
-    let asks = host.engine().update_pools(host.now(), share, &owners);
+    let share = owners.share_of(&myself);
+    owners.ids.retain(|owner| *owner != myself);
+    let asks = host.engine().update_pools(host.now(), share, &owners.ids);
     asks.iter().for_each(|(to, payload)| host.send(to, payload));
 }
 

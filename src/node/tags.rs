@@ -139,7 +139,7 @@ fn primaries(host: &impl Host) -> Primaries {
     let known = known.filter(|known| now < known.until && known.nodes == nodes);
     let known = known.unwrap_or_else(|| SlotOwners {
         until: now + SLOT_OWNERS_KEPT,
-        owners: slot_owners(host),
+        owners: slot_owners(host).ids,
         nodes,
     });
     let primaries = Primaries::of(&known.nodes, &known.owners);

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use cacheguard_harness::{Cluster, wait_for};
+use cacheguard_harness::{Cluster, wait_for, wait_until};
 
 use super::shop::Shop;
 use crate::conversation::*;
@@ -23,28 +23,50 @@ fn three_primaries() -> Cluster {
     cluster
 }
 
-/// Waits until these nodes' shares of a ceiling are `expected` in some order, and gives them.
-#[track_caller]
-fn wait_for_shares(cluster: &Cluster, prefix: &str, nodes: &[usize], expected: &[i64]) -> Vec<i64> {
+fn shares_of(cluster: &Cluster, prefix: &str, nodes: &[usize]) -> Vec<i64> {
     let share = |node: &usize| {
         let stats = cluster.nodes[*node]
             .client()
             .call(format!("CG.STATS {prefix}"));
         stats.field("max_places").int()
     };
+    nodes.iter().map(share).collect()
+}
+
+/// Waits until these nodes' shares of a ceiling are `expected` in some order, and gives them.
+#[track_caller]
+fn wait_for_shares(cluster: &Cluster, prefix: &str, nodes: &[usize], expected: &[i64]) -> Vec<i64> {
     wait_for(&format!("the shares of {prefix} are {expected:?}"), || {
-        let shares: Vec<i64> = nodes.iter().map(share).collect();
+        let shares = shares_of(cluster, prefix, nodes);
         let mut sorted = shares.clone();
         sorted.sort();
         (sorted == expected).then_some(shares)
     })
 }
 
+/// Waits until the three primaries know of each other, and none has lent any of the pool's places.
+#[track_caller]
+fn wait_for_own_shares(cluster: &Cluster, mut primaries: [usize; 3]) {
+    primaries.sort_by_key(|node| cluster.id(*node));
+    wait_until("each primary has its own share", || {
+        shares_of(cluster, "product:", &primaries) == [7, 7, 6]
+    });
+}
+
+/// In a stall, this many queries come to run. A place that is lent or given back may take a moment.
+#[track_caller]
+fn assert_settles_at(shop: &Shop, cluster: &Cluster, places: usize) {
+    let queries = wait_for("every place is in use", || {
+        Some(shop.settled_queries(cluster)).filter(|queries| *queries >= places)
+    });
+    assert_eq!(queries, places);
+}
+
 /// The database gets exactly the pool's 20 queries when it stalls, and never got more.
 #[track_caller]
 fn assert_pool_holds(shop: &Shop, cluster: &Cluster) {
     shop.run_for(100);
-    shop.stalled(|| assert_eq!(shop.settled_queries(cluster), 20));
+    shop.stalled(|| assert_settles_at(shop, cluster, 20));
     assert_eq!(shop.take_peak(), 20);
 }
 
@@ -64,9 +86,9 @@ fn the_database_sees_20_queries_through_a_flush_and_after_a_fourth_primary_joins
         flush(&cluster);
     }
     shop.stalled(|| {
-        assert_eq!(shop.settled_queries(&cluster), 20);
+        assert_settles_at(&shop, &cluster, 20);
         flush(&cluster);
-        assert_eq!(shop.settled_queries(&cluster), 20);
+        assert_settles_at(&shop, &cluster, 20);
     });
 
     let new = cluster.add_primary();
@@ -89,7 +111,7 @@ fn one_cold_primary_borrows_the_places_of_the_others_and_gives_them_back() {
     wait_for_shares(&cluster, "product:", &[0, 1, 2], &[6, 7, 7]);
     let shop = Shop::open(&cluster, &[PREFIXES[0], PREFIXES[3]]);
     wait_for_shares(&cluster, "product:", &[0, 1, 2], &[1, 1, 18]);
-    shop.stalled(|| assert_eq!(shop.settled_queries(&cluster), 18));
+    shop.stalled(|| assert_settles_at(&shop, &cluster, 18));
     assert_eq!(shop.take_peak(), 18);
     drop(shop);
     wait_for_shares(&cluster, "product:", &[0, 1, 2], &[6, 7, 7]);
@@ -101,9 +123,10 @@ fn a_failover_adds_one_share_until_the_old_primarys_queries_end() {
     let shares = wait_for_shares(&cluster, "product:", &[0, 1, 2], &[6, 7, 7]);
     let shop = Shop::open(&cluster, &PREFIXES);
     assert_pool_holds(&shop, &cluster);
+    wait_for_own_shares(&cluster, [0, 1, 2]);
 
     shop.stalled(|| {
-        assert_eq!(shop.settled_queries(&cluster), 20);
+        assert_settles_at(&shop, &cluster, 20);
         cluster.fail_over(0, 3);
         // The new primary may lend some of its places before its own readers come.
         let added = wait_for("the new primary's share is in use", || {
@@ -112,6 +135,7 @@ fn a_failover_adds_one_share_until_the_old_primarys_queries_end() {
         // Shares go by node id, so the place that does not divide may have moved as well.
         assert!(added <= shares[0] + 1, "{added}");
     });
+    wait_for_own_shares(&cluster, [1, 2, 3]);
     shop.run_for(100);
     shop.take_peak();
     assert_pool_holds(&shop, &cluster);
