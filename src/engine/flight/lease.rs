@@ -235,11 +235,7 @@ impl Flights {
             self.ceilings.load_started(now, load.place);
         }
         load.own_ceiling = self.ceilings.id(load.place);
-        let token = Token {
-            nonce: self.nonce,
-            serial: id.0,
-            ceilings: inherited.with(load.own_ceiling),
-        };
+        let token = load.token(self.nonce, id);
         self.loads.add(id, load);
         if let Some(request) = options.request {
             self.requests.leases.insert(request, id);

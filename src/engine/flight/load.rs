@@ -85,6 +85,14 @@ impl Load {
     pub(super) fn has_place(&self) -> bool {
         self.running && self.place != CeilingIndex::NONE
     }
+
+    pub(super) fn token(&self, nonce: u64, id: LoadId) -> Token {
+        Token {
+            nonce,
+            serial: id.0,
+            ceilings: self.inherited.with(self.own_ceiling),
+        }
+    }
 }
 
 impl Flights {
@@ -103,7 +111,7 @@ impl Flights {
         let load = self.loads.get(&id).filter(|load| {
             !(load.used || load.implied)
                 && load.key.as_ref() == key
-                && load.inherited.with(load.own_ceiling) == token.ceilings
+                && load.token(self.nonce, id) == token
         })?;
         if load.due > now {
             return Some(id);

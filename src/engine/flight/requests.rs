@@ -132,12 +132,7 @@ impl Flights {
     }
 
     fn token_of(&self, id: LoadId) -> Token {
-        let load = &self.loads[&id];
-        Token {
-            nonce: self.nonce,
-            serial: id.0,
-            ceilings: load.inherited.with(load.own_ceiling),
-        }
+        self.loads[&id].token(self.nonce, id)
     }
 
     /// The token of the last request from `first` on, and before this one, that has a lease.
@@ -149,7 +144,7 @@ impl Flights {
 
     /// A place under a default ceiling is not told. The library would make the nested reads take
     /// turns in it, and that would slow an application which has asked for no ceiling.
-    pub fn has_place(&self, token: Token) -> bool {
+    pub fn has_place_by_policy(&self, token: Token) -> bool {
         let load = self.loads.get(&LoadId(token.serial));
         load.is_some_and(|load| load.has_place() && !load.place.is_default())
     }

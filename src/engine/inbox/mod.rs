@@ -110,7 +110,7 @@ impl Engine {
 
     /// Whether the answer has a token that took a place of its own.
     pub fn took_place(&self, answer: Answer) -> bool {
-        matches!(answer, Answer::Load(token) | Answer::Refresh(token) if self.flights.has_place(token))
+        matches!(answer, Answer::Load(token) | Answer::Refresh(token) if self.flights.has_place_by_policy(token))
     }
 
     /// Promises to tell the inbox if the key changes within `span`. Gives for how long it will.
