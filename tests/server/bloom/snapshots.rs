@@ -199,6 +199,7 @@ fn a_failover_that_may_have_lost_adds_marks_the_lists_everywhere_until_a_rebuild
         build(&mut primary.client(), list, BLOOM, 0..10);
     }
     primary.wait_for_replica(&heir);
+    heir.wait_for_replica(&follower);
     primary.kill();
     wait_for_info(&heir, "master_link_status", "down");
     let mut client = promote(&heir);
