@@ -1,21 +1,18 @@
 package io.cacheguard;
 
+import static io.cacheguard.internal.support.Failures.await;
 import static java.util.Objects.requireNonNull;
 import static java.util.concurrent.CompletableFuture.completedFuture;
 import static java.util.concurrent.CompletableFuture.failedFuture;
 
 import io.cacheguard.internal.Engine;
-import io.cacheguard.internal.nodes.Ping;
 import io.cacheguard.internal.read.AsyncRead;
 import io.cacheguard.internal.read.OptionalReads;
 import io.cacheguard.internal.read.Reads;
 import io.cacheguard.internal.read.Request;
 import io.cacheguard.internal.support.Arguments;
-import io.cacheguard.internal.support.Failures;
-import io.cacheguard.internal.support.Loop;
 import io.cacheguard.internal.support.Settings;
 import io.cacheguard.internal.testing.MemoryBackend;
-import io.cacheguard.internal.write.PrefixScan;
 import io.cacheguard.spi.Backend;
 import java.time.Duration;
 import java.util.Collection;
@@ -26,7 +23,6 @@ import java.util.Map;
 import java.util.Optional;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionStage;
-import java.util.concurrent.ExecutionException;
 import java.util.concurrent.Executor;
 import java.util.function.Consumer;
 import java.util.function.Function;
@@ -62,8 +58,7 @@ public final class CacheGuard implements AutoCloseable {
 
   /** Returns a builder for a guard that uses this backend, and will close it. */
   public static Builder builder(Backend backend) {
-    requireNonNull(backend, "backend");
-    return new Builder(loop -> backend);
+    return new Builder(requireNonNull(backend, "backend"));
   }
 
   /**
@@ -76,7 +71,7 @@ public final class CacheGuard implements AutoCloseable {
 
   /** Returns a builder for a guard like that of {@link #inMemory}. */
   public static Builder inMemoryBuilder() {
-    return new Builder(MemoryBackend::new);
+    return new Builder(new MemoryBackend());
   }
 
   /** Adds tags to what the current loader returns. Outside a loader it does nothing. */
@@ -271,19 +266,7 @@ public final class CacheGuard implements AutoCloseable {
    * @return whether there was such a key
    */
   public boolean invalidatePrefix(String prefix, Duration timeout) {
-    engine.checkOpen();
-    var batch = Invalidation.builder().timeout(timeout);
-
-    boolean found = false;
-    for (var primary : await(engine.loop.limit(engine.router.findPrimaries(), timeout))) {
-      var scan = new PrefixScan(engine, primary, prefix);
-      while (scan.hasNext()) {
-        List<String> keys = await(scan.next(timeout));
-        found |= !keys.isEmpty();
-        invalidate(batch.keys(keys).build());
-      }
-    }
-    return found;
+    return engine.writes.invalidatePrefix(prefix, Arguments.positive(timeout, "timeout"));
   }
 
   /** Admits a new row's key, with a timeout of 10 s. */
@@ -329,10 +312,7 @@ public final class CacheGuard implements AutoCloseable {
    */
   public void ping(Duration timeout) {
     engine.checkOpen();
-    Arguments.positive(timeout, "timeout");
-    await(
-        engine.loop.limit(
-            Ping.everyPrimary(engine.router, engine.key("cacheguard:ping"), timeout), timeout));
+    await(engine.ping(Arguments.positive(timeout, "timeout")));
   }
 
   /** Returns the counts so far. */
@@ -417,39 +397,13 @@ public final class CacheGuard implements AutoCloseable {
     }
   }
 
-  private static <T> T await(CompletableFuture<T> call) {
-    try {
-      return call.get();
-    } catch (InterruptedException interrupted) {
-      Thread.currentThread().interrupt();
-      throw new CallInterruptedException(interrupted);
-    } catch (ExecutionException error) {
-      throw Failures.unchecked(error.getCause());
-    }
-  }
-
   /** Builds a {@link CacheGuard}. */
   public static final class Builder {
-    private final Function<Loop, Backend> backend;
-    private String keyPrefix = "";
-    private int fallbackLoads;
-    private Duration breakerTimeout = Duration.ofSeconds(1);
-    private Duration maxLoad = Duration.ofSeconds(60);
-    private int waitConnections = 16;
-    private Boolean backgroundRefresh;
-    private int maxRefreshes = 32;
-    private boolean readFromReplicas;
-    private long localBytes;
-    private Duration localTtl = Duration.ofSeconds(10);
-    private Consumer<? super Throwable> onError =
-        error -> Loop.LOG.log(System.Logger.Level.WARNING, "a failure that no caller sees", error);
-    private Observer observer;
-    private UnaryOperator<Runnable> contextDecorator;
-    private Executor refreshExecutor;
-    private Executor asyncExecutor;
+    private final Backend backend;
+    private Settings settings = new Settings();
     private boolean built;
 
-    private Builder(Function<Loop, Backend> backend) {
+    private Builder(Backend backend) {
       this.backend = backend;
     }
 
@@ -457,25 +411,25 @@ public final class CacheGuard implements AutoCloseable {
      * Puts this before every key in Redis. Loaders and results do not see it, nor do tags get it.
      */
     public Builder keyPrefix(String keyPrefix) {
-      this.keyPrefix = requireNonNull(keyPrefix, "keyPrefix");
+      settings.keyPrefix = requireNonNull(keyPrefix, "keyPrefix");
       return this;
     }
 
     /** Lets this many loads run at a time while Redis is down. With 0, the default, reads throw. */
     public Builder fallbackLoads(int fallbackLoads) {
-      this.fallbackLoads = Arguments.atLeast(0, fallbackLoads, "fallbackLoads");
+      settings.fallbackLoads = Arguments.atLeast(0, fallbackLoads, "fallbackLoads");
       return this;
     }
 
     /** Sets how long a primary may be silent before its readers fall back. Default: 1 s. */
     public Builder breakerTimeout(Duration breakerTimeout) {
-      this.breakerTimeout = Arguments.positive(breakerTimeout, "breakerTimeout");
+      settings.breakerTimeout = Arguments.positive(breakerTimeout, "breakerTimeout");
       return this;
     }
 
     /** Sets how long a lease is renewed, after which a hung loader is replaced. Default: 60 s. */
     public Builder maxLoad(Duration maxLoad) {
-      this.maxLoad = Arguments.positive(maxLoad, "maxLoad");
+      settings.maxLoad = Arguments.positive(maxLoad, "maxLoad");
       return this;
     }
 
@@ -484,7 +438,7 @@ public final class CacheGuard implements AutoCloseable {
      * plain look-ups} wait. All other readers share one. Default: 16.
      */
     public Builder waitConnections(int waitConnections) {
-      this.waitConnections = Arguments.atLeast(1, waitConnections, "waitConnections");
+      settings.waitConnections = Arguments.atLeast(1, waitConnections, "waitConnections");
       return this;
     }
 
@@ -494,7 +448,7 @@ public final class CacheGuard implements AutoCloseable {
      * #refreshExecutor} is given.
      */
     public Builder backgroundRefresh(boolean backgroundRefresh) {
-      this.backgroundRefresh = backgroundRefresh;
+      settings.backgroundRefresh = backgroundRefresh;
       return this;
     }
 
@@ -502,13 +456,13 @@ public final class CacheGuard implements AutoCloseable {
      * Sets how many background refreshes run at once. Past it, old values are served. Default: 32.
      */
     public Builder maxRefreshes(int maxRefreshes) {
-      this.maxRefreshes = Arguments.atLeast(1, maxRefreshes, "maxRefreshes");
+      settings.maxRefreshes = Arguments.atLeast(1, maxRefreshes, "maxRefreshes");
       return this;
     }
 
     /** Looks keys up on replicas, except from inside a loader. Default: false. */
     public Builder readFromReplicas(boolean readFromReplicas) {
-      this.readFromReplicas = readFromReplicas;
+      settings.readFromReplicas = readFromReplicas;
       return this;
     }
 
@@ -517,13 +471,13 @@ public final class CacheGuard implements AutoCloseable {
      * invalidates them. With 0, the default, none are kept.
      */
     public Builder localBytes(long localBytes) {
-      this.localBytes = Arguments.notNegative(localBytes, "localBytes");
+      settings.localBytes = Arguments.notNegative(localBytes, "localBytes");
       return this;
     }
 
     /** Sets the longest that a value is kept in this process. Default: 10 s. */
     public Builder localTtl(Duration localTtl) {
-      this.localTtl = Arguments.positive(localTtl, "localTtl");
+      settings.localTtl = Arguments.positive(localTtl, "localTtl");
       return this;
     }
 
@@ -532,13 +486,13 @@ public final class CacheGuard implements AutoCloseable {
      * and a breaker that opens. By default they go to the {@link System.Logger} "io.cacheguard".
      */
     public Builder onError(Consumer<? super Throwable> onError) {
-      this.onError = requireNonNull(onError, "onError");
+      settings.onError = requireNonNull(onError, "onError");
       return this;
     }
 
     /** Sets what hears of each key's outcome and of each call of a loader. Default: none. */
     public Builder observer(Observer observer) {
-      this.observer = requireNonNull(observer, "observer");
+      settings.observer = requireNonNull(observer, "observer");
       return this;
     }
 
@@ -552,13 +506,13 @@ public final class CacheGuard implements AutoCloseable {
      * snapshots.captureAll().wrap(task)} both fit.
      */
     public Builder contextDecorator(UnaryOperator<Runnable> contextDecorator) {
-      this.contextDecorator = requireNonNull(contextDecorator, "contextDecorator");
+      settings.contextDecorator = requireNonNull(contextDecorator, "contextDecorator");
       return this;
     }
 
     /** Runs refreshes in the background, on this executor. It must run or reject each task. */
     public Builder refreshExecutor(Executor refreshExecutor) {
-      this.refreshExecutor = requireNonNull(refreshExecutor, "refreshExecutor");
+      settings.refreshExecutor = requireNonNull(refreshExecutor, "refreshExecutor");
       return this;
     }
 
@@ -567,7 +521,7 @@ public final class CacheGuard implements AutoCloseable {
      * has a thread for each processor and at least four, so code that blocks needs another.
      */
     public Builder asyncExecutor(Executor asyncExecutor) {
-      this.asyncExecutor = requireNonNull(asyncExecutor, "asyncExecutor");
+      settings.asyncExecutor = requireNonNull(asyncExecutor, "asyncExecutor");
       return this;
     }
 
@@ -577,29 +531,10 @@ public final class CacheGuard implements AutoCloseable {
         throw new IllegalStateException("a backend serves one guard, and this one has been built");
       }
       built = true;
-      var engine =
-          new Engine(
-              new Settings(
-                  keyPrefix,
-                  fallbackLoads,
-                  breakerTimeout,
-                  maxLoad,
-                  waitConnections,
-                  backgroundRefresh != null
-                      ? backgroundRefresh
-                      : contextDecorator != null || refreshExecutor != null,
-                  maxRefreshes,
-                  readFromReplicas,
-                  localBytes,
-                  localTtl,
-                  onError,
-                  observer,
-                  contextDecorator,
-                  refreshExecutor,
-                  asyncExecutor),
-              backend);
-
-      return new CacheGuard(engine);
+      Settings given = settings;
+      // Later calls of this builder must not reach the guard.
+      settings = new Settings();
+      return new CacheGuard(new Engine(given, backend));
     }
   }
 }

@@ -10,6 +10,7 @@ import io.cacheguard.internal.nodes.Replicas;
 import io.cacheguard.internal.nodes.Router;
 import io.cacheguard.internal.outage.Breakers;
 import io.cacheguard.internal.outage.Fallbacks;
+import io.cacheguard.internal.protocol.Command;
 import io.cacheguard.internal.read.LateFills;
 import io.cacheguard.internal.read.MissRun;
 import io.cacheguard.internal.read.PlainGets;
@@ -29,7 +30,6 @@ import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.TimeoutException;
 import java.util.concurrent.atomic.AtomicBoolean;
-import java.util.function.Function;
 
 /** The parts that one guard's calls share, from its start to its end. */
 public final class Engine {
@@ -46,7 +46,7 @@ public final class Engine {
   public final LocalLevel local;
   public final Breakers breakers;
   public final Fallbacks fallbacks;
-  public final MissRun misses = new MissRun();
+  public final MissRun misses;
   public final Tokens tokens;
   public final LateFills lateFills;
   public final Refreshes refreshes;
@@ -60,23 +60,28 @@ public final class Engine {
   private volatile boolean closed;
 
   /** Connects now, so that the first read does not pay for it. Redis may be down. */
-  public Engine(Settings settings, Function<Loop, Backend> backends) {
+  public Engine(Settings settings, Backend backend) {
     this.settings = settings;
     background = new Background(settings);
-    counters = new Counters(settings.observer(), background::report);
-    router = new Router(backends.apply(loop), loop, settings.waitConnections());
-    replicas = new Replicas(router, settings.readFromReplicas());
+    counters = new Counters(settings.observer, background::report);
+    router = new Router(backend, loop, settings.waitConnections);
+    replicas = new Replicas(router, settings.readFromReplicas);
     local = new LocalLevel(settings);
-    inboxes = new Inboxes(router, loop, background, settings.maxLoad(), local);
-    breakers = new Breakers(router, loop, background, settings.fallbackLoads() > 0);
+    inboxes = new Inboxes(router, loop, background, settings.maxLoad, local);
+    breakers = new Breakers(router, loop, background, settings.fallbackLoads > 0);
     fallbacks = new Fallbacks(loop, settings);
+    misses = new MissRun(inboxes::hasSeveralRequests);
     tokens = new Tokens(this);
     lateFills = new LateFills(this);
     refreshes = new Refreshes(this);
     plainGets = new PlainGets(this);
     writes = new Writes(this);
 
-    await(router.connectAll().thenCompose(connected -> replicas.tick()), CONNECT_WAIT);
+    await(
+        router
+            .sendToAll(Command.PING, CONNECT_WAIT, Set.of())
+            .thenCompose(connected -> replicas.tick()),
+        CONNECT_WAIT);
     loop.every(Router.TICK, router::tick);
     loop.every(TICK, replicas::tick);
     loop.every(TICK, breakers::tick);
@@ -86,7 +91,7 @@ public final class Engine {
 
   /** Returns a key's name in Redis. */
   public byte[] key(String key) {
-    return settings.keyPrefix().concat(requireNonNull(key, "key")).getBytes(UTF_8);
+    return settings.keyPrefix.concat(requireNonNull(key, "key")).getBytes(UTF_8);
   }
 
   /** While the guard drains, the loaders that it waits for may still use it. */
@@ -96,11 +101,26 @@ public final class Engine {
     }
   }
 
+  /** Checks that the primaries can serve reads, and have a module that is new enough. */
+  public CompletableFuture<Void> ping(Duration timeout) {
+    byte[] key = key("cacheguard:ping");
+    // This names the newest command that the guard needs, and does not run it.
+    Command newest =
+        new Command("COMMAND", null).add("GETKEYS").add("CG.CANCEL").add(key).add("inbox").add(0);
+    // A server that does not serve this key, or not to this user, has still found the command.
+    Set<String> answers = Set.of("MOVED", "ASK", "NOPERM");
+    return loop.limit(
+        CompletableFuture.allOf(
+            router.sendToAll(new Command("CG.READ", key), timeout, answers),
+            router.sendToAll(newest, timeout, answers)),
+        timeout);
+  }
+
   public void close() {
     if (closing.getAndSet(true)) {
       return;
     }
-    await(background.drained(), settings.maxLoad());
+    await(background.drained(), settings.maxLoad);
     closed = true;
     readers.forEach(Runnable::run);
     await(writes.retries.run().thenCompose(earlier -> writes.retries.run()), Tokens.END_WAIT);

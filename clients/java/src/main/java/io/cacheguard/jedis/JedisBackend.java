@@ -3,7 +3,6 @@ package io.cacheguard.jedis;
 import static java.util.Objects.requireNonNull;
 import static java.util.concurrent.CompletableFuture.completedFuture;
 
-import io.cacheguard.internal.read.Request;
 import io.cacheguard.internal.support.Loop;
 import io.cacheguard.spi.Address;
 import io.cacheguard.spi.Backend;

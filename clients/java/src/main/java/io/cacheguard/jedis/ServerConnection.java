@@ -2,7 +2,6 @@ package io.cacheguard.jedis;
 
 import static java.util.concurrent.TimeUnit.NANOSECONDS;
 
-import io.cacheguard.internal.read.Request;
 import java.time.Duration;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;

@@ -62,6 +62,11 @@ public final class Inboxes {
     return ticket;
   }
 
+  /** Whether more than one key is being asked for, loaded or filled. */
+  public boolean hasSeveralRequests() {
+    return tickets.size() > 1;
+  }
+
   /** If the server still has a lease for it, the next list of running loads ends that. */
   public void forget(Ticket ticket) {
     tickets.remove(ticket.number);

@@ -80,7 +80,7 @@ final class Poller {
     Command poll =
         new Command("CG.POLL", null)
             .add(inboxes.name)
-            .add(BLOCKS.toMillis())
+            .add(BLOCKS)
             .option("RENEW", inboxes.maxLoad)
             .flag("CANCEL", !cancels.isEmpty());
     cancels.forEach(poll::add);
@@ -102,6 +102,8 @@ final class Poller {
       Optional.ofNullable(owner).ifPresent(Connection::close);
       owner = on;
     }
+    // First, since each reader that is woken may take this thread's core.
+    news.changed().forEach(inboxes.local::drop);
     List<Long> cancels = new ArrayList<>(0);
     for (News.Answer answer : news.answers()) {
       for (long number : answer.requests()) {
@@ -110,7 +112,6 @@ final class Poller {
         }
       }
     }
-    news.changed().forEach(inboxes.local::drop);
     news.running().stream().filter(number -> !inboxes.knows(number)).forEach(cancels::add);
     if (epoch != null && epoch.number != news.epoch()) {
       endEpoch();

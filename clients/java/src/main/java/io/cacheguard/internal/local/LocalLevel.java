@@ -78,8 +78,8 @@ public final class LocalLevel {
   private volatile long lastTick = now();
 
   public LocalLevel(Settings settings) {
-    prefix = settings.keyPrefix();
-    maxBytes = settings.localBytes();
+    prefix = settings.keyPrefix;
+    maxBytes = settings.localBytes;
     keysDroppedAt = new AtomicLongArray(isOn() ? 1 << HASH_BITS : 0);
     tagsDroppedAt = new AtomicLongArray(keysDroppedAt.length());
     cache =
@@ -87,7 +87,7 @@ public final class LocalLevel {
             ? Caffeine.newBuilder()
                 .maximumWeight(maxBytes)
                 .weigher((String key, Entry entry) -> entry.bytes)
-                .expireAfterWrite(settings.localTtl().plus(REMOVAL_DELAY))
+                .expireAfterWrite(settings.localTtl.plus(REMOVAL_DELAY))
                 .ticker(() -> lastTick)
                 // With a pool that is busy, the cache would grow past its bound.
                 .executor(Runnable::run)

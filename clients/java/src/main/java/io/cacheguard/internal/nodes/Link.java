@@ -6,14 +6,11 @@ import io.cacheguard.internal.support.Loop;
 import io.cacheguard.spi.Address;
 import io.cacheguard.spi.Connection;
 import java.time.Duration;
-import java.util.ArrayDeque;
 import java.util.List;
-import java.util.Queue;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.atomic.AtomicInteger;
-import java.util.function.Supplier;
 
-/** One connection that is opened when it is needed, and replaced when it is lost or silent. */
+/** One connection, from its opening until it is lost or closed, and the replies that it owes. */
 final class Link {
   /** Why a call has no reply. */
   enum Cause {
@@ -22,10 +19,6 @@ final class Link {
     LOST,
     /** The guard closed the connection itself. */
     DROPPED
-  }
-
-  interface Listener {
-    void failed(Call<?> call, Cause cause, Throwable error);
   }
 
   private static final long FIRST_PATIENCE = Duration.ofSeconds(1).toNanos();
@@ -37,96 +30,106 @@ final class Link {
   private static final Duration GRACE = Duration.ofMillis(100);
 
   final Address server;
-  private final Supplier<CompletableFuture<Connection>> connector;
-  private final Loop loop;
-  private final Listener listener;
+  private final Router router;
+  private final CompletableFuture<Connection> opening;
+  private final AtomicInteger owed = new AtomicInteger();
 
-  /** The calls that came while it was connecting. They go out in order. */
-  private final Queue<Call<?>> early = new ArrayDeque<>();
+  /** Ends as the opening does, once the calls that came meanwhile have gone out in order. */
+  private volatile CompletableFuture<Connection> ready;
 
-  private volatile Session session;
+  /** From when on the server could have given its next reply. */
+  private volatile long due;
+
   private volatile long lastReply = System.nanoTime() - PATIENCE_MEMORY;
-  private volatile long patience = FIRST_PATIENCE;
   private volatile long lastReplaced = lastReply;
+  private volatile long patience = FIRST_PATIENCE;
   private volatile boolean probing;
-  private boolean connecting;
-  private boolean closed;
+  private volatile boolean dropped;
 
-  Link(
-      Address server,
-      Supplier<CompletableFuture<Connection>> connector,
-      Loop loop,
-      Listener listener) {
+  /** Begins to connect. It goes on from the link that it replaces, unless that is null. */
+  Link(Router router, Address server, Lane lane, Link replaced) {
+    this.router = router;
     this.server = server;
-    this.connector = connector;
-    this.loop = loop;
-    this.listener = listener;
+    if (replaced != null) {
+      lastReply = replaced.lastReply;
+      lastReplaced = replaced.lastReplaced;
+      patience = replaced.patience;
+    }
+    opening = router.connect(server);
+    ready =
+        opening.thenApply(
+            opened -> {
+              if (lane == Lane.REPLICA && router.isCluster()) {
+                opened.send(new Command("READONLY", null).words(), Duration.ZERO);
+              }
+              return opened;
+            });
   }
 
   /** With {@code inCaller}, a client that needs a thread for its socket may use this one. */
   void send(Call<?> call, boolean inCaller) {
-    call.link = this;
-    Session open = session;
-    if (open != null && open.connection.isOpen()) {
-      open.send(call, inCaller);
+    Connection open = Loop.valueOf(ready);
+    if (open != null) {
+      write(open, call, inCaller);
       return;
     }
-    boolean wasClosed;
+    // It holds the call back until the lock is free, since a failure can reach another link.
+    var queued = new CompletableFuture<Void>();
     synchronized (this) {
-      wasClosed = closed;
-      if (!closed) {
-        early.add(call);
-        if (connecting) {
-          return;
-        }
-        connecting = true;
-      }
+      CompletableFuture<Connection> before = ready;
+      ready =
+          queued
+              .thenCompose(now -> before)
+              .whenComplete(
+                  (opened, error) -> {
+                    if (error == null) {
+                      write(opened, call, false);
+                    } else {
+                      router.failed(call, server, dropped ? Cause.DROPPED : Cause.REFUSED, error);
+                    }
+                  });
     }
-    if (wasClosed) {
-      listener.failed(call, Cause.DROPPED, Failures.closed());
-    } else if (open != session && session != null) {
-      sendEarly(session);
-    } else {
-      drop();
-      connector.get().whenComplete(this::connected);
-    }
+    queued.complete(null);
+  }
+
+  boolean isOver() {
+    return opening.isDone()
+        && (opening.isCompletedExceptionally()
+            || ready.isCompletedExceptionally()
+            || !opening.join().isOpen());
   }
 
   boolean hasRepliedWithin(Duration time) {
     return System.nanoTime() - lastReply < time.toNanos();
   }
 
-  synchronized boolean isIdleFor(Duration time) {
-    return !connecting && !hasRepliedWithin(time) && (session == null || session.owed.get() == 0);
+  boolean isIdleFor(Duration time) {
+    return ready.isDone() && owed.get() == 0 && !hasRepliedWithin(time);
   }
 
   /**
-   * Replaces a silent connection, but only if the server answers a new one. So a connection that a
+   * Closes a silent connection, but only if the server answers a new one. So a connection that a
    * proxy has forgotten is replaced soon, and a server that has stopped gets nothing twice.
    *
    * @return whether it is silent
    */
   boolean checkSilence() {
-    synchronized (this) {
-      early.removeIf(Call::isDone);
-    }
     if (System.nanoTime() - lastReplaced > PATIENCE_MEMORY) {
       patience = FIRST_PATIENCE;
     }
-    Session suspect = session;
-    boolean silent = suspect != null && suspect.isSilent();
+    boolean silent = isSilent();
     if (silent && !probing) {
       probing = true;
-      connector
-          .get()
+      router
+          .connect(server)
           .thenCompose(this::ping)
-          .thenCompose(answered -> loop.sleep(GRACE))
+          .thenCompose(answered -> router.loop.sleep(GRACE))
           .whenComplete(
               (answered, error) -> {
-                if (error == null && suspect.isSilent()) {
+                if (error == null && isSilent()) {
                   patience *= 2;
                   lastReplaced = System.nanoTime();
-                  suspect.drop();
+                  close();
                 }
                 probing = false;
               });
@@ -134,117 +137,56 @@ final class Link {
     return silent;
   }
 
-  /** Closes the connection. The next call opens another. */
-  void drop() {
-    Session open = session;
-    if (open != null) {
-      open.drop();
+  /** Its calls that have no reply go back to the router. */
+  void close() {
+    if (!isOver()) {
+      dropped = true;
     }
+    opening.completeExceptionally(Failures.closed());
+    opening.thenAccept(Connection::close);
   }
 
-  void close() {
-    synchronized (this) {
-      closed = true;
-    }
-    drop();
-    failEarly(Cause.DROPPED, Failures.closed());
+  private boolean isSilent() {
+    return owed.get() > 0 && System.nanoTime() - due > patience;
   }
 
   private CompletableFuture<?> ping(Connection probe) {
-    return loop.limit(probe.send(Command.PING.words(), Duration.ZERO), Router.MAX_CONNECTING)
+    return router
+        .loop
+        .limit(probe.send(Command.PING.words(), Duration.ZERO), Router.MAX_CONNECTING)
         .whenComplete((pong, error) -> probe.close());
   }
 
-  private void connected(Connection opened, Throwable error) {
+  private void write(Connection connection, Call<?> call, boolean inCaller) {
+    // First, so that a call which ends after the check finds the link that it must close.
+    call.link = this;
+    if (call.isDone()) {
+      return;
+    }
+    Command command = call.command;
+    List<byte[]> words = command.words();
+    boolean idle = owed.get() == 0;
+    if (idle) {
+      due = System.nanoTime() + command.blocksFor().toNanos();
+    }
+    owed.incrementAndGet();
+    var reply = idle && inCaller ? connection.tryReadInCaller(words) : null;
+    (reply == null ? connection.send(words, command.blocksFor()) : reply)
+        .whenComplete((value, error) -> ended(call, value, error));
+  }
+
+  private void ended(Call<?> call, Object value, Throwable error) {
+    boolean replied = error == null || !Failures.code(error).isEmpty();
+    if (replied) {
+      lastReply = System.nanoTime();
+      due = lastReply + call.command.blocksFor().toNanos();
+    }
+    owed.decrementAndGet();
     if (error == null) {
-      sendEarly(new Session(opened));
+      call.answer(value);
     } else {
-      failEarly(Cause.REFUSED, error);
-    }
-  }
-
-  private void sendEarly(Session opened) {
-    while (true) {
-      Call<?> next;
-      synchronized (this) {
-        next = early.poll();
-        if (next == null) {
-          session = opened;
-          connecting = false;
-          if (!closed) {
-            return;
-          }
-        }
-      }
-      if (next == null) {
-        opened.drop();
-        return;
-      }
-      opened.send(next, false);
-    }
-  }
-
-  private void failEarly(Cause cause, Throwable error) {
-    List<Call<?>> calls;
-    synchronized (this) {
-      calls = List.copyOf(early);
-      early.clear();
-      connecting = false;
-    }
-    calls.forEach(call -> listener.failed(call, cause, error));
-  }
-
-  /** A connection, and the replies that it owes. */
-  private final class Session {
-    final Connection connection;
-    final AtomicInteger owed = new AtomicInteger();
-
-    /** From when on it could have given its next reply. */
-    private volatile long due;
-
-    private volatile boolean dropped;
-
-    Session(Connection connection) {
-      this.connection = connection;
-    }
-
-    void send(Call<?> call, boolean inCaller) {
-      if (call.isDone()) {
-        return;
-      }
-      Command command = call.command;
-      boolean idle = owed.get() == 0;
-      if (idle) {
-        due = System.nanoTime() + command.blocksFor().toNanos();
-      }
-      owed.incrementAndGet();
-      var reply = idle && inCaller ? connection.tryReadInCaller(command.words()) : null;
-      (reply == null ? connection.send(command.words(), command.blocksFor()) : reply)
-          .whenComplete((value, error) -> ended(call, value, error));
-    }
-
-    boolean isSilent() {
-      return owed.get() > 0 && System.nanoTime() - due > patience;
-    }
-
-    void drop() {
-      dropped |= connection.isOpen();
-      connection.close();
-    }
-
-    private void ended(Call<?> call, Object value, Throwable error) {
-      boolean replied = error == null || !Failures.code(error).isEmpty();
-      if (replied) {
-        lastReply = System.nanoTime();
-        due = lastReply + call.command.blocksFor().toNanos();
-      }
-      owed.decrementAndGet();
-      if (error == null) {
-        call.answer(value);
-      } else {
-        listener.failed(
-            call, replied ? Cause.REFUSED : dropped ? Cause.DROPPED : Cause.LOST, error);
-      }
+      router.failed(
+          call, server, replied ? Cause.REFUSED : dropped ? Cause.DROPPED : Cause.LOST, error);
     }
   }
 }

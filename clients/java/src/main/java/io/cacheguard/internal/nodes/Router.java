@@ -2,6 +2,7 @@ package io.cacheguard.internal.nodes;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 import static java.util.concurrent.CompletableFuture.completedFuture;
+import static java.util.concurrent.CompletableFuture.failedFuture;
 
 import io.cacheguard.CacheGuardException;
 import io.cacheguard.DeadlineException;
@@ -20,11 +21,14 @@ import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.ThreadLocalRandom;
 import java.util.function.Function;
-import java.util.function.Supplier;
 
 /**
  * Sends each command to the primary that the client names for its key. What a cluster redirects is
  * left to the client. Futures fail with a {@link CacheGuardException}.
+ *
+ * <p>The clients' own routed connections cannot carry the rest. Lettuce's sends a command again
+ * after its caller has gone, and never notices a silent server. Jedis's takes a thread and a pooled
+ * connection for each command, so readers could share no round trip.
  */
 public final class Router {
   public static final Duration TICK = Duration.ofMillis(250);
@@ -53,7 +57,7 @@ public final class Router {
   private record Route(Address server, Lane lane) {}
 
   private final Backend backend;
-  private final Loop loop;
+  final Loop loop;
   private final Map<Route, Link> links = new ConcurrentHashMap<>();
   private final boolean separatesWrites;
   private CompletableFuture<Void> refresh;
@@ -119,7 +123,7 @@ public final class Router {
     return call.whenComplete(
         (reply, error) -> {
           if (error instanceof DeadlineException && call.link != null) {
-            call.link.drop();
+            call.link.close();
           }
         });
   }
@@ -144,15 +148,17 @@ public final class Router {
     return inTime;
   }
 
-  /** Opens the connection for reads to each primary. */
-  public CompletableFuture<Void> connectAll() {
-    return findPrimaries()
-        .thenCompose(
-            all ->
-                Loop.all(
-                    all.stream()
-                        .map(primary -> send(Command.PING, Lane.READS, primary, MAX_CONNECTING))
-                        .toList()));
+  /** Sends a command to every primary. An error reply with one of these codes is no failure. */
+  public CompletableFuture<Void> sendToAll(Command command, Duration timeout, Set<String> codes) {
+    Function<Address, CompletableFuture<Object>> sendTo =
+        primary ->
+            send(command, Lane.READS, primary, timeout)
+                .exceptionallyCompose(
+                    error ->
+                        codes.contains(Failures.code(error))
+                            ? completedFuture(null)
+                            : failedFuture(error));
+    return findPrimaries().thenCompose(all -> Loop.all(all.stream().map(sendTo).toList()));
   }
 
   /** Makes the client ask for the primaries, unless that is under way or has just been done. */
@@ -192,7 +198,7 @@ public final class Router {
       boolean stays = isForPrimary && (lane == Lane.READS || lane == Lane.WRITES);
       if ((isForPrimary && !primaries.contains(link.server))
           || (!stays && link.isIdleFor(MAX_IDLE))) {
-        links.remove(each.getKey());
+        links.remove(each.getKey(), link);
         link.close();
       } else {
         inDoubt |= link.checkSilence();
@@ -239,31 +245,36 @@ public final class Router {
   private void sendTo(Address server, Call<?> call, boolean inCaller) {
     var route = new Route(server, call.lane);
     Link link = links.get(route);
-    if (link == null) {
-      link = links.computeIfAbsent(route, this::newLink);
+    if (!closed && (link == null || link.isOver())) {
+      link = replace(route, link);
+    }
+    if (closed) {
+      call.fail(Failures.closed());
+    } else {
+      link.send(call, inCaller);
+    }
+  }
+
+  /** Of several threads that find the same link missing or over, one opens the next. */
+  private Link replace(Route route, Link old) {
+    Link link =
+        links.compute(
+            route,
+            (same, now) ->
+                now == null || now == old
+                    ? new Link(this, route.server(), route.lane(), now)
+                    : now);
+    if (old != null) {
+      old.close();
     }
     if (closed) {
       link.close();
     }
-    link.send(call, inCaller);
-  }
-
-  private Link newLink(Route route) {
-    Supplier<CompletableFuture<Connection>> connector =
-        () ->
-            connect(route.server())
-                .thenApply(
-                    opened -> {
-                      if (route.lane() == Lane.REPLICA && isCluster()) {
-                        opened.send(new Command("READONLY", null).words(), Duration.ZERO);
-                      }
-                      return opened;
-                    });
-    return new Link(route.server(), connector, loop, this::failed);
+    return link;
   }
 
   /** While its caller waits, a command may be sent twice: it then acts as if it had come later. */
-  private void failed(Call<?> call, Link.Cause cause, Throwable error) {
+  void failed(Call<?> call, Address server, Link.Cause cause, Throwable error) {
     String code = Failures.code(error);
     boolean followsKey = call.server == null;
     if (closed || call.isDone()) {
@@ -281,7 +292,7 @@ public final class Router {
       loop.settled(refresh(), REFRESH_WAIT)
           .thenRun(
               () -> {
-                if (primary(call.command.key).equals(call.link.server)) {
+                if (primary(call.command.key).equals(server)) {
                   call.fail(error);
                 } else {
                   start(call, false);

@@ -67,8 +67,8 @@ public final class Fallbacks {
 
   public Fallbacks(Loop loop, Settings settings) {
     this.loop = loop;
-    maxLoad = settings.maxLoad();
-    freeSlots = settings.fallbackLoads();
+    maxLoad = settings.maxLoad;
+    freeSlots = settings.fallbackLoads;
   }
 
   /** Queues a reader that began at that time. Cancel the future to leave. */

@@ -2,7 +2,6 @@ package io.cacheguard.internal.protocol;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 
-import io.cacheguard.internal.support.Arguments;
 import java.math.BigDecimal;
 import java.nio.ByteBuffer;
 import java.time.Duration;
@@ -14,18 +13,19 @@ public final class Command {
   /** The most tags that the server takes in one call. */
   public static final int MAX_TAGS = 10_000;
 
+  /** Room for a read or a fill with its usual options. */
+  private static final int USUAL_WORDS = 12;
+
   public static final Command PING = new Command("PING", null);
 
   public final byte[] key;
   private final String name;
-  private final List<byte[]> words = new ArrayList<>();
+
+  /** They are encoded in one place, when the command is sent. */
+  private final List<Object> words = new ArrayList<>(USUAL_WORDS);
+
   private List<ByteBuffer> tags = List.of();
   private Duration blocksFor = Duration.ZERO;
-
-  /** The view whose age is taken when the command is sent, and the index of that word. */
-  private View view = View.CURRENT;
-
-  private int ageIndex;
 
   public Command(String name, byte[] key) {
     this.key = key;
@@ -43,33 +43,19 @@ public final class Command {
         : tags.stream().map(tag -> ByteBuffer.wrap(tag.getBytes(UTF_8))).toList();
   }
 
-  public Command add(byte[] word) {
+  /** Adds bytes, text, a number, or a duration in milliseconds. */
+  public Command add(Object word) {
     words.add(word);
     return this;
-  }
-
-  public Command add(String word) {
-    return add(word.getBytes(UTF_8));
-  }
-
-  public Command add(long number) {
-    return add(Long.toString(number));
   }
 
   public Command flag(String name, boolean set) {
     return set ? add(name) : this;
   }
 
-  public Command option(String name, byte[] value) {
-    return value == null ? this : add(name).add(value);
-  }
-
-  public Command option(String name, String value) {
-    return value == null || value.isEmpty() ? this : add(name).add(value);
-  }
-
-  public Command option(String name, Duration value) {
-    return value == null ? this : add(name).add(Arguments.millis(value));
+  /** Adds nothing for null and for empty text. */
+  public Command option(String name, Object value) {
+    return value == null || "".equals(value) ? this : add(name).add(value);
   }
 
   public Command withAge(Duration age) {
@@ -78,10 +64,7 @@ public final class Command {
 
   /** Adds {@code AGE}, which grows while the command waits for a connection or is sent again. */
   public Command withAgeOf(View view) {
-    this.view = view;
-    withAge(view.ageAt(System.nanoTime()));
-    ageIndex = words.size() - 1;
-    return this;
+    return view.began() == null ? this : option("AGE", view);
   }
 
   /** Says how long the server may hold it. */
@@ -100,18 +83,26 @@ public final class Command {
 
   /** Returns what to send now. */
   public List<byte[]> words() {
-    if (view == View.CURRENT) {
-      return words;
+    List<byte[]> encoded = new ArrayList<>(words.size());
+    for (Object word : words) {
+      encoded.add(word instanceof byte[] bytes ? bytes : text(word).getBytes(UTF_8));
     }
-    List<byte[]> now = new ArrayList<>(words);
-    now.set(ageIndex, ageWord(view.ageAt(System.nanoTime())));
-    return now;
+    return encoded;
+  }
+
+  private static String text(Object word) {
+    if (word instanceof View view) {
+      return ageWord(view.ageAt(System.nanoTime()));
+    }
+    // Rounding up keeps a positive duration from becoming 0.
+    return word instanceof Duration time
+        ? Long.toString((time.toNanos() + 999_999) / 1_000_000)
+        : word.toString();
   }
 
   /** Whole milliseconds would reach back to a change that had ended before the view began. */
-  private static byte[] ageWord(Duration age) {
-    BigDecimal millis = BigDecimal.valueOf(age.plusNanos(999).toNanos() / 1000, 3);
-    return millis.toPlainString().getBytes(UTF_8);
+  private static String ageWord(Duration age) {
+    return BigDecimal.valueOf(age.plusNanos(999).toNanos() / 1000, 3).toPlainString();
   }
 
   /** The server stores nothing for a write with nearly this many tags, so the rest can go. */
@@ -133,6 +124,6 @@ public final class Command {
 
   /** Returns something that is equal for equal commands. */
   public List<ByteBuffer> identity() {
-    return words.stream().map(ByteBuffer::wrap).toList();
+    return words().stream().map(ByteBuffer::wrap).toList();
   }
 }

@@ -10,7 +10,6 @@ import io.cacheguard.internal.support.Counters;
 import io.cacheguard.internal.support.Failures;
 import io.cacheguard.internal.values.Encoded;
 import java.nio.ByteBuffer;
-import java.util.HashMap;
 import java.util.LinkedHashMap;
 import java.util.LinkedHashSet;
 import java.util.List;
@@ -22,7 +21,6 @@ import java.util.function.BiConsumer;
  * What one read has found so far. It decodes each answer, counts it and passes its tags outward.
  */
 final class Answers<T> {
-  private final List<String> keys;
   private final boolean isPage;
   private final Codec<T> codec;
   private final Counters counters;
@@ -30,7 +28,7 @@ final class Answers<T> {
   /** Takes an answer's tags, and whether what is built from it must be short-lived. */
   private final BiConsumer<List<ByteBuffer>, Boolean> outward;
 
-  private final Map<String, T> values = new HashMap<>();
+  private final Map<String, T> values = new LinkedHashMap<>();
   private final Set<String> missing;
   private Throwable error;
 
@@ -40,12 +38,12 @@ final class Answers<T> {
       Codec<T> codec,
       Counters counters,
       BiConsumer<List<ByteBuffer>, Boolean> outward) {
-    this.keys = keys;
     this.isPage = isPage;
     this.codec = codec;
     this.counters = counters;
     this.outward = outward;
     missing = new LinkedHashSet<>(keys);
+    keys.forEach(key -> values.put(key, null));
   }
 
   /** The keys that have neither a value nor an error. */
@@ -57,6 +55,10 @@ final class Answers<T> {
     return missing.contains(key);
   }
 
+  boolean lacksOnly(String key) {
+    return missing.size() == 1 && lacks(key);
+  }
+
   boolean isComplete() {
     return missing.isEmpty();
   }
@@ -66,14 +68,12 @@ final class Answers<T> {
     return error;
   }
 
-  /** Returns every key's value, in order if it is a page. */
+  /** Returns every key's value in order, or throws the first error. */
   Map<String, T> values() {
-    if (!isPage) {
-      return values;
+    if (error != null) {
+      throw Failures.unchecked(error);
     }
-    Map<String, T> page = new LinkedHashMap<>();
-    keys.forEach(key -> page.put(key, values.get(key)));
-    return page;
+    return values;
   }
 
   /**

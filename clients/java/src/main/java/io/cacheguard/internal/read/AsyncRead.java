@@ -1,6 +1,5 @@
 package io.cacheguard.internal.read;
 
-import io.cacheguard.CodecException;
 import io.cacheguard.DeadlineException;
 import io.cacheguard.Found;
 import java.util.Collections;
@@ -93,8 +92,6 @@ public final class AsyncRead<T, R> extends CompletableFuture<R> {
       } else {
         complete(view.apply(Collections.singletonMap(request.keys.get(0), hit.value())));
       }
-    } catch (CodecException undecodable) {
-      startReader(null);
     } catch (RuntimeException | Error error) {
       completeExceptionally(error);
     }

@@ -21,6 +21,14 @@ public record Grant(String key, Reply reply, Ticket ticket) {
     return grants.isEmpty() ? null : grants.get(0);
   }
 
+  static int refreshes(List<Grant> grants) {
+    int count = 0;
+    for (Grant grant : grants) {
+      count += grant.isRefresh() ? 1 : 0;
+    }
+    return count;
+  }
+
   public byte[] token() {
     return reply.detail();
   }

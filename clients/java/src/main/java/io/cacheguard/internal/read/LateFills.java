@@ -71,8 +71,7 @@ public final class LateFills {
   }
 
   private CompletableFuture<Result> tryOnce(Request<?> request, Fill fill) {
-    Request.Question question = request.ask(fill.key());
-    engine.loop.expire(question.sent(), Tokens.END_WAIT);
+    Request.Question question = request.askLate(fill.key());
     return question
         .reply()
         .thenCompose(

@@ -18,21 +18,63 @@ import java.nio.ByteBuffer;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.HashMap;
-import java.util.HashSet;
-import java.util.LinkedHashMap;
-import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Map;
-import java.util.Set;
+import java.util.Objects;
+import java.util.concurrent.CancellationException;
 import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.Executor;
 import java.util.stream.Stream;
 
 /** One call of a loader, from its start to the end of its tokens. */
 final class Load<T> {
-  /** A key's value for its own reader, and as the reply that other readers get. */
-  private record Row<T>(T value, Reply reply) {}
+  /** One of its keys. After the query it has either a failure, or a value and its reply. */
+  private final class Row {
+    final String key;
+
+    /** Null if the load has no tokens. */
+    final Grant grant;
+
+    /** For its own reader. */
+    T value;
+
+    /** What other readers get. */
+    Reply reply;
+
+    Throwable failure;
+
+    /** Whether the codec could not take the value, which is no failure of the database. */
+    boolean isUnencodable;
+
+    /** Whether a nested load has stored it for more than a second. */
+    volatile boolean isStoredLong;
+
+    Row(String key, Grant grant) {
+      this.key = key;
+      this.grant = grant;
+    }
+
+    /** Whether its value or error is for this load's own reader only. */
+    boolean isPassed() {
+      return scope.isStoreSkipped() || isUnencodable;
+    }
+
+    /** Whether what is built from its value may be fresh for more than a second. */
+    boolean isLongLived() {
+      boolean neverStored =
+          scope.vetoed || request.keeper != null || (grant == null && claim == null);
+      return isStoredLong || (neverStored && !scope.declined && !scope.shortLived);
+    }
+
+    /** Returns what would store it. */
+    Fill fill() {
+      Duration ttl = scope.ttl != null || reply.value() == null ? scope.ttl : request.terms.ttl();
+      // Only its age fences a row that may be stored with a later token.
+      boolean hasOwnToken = grant != null && request.keeper == null;
+      View view = hasOwnToken ? scope.view : scope.view.older(new View(began));
+      return new Fill(key, reply.value(), ttl, scope.shortLived, view, scope.fence, reply.tags());
+    }
+  }
 
   /** Completes once the tokens have ended, or Redis has had its time to end them. */
   final CompletableFuture<Void> ended = new CompletableFuture<>();
@@ -40,22 +82,13 @@ final class Load<T> {
   private final Request<T> request;
   private final Engine engine;
   private final List<String> keys;
-  private final Map<String, Grant> grants = new HashMap<>();
+  private final List<Row> rows = new ArrayList<>(1);
 
   /** Null unless it is a fallback load. */
   private final Fallbacks.Claim claim;
 
   private final LoadScope scope;
   private final long began = System.nanoTime();
-  private final Map<String, Row<T>> rows = new LinkedHashMap<>();
-  private final Map<String, Throwable> failures = new LinkedHashMap<>();
-
-  /** The keys whose values the codec could not take, which is no failure of the database. */
-  private final Set<String> unencodable = new HashSet<>();
-
-  /** The keys of a nested load that were stored for more than a second. */
-  private final Set<String> longLived = ConcurrentHashMap.newKeySet();
-
   private CompletableFuture<? extends Map<String, ? extends T>> query;
 
   /** Completes after the query, when the observer has heard of its end. */
@@ -68,17 +101,19 @@ final class Load<T> {
     this.request = request;
     this.claim = claim;
     engine = request.engine;
+    Map<String, Grant> grants = new HashMap<>();
     tokens.forEach(grant -> grants.put(grant.key(), grant));
     this.keys =
         keys.size() > tokens.size() && !tokens.isEmpty()
             ? keys.stream().filter(grants::containsKey).toList()
             : keys;
+    this.keys.forEach(key -> rows.add(new Row(key, grants.get(key))));
     scope =
         new LoadScope(request, this.keys, Grant.anchor(tokens), claim != null && claim.holdsSlot);
   }
 
   static <T> Load<T> withTokens(Request<T> request, List<Grant> grants) {
-    if (grants.stream().anyMatch(Grant::isRefresh)) {
+    if (Grant.refreshes(grants) > 0) {
       request.engine.counters.count(Counter.REFRESHES);
     }
     return new Load<>(request, request.keys, grants, null);
@@ -109,7 +144,7 @@ final class Load<T> {
       return requireNonNull(observed, "the context decorator did not run its task");
     } catch (RuntimeException error) {
       if (query == null) {
-        abandon();
+        abandonUnlessStarted();
         throw error;
       }
       engine.background.report(error);
@@ -122,13 +157,13 @@ final class Load<T> {
     query.cancel(true);
   }
 
-  /** Ends a load that was never started. */
-  void abandon() {
-    scope.ended = true;
-    if (claim != null) {
-      engine.fallbacks.finish(claim, Fallbacks.Result.NONE);
+  /** Ends a load whose loader has not been called. */
+  void abandonUnlessStarted() {
+    if (query == null) {
+      cancelled = true;
+      query = failedFuture(new CancellationException());
+      finish();
     }
-    endAfter(grants.values().stream().map(engine.tokens::release).toList());
   }
 
   /** Takes the loader's result, and fills the keys or gives their tokens up. */
@@ -139,52 +174,49 @@ final class Load<T> {
     } catch (Throwable thrown) {
       Throwable error = Failures.ofLoader(thrown);
       cancelled |= Failures.isCancellation(error);
-      rows.clear();
-      keys.forEach(key -> failures.put(key, error));
+      rows.forEach(row -> row.failure = error);
     }
-    if (!failures.isEmpty() && !cancelled) {
+    if (!cancelled && rows.stream().anyMatch(row -> row.failure != null)) {
       engine.counters.count(Counter.LOAD_ERRORS);
     }
     if (scope.declined && request.outer != null) {
       // The outer loader may make a value of this one's exception.
       request.outer.inherit(scope.tags(), true);
     }
-    boolean isKept = request.keeper != null && !rows.isEmpty() && !isPassed(keys.get(0));
+    Row first = rows.get(0);
+    boolean isKept = request.keeper != null && first.failure == null && !first.isPassed();
     if (claim != null) {
       engine.fallbacks.finish(
           claim, isKept ? new Fallbacks.Result(Map.of(), keys, scope.view) : fallbackResult());
     }
-    List<CompletableFuture<?>> ends = new ArrayList<>();
-    for (String key : keys) {
+    List<CompletableFuture<?>> ends = new ArrayList<>(rows.size());
+    for (Row row : rows) {
       if (isKept) {
-        request.keeper.keep(fill(key), grants.get(key));
-      } else if (!grants.isEmpty()) {
-        ends.add(endToken(grants.get(key)));
-      } else if (offersRows && rows.containsKey(key) && !isPassed(key)) {
-        ends.add(engine.background.track(engine.lateFills.offer(request, fill(key))));
+        request.keeper.keep(row.fill(), row.grant);
+      } else if (row.grant != null) {
+        ends.add(endToken(row));
+      } else if (offersRows && row.failure == null && !row.isPassed()) {
+        ends.add(engine.background.track(engine.lateFills.offer(request, row.fill())));
       }
     }
-    endAfter(ends);
+    Loop.all(ends).whenComplete((done, error) -> ended.complete(null));
   }
 
   /** A key whose refresh failed keeps its old value, unless it was passed. */
   void giveRowsTo(Answers<T> answers) {
     Outcome outcome = claim == null ? Outcome.LOAD : Outcome.FALLBACK;
-    rows.forEach(
-        (key, row) -> {
-          if (answers.lacks(key)) {
-            answers.take(key, row.value(), outcome, row.reply().tags(), !isLongLived(key));
-          }
-        });
-    Set<Throwable> unraised = new LinkedHashSet<>();
-    failures.forEach(
-        (key, failure) -> {
-          if (takeOldValue(key, answers)) {
-            unraised.add(failure);
-          } else {
-            answers.fail(key, failure);
-          }
-        });
+    List<Throwable> unraised = new ArrayList<>();
+    for (Row row : rows) {
+      if (row.failure == null) {
+        if (answers.lacks(row.key)) {
+          answers.take(row.key, row.value, outcome, row.reply.tags(), !row.isLongLived());
+        }
+      } else if (!takeOldValue(row, answers)) {
+        answers.fail(row.key, row.failure);
+      } else if (!unraised.contains(row.failure)) {
+        unraised.add(row.failure);
+      }
+    }
     unraised.remove(answers.error());
     unraised.forEach(engine.background::report);
   }
@@ -192,7 +224,11 @@ final class Load<T> {
   /** Tells of failures that no reader is left to see. */
   void reportFailures() {
     if (!cancelled) {
-      failures.values().stream().distinct().forEach(engine.background::report);
+      rows.stream()
+          .map(row -> row.failure)
+          .filter(Objects::nonNull)
+          .distinct()
+          .forEach(engine.background::report);
     }
   }
 
@@ -206,14 +242,13 @@ final class Load<T> {
     }
   }
 
-  private boolean takeOldValue(String key, Answers<T> answers) {
-    Grant grant = grants.get(key);
-    if (grant == null || !grant.isRefresh() || cancelled || isPassed(key)) {
+  private boolean takeOldValue(Row row, Answers<T> answers) {
+    if (row.grant == null || !row.grant.isRefresh() || cancelled || row.isPassed()) {
       return false;
     }
     try {
-      if (answers.lacks(key)) {
-        answers.take(key, grant.reply());
+      if (answers.lacks(row.key)) {
+        answers.take(row.key, row.grant.reply());
       }
       return true;
     } catch (CodecException undecodable) {
@@ -221,47 +256,26 @@ final class Load<T> {
     }
   }
 
-  /** Whether the key's value or error is for this load's own reader only. */
-  private boolean isPassed(String key) {
-    return scope.isStoreSkipped() || unencodable.contains(key);
-  }
-
-  /** Whether what is built from the key's value may be fresh for more than a second. */
-  private boolean isLongLived(String key) {
-    boolean neverStored =
-        scope.vetoed || request.keeper != null || (grants.isEmpty() && claim == null);
-    return longLived.contains(key) || (neverStored && !scope.declined && !scope.shortLived);
-  }
-
-  /** Returns what would store a key's row. */
-  private Fill fill(String key) {
-    Reply row = rows.get(key).reply();
-    Duration ttl = scope.ttl != null || row.value() == null ? scope.ttl : request.terms.ttl();
-    // Only its age fences a row that may be stored with a later token.
-    boolean hasOwnToken = !grants.isEmpty() && request.keeper == null;
-    View view = hasOwnToken ? scope.view : scope.view.older(new View(began));
-    return new Fill(key, row.value(), ttl, scope.shortLived, view, scope.fence, row.tags());
-  }
-
   private void takeRows(Map<String, ? extends T> values) {
     // Rows filed under the wrong names would all be cached as absent.
     values.keySet().forEach(scope::checkKey);
-    for (String key : keys) {
-      Throwable failure = scope.failures.get(key);
+    for (Row row : rows) {
+      Throwable failure = scope.failures.get(row.key);
       if (failure != null) {
-        failures.put(key, Failures.ofLoader(failure));
+        row.failure = Failures.ofLoader(failure);
         continue;
       }
       try {
-        T value = values.get(key);
-        Encoded<T> row =
+        T value = values.get(row.key);
+        Encoded<T> encoded =
             scope.isStoreSkipped()
                 ? new Encoded<>(null, value)
-                : Encoded.of(request.codec, key, value);
-        rows.put(key, new Row<>(row.copy(), Reply.loaded(row.bytes(), 0, tagsOf(key))));
+                : Encoded.of(request.codec, row.key, value);
+        row.value = encoded.copy();
+        row.reply = Reply.loaded(encoded.bytes(), 0, tagsOf(row.key));
       } catch (CodecException error) {
-        unencodable.add(key);
-        failures.put(key, error);
+        row.isUnencodable = true;
+        row.failure = error;
       }
     }
   }
@@ -275,49 +289,42 @@ final class Load<T> {
 
   private Fallbacks.Result fallbackResult() {
     Map<String, Reply> answers = new HashMap<>();
-    rows.forEach((key, row) -> answers.put(key, row.reply()));
-    if (!cancelled) {
-      failures.keySet().forEach(key -> answers.put(key, Fallbacks.FAILED));
+    List<String> passed = new ArrayList<>();
+    for (Row row : rows) {
+      if (row.isPassed()) {
+        passed.add(row.key);
+      } else if (row.failure == null || !cancelled) {
+        answers.put(row.key, row.failure == null ? row.reply : Fallbacks.FAILED);
+      }
     }
-    List<String> passed = keys.stream().filter(this::isPassed).toList();
-    passed.forEach(answers::remove);
     return new Fallbacks.Result(answers, passed, scope.view);
   }
 
-  private CompletableFuture<?> endToken(Grant grant) {
-    String key = grant.key();
+  private CompletableFuture<?> endToken(Row row) {
     Tokens tokens = engine.tokens;
-    if (cancelled && !rows.containsKey(key)) {
-      return tokens.release(grant);
+    if (cancelled && row.failure != null) {
+      return tokens.release(row.grant);
     }
-    if (isPassed(key)) {
+    if (row.isPassed()) {
       return tokens
-          .end(grant, "CG.PASS")
-          .exceptionallyCompose(why -> tokens.releaseAfter(why, grant));
+          .end(row.grant, "CG.PASS")
+          .exceptionallyCompose(why -> tokens.releaseAfter(why, row.grant));
     }
-    if (!rows.containsKey(key)) {
-      return tokens.end(grant, "CG.FAIL");
+    if (row.failure != null) {
+      return tokens.end(row.grant, "CG.FAIL");
     }
-    CompletableFuture<Boolean> stored = tokens.fill(grant, fill(key), request.mayKeep(key));
+    CompletableFuture<Boolean> stored =
+        tokens.fill(row.grant, row.fill(), request.mayKeep(row.key));
     return request.outer == null || scope.shortLived
         ? stored
-        : stored.thenCompose(isStored -> isStored ? checkLife(key) : completedFuture(null));
+        : stored.thenCompose(isStored -> isStored ? checkLife(row) : completedFuture(null));
   }
 
   /** Only the server knows whether the policy or a hold has left a value less than a second. */
-  private CompletableFuture<Void> checkLife(String key) {
+  private CompletableFuture<Void> checkLife(Row row) {
     return engine
         .router
-        .send(request.read(key), Tokens.END_WAIT)
-        .thenAccept(
-            now -> {
-              if (!Reply.parse(now).isShortLived()) {
-                longLived.add(key);
-              }
-            });
-  }
-
-  private void endAfter(List<? extends CompletableFuture<?>> replies) {
-    Loop.all(replies).whenComplete((done, error) -> ended.complete(null));
+        .send(request.read(row.key), Tokens.END_WAIT)
+        .thenAccept(now -> row.isStoredLong = !Reply.parse(now).isShortLived());
   }
 }

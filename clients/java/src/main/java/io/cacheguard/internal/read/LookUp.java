@@ -12,6 +12,7 @@ import io.cacheguard.internal.Engine;
 import io.cacheguard.internal.outage.Breakers;
 import io.cacheguard.internal.protocol.Command;
 import io.cacheguard.internal.protocol.Reply;
+import io.cacheguard.internal.support.Loop;
 import io.cacheguard.internal.values.Encoded;
 import java.time.Duration;
 import java.util.concurrent.CompletableFuture;
@@ -31,6 +32,9 @@ final class LookUp {
   private static final Duration PATIENCE_TO_SEND = Duration.ofSeconds(1);
 
   final CompletableFuture<Reply> reply;
+
+  /** Whether a codec has failed on the reply, and so may have changed its bytes. */
+  boolean isSpoiled;
 
   private final Request<?> request;
   private final Engine engine;
@@ -68,18 +72,19 @@ final class LookUp {
     }
   }
 
-  /**
-   * Decodes and counts a fresh value or null that has come.
-   *
-   * @return null for anything else
-   * @throws CodecException if it does not decode. The codec may have changed the bytes
-   */
+  /** Decodes and counts a fresh value or null that has come. Returns null for anything else. */
   <T> Found<T> hit(Codec<T> codec) {
-    Reply found = reply.isCompletedExceptionally() || !reply.isDone() ? null : reply.join();
+    Reply found = Loop.valueOf(reply);
     if (found == null || !found.isFresh()) {
       return null;
     }
-    T value = Encoded.decode(codec, key, found.value());
+    T value;
+    try {
+      value = Encoded.decode(codec, key, found.value());
+    } catch (CodecException undecodable) {
+      isSpoiled = true;
+      return null;
+    }
     engine.misses.note(found);
     engine.counters.count(key, found.value() == null ? Outcome.NULL : Outcome.HIT);
     return new Found<>(value, true);
@@ -87,8 +92,7 @@ final class LookUp {
 
   /** Gives the reply, or a failure once the primary counts as down. Call it once. */
   CompletableFuture<Reply> watched() {
-    boolean isAnswered = reply.isDone() && !reply.isCompletedExceptionally();
-    return needsWatch && !isAnswered
+    return needsWatch && Loop.valueOf(reply) == null
         ? engine.breakers.watch(read.key, reply, request.began, request.patience())
         : reply;
   }

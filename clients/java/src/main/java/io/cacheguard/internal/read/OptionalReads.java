@@ -80,9 +80,6 @@ public final class OptionalReads {
       request.engine.background.report(undecodable);
       return Optional.empty();
     }
-    if (answers.error() != null) {
-      throw Failures.unchecked(answers.error());
-    }
     return Optional.of(new Found<>(answers.values().get(key), reply.isFresh()));
   }
 

@@ -9,12 +9,8 @@ import io.cacheguard.internal.support.Failures;
 import io.cacheguard.internal.support.Permits;
 import java.time.Duration;
 import java.util.Collections;
-import java.util.Deque;
 import java.util.List;
-import java.util.Objects;
 import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.ConcurrentLinkedDeque;
-import java.util.concurrent.atomic.AtomicInteger;
 
 /**
  * Follows a look-up that was no hit with a plain {@code GET}, which a {@code PLAIN} policy guards.
@@ -25,32 +21,32 @@ public final class PlainGets {
   private static final Duration USUAL_WAIT = Duration.ofSeconds(1);
 
   private final Engine engine;
+
+  /** Each permit stands for a lane. */
   private final Permits permits;
-
-  /** The last one to be used comes first, so that few connections are opened. */
-  private final Deque<Lane> free = new ConcurrentLinkedDeque<>();
-
-  private final AtomicInteger lanes = new AtomicInteger();
 
   public PlainGets(Engine engine) {
     this.engine = engine;
-    permits = new Permits(engine.settings.waitConnections());
+    permits = new Permits(engine.settings.waitConnections);
   }
 
   /** Gives the better reply. If the {@code GET} fails or takes long, the look-up's stands. */
   CompletableFuture<Reply> follow(Request<?> request, Reply asked) {
     Duration limit =
         Collections.min(
-            List.of(USUAL_WAIT.plus(engine.settings.breakerTimeout()), request.timeLeft()));
+            List.of(USUAL_WAIT.plus(engine.settings.breakerTimeout), request.timeLeft()));
     Command get = new Command("GET", engine.key(request.keys.get(0))).blockingFor(limit);
     long began = System.nanoTime();
-    CompletableFuture<Void> permit = permits.acquire();
-    engine.loop.expire(permit, limit);
+    CompletableFuture<Integer> permit = engine.loop.expire(permits.acquire(), limit);
     return permit
         .thenComposeAsync(
-            granted -> send(get, limit.minusNanos(System.nanoTime() - began)), engine.loop)
+            lane ->
+                engine.router.send(
+                    get, Lane.plain(lane), null, limit.minusNanos(System.nanoTime() - began)),
+            engine.loop)
         .handle(
             (value, error) -> {
+              permits.release(permit);
               if (error != null) {
                 boolean isShed = Failures.code(error).equals("OVERLOADED");
                 return isShed ? Fallbacks.FAILED : asked;
@@ -58,19 +54,6 @@ public final class PlainGets {
               boolean hasWaitedForIt = value != null && asked.value() == null;
               Reply.Status status = hasWaitedForIt ? Reply.Status.HIT : Reply.Status.ASK;
               return Reply.of(status, (byte[]) value, 0, List.of());
-            });
-  }
-
-  private CompletableFuture<Object> send(Command get, Duration timeout) {
-    Lane lane =
-        Objects.requireNonNullElseGet(free.poll(), () -> Lane.plain(lanes.getAndIncrement()));
-    return engine
-        .router
-        .send(get, lane, null, timeout)
-        .whenComplete(
-            (value, error) -> {
-              free.push(lane);
-              permits.release();
             });
   }
 }

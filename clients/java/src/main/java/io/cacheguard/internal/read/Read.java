@@ -228,7 +228,7 @@ final class Read<T> {
     waited =
         toAsk.size() == 1
             && held.isEmpty()
-            && answers.missing().equals(toAsk)
+            && answers.lacksOnly(toAsk.get(0))
             && answers.error() == null;
     if (waited) {
       actions.await(toAsk.remove(0));
@@ -246,7 +246,7 @@ final class Read<T> {
   private void load(Actions actions) {
     if (mode.isCluster() && keepOnePlace()) {
       next(actions);
-    } else if (mode.awaitsRefresh() || !held.stream().allMatch(Grant::isRefresh)) {
+    } else if (mode.awaitsRefresh() || Grant.refreshes(held) < held.size()) {
       actions.load(drain(held));
     } else {
       actions.refreshInBackground(drain(held));

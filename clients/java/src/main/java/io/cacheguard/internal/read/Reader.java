@@ -82,7 +82,7 @@ final class Reader<T> implements Read.Actions {
 
   /** Starts it in this thread, with the look-up of its one key unless that is null. */
   void begin(LookUp lookUp) {
-    sentLookUp = lookUp;
+    sentLookUp = lookUp == null || lookUp.isSpoiled ? null : lookUp;
     step(this::start);
   }
 
@@ -146,10 +146,12 @@ final class Reader<T> implements Read.Actions {
   @Override
   public void takeTurn() {
     Permits turns = request.enclosing() == null ? null : request.enclosing().turns;
-    CompletableFuture<Void> turn = turns == null ? completedFuture(null) : turns.acquire();
-    if (turns != null) {
-      leaveTurn = () -> turns.abandon(turn);
+    if (turns == null) {
+      next();
+      return;
     }
+    CompletableFuture<Integer> turn = turns.acquire();
+    leaveTurn = () -> turns.release(turn);
     proceedAfter(turn, () -> {});
   }
 
@@ -178,7 +180,7 @@ final class Reader<T> implements Read.Actions {
           if (result.isDone()) {
             return;
           }
-          Reply reply = question.reply().exceptionally(error -> null).join();
+          Reply reply = Loop.valueOf(question.reply());
           Reply.Status status = reply == null ? null : noted(reply).status();
           if (earlier == null && (status == Reply.Status.QUEUED || status == Reply.Status.BUSY)) {
             engine.counters.count(Counter.WAITS);
@@ -280,7 +282,7 @@ final class Reader<T> implements Read.Actions {
     }
     // A nested refresh must end before the load around it.
     boolean awaitsRefresh =
-        !engine.settings.backgroundRefresh()
+        !engine.settings.refreshesInBackground()
             || request.outer != null
             || request.keeper != null
             || request.terms.refreshInForeground();
@@ -314,7 +316,7 @@ final class Reader<T> implements Read.Actions {
   /** Gives the rules a reply that has come. A wait that is to be sent again keeps its number. */
   private void take(Question question, CompletableFuture<Reply> outcome, boolean waits) {
     String key = question.key();
-    Reply reply = outcome.exceptionally(error -> null).join();
+    Reply reply = Loop.valueOf(outcome);
     if (!(waits && reply != null && reply.status() == Reply.Status.BUSY)) {
       open.remove(key);
       if (reply == null || !reply.hasToken()) {
@@ -438,7 +440,7 @@ final class Reader<T> implements Read.Actions {
     stopWaitingFor(waiting);
     stopWaitingFor(waitLimit);
     cancelOpenRequests();
-    if (read != null) {
+    if (error != null && read != null) {
       read.giveUp().forEach(engine.tokens::release);
     }
     if (loading == null) {

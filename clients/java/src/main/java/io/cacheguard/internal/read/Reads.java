@@ -2,12 +2,12 @@ package io.cacheguard.internal.read;
 
 import io.cacheguard.CallInterruptedException;
 import io.cacheguard.Codec;
-import io.cacheguard.CodecException;
 import io.cacheguard.Found;
 import io.cacheguard.LoaderException;
 import io.cacheguard.internal.Engine;
 import io.cacheguard.internal.local.LocalLevel;
 import io.cacheguard.internal.support.Failures;
+import io.cacheguard.internal.support.Loop;
 import java.util.Map;
 
 /** The reads that end in their caller's thread. A quick hit needs no {@link Reader}. */
@@ -42,13 +42,9 @@ public final class Reads {
       request.engine.checkOpen();
       lookUp = new LookUp(request, key, true);
       lookUp.awaitBriefly();
-      try {
-        Found<T> hit = lookUp.hit(request.codec);
-        if (hit != null) {
-          return hit.value();
-        }
-      } catch (CodecException undecodable) {
-        lookUp = null;
+      Found<T> hit = lookUp.hit(request.codec);
+      if (hit != null) {
+        return hit.value();
       }
     }
     return run(request, lookUp).get(key);
@@ -65,9 +61,6 @@ public final class Reads {
     load.finish();
     Answers<T> answers = request.newAnswers();
     load.giveRowsTo(answers);
-    if (answers.error() != null) {
-      throw Failures.unchecked(answers.error());
-    }
     return answers.values().get(request.keys.get(0));
   }
 
@@ -87,10 +80,11 @@ public final class Reads {
     } finally {
       reader.mailbox.leave();
     }
-    Throwable error = reader.result.handle((page, failure) -> failure).join();
-    if (error == null) {
-      return reader.result.join();
+    Map<String, T> values = Loop.valueOf(reader.result);
+    if (values != null) {
+      return values;
     }
+    Throwable error = reader.result.handle((page, failure) -> failure).join();
     if (error instanceof LoaderException && error.getCause() instanceof InterruptedException) {
       Thread.currentThread().interrupt();
       throw new CallInterruptedException(error.getCause());

@@ -1,6 +1,9 @@
 package io.cacheguard.internal.read;
 
+import static java.util.concurrent.CompletableFuture.completedFuture;
+
 import io.cacheguard.internal.Engine;
+import io.cacheguard.internal.support.Failures;
 import io.cacheguard.internal.support.Loop;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
@@ -9,8 +12,6 @@ import java.util.concurrent.Executor;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
 import java.util.concurrent.Semaphore;
-import java.util.concurrent.atomic.AtomicBoolean;
-import java.util.function.Consumer;
 
 /** Runs loads in the background, a bounded number at a time. */
 public final class Refreshes {
@@ -21,8 +22,8 @@ public final class Refreshes {
 
   public Refreshes(Engine engine) {
     this.engine = engine;
-    room = new Semaphore(engine.settings.maxRefreshes());
-    Executor given = engine.settings.refreshExecutor();
+    room = new Semaphore(engine.settings.maxRefreshes);
+    Executor given = engine.settings.refreshExecutor;
     own = given == null ? Executors.newCachedThreadPool(Loop.threads("refresh")) : null;
     executor = given == null ? own : given;
   }
@@ -34,34 +35,19 @@ public final class Refreshes {
       return;
     }
     Load<T> load = Load.withTokens(request, grants);
-    var ran = new CompletableFuture<Void>();
-    ran.thenRun(room::release);
+    // An executor's refusal fails this future, where runAsync would throw.
+    var ran =
+        completedFuture(null)
+            .thenRunAsync(() -> readerContext.execute(() -> run(load)), executor)
+            .whenComplete(
+                (done, error) -> {
+                  room.release();
+                  load.abandonUnlessStarted();
+                  if (error != null) {
+                    engine.background.report(Failures.unwrap(error));
+                  }
+                });
     engine.background.track(CompletableFuture.allOf(ran, load.ended));
-    var started = new AtomicBoolean();
-    Consumer<Throwable> done =
-        error -> {
-          if (!started.getAndSet(true)) {
-            load.abandon();
-          }
-          if (error != null) {
-            engine.background.report(error);
-          }
-          ran.complete(null);
-        };
-    try {
-      executor.execute(
-          () -> {
-            Throwable failure = null;
-            try {
-              readerContext.execute(() -> run(load, started));
-            } catch (Throwable error) {
-              failure = error;
-            }
-            done.accept(failure);
-          });
-    } catch (RuntimeException refused) {
-      done.accept(refused);
-    }
   }
 
   public void close() {
@@ -73,8 +59,7 @@ public final class Refreshes {
   /**
    * It waits for an asynchronous loader too, so that a wrapper's clean-up comes after the query.
    */
-  private void run(Load<?> load, AtomicBoolean started) {
-    started.set(true);
+  private void run(Load<?> load) {
     try {
       load.start().handle((rows, error) -> null).get();
     } catch (InterruptedException | ExecutionException stopped) {

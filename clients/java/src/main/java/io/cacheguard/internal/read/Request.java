@@ -75,8 +75,7 @@ public final class Request<T> {
   }
 
   Duration timeLeft() {
-    Duration left = terms.timeout().minusNanos(System.nanoTime() - began);
-    return left.isNegative() ? Duration.ZERO : left;
+    return Duration.ofNanos(Math.max(0, terms.timeout().toNanos() - (System.nanoTime() - began)));
   }
 
   /** How long its primary may be silent before this read gives it up. */
@@ -85,7 +84,7 @@ public final class Request<T> {
       return terms.timeout();
     }
     Duration half = Duration.ofMillis(terms.timeout().toMillis() / 2 + 1);
-    Duration limit = engine.settings.breakerTimeout();
+    Duration limit = engine.settings.breakerTimeout;
     return half.compareTo(limit) < 0 ? half : limit;
   }
 
@@ -144,9 +143,11 @@ public final class Request<T> {
     return mayKeep(key) ? read.option("INBOX", engine.inboxes.name) : read.flag("META", wantsTags);
   }
 
-  /** Sends {@code CG.GET} as a new request that does not wait. */
-  public Question ask(String key) {
-    return ask(key, engine.inboxes.reserve(1), null, get -> {});
+  /** Sends {@code CG.GET} after the read has ended, as a new request that does not wait. */
+  public Question askLate(String key) {
+    Question question = ask(key, engine.inboxes.reserve(1), null, get -> {});
+    engine.loop.expire(question.sent(), Tokens.END_WAIT);
+    return question;
   }
 
   /** Sends {@code CG.GET} within the given token, or else within the enclosing load's. */
@@ -195,6 +196,6 @@ public final class Request<T> {
     return new Command(verb, name)
         .option("CALLER", terms.caller())
         .option("SIG", terms.signatureOf(key))
-        .option("KEEP", mayKeep(key) ? engine.settings.localTtl() : null);
+        .option("KEEP", mayKeep(key) ? engine.settings.localTtl : null);
   }
 }

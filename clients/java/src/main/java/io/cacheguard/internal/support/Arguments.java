@@ -58,9 +58,4 @@ public final class Arguments {
   public static List<String> tags(Collection<String> tags) {
     return tags.stream().map(tag -> name(tag, "a tag")).distinct().toList();
   }
-
-  /** Rounds up, so that a positive duration never becomes 0. */
-  public static long millis(Duration duration) {
-    return (duration.toNanos() + 999_999) / 1_000_000;
-  }
 }

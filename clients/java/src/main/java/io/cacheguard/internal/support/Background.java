@@ -29,7 +29,7 @@ public final class Background {
         new ThreadPoolExecutor(
             threads, threads, 60, SECONDS, new LinkedBlockingQueue<>(), Loop.threads("worker"));
     ownWorkers.allowCoreThreadTimeOut(true);
-    workers = settings.asyncExecutor() == null ? ownWorkers : settings.asyncExecutor();
+    workers = settings.asyncExecutor == null ? ownWorkers : settings.asyncExecutor;
   }
 
   /** Runs a task where the application's code may run. */
@@ -44,10 +44,10 @@ public final class Background {
 
   /** Returns an executor that runs tasks at once, in the context that this thread has now. */
   public Executor captureContext() {
-    if (settings.contextDecorator() == null) {
+    if (settings.contextDecorator == null) {
       return Runnable::run;
     }
-    Runnable decorated = settings.contextDecorator().apply(() -> DECORATED_TASK.get().run());
+    Runnable decorated = settings.contextDecorator.apply(() -> DECORATED_TASK.get().run());
     return task -> {
       DECORATED_TASK.set(task);
       try {
@@ -60,7 +60,7 @@ public final class Background {
 
   public void report(Throwable error) {
     try {
-      settings.onError().accept(error);
+      settings.onError.accept(error);
     } catch (RuntimeException thrown) {
       Loop.LOG.log(System.Logger.Level.WARNING, "the onError handler failed", thrown);
     }

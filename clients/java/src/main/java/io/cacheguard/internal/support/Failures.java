@@ -1,6 +1,7 @@
 package io.cacheguard.internal.support;
 
 import io.cacheguard.CacheGuardException;
+import io.cacheguard.CallInterruptedException;
 import io.cacheguard.DeadlineException;
 import io.cacheguard.LoaderException;
 import io.cacheguard.ServerErrorException;
@@ -10,7 +11,9 @@ import java.nio.channels.ClosedByInterruptException;
 import java.util.Objects;
 import java.util.Set;
 import java.util.concurrent.CancellationException;
+import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionException;
+import java.util.concurrent.ExecutionException;
 import java.util.regex.Pattern;
 import java.util.stream.Stream;
 
@@ -89,7 +92,8 @@ public final class Failures {
   }
 
   public static boolean isCancellation(Throwable error) {
-    return causes(error)
+    return Stream.iterate(error, Objects::nonNull, Throwable::getCause)
+        .limit(MAX_CAUSES)
         .anyMatch(
             cause ->
                 cause instanceof CancellationException
@@ -110,7 +114,15 @@ public final class Failures {
     return (RuntimeException) error;
   }
 
-  private static Stream<Throwable> causes(Throwable error) {
-    return Stream.iterate(error, Objects::nonNull, Throwable::getCause).limit(MAX_CAUSES);
+  /** Waits as a blocking call does, and throws what its caller is to see. */
+  public static <T> T await(CompletableFuture<T> call) {
+    try {
+      return call.get();
+    } catch (InterruptedException interrupted) {
+      Thread.currentThread().interrupt();
+      throw new CallInterruptedException(interrupted);
+    } catch (ExecutionException error) {
+      throw unchecked(error.getCause());
+    }
   }
 }

@@ -93,6 +93,11 @@ public final class Loop implements Executor {
     return CompletableFuture.allOf(futures.toArray(CompletableFuture<?>[]::new));
   }
 
+  /** Returns null unless the future has a value by now. */
+  public static <T> T valueOf(CompletableFuture<T> future) {
+    return future.isDone() && !future.isCompletedExceptionally() ? future.join() : null;
+  }
+
   public void close() {
     thread.shutdownNow();
   }

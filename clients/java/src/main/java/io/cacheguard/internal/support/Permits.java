@@ -1,54 +1,57 @@
 package io.cacheguard.internal.support;
 
-import static java.util.concurrent.CompletableFuture.completedFuture;
-
+import java.util.ArrayDeque;
+import java.util.Deque;
 import java.util.LinkedHashSet;
 import java.util.Set;
 import java.util.concurrent.CompletableFuture;
 
-/** A semaphore that blocks no thread and serves in order. */
+/**
+ * A semaphore that blocks no thread and serves in order. Its permits have numbers from 0, and the
+ * last one that came back goes out first.
+ */
 public final class Permits {
-  private final Set<CompletableFuture<Void>> queue = new LinkedHashSet<>();
-  private int free;
+  private final Set<CompletableFuture<Integer>> queue = new LinkedHashSet<>();
+  private final Deque<Integer> returned = new ArrayDeque<>(1);
+  private final int count;
+  private int made;
 
   public Permits(int count) {
-    free = count;
+    this.count = count;
   }
 
-  /** To leave the queue, cancel the future. If it is too late for that, release the permit. */
-  public synchronized CompletableFuture<Void> acquire() {
-    if (free > 0) {
-      free--;
-      return completedFuture(null);
+  /** The future leaves the queue if it fails. Otherwise pass it to {@link #release} once. */
+  public synchronized CompletableFuture<Integer> acquire() {
+    if (!returned.isEmpty() || made < count) {
+      return CompletableFuture.completedFuture(returned.isEmpty() ? made++ : returned.pop());
     }
-    var permit = new CompletableFuture<Void>();
+    var permit = new CompletableFuture<Integer>();
     queue.add(permit);
     permit.whenComplete((granted, cancelled) -> leave(permit));
     return permit;
   }
 
-  public void release() {
-    CompletableFuture<Void> next;
+  /** Gives the permit back, or leaves the queue if it has not been granted. */
+  public void release(CompletableFuture<Integer> permit) {
+    permit.cancel(false);
+    permit.thenAccept(this::passOn);
+  }
+
+  private void passOn(int number) {
+    CompletableFuture<Integer> next;
     do {
       synchronized (this) {
         if (queue.isEmpty()) {
-          free++;
+          returned.push(number);
           return;
         }
         next = queue.iterator().next();
         queue.remove(next);
       }
-    } while (!next.complete(null));
+    } while (!next.complete(number));
   }
 
-  /** Leaves the queue, or releases the permit if it has been granted. Call it once. */
-  public void abandon(CompletableFuture<Void> permit) {
-    if (!permit.cancel(false)) {
-      release();
-    }
-  }
-
-  private synchronized void leave(CompletableFuture<Void> permit) {
+  private synchronized void leave(CompletableFuture<Integer> permit) {
     queue.remove(permit);
   }
 }

@@ -8,27 +8,30 @@ import java.util.function.Consumer;
 import java.util.function.UnaryOperator;
 
 /**
- * What {@link CacheGuard.Builder} was given.
- *
- * @param localBytes 0 for no local level
- * @param observer null for none
- * @param contextDecorator null for none
- * @param refreshExecutor null for the guard's own
- * @param asyncExecutor null for the guard's own
+ * The defaults, and what {@link CacheGuard.Builder} sets in their place. Null means that nothing
+ * was given. They do not change once the guard is built.
  */
-public record Settings(
-    String keyPrefix,
-    int fallbackLoads,
-    Duration breakerTimeout,
-    Duration maxLoad,
-    int waitConnections,
-    boolean backgroundRefresh,
-    int maxRefreshes,
-    boolean readFromReplicas,
-    long localBytes,
-    Duration localTtl,
-    Consumer<? super Throwable> onError,
-    Observer observer,
-    UnaryOperator<Runnable> contextDecorator,
-    Executor refreshExecutor,
-    Executor asyncExecutor) {}
+public final class Settings {
+  public String keyPrefix = "";
+  public int fallbackLoads;
+  public Duration breakerTimeout = Duration.ofSeconds(1);
+  public Duration maxLoad = Duration.ofSeconds(60);
+  public int waitConnections = 16;
+  public Boolean backgroundRefresh;
+  public int maxRefreshes = 32;
+  public boolean readFromReplicas;
+  public long localBytes;
+  public Duration localTtl = Duration.ofSeconds(10);
+  public Consumer<? super Throwable> onError =
+      error -> Loop.LOG.log(System.Logger.Level.WARNING, "a failure that no caller sees", error);
+  public Observer observer;
+  public UnaryOperator<Runnable> contextDecorator;
+  public Executor refreshExecutor;
+  public Executor asyncExecutor;
+
+  public boolean refreshesInBackground() {
+    return backgroundRefresh != null
+        ? backgroundRefresh
+        : contextDecorator != null || refreshExecutor != null;
+  }
+}

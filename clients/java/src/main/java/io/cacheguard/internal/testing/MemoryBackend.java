@@ -2,8 +2,8 @@ package io.cacheguard.internal.testing;
 
 import static java.nio.charset.StandardCharsets.ISO_8859_1;
 import static java.util.concurrent.CompletableFuture.completedFuture;
+import static java.util.concurrent.TimeUnit.MILLISECONDS;
 
-import io.cacheguard.internal.support.Loop;
 import io.cacheguard.spi.Address;
 import io.cacheguard.spi.Backend;
 import io.cacheguard.spi.Connection;
@@ -17,11 +17,6 @@ public final class MemoryBackend implements Backend, Connection {
   private static final Address ADDRESS = new Address("memory", 0);
 
   private final MemoryServer server = new MemoryServer();
-  private final Loop loop;
-
-  public MemoryBackend(Loop loop) {
-    this.loop = loop;
-  }
 
   @Override
   public boolean isCluster() {
@@ -55,7 +50,9 @@ public final class MemoryBackend implements Backend, Connection {
     List<String> words = command.stream().map(word -> new String(word, ISO_8859_1)).toList();
     boolean waits = words.get(0).equals("CG.POLL") && server.isPolled();
     Object reply = server.run(words);
-    return waits ? loop.sleep(blocksFor).thenApply(over -> reply) : completedFuture(reply);
+    return waits
+        ? new CompletableFuture<>().completeOnTimeout(reply, blocksFor.toMillis(), MILLISECONDS)
+        : completedFuture(reply);
   }
 
   @Override

@@ -6,7 +6,6 @@ import io.cacheguard.internal.Engine;
 import io.cacheguard.internal.read.Fill;
 import io.cacheguard.internal.read.Grant;
 import io.cacheguard.internal.read.Request;
-import io.cacheguard.internal.read.Tokens;
 import java.time.Duration;
 import java.util.Objects;
 import java.util.concurrent.CompletableFuture;
@@ -120,8 +119,7 @@ public final class KeptRow {
 
   /** The two commands travel together, so no other reader meets the lease. */
   private CompletableFuture<Grant> askAndCancel() {
-    Request.Question question = request.ask(fill.key());
-    engine.loop.expire(question.sent(), Tokens.END_WAIT);
+    Request.Question question = request.askLate(fill.key());
     engine.inboxes.cancel(question.ticket());
     return question
         .reply()

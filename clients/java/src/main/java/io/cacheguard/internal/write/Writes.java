@@ -1,5 +1,6 @@
 package io.cacheguard.internal.write;
 
+import static io.cacheguard.internal.support.Failures.await;
 import static java.util.Objects.requireNonNull;
 
 import io.cacheguard.CacheGuardException;
@@ -7,13 +8,16 @@ import io.cacheguard.Codec;
 import io.cacheguard.Invalidation;
 import io.cacheguard.WriteOptions;
 import io.cacheguard.internal.Engine;
+import io.cacheguard.internal.nodes.Lane;
 import io.cacheguard.internal.outage.Retries;
 import io.cacheguard.internal.protocol.Command;
+import io.cacheguard.internal.protocol.Reply;
 import io.cacheguard.internal.protocol.View;
 import io.cacheguard.internal.support.Arguments;
 import io.cacheguard.internal.support.Failures;
 import io.cacheguard.internal.support.Loop;
 import io.cacheguard.internal.values.Encoded;
+import io.cacheguard.spi.Address;
 import java.nio.ByteBuffer;
 import java.time.Duration;
 import java.util.ArrayList;
@@ -29,6 +33,7 @@ public final class Writes {
   private static final Duration INVALIDATION_BLOCKS = Duration.ofSeconds(2);
 
   private static final Duration RETRY_TIMEOUT = Duration.ofSeconds(4);
+  private static final int KEYS_PER_SCAN = 1000;
 
   /** What {@link WriteOptions} holds. */
   public record SetTerms(
@@ -85,6 +90,32 @@ public final class Writes {
               .withTags(tags.subList(from, Math.min(tags.size(), from + Command.MAX_TAGS))));
     }
     return deliver(commands, what.timeout());
+  }
+
+  /** Blocks while it scans each primary. Returns whether a key started with the prefix. */
+  public boolean invalidatePrefix(String prefix, Duration timeout) {
+    engine.checkOpen();
+    String start = Reply.text(engine.key(prefix));
+    String pattern = start.replaceAll("[\\\\*?\\[\\]]", "\\\\$0") + "*";
+    boolean found = false;
+    for (Address primary : await(engine.loop.limit(engine.router.findPrimaries(), timeout))) {
+      String cursor = "0";
+      do {
+        Command scan = new Command("SCAN", null).add(cursor).option("MATCH", pattern);
+        scan.add("COUNT").add(KEYS_PER_SCAN);
+        var reply = (List<?>) await(engine.router.send(scan, Lane.READS, primary, timeout));
+        cursor = Reply.text(reply.get(0));
+        List<Command> deletes = new ArrayList<>();
+        for (Object name : (List<?>) reply.get(1)) {
+          if (Reply.text(name).startsWith(start)) {
+            deletes.add(new Command("CG.DEL", (byte[]) name));
+          }
+        }
+        found |= !deletes.isEmpty();
+        await(deliver(deletes, timeout));
+      } while (!cursor.equals("0"));
+    }
+    return found;
   }
 
   public CompletableFuture<Void> admit(String key, Duration timeout) {
