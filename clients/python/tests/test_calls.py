@@ -1,8 +1,10 @@
 """The decorator, codecs, errors and arguments."""
 
 import copy
+import inspect
 import logging
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
@@ -179,3 +181,11 @@ def test_errors_are_logged_by_default_and_a_broken_on_error_harms_no_read(caplog
             guard.set("k", "not JSON")
             assert guard.get_or_load("k", lambda _: 1, codec=cacheguard.JSON) == 1
         assert text in caplog.records[-1].message
+
+
+def test_an_asyncio_guard_has_coroutines_and_takes_no_executor():
+    for name in "set", "invalidate", "admit", "drain", "close":
+        assert inspect.iscoroutinefunction(getattr(cacheguard.asyncio.CacheGuard, name))
+        assert not inspect.iscoroutinefunction(getattr(CacheGuard, name))
+    with ThreadPoolExecutor() as executor, pytest.raises(TypeError, match="executor"):
+        cacheguard.asyncio.CacheGuard.in_memory(executor=executor)

@@ -5,6 +5,7 @@ import contextlib
 import functools
 import math
 import random
+import time
 
 import pytest
 import redis.asyncio
@@ -116,6 +117,7 @@ def test_a_guard_moves_to_a_new_loop_once_the_old_one_has_stopped(primary):
 
     asyncio.run(read("p:1"))
     asyncio.run(read("p:2"))
+    assert guard.stats()["loads"] == 2
 
 
 @in_a_loop
@@ -252,6 +254,23 @@ async def test_the_deadline_of_a_hit_that_has_ended_cancels_nothing(primary):
     # The reader's task goes on, and its own timeouts still work.
     with pytest.raises(asyncio.TimeoutError):
         await asyncio.wait_for(asyncio.sleep(3600), 0.01)
+
+
+@pytest.mark.parametrize("readers", [1, 3])
+@in_a_loop
+async def test_a_blocked_event_loop_is_not_taken_for_a_silent_server(primary, monkeypatch, readers):
+    async def read():
+        return await guard.get_or_load("p:1", row, timeout=PATIENCE)
+
+    monkeypatch.setattr("cacheguard._runtime._AFTER_STALL", PATIENCE)
+    primary.client.set("p:1", "cached")
+    async with new_guard(fallback_loads=1, breaker_timeout=0.5) as guard:
+        while await read() != b"cached":  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+        reads = asyncio.gather(*(read() for _ in range(readers)))
+        await asyncio.sleep(0)
+        time.sleep(3)  # noqa: ASYNC251
+        assert await reads == [b"cached"] * readers
 
 
 def test_an_invalidation_that_failed_on_one_loop_is_retried_on_the_next(primary):

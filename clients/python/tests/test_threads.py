@@ -12,7 +12,7 @@ import pytest
 import redis
 from servers import HOST, PATIENCE, PRIMARY, REPLICA, wait_until
 
-from cacheguard import JSON, CacheGuard, CacheGuardError
+from cacheguard import JSON, CacheGuard, CacheGuardError, DeadlineError
 
 
 @pytest.fixture
@@ -98,6 +98,17 @@ def test_close_reports_the_invalidations_that_never_landed(primary, client):
         *["the retry queue is full: 2 invalidations are lost"] * 2,
         "the guard was closed with 10000 invalidations not delivered",
     ]
+
+
+def test_a_server_that_is_back_gets_its_invalidations_before_any_read(client, monkeypatch):
+    monkeypatch.setattr("cacheguard._outage.retries._RETRY_PAUSE", 3600)
+    client.set("p:1", "old")
+    with CacheGuard(client, fallback_loads=1, breaker_timeout=PATIENCE) as guard:
+        guard._core().sender.primary(b"p:1").breaker.open()
+        with pytest.raises(DeadlineError):
+            guard.invalidate("p:1", timeout=0)
+        wait_until(lambda: not guard._core().is_down("p:1"))
+        assert guard.get_or_load("p:1", lambda _: "new", timeout=PATIENCE) == b"new"
 
 
 def test_a_process_that_exits_finishes_its_refresh(client):
@@ -230,7 +241,7 @@ def test_fallback_loads_with_an_age_run_side_by_side_since_none_is_shared(primar
 
     def load(_):
         if first.acquire(blocking=False):
-            wait_until(lambda: guard._core()._parts.fallback._keys["p:1"].users == 3)
+            wait_until(lambda: guard._core().fallback._keys["p:1"].users == 3)
         else:
             together.wait(PATIENCE)
         return str(threading.get_ident())

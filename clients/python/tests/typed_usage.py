@@ -43,7 +43,10 @@ def blocking(guard: cacheguard.CacheGuard) -> None:
     assert_type(Shop().price(7), int)
     assert_type(guard.get_or_load("k", load, codec=cacheguard.json_of(Product)), Product | None)
     product("7")  # type: ignore[arg-type]
-    assert_type(guard.get_or_load("k", lambda _: "text"), bytes | None)
+    assert_type(guard.get_or_load("k", lambda _: "text", ttl=1), bytes | None)
+    guard.get_or_load("k", lambda _: "text", tll=1)  # type: ignore[call-overload]
+    assert_type(guard.invalidate("k", soft=True), None)
+    guard.set("k", "v", ttl="1")  # type: ignore[arg-type]
     assert_type(guard.get_or_load("k", load, codec=Products()), Product | None)
     assert_type(guard.get_or_load_many(["k"], lambda _: {}), dict[str, bytes | None])
 
@@ -60,5 +63,6 @@ async def not_blocking() -> None:
 
     assert_type(await names("tea"), list[str])
     await names.invalidate("tea")
+    assert_type(await guard.set("k", "v", ttl=1), None)
     page = await guard.get_or_load_many(["k"], load, codec=Products())
     assert_type(page, dict[str, Product | None])

@@ -14,6 +14,7 @@ A `Loader` takes a key and gives a `Row`: bytes, text, or None if there is no su
 """
 
 from ._arguments import TIMEOUT
+from ._base import BaseGuard
 from ._cached import Cached
 from ._codecs import JSON, Codec, Row
 from ._errors import (
@@ -32,6 +33,7 @@ from ._typed_json import json_of
 __all__ = [
     "JSON",
     "TIMEOUT",
+    "BaseGuard",
     "BatchLoader",
     "CacheGuard",
     "CacheGuardError",

@@ -84,16 +84,6 @@ def milliseconds(name: str, duration: Duration | None) -> int | None:
     return math.ceil(count * 1000)
 
 
-def guard_durations(
-    breaker_timeout: Duration, max_load: Duration, local_ttl: Duration
-) -> tuple[float, float, float]:
-    return (
-        seconds("breaker_timeout", breaker_timeout),
-        seconds("max_load", max_load),
-        seconds("local_ttl", local_ttl),
-    )
-
-
 def age_seconds(age: Duration | None) -> float | None:
     if age is None:
         return None

@@ -1,10 +1,12 @@
 """What the `cached` decorators give."""
 
 import functools
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Iterable
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, overload
 
-from ._keys import Fill
+from ._arguments import Duration, milliseconds, seconds
+from ._keys import Fill, Templates
 
 P = ParamSpec("P")
 Rest = ParamSpec("Rest")
@@ -32,6 +34,31 @@ class Cached(Protocol[P, T_co, Done_co]):
     def __get__(
         self: "Cached[Concatenate[Any, Rest], T_co, Done_co]", instance: object, owner: type, /
     ) -> Callable[Rest, T_co]: ...
+
+
+def caching(
+    guard: Any, key: str, tags: Iterable[str], ttl: Duration | None, timeout: Duration, codec: Any
+) -> Callable[[Any], Any]:
+    """The decorator of either guard's `cached`."""
+    milliseconds("ttl", ttl)
+    seconds("timeout", timeout)
+    templates = Templates(key, tags)
+
+    def decorate(function: Any) -> Any:
+        if guard._blocking and inspect.iscoroutinefunction(function):
+            raise TypeError("an async function needs the CacheGuard of cacheguard.asyncio")
+        fill = templates.bind(function)
+
+        def read(*args: Any, **kwargs: Any) -> Any:
+            (key, tags), load = fill(args, kwargs), lambda _: function(*args, **kwargs)
+            return guard.get_or_load(key, load, timeout=timeout, ttl=ttl, tags=tags, codec=codec)
+
+        async def read_async(*args: Any, **kwargs: Any) -> Any:
+            return await read(*args, **kwargs)
+
+        return as_cached(read if guard._blocking else read_async, function, fill, guard.invalidate)
+
+    return decorate
 
 
 def as_cached(

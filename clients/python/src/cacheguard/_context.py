@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from time import monotonic
 
 from ._arguments import Settings, WaitCheck, report_to
@@ -12,6 +12,9 @@ from ._runtime import Kind, Runtime, Signal, Work
 
 
 class GuardContext:
+    # Takes a timeout.
+    retry_invalidations: Callable[[float], Awaitable[None]]
+
     def __init__(self, settings: Settings, runtime: Runtime, client: Client) -> None:
         self.settings, self.runtime, self.client = settings, runtime, client
         # From a key to the bytes that the server knows it by.

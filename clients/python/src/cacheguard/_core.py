@@ -2,27 +2,36 @@
 
 import math
 import weakref
+from asyncio import AbstractEventLoop
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from time import monotonic
 from typing import Any
 
 from ._adapters.client import ClientAdapter
 from ._adapters.errors import explained
-from ._arguments import Duration, Settings, Tags, age_seconds, milliseconds, seconds, tag_list
+from ._arguments import (
+    TIMEOUT,
+    Duration,
+    Settings,
+    Tags,
+    age_seconds,
+    milliseconds,
+    seconds,
+    tag_list,
+)
 from ._codecs import BYTES, MISSING, Codec, encode
 from ._context import GuardContext
-from ._direct import HitConnections, direct_reader
+from ._direct import DirectReader, HitConnections, direct_reader
 from ._errors import CacheGuardError, RejectedError
-from ._filling import Filling
-from ._inbox import Inbox
+from ._inbox import Inbox, Request
 from ._load import Load, Query, current_load, running_load, view_began
 from ._local import LocalLevel
 from ._outage.fallback import Fallback
 from ._outage.retries import Retries
-from ._protocol import Client, Command, Reply, age_option, invalidations, tags_in, tags_option
+from ._protocol import Client, Command, Reply, age_option, invalidations, tags_option
 from ._read import OUTCOMES, Habits
-from ._reader import Parts, Reader
-from ._runtime import Runtime
+from ._reader import Reader
+from ._runtime import Runtime, Slots
 from ._sender import Sender
 
 Loader = Callable[[str], Awaitable[object]]
@@ -41,27 +50,29 @@ async def _no_load(_: list[str]) -> dict[str, object]:
 
 
 class Core:
+    # For asyncio, from the first call on.
+    loop: AbstractEventLoop | None = None
+
     def __init__(self, settings: Settings, runtime: Runtime, client: Client) -> None:
         self.context = context = GuardContext(settings, runtime, client)
-        self._sender = sender = Sender(context)
-        self.local = self.direct = None
+        self.sender = sender = Sender(context)
+        self.local: LocalLevel | None = None
+        self.direct: DirectReader | None = None
         if isinstance(client, ClientAdapter):
             self.direct = direct_reader(context, sender, client)
             if settings.local_bytes:
                 self.local = LocalLevel(context)
                 client.database.on_select = self.local.clear
-        self._inbox = inbox = Inbox(context, self.local)
+        self.inbox = inbox = Inbox(context, self.local)
         self.habits = Habits(
             clustered=client.clustered,
             falls_back=bool(settings.fallback_loads),
             background_refresh=settings.background_refresh,
             longest_wait=settings.longest_wait,
         )
-        filling, fallback = Filling(context, sender, inbox), Fallback(context)
-        self._parts = Parts(
-            context, sender, self.direct, inbox, self.local, filling, fallback, self.habits
-        )
-        self._retries = Retries(context, self._write)
+        self.fallback, self.refreshes = Fallback(context), Slots(runtime, settings.max_refreshes)
+        self._retries = Retries(context, sender, self.local)
+        context.retry_invalidations = self._retries.retry
         # The loops would outlive a guard that is dropped without `close`.
         weakref.finalize(self, inbox.stop).atexit = False
 
@@ -75,7 +86,7 @@ class Core:
     async def read_with_others(self, command: Command, timeout: float) -> Any:
         """Sends a CG.READ that could not go directly. A hit still needs no `Reader`."""
         deadline = monotonic() + self._check(timeout)
-        return (await self._sender.read([command], deadline, timeout, on_replica=True))[0]
+        return (await self.sender.read([command], deadline, timeout, on_replica=True))[0]
 
     def take_hit(self, key: str, reply: object, codec: Codec[Any] | None) -> Any:
         """Gives the value in the reply to CG.READ, or MISSING if `get` must deal with it."""
@@ -106,9 +117,7 @@ class Core:
         reply, arrived = first or (None, monotonic())
         timeout, by_key = self._check(timeout), {key: tag_list(tags)}
         query = self._query([key], _as_page(loader), codec, by_key, arrived, ttl, age)
-        reader = Reader(
-            self._parts, query, timeout, caller, {key: signature} if signature else None
-        )
+        reader = Reader(self, query, timeout, caller, {key: signature} if signature else None)
         # A task that has outlived a loader is not nested, but the guard's quick test took it so.
         found = reader.take_local([key]) if running_load.get() else None
         value = (found or await reader.read([key], reply, is_page=False))[key]
@@ -136,7 +145,7 @@ class Core:
         page: dict[str, Any] = dict.fromkeys(keys)
         by_key = {key: tag_list(each) for key, each in (tags or {}).items()}
         query = self._query(list(page), loader, codec, by_key, monotonic(), ttl, age)
-        reader = Reader(self._parts, query, timeout, caller, signatures)
+        reader = Reader(self, query, timeout, caller, signatures)
         found = reader.take_local(list(page))
         if missing := [key for key in page if key not in found]:
             found |= await reader.read(missing, is_page=True)
@@ -178,7 +187,7 @@ class Core:
         # A page inherits nothing here: it may go on to load the key, or nobody ever will.
         parent = load if (load := current_load()) and not load.is_rendering else None
         query = Query(self.context, _no_load, BYTES, {}, monotonic(), parent=parent)
-        reader = Reader(self._parts, query, self._check(timeout))
+        reader = Reader(self, query, self._check(timeout))
         replies: dict[str, Reply | Exception] = {
             key: Reply(b"null" if value is None else b"hit", value)
             for key, value in reader.take_local(keys).items()
@@ -196,26 +205,33 @@ class Core:
 
     def is_down(self, key: str) -> bool:
         """For a framework that sends plain commands, which would wait for a silent node."""
-        return self._sender.is_down(self.context.name(key))
+        return self.sender.is_down(self.context.name(key))
 
     def drop_local(self, keys: Iterable[str]) -> None:
         """Call it after a write with a plain command, also if that failed."""
-        if self.local:
-            self.local.drop_names([self.context.name(key) for key in keys])
+        if local := self.local:
+            local.drop_names([self.context.name(key) for key in keys])
 
-    def stats(self) -> dict[str, int]:
-        return self.context.stats.totals() | {"local_bytes": self.local.size if self.local else 0}
+    def release(self, requests: Iterable[Request]) -> None:
+        """Ends the requests in the background."""
+        if commands := self.inbox.cancellations(requests):
+            self.sender.write_later(commands)
 
     async def set(
         self,
         key: str,
         value: object,
-        ttl: Duration | None,
-        age: Duration | None,
-        tags: Tags,
-        codec: Codec[Any] | None,
-        timeout: Duration,
+        *,
+        ttl: Duration | None = None,
+        age: Duration | None = None,
+        tags: Tags = (),
+        codec: Codec[Any] | None = None,
+        timeout: Duration = TIMEOUT,
     ) -> None:
+        """Stores a value, or for None that the row is absent.
+
+        A thread stays until its client gives up, even past the timeout, so it never lands later.
+        """
         began = view_began(monotonic(), age_seconds(age))
         timeout = self._check(timeout)
         if codec is None and not isinstance(value, bytes | str | None):
@@ -227,7 +243,7 @@ class Core:
         command += age_option(began, monotonic()) + tags_option(tag_list(tags))
         # Never retried later: by then the value may be out of date.
         try:
-            reply = await self._sender.write_or_never(command, monotonic() + timeout)
+            reply = await self.sender.write_or_never(command, monotonic() + timeout)
         finally:
             self.drop_local([key])
         if isinstance(reply, Exception):
@@ -235,18 +251,23 @@ class Core:
 
     async def invalidate(
         self,
-        keys: tuple[str, ...],
-        tags: Tags,
-        soft: bool,
-        hold: Duration | None,
-        timeout: Duration,
+        *keys: str,
+        tags: Tags = (),
+        soft: bool = False,
+        hold: Duration | None = None,
+        timeout: Duration = TIMEOUT,
     ) -> None:
+        """Drops these keys, and every value with one of these tags. Call it after the commit.
+
+        If Redis cannot take it now, it raises, and is retried in the background until it lands.
+        """
         timeout, hold_ms = self._check(timeout), milliseconds("hold", hold or None)
         names = [self._name(key) for key in keys]
         commands = invalidations(names, tag_list(tags), soft=soft, hold_ms=hold_ms)
         await self._retries.write(commands, timeout)
 
-    async def admit(self, key: str, timeout: Duration) -> None:
+    async def admit(self, key: str, *, timeout: Duration = TIMEOUT) -> None:
+        """Says that the key's row was inserted. It fails, and is retried, as `invalidate` is."""
         timeout = self._check(timeout)
         await self._retries.write([("CG.ADMIT", self._name(key))], timeout)
 
@@ -255,29 +276,24 @@ class Core:
             raise TypeError(f"a key is a string, not {type(key).__name__}")
         return self.context.name(key)
 
-    async def _write(self, commands: list[Command], deadline: float) -> list[Any]:
-        try:
-            return await self._sender.write(commands, deadline)
-        finally:
-            for command in commands:
-                if self.local and command[0] == "CG.INVALIDATE":
-                    self.local.drop_tags(tags_in(command))
-                elif self.local:
-                    self.local.drop_names(command[1:2])
+    async def drain(self) -> None:
+        """Waits for the loads and fills that run in the background."""
+        await self.context.drain()
 
     def take_over(self, old: "Core") -> None:
+        self.context.stats.take_over(old.context.stats)
         self._retries.take_over(old._retries)
 
     async def close(self, patience: float = math.inf) -> None:
         self.context.closed.set()
-        direct, self.direct, self._parts.direct = self.direct, None, None
+        direct, self.direct = self.direct, None
         if isinstance(direct, HitConnections):
             direct.close()
         local, self.local = self.local, None
         # The loops must still renew the leases of the refreshes that this waits for.
         await self.context.drain(patience)
         await self._retries.close()
-        await self._inbox.close()
+        await self.inbox.close()
         if local:
             local.clear()
         await self.context.runtime.close()

@@ -4,7 +4,6 @@ Whatever is unusual is left to the `Sender`.
 """
 
 import asyncio
-import contextvars
 import sys
 import threading
 from collections.abc import Callable
@@ -17,7 +16,8 @@ from ._adapters.errors import is_error_reply, is_pool_full, is_timeout, is_unava
 from ._context import GuardContext
 from ._errors import DeadlineError
 from ._protocol import MAX_WAIT, Command
-from ._sender import Primary, Sender
+from ._runtime import Alarms, Tasks
+from ._sender import Sender
 
 # From a command and a timeout to a reply, an error, or None if the Sender must do it.
 # With asyncio the result is awaited.
@@ -32,22 +32,21 @@ def direct_reader(
 ) -> DirectReader | None:
     if adapter.uses_replicas:
         return None
-    only = None if adapter.clustered else sender.primary(b"")
-    if not context.runtime.blocking:
+    if isinstance(runtime := context.runtime, Tasks):
         # Before Python 3.11, a task cannot tell who has cancelled it.
-        return _in_task(sender, adapter, only) if sys.version_info >= (3, 11) else None
+        return _in_task(sender, adapter, runtime.alarms) if sys.version_info >= (3, 11) else None
     if not context.settings.fallback_loads:
-        return _in_thread(sender, adapter, only)
+        return _in_thread(sender, adapter)
     # The first of the guard's own connections is for its polls.
     has_room = context.settings.wait_connections > 1
     return HitConnections(context, sender, adapter) if has_room else None
 
 
-def _in_thread(sender: Sender, adapter: ClientAdapter, only: Primary | None) -> DirectReader:
-    client, database = adapter.client, adapter.database
+def _in_thread(sender: Sender, adapter: ClientAdapter) -> DirectReader:
+    client, database, only = adapter.client, adapter.database, sender.only_primary
 
     def read(command: Command, _: float) -> Any:
-        seats = (only or sender.primary(command[1])).reads.lane.seats
+        seats = (only or sender.primary(command[1])).reads.seats
         if not database.has_passed:
             return None
         try:
@@ -133,67 +132,32 @@ class HitConnections:
                 idle[0].disconnect()
 
 
-class _Watchdog:
-    """Cancels one task at a time when its time is up.
-
-    `asyncio.timeout` sets and cancels a timer for each call, which costs more than all else that
-    the guard adds to a hit. Here one timer serves many calls, and is set again if it fires early.
-    """
-
-    def __init__(self) -> None:
-        self.task: asyncio.Task[Any] | None = None
-        self.expired = False
-        self._deadline = 0.0
-        self._timer: asyncio.TimerHandle | None = None
-
-    def watch(self, task: "asyncio.Task[Any]", seconds: float) -> None:
-        """To end the watch, set `task` to None."""
-        self.task, self.expired = task, False
-        self._deadline = task.get_loop().time() + seconds
-        if self._timer is None or self._timer.when() > self._deadline:
-            self._set_timer(task.get_loop())
-
-    def _set_timer(self, loop: asyncio.AbstractEventLoop) -> None:
-        if self._timer:
-            self._timer.cancel()
-        # No loop takes an endless time. An empty context keeps no reader's variables alive.
-        when = min(self._deadline, loop.time() + MAX_WAIT)
-        self._timer = loop.call_at(when, self._fire, when, context=contextvars.Context())
-
-    def _fire(self, when: float) -> None:
-        self._timer = None
-        if self.task and self._deadline > when:
-            self._set_timer(self.task.get_loop())
-        elif self.task:
-            self.expired = True
-            self.task.cancel()
-
-
-def _in_task(sender: Sender, adapter: ClientAdapter, only: Primary | None) -> DirectReader:
-    client, database, watchdog = adapter.client, adapter.database, _Watchdog()
+def _in_task(sender: Sender, adapter: ClientAdapter, alarms: Alarms) -> DirectReader:
+    client, database, only = adapter.client, adapter.database, sender.only_primary
+    is_taken = False
 
     async def read(command: Command, timeout: float) -> Any:
-        primary = only or sender.primary(command[1])
-        lane, breaker = primary.reads
+        nonlocal is_taken
+        primary, now = only or sender.primary(command[1]), monotonic()
         # Readers that come together share a pipeline, which costs less.
-        if watchdog.task or lane.turn or monotonic() < primary.writes.lane.flows_until:
+        if is_taken or primary.reads.turn or now < primary.writes.flows_until:
             return None
-        task = asyncio.current_task()
+        task, breaker = asyncio.current_task(alarms.loop), primary.breaker
         if not (task and database.has_passed) or (breaker and breaker.is_open):
             return None
-        cancels = task.cancelling()
-        watchdog.watch(task, breaker.patience(timeout) if breaker else timeout)
+        is_taken, cancel, cancels = True, task.cancel, task.cancelling()
+        alarms.set(cancel, now + (breaker.patience(timeout) if breaker else timeout))
         try:
             reply = await client.execute_command(*command, NEVER_DECODE=True)
         except asyncio.CancelledError:
-            if not watchdog.expired:
+            if cancel in alarms.due:
                 raise
             reply = DeadlineError()
         except Exception as error:
             reply = None if is_pool_full(error) else error
         finally:
-            watchdog.task = None
-            if watchdog.expired:
+            is_taken = False
+            if alarms.due.pop(cancel, None) is None:
                 task.uncancel()
         # Also when the client's `wait_for` dropped a cancellation that came as its work ended.
         if task.cancelling() > cancels:

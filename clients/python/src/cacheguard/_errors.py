@@ -6,6 +6,10 @@ from typing import Any
 class CacheGuardError(Exception):
     """The guard gave no answer."""
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Without `__init__`, whose arguments differ from `args`.
+        return type(self).__new__, (type(self),), self.__dict__ | {"args": self.args}
+
 
 class RejectedError(CacheGuardError):
     """The server refused the read. `reason` is banned, signature, id or filter."""
@@ -13,9 +17,6 @@ class RejectedError(CacheGuardError):
     def __init__(self, key: str, reason: str) -> None:
         super().__init__(f"the read of {key!r} was rejected: {reason}")
         self.key, self.reason = key, reason
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.key, self.reason), self.__dict__
 
 
 class LoadFailedError(CacheGuardError):
@@ -25,18 +26,12 @@ class LoadFailedError(CacheGuardError):
         super().__init__(f"the last load of {key!r} failed; retry in {retry_after} s")
         self.key, self.retry_after = key, retry_after
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.key, self.retry_after), self.__dict__
-
 
 class DeadlineError(CacheGuardError, TimeoutError):
     """The timeout passed first."""
 
     def __init__(self) -> None:
         super().__init__("the cache gave no answer before the deadline")
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (), self.__dict__
 
 
 class RecursiveLoadError(CacheGuardError):
@@ -45,9 +40,6 @@ class RecursiveLoadError(CacheGuardError):
     def __init__(self, key: str) -> None:
         super().__init__(f"{key!r} was read inside its own loader")
         self.key = key
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.key,), self.__dict__
 
 
 class UnsupportedServerError(CacheGuardError):
@@ -58,6 +50,3 @@ class UnsupportedServerError(CacheGuardError):
             "the server has no CG.READ or no CG.POLL: load the cacheguard module, or upgrade it "
             "if it is too old"
         )
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (), self.__dict__

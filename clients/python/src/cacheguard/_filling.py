@@ -1,94 +1,83 @@
-"""Runs the loads that have leases, and ends every token whatever their loaders do."""
+"""Runs a load that has leases, and ends every token whatever its loader does."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from time import monotonic
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ._adapters.errors import explained
 from ._arguments import TIMEOUT
-from ._context import GuardContext
-from ._inbox import Inbox, Request
+from ._inbox import Request
+from ._lanes import Call
 from ._load import SHORT_MS, Load
 from ._protocol import Command, Reply, age_option, parse, tags_option
-from ._runtime import Slots
-from ._sender import Sender, Trip
+from ._sender import Trip
+
+if TYPE_CHECKING:
+    from ._core import Core
 
 # A reader waits this long at most for its fill, so that its next read is a hit.
 _FILL_WAIT = 1.0
 
 
-class Leases:
-    """The tokens of one load. `is_kept` says whether the local level may keep its values."""
+class Filling:
+    """The first token may hold the place of the others, so it comes last in `requests`.
+
+    `is_kept` says whether the local level may keep the values. For a nested load, `looks` has a
+    CG.READ for each key: only the server knows what the policy or a HOLD leaves of a value's life.
+    """
 
     def __init__(
-        self, load: Load, requests: dict[str, Request], *, is_kept: bool, looks: list[Command]
+        self, core: "Core", load: Load, requests: list[Request], is_kept: bool, looks: list[Command]
     ) -> None:
-        self.load, self.is_kept = load, is_kept
-        # The first token may hold the place of the others, so it ends last.
-        self.requests = dict(reversed(requests.items()))
-        # For a nested load, a CG.READ for each key. Only the server knows what the policy, or a
-        # HOLD, leaves of a value's life.
-        self.looks = looks[::-1]
+        self._core, self._load, self._requests = core, load, requests
+        self._is_kept, self._looks = is_kept, looks
 
-
-class Filling:
-    def __init__(self, context: GuardContext, sender: Sender, inbox: Inbox) -> None:
-        self._context, self._sender, self._inbox = context, sender, inbox
-        self._refreshes = Slots(context.runtime, context.settings.max_refreshes)
-
-    async def run(self, leases: Leases, deadline: float) -> None:
+    async def run(self, deadline: float) -> None:
         """Loads in the reader's own thread or task."""
-        await leases.load.call()
+        await self._load.call()
         # The deadline does not bound the loader, and may be long past.
         left = deadline - monotonic()
-        patience = min(left, _FILL_WAIT) if left > 0 else _FILL_WAIT / 4
-        await self._end(leases, 0 if leases.load.is_cancelled else patience)
+        await self._end(min(left, _FILL_WAIT) if left > 0 else _FILL_WAIT / 4)
 
-    async def refresh(self, leases: Leases) -> None:
+    async def refresh(self) -> None:
         """Loads in the background, if there is room for that."""
-        load = leases.load
+        core, load = self._core, self._load
 
         async def run() -> None:
             await load.call(in_background=True)
             if isinstance(load.failure, Exception):
-                self._context.report(load.failure)
-            await self._end(leases, 0 if load.is_cancelled else TIMEOUT)
+                core.context.report(load.failure)
+            await self._end(TIMEOUT)
 
         def done() -> None:
-            self._refreshes.release()
+            core.refreshes.release()
             if not load.has_returned:
-                self.release(leases.requests.values())
+                core.release(self._requests[::-1])
 
-        if await self._refreshes.acquire(0):
-            self._context.stats.count("refreshes")
-            self._context.spawn(run(), "refresh", done)
+        if await core.refreshes.acquire(0):
+            core.context.stats.count("refreshes")
+            core.context.spawn(run(), "refresh", done)
         else:
-            self.release(leases.requests.values())
+            core.release(self._requests[::-1])
 
-    def release(self, requests: Iterable[Request]) -> None:
-        """Ends the requests in the background."""
-        if commands := self._inbox.cancellations(requests):
-            self._sender.write_later(commands)
-
-    async def _end(self, leases: Leases, patience: float) -> None:
+    async def _end(self, patience: float) -> None:
         """Waits that long for the server, and leaves the rest to the background."""
-        commands = [self._last_command(leases, *each) for each in leases.requests.items()]
         sent, is_answered = monotonic(), False
-        trip = self._sender.start(commands + leases.looks)
+        trip = self._core.sender.start([*map(self._last_command, self._requests), *self._looks])
         try:
-            is_answered = await trip.wait(sent + patience)
+            is_answered = await trip.wait(sent if self._load.is_cancelled else sent + patience)
         finally:
             if is_answered:
-                self._settle(leases, trip.end(), sent)
+                self._settle(trip.end(), sent)
             else:
-                self._context.spawn(self._settle_later(leases, trip, sent))
+                self._core.context.spawn(self._settle_later(trip, sent))
 
-    async def _settle_later(self, leases: Leases, trip: Trip, sent: float) -> None:
+    async def _settle_later(self, trip: Call | Trip, sent: float) -> None:
         await trip.wait(sent + TIMEOUT)
-        self._settle(leases, trip.end(), sent)
+        self._settle(trip.end(), sent)
 
-    def _last_command(self, leases: Leases, key: str, request: Request) -> Command:
-        load, lease = leases.load, (request.name, request.token)
+    def _last_command(self, request: Request) -> Command:
+        load, key, lease = self._load, request.key, (request.name, request.token)
         if load.passed:
             return "CG.PASS", *lease
         if key not in load.data:
@@ -99,33 +88,33 @@ class Filling:
             options += b"PX", min(ttl or SHORT_MS, SHORT_MS), b"JITTER", 0
         elif ttl and data is not None:
             options += (b"PX", ttl, b"JITTER", 0) if load.is_rendering else (b"PX", ttl)
-        if leases.is_kept:
-            options += b"INBOX", self._inbox.name, *self._inbox.keep_option
+        if self._is_kept:
+            options += self._core.inbox.keep_options
         options += tags_option(load.tags(key))
         if data is None:
             return "CG.FILLNULL", *lease, *options
         return "CG.FILL", *lease, data, *options
 
-    def _settle(self, leases: Leases, replies: list[Any], sent: float) -> None:
-        load, unended = leases.load, list[Request]()
-        for place, (key, request) in enumerate(leases.requests.items()):
-            reply = replies[place]
+    def _settle(self, replies: Sequence[Any], sent: float) -> None:
+        core, load, unended = self._core, self._load, list[Request]()
+        for place, request in enumerate(self._requests):
+            reply, key = replies[place], request.key
+            core.inbox.forget(request)
             if isinstance(reply, Exception):
                 if not unended:
-                    self._context.report(explained(reply))
+                    core.context.report(explained(reply))
                 unended.append(request)
             if key not in load.data:
                 continue
             stored, fresh, epoch = reply if isinstance(reply, list) else (reply, 0, None)
             if stored != 1:
-                self._context.stats.count("fills_refused")
-            elif leases.looks:
-                look = parse(replies[len(leases.requests) + place])
+                core.context.stats.count("fills_refused")
+            elif self._looks:
+                look = parse(replies[len(self._requests) + place])
                 if isinstance(look, Reply) and look.value == load.data[key] and not load.short:
                     load.fresh[key] = look.fresh
             elif fresh:
                 copy = Reply(b"hit", load.data[key], None, fresh, load.tags(key), epoch)
-                self._inbox.keep(request.name, copy, sent)
-        self._inbox.forget(leases.requests.values())
+                core.inbox.keep(request.name, copy, sent)
         if unended:
-            self.release(unended)
+            core.release(unended[::-1])

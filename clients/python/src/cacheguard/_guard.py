@@ -1,97 +1,54 @@
 """The guard for threads."""
 
+import functools
 import inspect
-from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import Executor
+from collections.abc import Callable, Coroutine, Iterable, Mapping
 from contextlib import AbstractContextManager
 from time import monotonic
-from typing import Any, ParamSpec, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar, overload
 
-from ._arguments import (
-    TIMEOUT,
-    Duration,
-    Settings,
-    Tags,
-    check_read,
-    guard_durations,
-    log_error,
-    milliseconds,
-    seconds,
-)
-from ._base import BaseGuard
-from ._cached import Cached, as_cached
+from ._arguments import TIMEOUT, Duration, Tags, check_read
+from ._base import BaseGuard, Guard, KeyOptions, PageOptions
+from ._cached import Cached, caching
 from ._codecs import JSON, MISSING, Codec, Row
-from ._keys import Templates
+from ._core import Core
 from ._load import running_load
-from ._observing import Observer
 from ._read import MISSES
-from ._runtime import Runtime, Threads, as_coroutine, run_blocking
-from ._testing import Store
+from ._runtime import as_coroutine, run_blocking
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 P = ParamSpec("P")
 T = TypeVar("T")
-Guard = TypeVar("Guard", bound="CacheGuard")
 Loader = Callable[[str], Row]
 """Takes a key, and gives its row."""
 BatchLoader = Callable[[list[str]], Mapping[str, Row | Exception]]
 """Takes a page's missing keys, and gives the rows that exist."""
 
 
-class CacheGuard(BaseGuard):
-    """Share one between your threads. `client` is a `Redis`, a cluster or a Sentinel's client.
+def _run(
+    call: Callable[Concatenate[Core, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate["CacheGuard", P], T]:
+    """Makes a call of the core a method of the guard."""
 
-    `on_error` hears of what no reader can, such as a refresh or a fill that failed. `observer`
-    hears of each read and load. `replica` is a second client, which answers hits. Giving `executor`
-    or `refresh_context` turns on `background_refresh`: a refresh then runs on the one, inside the
-    other.
-    """
+    @functools.wraps(call)
+    def method(self: "CacheGuard", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return run_blocking(call(self._core(), *args, **kwargs))
 
-    def __init__(
-        self,
-        client: Any,
-        *,
-        on_error: Callable[[Exception], None] = log_error,
-        observer: Observer | None = None,
-        key_prefix: str = "",
-        replica: Any = None,
-        fallback_loads: int = 0,
-        breaker_timeout: Duration = 1.0,
-        max_load: Duration = 60.0,
-        wait_connections: int = 16,
-        background_refresh: bool = False,
-        max_refreshes: int = 32,
-        local_bytes: int = 0,
-        local_ttl: Duration = 10.0,
-        executor: Executor | None = None,
-        refresh_context: Callable[[], AbstractContextManager[object]] | None = None,
-    ) -> None:
-        counts = fallback_loads, wait_connections, max_refreshes, local_bytes
-        times = guard_durations(breaker_timeout, max_load, local_ttl)
-        in_background = background_refresh or bool(executor or refresh_context)
-        settings = Settings(on_error, observer, key_prefix, *counts, *times, in_background)
-        super().__init__(client, replica, settings, blocking=True)
-        self._executor, self._refresh_context = executor, refresh_context
+    # Or the API documentation would follow that link, and show the method as async.
+    vars(method)["__signature__"] = inspect.signature(vars(method).pop("__wrapped__"))
+    return method
 
-    @classmethod
-    def in_memory(cls: type[Guard], **options: Any) -> Guard:
-        """A guard with no Redis and no policies, for an application's unit tests."""
-        return cls(Store(), **options)
 
-    def _runtime(self) -> Runtime:
-        return Threads(self._executor, self._refresh_context)
+class CacheGuard(BaseGuard[AbstractContextManager[object]]):
+    """Share one between your threads. `client` is a `Redis`, a cluster or a Sentinel's client."""
+
+    _blocking = True
 
     @overload
     def get_or_load(
-        self,
-        key: str,
-        loader: Loader,
-        *,
-        timeout: Duration = ...,
-        ttl: Duration | None = ...,
-        age: Duration | None = ...,
-        caller: str | None = ...,
-        signature: str | None = ...,
-        tags: Tags = ...,
+        self, key: str, loader: Loader, **options: "Unpack[KeyOptions]"
     ) -> bytes | None: ...
 
     @overload
@@ -100,13 +57,8 @@ class CacheGuard(BaseGuard):
         key: str,
         loader: Callable[[str], T | None],
         *,
-        timeout: Duration = ...,
-        ttl: Duration | None = ...,
-        age: Duration | None = ...,
-        caller: str | None = ...,
-        signature: str | None = ...,
-        tags: Tags = ...,
         codec: Codec[T],
+        **options: "Unpack[KeyOptions]",
     ) -> T | None: ...
 
     def get_or_load(
@@ -151,16 +103,7 @@ class CacheGuard(BaseGuard):
 
     @overload
     def get_or_load_many(
-        self,
-        keys: Iterable[str],
-        loader: BatchLoader,
-        *,
-        timeout: Duration = ...,
-        ttl: Duration | None = ...,
-        age: Duration | None = ...,
-        caller: str | None = ...,
-        signatures: Mapping[str, str] | None = ...,
-        tags: Mapping[str, Tags] | None = ...,
+        self, keys: Iterable[str], loader: BatchLoader, **options: "Unpack[PageOptions]"
     ) -> dict[str, bytes | None]: ...
 
     @overload
@@ -169,13 +112,8 @@ class CacheGuard(BaseGuard):
         keys: Iterable[str],
         loader: Callable[[list[str]], Mapping[str, T | Exception | None]],
         *,
-        timeout: Duration = ...,
-        ttl: Duration | None = ...,
-        age: Duration | None = ...,
-        caller: str | None = ...,
-        signatures: Mapping[str, str] | None = ...,
-        tags: Mapping[str, Tags] | None = ...,
         codec: Codec[T],
+        **options: "Unpack[PageOptions]",
     ) -> dict[str, T | None]: ...
 
     def get_or_load_many(
@@ -196,7 +134,6 @@ class CacheGuard(BaseGuard):
         An exception in a row's place fails that key: the others are cached, and it is raised.
         A key that an id rule or an allow-list rejects counts as absent, and spoils no page.
         """
-
         core, load = self._core(), as_coroutine(loader)
         page = core.get_many(keys, load, timeout, ttl, age, caller, signatures, tags, codec)
         return run_blocking(page)
@@ -211,72 +148,12 @@ class CacheGuard(BaseGuard):
         codec: Codec[Any] = JSON,
     ) -> Callable[[Callable[P, T]], Cached[P, T, None]]:
         """Caches a function. The key and the tags are `str.format` templates of its arguments."""
-        milliseconds("ttl", ttl)
-        seconds("timeout", timeout)
-        templates = Templates(template, tags)
+        return caching(self, template, tags, ttl, timeout, codec)
 
-        def decorate(function: Callable[P, T]) -> Any:
-            if inspect.iscoroutinefunction(function):
-                raise TypeError("an async function needs the CacheGuard of cacheguard.asyncio")
-            fill = templates.bind(function)
-
-            def read(*args: P.args, **kwargs: P.kwargs) -> Any:
-                key, tags = fill(args, kwargs)
-                return self.get_or_load(
-                    key,
-                    lambda _: function(*args, **kwargs),
-                    timeout=timeout,
-                    ttl=ttl,
-                    tags=tags,
-                    codec=codec,
-                )
-
-            return as_cached(read, function, fill, self.invalidate)
-
-        return decorate
-
-    def set(
-        self,
-        key: str,
-        value: object,
-        *,
-        ttl: Duration | None = None,
-        age: Duration | None = None,
-        tags: Tags = (),
-        codec: Codec[Any] | None = None,
-        timeout: Duration = TIMEOUT,
-    ) -> None:
-        """Stores a value, or for None that the row is absent.
-
-        It lasts until the client gives up, even past the timeout, so that it never lands later.
-        """
-        run_blocking(self._core().set(key, value, ttl, age, tags, codec, timeout))
-
-    def invalidate(
-        self,
-        *keys: str,
-        tags: Tags = (),
-        soft: bool = False,
-        hold: Duration | None = None,
-        timeout: Duration = TIMEOUT,
-    ) -> None:
-        """Drops these keys, and every value with one of these tags. Call it after the commit.
-
-        If Redis cannot take it now, it raises, and is retried in the background until it lands.
-        """
-        run_blocking(self._core().invalidate(keys, tags, soft, hold, timeout))
-
-    def admit(self, key: str, *, timeout: Duration = TIMEOUT) -> None:
-        """Says that the key's row was inserted. It fails, and is retried, as `invalidate` is."""
-        run_blocking(self._core().admit(key, timeout))
-
-    def stats(self) -> dict[str, int]:
-        """Counts of this process's reads by outcome, and of the work that they caused."""
-        return self._core().stats()
-
-    def drain(self) -> None:
-        """Waits for the loads and fills that run in the background."""
-        run_blocking(self._core().context.drain())
+    set = _run(Core.set)
+    invalidate = _run(Core.invalidate)
+    admit = _run(Core.admit)
+    drain = _run(Core.drain)
 
     def close(self) -> None:
         """Drains, then ends the guard's own connections and threads. The client stays open."""

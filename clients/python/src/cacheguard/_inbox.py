@@ -37,6 +37,7 @@ class Request:
     """One CG.GET. It is known until it is answered without a token, or its token has been used."""
 
     number: int
+    key: str
     name: bytes
     token: bytes | None = None
     # Whether the server may have it in a queue.
@@ -64,32 +65,33 @@ class Inbox:
         durations = settings.max_load, settings.local_ttl
         renew_ms, keep_ms = (math.ceil(min(each, _LONGEST) * 1000) for each in durations)
         self._poll: Command = "CG.POLL", self.name, _POLL_MS, b"RENEW", renew_ms
-        self.keep_option: Command = b"KEEP", b"%d" % keep_ms
+        self.keep_options: Command = b"INBOX", self.name, b"KEEP", b"%d" % keep_ms
         self._requests: dict[int, Request] = {}
-        self._next_number = 1
+        self._last_number = 0
         self._loops: dict[str, _Loop] = {}
         self._epochs: dict[int | None, Epoch] = {}
         self._is_stopped, self._has_reported = context.client.is_in_memory, False
         self._lock = threading.Lock()
 
-    def open(self, names: list[bytes]) -> list[Request]:
-        """They get consecutive numbers."""
+    def open(self, keys: list[str], requests: dict[str, Request]) -> None:
+        """Puts a new request for each key into `requests`. They get consecutive numbers."""
         with self._lock:
-            requests = [Request(*each) for each in enumerate(names, self._next_number)]
-            self._next_number += len(names)
-            for request in requests:
-                self._requests[request.number] = request
-        return requests
+            for key in keys:
+                # A page's key that was busy still has its last request.
+                if key in requests:
+                    self.forget(requests[key])
+                self._last_number = number = self._last_number + 1
+                request = Request(number, key, self._context.name(key))
+                requests[key] = self._requests[number] = request
 
-    def forget(self, requests: Iterable[Request]) -> None:
-        for request in requests:
-            self._requests.pop(request.number, None)
+    def forget(self, request: Request) -> None:
+        self._requests.pop(request.number, None)
 
     def cancellations(self, requests: Iterable[Request]) -> list[Command]:
         """Forgets the requests, and gives the commands that end them in the server at once."""
         commands: list[Command] = []
         for request in requests:
-            self._requests.pop(request.number, None)
+            self.forget(request)
             if request.token:
                 commands.append(("CG.RELEASE", request.name, request.token))
             elif request.may_be_queued:

@@ -3,18 +3,18 @@
 A lane has one batch on its way. The commands that come meanwhile are the next batch.
 """
 
+import math
 import threading
 from collections import deque
-from collections.abc import Callable, Coroutine
 from time import monotonic
 from typing import Any
 
-from ._adapters.errors import is_pool_full
+from ._adapters.errors import is_pool_full, is_unavailable
 from ._context import GuardContext
-from ._protocol import Command
+from ._errors import DeadlineError
+from ._outage.breaker import Breaker, node_is_down
+from ._protocol import Command, Send
 from ._runtime import Signal, run_blocking
-
-Send = Callable[[list[Command]], Coroutine[Any, Any, list[Any]]]
 
 # Seconds after which a batch no longer holds up the next. Its connection may be lost for good. The
 # time doubles while none comes back, so that a frozen node does not use up the client's pool.
@@ -30,25 +30,47 @@ POOL_PAUSE = 0.005
 
 
 class Call:
-    """One caller's commands."""
+    """One caller's commands in one lane."""
 
-    __slots__ = "commands", "done", "is_abandoned", "queued_at", "replies"
+    is_abandoned = False
+    replies: list[Any]
+    # Only a reader's call has one. It opens if the lane is silent for `patience` seconds.
+    breaker: Breaker | None = None
+    patience = math.inf
 
-    def __init__(self, commands: list[Command], done: Signal) -> None:
-        self.commands, self.done, self.queued_at = commands, done, monotonic()
-        self.replies: list[Any] = []
-        self.is_abandoned = False
+    def __init__(self, lane: "Lane", commands: list[Command], done: Signal) -> None:
+        self._lane, self.commands, self.done, self._queued_at = lane, commands, done, monotonic()
+
+    async def wait(self, deadline: float) -> bool:
+        """Tells whether the replies have come."""
+        if not (breaker := self.breaker):
+            return await self.done.wait(deadline - monotonic())
+        while not self.done.is_set:
+            silent_at = max(self._queued_at, self._lane.heard_at) + self.patience
+            if (left := min(deadline, silent_at) - monotonic()) <= 0:
+                break
+            await self.done.wait(left)
+        is_answered = self.done.is_set
+        if any(map(is_unavailable, self.replies)) if is_answered else monotonic() < deadline:
+            breaker.open()
+        return is_answered
+
+    def end(self) -> list[Any]:
+        """Gives a reply or an error for each command. What has not been sent yet never will be."""
+        self.is_abandoned = True
+        return self.replies if self.done.is_set else [DeadlineError()] * len(self.commands)
 
 
 class Lane:
-    def __init__(self, context: GuardContext, send: Send) -> None:
-        self._context, self._runtime, self.send = context, context.runtime, send
+    def __init__(self, context: GuardContext, send: Send, breaker: Breaker | None = None) -> None:
+        self._context, self._runtime = context, context.runtime
+        self._send, self._breaker = send, breaker
         self._queue: deque[Call] = deque()
         # A thread pops one of these to send by itself. That needs no lock.
         self.seats = [True] * _SEATS
         # Stands for whoever may send the next batch. It is None while the lane is idle.
         self.turn: object = None
-        self._sent_at = self._heard_at = 0.0
+        self._sent_at = self.heard_at = 0.0
         self._stall, self._is_watched = _FIRST_STALL, False
         # Until then the lane counts as one in which shared batches are flowing.
         self.flows_until = 0.0
@@ -58,15 +80,37 @@ class Lane:
         is_slow = self._stall > _FIRST_STALL or monotonic() > self._sent_at + _FIRST_STALL
         return bool(self.turn) and is_slow
 
-    def submit(self, commands: list[Command]) -> Call:
-        """Has the commands sent in the background."""
-        call = Call(commands, self._runtime.signal())
+    def submit(self, commands: list[Command], timeout: float | None = None) -> Call:
+        """Has the commands sent in the background. A reader gives its timeout, for the breaker."""
+        call = Call(self, commands, self._runtime.signal())
+        if self._breaker and timeout is not None:
+            if self._breaker.refuses(commands[0][1]):
+                call.replies = [node_is_down()] * len(commands)
+                call.done.set()
+                return call
+            call.breaker, call.patience = self._breaker, self._breaker.patience(timeout)
         if self._context.client.is_in_memory:
-            call.replies = run_blocking(self.send(commands))
+            call.replies = run_blocking(self._send(commands))
             call.done.set()
-            return call
-        self._enqueue([call])
+        else:
+            self._enqueue([call])
         return call
+
+    async def send_in_place(self, commands: list[Command]) -> list[Any] | None:
+        """Sends in the caller's thread, or gives None if the commands must be submitted."""
+        if self._breaker and self._breaker.is_open:
+            return None
+        try:
+            seat = self.seats.pop()
+        except IndexError:
+            return None
+        try:
+            replies = await self._send(commands)
+        finally:
+            self.seats.append(seat)
+        if self._breaker and any(map(is_unavailable, replies)):
+            self._breaker.open()
+        return None if is_pool_full(replies[0]) else replies
 
     def _enqueue(self, calls: list[Call]) -> None:
         with self._lock:
@@ -75,31 +119,14 @@ class Lane:
             needs_watch = not (turn or self._is_watched)
             self._is_watched |= needs_watch
         if turn:
-            self._runtime.spawn(self._send_one(turn), "command")
+            # The first batch goes in its caller's context, so that it shows in that caller's trace.
+            self._runtime.spawn(self._send_batches(turn, only_one=True), "command")
         elif needs_watch:
             self._runtime.spawn(self._watch(), "loop")
 
     def _new_turn(self) -> object:
         self.turn, self._sent_at = object(), monotonic()
         return self.turn
-
-    def _leave(self, turn: object) -> None:
-        with self._lock:
-            if self.turn is not turn:
-                return
-            if not self._queue:
-                self.turn = None
-                return
-        self._runtime.spawn(self._send_all(turn), "shared")
-
-    async def wait(self, call: Call, deadline: float, patience: float) -> bool:
-        """Waits for the call until the deadline, or until the lane has long been silent."""
-        while not call.done.is_set:
-            left = min(deadline, max(call.queued_at, self._heard_at) + patience) - monotonic()
-            if left <= 0:
-                return False
-            await call.done.wait(left)
-        return True
 
     async def _watch(self) -> None:
         """Runs while calls are queued, and lets them pass a batch that has stalled."""
@@ -112,28 +139,28 @@ class Lane:
                 if monotonic() < self._sent_at + self._stall:
                     continue
                 turn, self._stall = self._new_turn(), min(2 * self._stall, _LONGEST_STALL)
-            self._runtime.spawn(self._send_all(turn), "shared")
+            self._runtime.spawn(self._send_batches(turn), "shared")
 
-    async def _send_one(self, turn: object) -> None:
-        """The first batch goes in its caller's context, so that it shows in that caller's trace."""
-        await self._send_next(turn)
-        self._leave(turn)
+    async def _send_batches(self, turn: object, *, only_one: bool = False) -> None:
+        while calls := self._take(turn):
+            await self._send_batch(calls, turn)
+            if only_one:
+                break
+        with self._lock:
+            if self.turn is not turn:
+                return
+            if not self._queue:
+                self.turn = None
+                return
+        self._runtime.spawn(self._send_batches(turn), "shared")
 
-    async def _send_all(self, turn: object) -> None:
-        while await self._send_next(turn):
-            pass
-        self._leave(turn)
-
-    async def _send_next(self, turn: object) -> bool:
-        if not (calls := self._take(turn)):
-            return False
-        replies = await self.send([command for call in calls for command in call.commands])
-        self._heard_at, start, again = monotonic(), 0, []
+    async def _send_batch(self, calls: list[Call], turn: object) -> None:
+        replies = await self._send([command for call in calls for command in call.commands])
+        self.heard_at, start, again = monotonic(), 0, []
         if self.turn is turn:
             self._stall = _FIRST_STALL
         for call in calls:
-            call.replies = replies[start : start + len(call.commands)]
-            start += len(call.commands)
+            call.replies = replies[start : (start := start + len(call.commands))]
             if is_pool_full(call.replies[0]):
                 again.append(call)
             else:
@@ -142,10 +169,9 @@ class Lane:
             await self._context.sleep(POOL_PAUSE)
             self._enqueue(again)
         elif len(calls) > 1:
-            self.flows_until = self._heard_at + _FLOW
+            self.flows_until = self.heard_at + _FLOW
             # These callers may have more to send, and would each go alone if the lane were free.
             await self._runtime.let_others_run()
-        return True
 
     def _take(self, turn: object) -> list[Call]:
         calls: list[Call] = []

@@ -89,8 +89,7 @@ class Load:
     ) -> None:
         self.query, self.keys, self.began = query, dict.fromkeys(keys), monotonic()
         outer, leases = query.outer, leases or {}
-        self.anchor: bytes | None = anchor(leases) or (outer.anchor if outer else None)
-        self.is_refresh = any(lease.value is not None for lease in leases.values())
+        self._leases = leases
         # Whether it counts among the fallback loads.
         self.has_slot: bool = not leases or bool(outer and outer.has_slot)
         # Loads inside this one use its place, so they must run one at a time.
@@ -112,6 +111,14 @@ class Load:
         self.data: dict[str, bytes | None] = {}
         # For a nested load: what the server says of each value that it stored.
         self.fresh: dict[str, int] = {}
+
+    @property
+    def anchor(self) -> bytes | None:
+        return anchor(self._leases) or (self.query.outer.anchor if self.query.outer else None)
+
+    @property
+    def is_refresh(self) -> bool:
+        return any(lease.value is not None for lease in self._leases.values())
 
     def from_inside_out(self) -> Iterator["Load"]:
         load: Load | None = self
@@ -135,15 +142,14 @@ class Load:
 
     async def call(self, *, in_background: bool = False) -> None:
         """Runs the loader. It raises nothing."""
-        context = self.query.context
-
-        def load() -> Awaitable[Mapping[str, object]]:
-            keys = list(self.keys)
-            return context.stats.observe_load(keys.copy(), lambda: self.query.loader(keys))
-
-        outer = running_load.set(self)
+        context, outer = self.query.context, running_load.set(self)
         try:
-            self._take(await (context.runtime.around_refresh(load) if in_background else load()))
+            load = self._observed if context.settings.observer is not None else self.query.loader
+            keys = list(self.keys)
+            if in_background:
+                self._take(await context.runtime.around_refresh(lambda: load(keys)))
+            else:
+                self._take(await load(keys))
         except BaseException as error:
             self.failure = error
             if isinstance(error, Exception):
@@ -151,6 +157,10 @@ class Load:
         finally:
             running_load.reset(outer)
             self.has_returned = True
+
+    async def _observed(self, keys: list[str]) -> Mapping[str, object]:
+        with self.query.context.stats.observing(keys.copy()):
+            return await self.query.loader(keys)
 
     def _take(self, rows: Mapping[str, object]) -> None:
         if type(rows) is not dict and not isinstance(rows, Mapping):

@@ -1,12 +1,11 @@
 """The guard's counts, and the application's observer."""
 
+import contextlib
 from collections import Counter
-from collections.abc import Awaitable, Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
 from threading import get_ident
-from typing import Literal, Protocol, TypeVar
+from typing import Literal, Protocol
 
-T = TypeVar("T")
 Outcome = Literal[
     "local", "hit", "null", "stale", "load", "fallback", "rejected", "failed", "deadline"
 ]
@@ -31,7 +30,7 @@ class Observer(Protocol):
     def read(self, key: str, outcome: Outcome, /) -> None:
         """Called once for each key that is answered or refused, in its reader's thread or task."""
 
-    def load(self, keys: list[str], /) -> AbstractContextManager[object]:
+    def load(self, keys: list[str], /) -> contextlib.AbstractContextManager[object]:
         """Gives a context manager, such as a span, that is entered around one call of a loader."""
 
 
@@ -57,35 +56,32 @@ class Stats:
             except Exception as error:
                 self._report(error)
 
-    async def observe_load(self, keys: list[str], load: Callable[[], Awaitable[T]]) -> T:
+    @contextlib.contextmanager
+    def observing(self, keys: list[str]) -> Iterator[None]:
         """The observer's context manager can neither fail the load nor swallow its error."""
-        if self._observer is None:
-            return await load()
+        span, failure = contextlib.ExitStack(), None
         try:
-            span = self._observer.load(keys)
-            span.__enter__()
+            if self._observer is not None:
+                span.enter_context(self._observer.load(keys))
         except Exception as error:
             self._report(error)
-            span = None
-        failure = None
         try:
-            return await load()
+            yield
         except BaseException as error:
             failure = error
             raise
         finally:
-            if span is not None:
-                self._end_span(span, failure)
+            try:
+                if failure is None:
+                    span.close()
+                else:
+                    span.__exit__(type(failure), failure, failure.__traceback__)
+            except Exception as error:
+                if error is not failure:
+                    self._report(error)
 
-    def _end_span(self, span: AbstractContextManager[object], error: BaseException | None) -> None:
-        try:
-            if error is None:
-                span.__exit__(None, None, None)
-            else:
-                span.__exit__(type(error), error, error.__traceback__)
-        except Exception as raised:
-            if raised is not error:
-                self._report(raised)
+    def take_over(self, other: "Stats") -> None:
+        self._by_thread = other._by_thread
 
     def totals(self) -> dict[str, int]:
         sums = Counter[str]()

@@ -1,7 +1,8 @@
 """The module's commands and replies, and what the guard needs from a client."""
 
 import math
-from collections.abc import Callable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from ._adapters.errors import explained
@@ -9,6 +10,7 @@ from ._errors import CacheGuardError
 
 # The command's name, and then the key as the server knows it, which is called a `name`.
 Command = tuple[Any, ...]
+Send = Callable[[list[Command]], Coroutine[Any, Any, list[Any]]]
 UNKNOWN_NODE = "?"
 # Seconds. No socket or timer takes an endless time, so a reader with more than this waits again.
 MAX_WAIT = 3600.0
@@ -80,28 +82,34 @@ class Connection(Protocol):
     async def close(self) -> None: ...
 
 
-class Client(Protocol):
+class Client(ABC):
     """Nodes go by their addresses, which are empty outside a cluster."""
 
-    clustered: bool
-    uses_replicas: bool
+    clustered = uses_replicas = False
     # Such a client answers at once, and has no inbox.
-    is_in_memory: bool
+    is_in_memory = False
 
+    @abstractmethod
     def name_encoder(self, prefix: str) -> Callable[[str], bytes]:
         """Gives a function from a key to its name."""
 
-    def primary_of(self, name: bytes) -> str:
-        """As far as the client knows. It does no I/O."""
-
-    def replica_of(self, name: bytes) -> str | None:
-        """The replica for this key's next hit, or None if it is the primary's turn."""
-
-    def is_primary(self, address: str) -> bool: ...
-
+    @abstractmethod
     async def send(self, commands: list[Command]) -> list[Any]:
         """Gives a reply or an error for each command. They are all for one primary."""
 
-    async def send_to_replica(self, address: str, commands: list[Command]) -> list[Any]: ...
+    async def send_to_replica(self, address: str, commands: list[Command]) -> list[Any]:
+        return await self.send(commands)
 
-    def connection(self, address: str) -> Connection: ...
+    def primary_of(self, name: bytes) -> str:
+        """As far as the client knows. It does no I/O."""
+        return ""
+
+    def replica_of(self, name: bytes) -> str | None:
+        """The replica for this key's next hit, or None if it is the primary's turn."""
+        return None
+
+    def is_primary(self, address: str) -> bool:
+        return True
+
+    def connection(self, address: str) -> Connection:
+        raise NotImplementedError

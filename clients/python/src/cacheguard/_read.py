@@ -101,21 +101,16 @@ Action = Look | Ask | Wait | Pause | TakeTurn | Release | Delete | RunLoader | F
 Steps = Generator[Action, Any, None]
 
 
+@dataclass(slots=True, kw_only=True)
 class Habits:
     """What the rules know of the guard, and what they remember from one read to the next."""
 
-    def __init__(
-        self,
-        *,
-        clustered: bool = False,
-        falls_back: bool = False,
-        background_refresh: bool = False,
-        longest_wait: float = 0,
-    ) -> None:
-        self.clustered, self.falls_back = clustered, falls_back
-        self.background_refresh, self.longest_wait = background_refresh, longest_wait
-        # In a row.
-        self.misses = 0
+    clustered: bool = False
+    falls_back: bool = False
+    background_refresh: bool = False
+    longest_wait: float = 0
+    # In a row.
+    misses: int = 0
 
 
 class Read:

@@ -2,25 +2,20 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from time import monotonic
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ._codecs import MISSING
-from ._context import GuardContext
-from ._direct import DirectReader
 from ._errors import DeadlineError, LoadFailedError
-from ._filling import Filling, Leases
-from ._inbox import Inbox, Request
+from ._filling import Filling
+from ._inbox import Request
 from ._load import Load, Query
-from ._local import LocalLevel
-from ._outage.fallback import Fallback
 from ._protocol import MAX_WAIT, Command, Reply, parse
 from ._read import (
+    MISSES,
     Ask,
     Delete,
     FallBack,
-    Habits,
     Loaded,
     Look,
     Pause,
@@ -31,37 +26,25 @@ from ._read import (
     Wait,
 )
 from ._runtime import Slots
-from ._sender import Sender
+
+if TYPE_CHECKING:
+    from ._core import Core
 
 # The pause before a request is sent again whose epoch has ended, or has not been heard of yet.
 _EPOCH_PAUSE = 0.02
 
 
-@dataclass
-class Parts:
-    """What a guard's readers share."""
-
-    context: GuardContext
-    sender: Sender
-    direct: DirectReader | None
-    inbox: Inbox
-    local: LocalLevel | None
-    filling: Filling
-    fallback: Fallback
-    habits: Habits
-
-
 class Reader:
     def __init__(
         self,
-        parts: Parts,
+        core: "Core",
         query: Query,
         timeout: float,
         caller: str | None = None,
         signatures: Mapping[str, str | None] | None = None,
     ) -> None:
-        self._parts, self._query, self._timeout = parts, query, timeout
-        self._context, self._inbox = parts.context, parts.inbox
+        self._core, self._query, self._timeout = core, query, timeout
+        self._context, self._inbox = core.context, core.inbox
         self._caller, self._signatures = caller, signatures
         self._requests: dict[str, Request] = {}
         self._turn: Slots | None = None
@@ -70,7 +53,7 @@ class Reader:
         self._has_waited = False
 
     def take_local(self, keys: list[str]) -> dict[str, Any]:
-        if not (local := self._parts.local):
+        if not (local := self._core.local):
             return {}
         values = {key: local.take(key, self._query.codec) for key in keys if self._is_kept(key)}
         return {key: value for key, value in values.items() if value is not MISSING}
@@ -79,11 +62,12 @@ class Reader:
         """Gives each key's value or RejectedError. `first` is the reply to CG.READ, if it went."""
         query, self._first = self._query, first
         deadline, nested = query.arrived + self._timeout, bool(query.parent)
-        self._read = read = Read(self._parts.habits, keys, query.codec, deadline, nested=nested)
-        may_skip_look = not is_page and first is None
+        habits = self._core.habits
+        self._read = read = Read(habits, keys, query.codec, deadline, nested=nested)
+        may_skip_look = not is_page and first is None and habits.misses >= MISSES
         # In a write pause CG.GET would hold up a hit.
-        name = self._context.name(keys[0])
-        read.begin(may_skip_look=may_skip_look and not self._parts.sender.are_writes_stalled(name))
+        lane = may_skip_look and self._core.sender.primary(self._context.name(keys[0])).writes
+        read.begin(may_skip_look=bool(lane and not lane.is_stalled()))
         result, is_late = None, False
         try:
             while action := read.step(result, monotonic()):
@@ -100,7 +84,7 @@ class Reader:
     def _leave(self, keys: list[str], *, is_late: bool) -> None:
         read, stats = self._read, self._context.stats
         if self._requests:
-            self._parts.filling.release(self._requests.values())
+            self._core.release(self._requests.values())
         if self._turn:
             self._turn.release()
         if read.unheard:
@@ -119,7 +103,7 @@ class Reader:
 
     def _is_kept(self, key: str) -> bool:
         """Whether the local level may give and keep the key's value."""
-        if not self._parts.local or self._query.parent or self._caller:
+        if not self._core.local or self._query.parent or self._caller:
             return False
         return not (self._signatures and self._signatures.get(key))
 
@@ -136,12 +120,12 @@ class Reader:
     def _look_command(self, key: str) -> Command:
         name = self._context.name(key)
         if self._is_kept(key) and self._inbox.need(name):
-            return "CG.READ", name, b"INBOX", self._inbox.name, *self._inbox.keep_option
+            return "CG.READ", name, *self._inbox.keep_options
         return "CG.READ", name, *self._identity(key), *((b"META",) if self._query.parent else ())
 
     async def look_up(self, keys: list[str], deadline: float) -> list[Reply | Exception]:
         commands, sent, raws = [self._look_command(key) for key in keys], monotonic(), None
-        direct = self._parts.direct
+        direct = self._core.direct
         if direct and len(keys) == 1 and sent < deadline:
             raw = direct(commands[0], deadline - sent)
             raw = raw if self._context.runtime.blocking else await raw
@@ -149,7 +133,7 @@ class Reader:
         if raws is None:
             # Only a primary reports changes, or knows what is fresh enough to build on.
             on_replica = not self._query.parent and all(b"INBOX" not in c[2:3] for c in commands)
-            sender = self._parts.sender
+            sender = self._core.sender
             raws = await sender.read(commands, deadline, self._timeout, on_replica=on_replica)
         replies = [parse(raw) for raw in raws]
         for command, reply in zip(commands, replies, strict=True):
@@ -165,10 +149,7 @@ class Reader:
     async def _ask(self, action: Ask) -> list[Reply | Exception]:
         keys, outer = action.keys, self._query.outer
         if not action.is_repeat:
-            # A page's key that was busy still has its last request.
-            self._inbox.forget(self._requests[key] for key in keys if key in self._requests)
-            requests = self._inbox.open([self._context.name(key) for key in keys])
-            self._requests.update(zip(keys, requests, strict=True))
+            self._inbox.open(keys, self._requests)
         shared: Command = ()
         if action.wait:
             shared = b"WAIT", math.ceil(min(action.wait, MAX_WAIT) * 1000)
@@ -178,7 +159,7 @@ class Reader:
             shared += b"WITHIN", within
         commands, sent = [self._get_command(key, shared) for key in keys], monotonic()
         # A thread that has waited keeps its deadline, which it could not inside the client.
-        raws = await self._parts.sender.request(
+        raws = await self._core.sender.exchange(
             commands, self._trip_deadline(), self._timeout, in_place=not self._has_waited
         )
         return [self._take(key, parse(raw), sent) for key, raw in zip(keys, raws, strict=True)]
@@ -187,10 +168,13 @@ class Reader:
         inbox, request = self._inbox, self._requests[key]
         request.answer, request.may_be_queued = None, True
         inbox.need(request.name)
-        options += inbox.keep_option if self._is_kept(key) else self._identity(key)
+        if self._is_kept(key):
+            options += inbox.keep_options
+        else:
+            options += b"INBOX", inbox.name, *self._identity(key)
         if key in self._read.undecodable:
             options += (b"REFRESH",)
-        return "CG.GET", request.name, b"INBOX", inbox.name, b"REQUEST", request.number, *options
+        return "CG.GET", request.name, b"REQUEST", request.number, *options
 
     def _take(self, key: str, reply: Reply | Exception, sent: float | None) -> Reply | Exception:
         """Notes what a reply means for its request. One that came through the inbox has no time."""
@@ -205,7 +189,7 @@ class Reader:
             elif sent and not is_open and self._is_kept(key):
                 self._inbox.keep(request.name, reply, sent)
         if not is_open:
-            self._inbox.forget([self._requests.pop(key)])
+            self._inbox.forget(self._requests.pop(key))
         return reply
 
     async def _wait(self, action: Wait) -> Reply | Exception | None:
@@ -237,31 +221,30 @@ class Reader:
             self._context.report(error)
         names = [self._context.name(key) for key in action.errors]
         await self._send_with_releases([("CG.DEL", name) for name in names], list(action.errors))
-        if self._parts.local:
-            self._parts.local.drop_names(names)
+        self._core.drop_local(action.errors)
 
     async def _send_with_releases(self, commands: list[Command], keys: list[str]) -> None:
         requests = [self._requests.pop(key) for key in keys if key in self._requests]
         commands += self._inbox.cancellations(requests)
         # Sent even after the deadline, and awaited so that the keys can be asked for again.
-        await self._parts.sender.write_later(commands).wait(self._trip_deadline())
+        await self._core.sender.write_later(commands).wait(self._trip_deadline())
 
     async def _run_loader(self, action: RunLoader) -> Loaded | None:
-        keys, query, filling = list(action.leases), self._query, self._parts.filling
+        keys, query = list(action.leases), self._query
         load = Load(query, keys, action.leases)
-        looks = [self._look_command(key) for key in keys] if query.parent else []
-        requests = {key: self._requests.pop(key) for key in keys}
-        leases = Leases(load, requests, is_kept=all(map(self._is_kept, keys)), looks=looks)
+        looks = list(map(self._look_command, reversed(keys))) if query.parent else []
+        requests = list(map(self._requests.pop, reversed(keys)))
+        filling = Filling(self._core, load, requests, all(map(self._is_kept, keys)), looks)
         if action.in_background:
-            await filling.refresh(leases)
+            await filling.refresh()
             return None
         if action.is_refresh:
             self._context.stats.count("refreshes")
-        await filling.run(leases, self._read.deadline)
+        await filling.run(self._read.deadline)
         return load.result()
 
     async def _fall_back(self, action: FallBack) -> Loaded:
-        return await self._parts.fallback.read(self._query, action.keys, self._trip_deadline())
+        return await self._core.fallback.read(self._query, action.keys, self._trip_deadline())
 
 
 def _encoded(text: str | bytes) -> bytes:

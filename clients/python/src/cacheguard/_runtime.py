@@ -9,6 +9,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import contextvars
+import functools
 import math
 import threading
 import time
@@ -28,7 +29,11 @@ Work = Coroutine[Any, Any, None]
 # belong to no reader. A `loop` may never end, and must not keep the process from exiting.
 Kind = Literal["command", "refresh", "shared", "loop"]
 _CHECK_INTERVAL = 0.01
+# Seconds. Each ring looks at all alarms, so those that are close together ring as one.
 _TICK = 0.005
+_LONGEST_TIMER = 3600.0
+# The longest that alarms are put off because the event loop was blocked.
+_AFTER_STALL = 0.1
 _WAKING_THREADS = 4
 # Seconds for which `close` lets the commands that are on their way finish.
 _CLOSE_WAIT = 1.0
@@ -225,58 +230,79 @@ class Threads:
         self._workers.close()
 
 
-class _Alarms:
-    """Wakes the waiters whose time is up.
+class Alarms:
+    """Calls functions when their time is up, with one timer for all.
 
-    Few waits run out, and a timer for each would be a tenth of a miss's cost. So the waits that end
-    in the same tick share one.
+    Few waits run out, and to set and cancel a timer for each would cost more than all else that the
+    guard adds to a hit. This timer is left as it is, and set again if it rings too early.
     """
 
     def __init__(self) -> None:
-        self._by_tick: dict[int, set[asyncio.Future[None]]] = {}
+        # An alarm leaves when it rings. Take it out to stop it.
+        self.due: dict[Callable[[], object], float] = {}
+        self._earliest = math.inf
+        self._timer: asyncio.TimerHandle | None = None
 
-    def add(self, waiter: asyncio.Future[None], seconds: float) -> set[asyncio.Future[None]]:
-        """Gives the set that the waiter is to leave."""
-        loop = waiter.get_loop()
-        tick = math.ceil((loop.time() + min(seconds, threading.TIMEOUT_MAX)) / _TICK)
-        if (waiters := self._by_tick.get(tick)) is None:
-            waiters = self._by_tick[tick] = set()
-            # An empty context keeps no reader's variables alive.
-            loop.call_at(tick * _TICK, self._ring, tick, context=contextvars.Context())
-        waiters.add(waiter)
-        return waiters
+    @functools.cached_property
+    def loop(self) -> asyncio.AbstractEventLoop:
+        """Before Python 3.12, each search for the running loop makes a system call."""
+        return asyncio.get_running_loop()
 
-    def _ring(self, tick: int) -> None:
-        _wake(self._by_tick.pop(tick))
+    def set(self, alarm: Callable[[], object], when: float) -> None:
+        self.due[alarm] = when
+        if when < self._earliest:
+            self._set_timer(when)
+
+    def _set_timer(self, when: float) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._earliest, now = when, time.monotonic()
+        seconds = min(max(when - now, _TICK), _LONGEST_TIMER)
+        # An empty context keeps no reader's variables alive.
+        empty = contextvars.Context()
+        self._timer = self.loop.call_later(seconds, self._ring, now + seconds, context=empty)
+
+    def _ring(self, expected: float) -> None:
+        now = time.monotonic()
+        if (delay := now - expected) > _TICK:
+            # Replies may have come while the loop was blocked, and take some turns to be read.
+            self._timer = self.loop.call_later(min(delay, _AFTER_STALL), self._ring, math.inf)
+            return
+        self._earliest = math.inf
+        for alarm in [alarm for alarm, when in self.due.items() if when <= now]:
+            del self.due[alarm]
+            alarm()
+        if self.due:
+            self._set_timer(min(self.due.values()))
 
 
 class _TaskSignal:
-    def __init__(self, alarms: _Alarms) -> None:
+    def __init__(self, alarms: Alarms) -> None:
         self.is_set, self._alarms = False, alarms
-        self._waiters: list[asyncio.Future[None]] = []
+        self._wakers: list[Callable[[], None]] = []
 
     def set(self) -> None:
         self.is_set = True
-        _wake(self._waiters)
+        for wake in self._wakers:
+            wake()
 
     async def wait(self, seconds: float) -> bool:
         if self.is_set or seconds <= 0:
             return self.is_set
-        waiter = asyncio.get_running_loop().create_future()
-        alarm = self._alarms.add(waiter, seconds)
-        self._waiters.append(waiter)
+        woken = self._alarms.loop.create_future()
+
+        def wake() -> None:
+            if not woken.done():
+                woken.set_result(None)
+
+        self._alarms.set(wake, time.monotonic() + seconds)
+        self._wakers.append(wake)
         try:
-            await waiter
+            await woken
         finally:
-            alarm.remove(waiter)
-            self._waiters.remove(waiter)
+            self._alarms.due.pop(wake, None)
+            self._wakers.remove(wake)
         return self.is_set
-
-
-def _wake(waiters: Iterable[asyncio.Future[None]]) -> None:
-    for waiter in waiters:
-        if not waiter.done():
-            waiter.set_result(None)
 
 
 class Tasks:
@@ -287,10 +313,10 @@ class Tasks:
     ) -> None:
         self._refresh_context = refresh_context or contextlib.nullcontext
         self._tasks: dict[asyncio.Task[None], Kind] = {}
-        self._alarms = _Alarms()
+        self.alarms = Alarms()
 
     def signal(self) -> Signal:
-        return _TaskSignal(self._alarms)
+        return _TaskSignal(self.alarms)
 
     def spawn(self, work: Work, kind: Kind, done: Callable[[], None] | None = None) -> None:
         task = _context_for(kind).run(asyncio.create_task, work)

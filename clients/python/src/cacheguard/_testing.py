@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from time import monotonic
 from typing import Any
 
-from ._protocol import Command, Connection, tags_in
+from ._protocol import Client, Command, tags_in
 
 # The module's defaults.
 _TTL_MS = 300_000
@@ -48,8 +48,8 @@ def _option(words: Command, name: bytes) -> Any:
     return options[options.index(name) + 1] if name in options else None
 
 
-class MemoryClient:
-    clustered, uses_replicas, is_in_memory = False, False, True
+class MemoryClient(Client):
+    is_in_memory = True
 
     def __init__(self, store: Store, max_load: float) -> None:
         self._entries, self._lock, self._max_load = store.entries, store.lock, max_load
@@ -65,21 +65,6 @@ class MemoryClient:
 
     def name_encoder(self, prefix: str) -> Callable[[str], bytes]:
         return lambda key: key if isinstance(key, bytes) else f"{prefix}{key}".encode()
-
-    def primary_of(self, name: bytes) -> str:
-        return ""
-
-    def replica_of(self, name: bytes) -> None:
-        return None
-
-    def is_primary(self, address: str) -> bool:
-        return True
-
-    def connection(self, address: str) -> Connection:
-        raise AssertionError("nothing polls a guard in memory")
-
-    async def send_to_replica(self, address: str, commands: list[Command]) -> list[Any]:
-        return await self.send(commands)
 
     async def send(self, commands: list[Command]) -> list[Any]:
         with self._lock:

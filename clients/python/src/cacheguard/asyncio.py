@@ -1,112 +1,68 @@
 """The guard for asyncio: `cacheguard.CacheGuard` with async loaders, and every call awaited."""
 
 import asyncio
+import functools
+import os
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
 from time import monotonic
-from typing import Any, ParamSpec, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar, overload
 
-from ._arguments import (
-    TIMEOUT,
-    Duration,
-    Settings,
-    Tags,
-    check_read,
-    guard_durations,
-    log_error,
-    milliseconds,
-    seconds,
-)
-from ._base import BaseGuard
-from ._cached import Cached, as_cached
+from ._arguments import TIMEOUT, Duration, Tags, check_read
+from ._base import BaseGuard, Guard, KeyOptions, PageOptions
+from ._cached import Cached, caching
 from ._codecs import JSON, MISSING, Codec, Row
 from ._core import Core
-from ._keys import Templates
 from ._load import running_load
-from ._observing import Observer
 from ._read import MISSES
-from ._runtime import Runtime, Tasks
-from ._testing import Store
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 __all__ = ["BatchLoader", "CacheGuard", "Loader"]
 
 P = ParamSpec("P")
 T = TypeVar("T")
-Guard = TypeVar("Guard", bound="CacheGuard")
 Loader = Callable[[str], Awaitable[Row]]
 """Takes a key, and gives its row."""
 BatchLoader = Callable[[list[str]], Awaitable[Mapping[str, Row | Exception]]]
 """Takes a page's missing keys, and gives the rows that exist."""
 
 
-class CacheGuard(BaseGuard):
-    """Share one between the tasks of an event loop. `client` is from `redis.asyncio`.
+def _awaited(
+    call: Callable[Concatenate[Core, P], Awaitable[T]],
+) -> Callable[Concatenate["CacheGuard", P], Coroutine[Any, Any, T]]:
+    """Makes a call of the core a method of the guard."""
 
-    The options are those of the blocking guard. Giving `refresh_context` turns on
-    `background_refresh`: a refresh is then a task, inside that context.
-    """
+    @functools.wraps(call)
+    async def method(self: "CacheGuard", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await call(self._core_of_loop(), *args, **kwargs)
 
-    def __init__(
-        self,
-        client: Any,
-        *,
-        on_error: Callable[[Exception], None] = log_error,
-        observer: Observer | None = None,
-        key_prefix: str = "",
-        replica: Any = None,
-        fallback_loads: int = 0,
-        breaker_timeout: Duration = 1.0,
-        max_load: Duration = 60.0,
-        wait_connections: int = 16,
-        background_refresh: bool = False,
-        max_refreshes: int = 32,
-        local_bytes: int = 0,
-        local_ttl: Duration = 10.0,
-        refresh_context: Callable[[], AbstractAsyncContextManager[object]] | None = None,
-    ) -> None:
-        counts = fallback_loads, wait_connections, max_refreshes, local_bytes
-        times = guard_durations(breaker_timeout, max_load, local_ttl)
-        in_background = background_refresh or bool(refresh_context)
-        settings = Settings(on_error, observer, key_prefix, *counts, *times, in_background)
-        super().__init__(client, replica, settings, blocking=False)
-        self._refresh_context = refresh_context
-        self._loop: tuple[asyncio.AbstractEventLoop, Core] | None = None
+    return method
 
-    @classmethod
-    def in_memory(cls: type[Guard], **options: Any) -> Guard:
-        """A guard with no Redis and no policies, for an application's unit tests."""
-        return cls(Store(), **options)
 
-    def _runtime(self) -> Runtime:
-        return Tasks(self._refresh_context)
+class CacheGuard(BaseGuard[AbstractAsyncContextManager[object]]):
+    """Share one between the tasks of an event loop. `client` is from `redis.asyncio`."""
+
+    _blocking = False
 
     def _core_of_loop(self) -> Core:
         """Tasks and connections belong to one loop. Once that has stopped, another starts anew."""
         loop, core = asyncio.get_running_loop(), self._core()
-        if self._loop and self._loop[1] is core:
-            if self._loop[0] is loop:
-                return core
-            if self._loop[0].is_running():
-                raise RuntimeError("this guard is in use on another event loop: make one for each")
-            if not core.context.closed.is_set:
-                self._cores.clear()
-                old, core = core, self._core()
-                core.take_over(old)
-        self._loop = loop, core
+        if core.loop is loop:
+            return core
+        if core.loop and core.loop.is_running():
+            raise RuntimeError("this guard is in use on another event loop: make one for each")
+        if core.loop and not core.context.closed.is_set:
+            self._cores.clear()
+            old, core = core, self._core()
+            core.take_over(old)
+        core.loop = loop
         return core
 
     @overload
     async def get_or_load(
-        self,
-        key: str,
-        loader: Loader,
-        *,
-        timeout: Duration = ...,
-        ttl: Duration | None = ...,
-        age: Duration | None = ...,
-        caller: str | None = ...,
-        signature: str | None = ...,
-        tags: Tags = ...,
+        self, key: str, loader: Loader, **options: "Unpack[KeyOptions]"
     ) -> bytes | None: ...
 
     @overload
@@ -115,13 +71,8 @@ class CacheGuard(BaseGuard):
         key: str,
         loader: Callable[[str], Awaitable[T | None]],
         *,
-        timeout: Duration = ...,
-        ttl: Duration | None = ...,
-        age: Duration | None = ...,
-        caller: str | None = ...,
-        signature: str | None = ...,
-        tags: Tags = ...,
         codec: Codec[T],
+        **options: "Unpack[KeyOptions]",
     ) -> T | None: ...
 
     async def get_or_load(
@@ -142,8 +93,9 @@ class CacheGuard(BaseGuard):
         The timeout bounds the waiting. It does not bound the loader, which runs in this task.
         Cancelling the reader cancels its load, and another reader takes over.
         """
-        core = self._core_of_loop()
-        first = None
+        core, first = self._cores.get(os.getpid()), None
+        if not core or core.loop is not asyncio.get_running_loop():
+            core = self._core_of_loop()
         # A hit stays in this function, because each call costs a tenth of a local one.
         if not (caller or signature or running_load.get()):
             limit = TIMEOUT
@@ -163,16 +115,7 @@ class CacheGuard(BaseGuard):
 
     @overload
     async def get_or_load_many(
-        self,
-        keys: Iterable[str],
-        loader: BatchLoader,
-        *,
-        timeout: Duration = ...,
-        ttl: Duration | None = ...,
-        age: Duration | None = ...,
-        caller: str | None = ...,
-        signatures: Mapping[str, str] | None = ...,
-        tags: Mapping[str, Tags] | None = ...,
+        self, keys: Iterable[str], loader: BatchLoader, **options: "Unpack[PageOptions]"
     ) -> dict[str, bytes | None]: ...
 
     @overload
@@ -181,13 +124,8 @@ class CacheGuard(BaseGuard):
         keys: Iterable[str],
         loader: Callable[[list[str]], Awaitable[Mapping[str, T | Exception | None]]],
         *,
-        timeout: Duration = ...,
-        ttl: Duration | None = ...,
-        age: Duration | None = ...,
-        caller: str | None = ...,
-        signatures: Mapping[str, str] | None = ...,
-        tags: Mapping[str, Tags] | None = ...,
         codec: Codec[T],
+        **options: "Unpack[PageOptions]",
     ) -> dict[str, T | None]: ...
 
     async def get_or_load_many(
@@ -221,67 +159,12 @@ class CacheGuard(BaseGuard):
         codec: Codec[Any] = JSON,
     ) -> Callable[[Callable[P, Awaitable[T]]], Cached[P, Coroutine[Any, Any, T], Awaitable[None]]]:
         """Caches a function. The key and the tags are `str.format` templates of its arguments."""
-        milliseconds("ttl", ttl)
-        seconds("timeout", timeout)
-        templates = Templates(template, tags)
+        return caching(self, template, tags, ttl, timeout, codec)
 
-        def decorate(function: Callable[P, Awaitable[T]]) -> Any:
-            fill = templates.bind(function)
-
-            async def read(*args: P.args, **kwargs: P.kwargs) -> Any:
-                key, tags = fill(args, kwargs)
-                return await self.get_or_load(
-                    key,
-                    lambda _: function(*args, **kwargs),
-                    timeout=timeout,
-                    ttl=ttl,
-                    tags=tags,
-                    codec=codec,
-                )
-
-            return as_cached(read, function, fill, self.invalidate)
-
-        return decorate
-
-    async def set(
-        self,
-        key: str,
-        value: object,
-        *,
-        ttl: Duration | None = None,
-        age: Duration | None = None,
-        tags: Tags = (),
-        codec: Codec[Any] | None = None,
-        timeout: Duration = TIMEOUT,
-    ) -> None:
-        """Stores a value, or for None that the row is absent."""
-        await self._core_of_loop().set(key, value, ttl, age, tags, codec, timeout)
-
-    async def invalidate(
-        self,
-        *keys: str,
-        tags: Tags = (),
-        soft: bool = False,
-        hold: Duration | None = None,
-        timeout: Duration = TIMEOUT,
-    ) -> None:
-        """Drops these keys, and every value with one of these tags. Call it after the commit.
-
-        If Redis cannot take it now, it raises, and is retried in the background until it lands.
-        """
-        await self._core_of_loop().invalidate(keys, tags, soft, hold, timeout)
-
-    async def admit(self, key: str, *, timeout: Duration = TIMEOUT) -> None:
-        """Says that the key's row was inserted. It fails, and is retried, as `invalidate` is."""
-        await self._core_of_loop().admit(key, timeout)
-
-    def stats(self) -> dict[str, int]:
-        """Counts of this process's reads by outcome, and of the work that they caused."""
-        return self._core().stats()
-
-    async def drain(self) -> None:
-        """Waits for the loads and fills that run in the background."""
-        await self._core_of_loop().context.drain()
+    set = _awaited(Core.set)
+    invalidate = _awaited(Core.invalidate)
+    admit = _awaited(Core.admit)
+    drain = _awaited(Core.drain)
 
     async def close(self) -> None:
         """Drains, then ends the guard's own connections and tasks. The client stays open."""

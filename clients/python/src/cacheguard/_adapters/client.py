@@ -5,7 +5,7 @@ import secrets
 from collections.abc import Callable
 from typing import Any
 
-from .._protocol import UNKNOWN_NODE, Command, Connection
+from .._protocol import UNKNOWN_NODE, Client, Command, Connection
 from .connection import AsyncConnection, BlockingConnection
 from .database import DatabaseCheck
 from .errors import is_error_reply, is_read_only, is_unavailable
@@ -24,11 +24,7 @@ def check_client(client: Any, *, blocking: bool) -> None:
         raise TypeError(f"this client needs the CacheGuard of {other}")
 
 
-class ClientAdapter:
-    """The `Client` for redis-py and valkey-py."""
-
-    is_in_memory = False
-
+class ClientAdapter(Client):
     def __init__(self, client: Any, replica: Any, *, blocking: bool) -> None:
         self.client, self._replica, self._blocking = client, replica, blocking
         self.clustered = hasattr(client, "get_node_from_key")

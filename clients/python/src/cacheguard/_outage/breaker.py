@@ -5,11 +5,15 @@ from time import monotonic
 
 from .._adapters.errors import is_pool_full, is_unavailable
 from .._context import GuardContext
-from .._lanes import Send
+from .._protocol import Send
 
 _PROBE_INTERVAL = 0.5
 # A frozen node keeps each probe for as long as the client's socket timeout, which may be none.
 _MAX_PROBES = 4
+
+
+def node_is_down() -> Exception:
+    return ConnectionError("the node is down, and its breaker is open")
 
 
 class Breaker:
@@ -45,6 +49,8 @@ class Breaker:
         # Through the client, so that it also learns of a failover. CG.PEEK is not counted.
         [reply] = await self._send([("CG.PEEK", name)])
         if not (is_unavailable(reply) or is_pool_full(reply)):
+            # A server that is back still has the values that could not be invalidated.
+            await self._context.retry_invalidations(self._context.settings.breaker_timeout)
             self.is_open = False
 
     def _end_probe(self) -> None:

@@ -1,14 +1,14 @@
 """Sends invalidations, and retries those that fail until they land."""
 
 import threading
-from collections.abc import Awaitable, Callable
 from time import monotonic
-from typing import Any
 
 from .._adapters.errors import may_pass
 from .._context import GuardContext
 from .._errors import CacheGuardError
-from .._protocol import Command
+from .._local import LocalLevel
+from .._protocol import Command, tags_in
+from .._sender import Sender
 
 _MAX_QUEUED = 10_000
 _RETRY_PAUSE = 0.5
@@ -17,12 +17,8 @@ _RETRY_TIMEOUT = 3.0
 
 
 class Retries:
-    """`send` takes commands and a deadline, and gives a reply or an error for each."""
-
-    def __init__(
-        self, context: GuardContext, send: Callable[[list[Command], float], Awaitable[list[Any]]]
-    ) -> None:
-        self._context, self._send = context, send
+    def __init__(self, context: GuardContext, sender: Sender, local: LocalLevel | None) -> None:
+        self._context, self._sender, self._local = context, sender, local
         # In order, each with the time at which it last failed for a caller.
         self._queue: dict[Command, float] = {}
         self._retrying = False
@@ -40,8 +36,19 @@ class Retries:
             raise next(iter(errors.values()))
 
     async def _attempt(self, commands: list[Command], deadline: float) -> dict[Command, Exception]:
-        replies = zip(commands, await self._send(commands, deadline), strict=True)
-        return {command: reply for command, reply in replies if isinstance(reply, Exception)}
+        """Keys go before tags, or a tagged value could be built again from a key's old value."""
+        for_keys = [each for each in commands if each[0] != "CG.INVALIDATE"]
+        for_tags = [each for each in commands if each[0] == "CG.INVALIDATE"]
+        replies: dict[Command, object] = {}
+        try:
+            for some in filter(None, (for_keys, for_tags)):
+                got = await self._sender.exchange(some, deadline, in_place=False)
+                replies.update(zip(some, got, strict=True))
+        finally:
+            if self._local:
+                self._local.drop_names(each[1] for each in for_keys)
+                self._local.drop_tags(tag for each in for_tags for tag in tags_in(each))
+        return {each: reply for each, reply in replies.items() if isinstance(reply, Exception)}
 
     def take_over(self, other: "Retries") -> None:
         """Retries what another still had to, whose event loop has stopped."""
@@ -67,17 +74,17 @@ class Retries:
 
     async def _retry_until_done(self) -> None:
         while not await self._context.closed.wait(_RETRY_PAUSE):
-            await self._retry()
+            await self.retry()
             with self._lock:
                 if not self._queue:
                     self._retrying = False
                     return
 
-    async def _retry(self) -> None:
+    async def retry(self, timeout: float = _RETRY_TIMEOUT) -> None:
         with self._lock:
             commands = list(self._queue)
         began = monotonic()
-        errors = await self._attempt(commands, began + _RETRY_TIMEOUT)
+        errors = await self._attempt(commands, began + timeout)
         for command in commands:
             error = errors.get(command)
             if error and may_pass(error):
@@ -90,7 +97,7 @@ class Retries:
                     del self._queue[command]
 
     async def close(self) -> None:
-        await self._retry()
+        await self.retry()
         with self._lock:
             lost, self._queue = len(self._queue), {}
         if lost:
