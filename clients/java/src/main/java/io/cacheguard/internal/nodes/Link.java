@@ -73,7 +73,7 @@ final class Link {
       write(open, call, inCaller);
       return;
     }
-    // It holds the call back until the lock is free, since a failure can reach another link.
+    // Nothing may be sent under the lock, since a call that fails can go on to another link.
     var queued = new CompletableFuture<Void>();
     synchronized (this) {
       CompletableFuture<Connection> before = ready;
@@ -92,6 +92,7 @@ final class Link {
     queued.complete(null);
   }
 
+  /** Whether it could not be opened, is lost or is closed. The next call then needs another. */
   boolean isOver() {
     return opening.isDone()
         && (opening.isCompletedExceptionally()

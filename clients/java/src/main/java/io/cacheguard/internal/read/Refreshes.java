@@ -6,7 +6,6 @@ import io.cacheguard.internal.Engine;
 import io.cacheguard.internal.support.Failures;
 import io.cacheguard.internal.support.Loop;
 import java.util.List;
-import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.Executor;
 import java.util.concurrent.ExecutorService;
@@ -35,6 +34,7 @@ public final class Refreshes {
       return;
     }
     Load<T> load = Load.withTokens(request, grants);
+    engine.background.track(load.ended);
     // An executor's refusal fails this future, where runAsync would throw.
     var ran =
         completedFuture(null)
@@ -47,7 +47,7 @@ public final class Refreshes {
                     engine.background.report(Failures.unwrap(error));
                   }
                 });
-    engine.background.track(CompletableFuture.allOf(ran, load.ended));
+    engine.background.track(ran);
   }
 
   public void close() {
