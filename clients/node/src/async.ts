@@ -1,5 +1,6 @@
 /** Timers and signals. */
 
+import { AsyncLocalStorage } from "node:async_hooks";
 import { CacheGuardError } from "./errors.js";
 
 // setTimeout fires at once when it is given more than this.
@@ -11,6 +12,44 @@ export function ignore(): void {}
 
 export function after(ms: number, run: () => void): NodeJS.Timeout {
   return setTimeout(run, Math.max(0, Math.min(Math.ceil(ms), LONGEST_TIMER_MS)));
+}
+
+/** Calls `run` after `ms`, and gives the function that stops that. */
+export type SetTimer = (ms: number, run: () => void) => () => void;
+
+export const ownTimer: SetTimer = (ms, run) => {
+  const timer = after(ms, run);
+  return () => clearTimeout(timer);
+};
+
+const alarms = new Set<{ at: number; run: () => void }>();
+let nextRing: { at: number; timer: NodeJS.Timeout } | undefined;
+const inNoReadersContext = AsyncLocalStorage.snapshot();
+
+/**
+ * For the wait for a reply, which rarely runs out. To set and clear a timer would cost more than all
+ * else that the guard adds to a hit, so these share one, which does not keep the process alive.
+ */
+export const sharedTimer: SetTimer = (ms, run) => {
+  const alarm = { at: performance.now() + ms, run };
+  alarms.add(alarm);
+  ringBy(alarm.at);
+  return () => void alarms.delete(alarm);
+};
+
+function ringBy(at: number): void {
+  if (nextRing && nextRing.at <= at) return;
+  clearTimeout(nextRing?.timer);
+  nextRing = { at, timer: inNoReadersContext(after, at - performance.now(), ring).unref() };
+}
+
+function ring(): void {
+  nextRing = undefined;
+  const now = performance.now();
+  for (const alarm of alarms) {
+    if (alarm.at > now) ringBy(alarm.at);
+    else if (alarms.delete(alarm)) alarm.run();
+  }
 }
 
 const listeners = new WeakMap<AbortSignal, Set<(reason: Error) => void>>();
@@ -54,25 +93,28 @@ export interface Heard {
 /** Gives up on a silent peer. One that answers the commands ahead of this one is only busy. */
 export function unlessSilent<T>(peer: Heard, silenceMs: number, reply: Promise<T>): Promise<T> {
   return new Promise((resolve, reject) => {
-    let isSettled = false;
-    let timer: NodeJS.Timeout;
-    // After a stall of the event loop, timers run before the replies that have arrived are read.
-    const checkIn = (ms: number) => (timer = after(ms, () => setImmediate(check)).unref());
+    const checkIn = (ms: number) => {
+      // After a stall of the event loop, timers run before the replies that have arrived are read.
+      stop = sharedTimer(ms, () => {
+        const immediate = setImmediate(check);
+        stop = () => clearImmediate(immediate);
+      });
+    };
     const check = () => {
-      if (isSettled) return;
       const leftMs = peer.lastReply + silenceMs - performance.now();
       if (leftMs > 0) checkIn(leftMs);
       else reject(new CacheGuardError(`the server was silent for ${silenceMs} ms`));
     };
-    const settle = () => {
-      isSettled = true;
+    // In two steps, since a stall may keep the client from writing the command for all that time.
+    let stop = sharedTimer(silenceMs / 4, () => checkIn(silenceMs * 0.75));
+    const heard = () => {
       peer.lastReply = performance.now();
-      clearTimeout(timer);
+      stop();
     };
-    // The time counts from when the client can have written the command.
-    setImmediate(() => isSettled || checkIn(silenceMs));
-    reply.then(settle, settle);
-    reply.then(resolve, reject);
+    reply.then(
+      (value) => (heard(), resolve(value)),
+      (error: Error) => (heard(), reject(error)),
+    );
   });
 }
 

@@ -1,6 +1,6 @@
 /** How long one call of the guard may wait, and for what. */
 
-import { after, ignore, onAbort } from "./async.js";
+import { ignore, onAbort, ownTimer } from "./async.js";
 import { DeadlineError } from "./errors.js";
 import { type CallOptions, TIMEOUT_MS } from "./options.js";
 
@@ -45,21 +45,21 @@ export class Call {
   }
 
   /** Settles as `work` does, unless the deadline or a signal comes first. The work goes on. */
-  wait<T>(work: Promise<T>): Promise<T> {
+  wait<T>(work: Promise<T>, setTimer = ownTimer): Promise<T> {
     return new Promise((resolve, reject) => {
       let stopListening = ignore;
       const fail = (error: Error) => {
-        clearTimeout(timer);
+        stopTimer();
         stopListening();
         reject(error);
       };
-      const timer = after(this.leftMs, () => {
+      const stopTimer = setTimer(this.leftMs, () => {
         this.#deadline = -Infinity;
         fail(new DeadlineError());
       });
       stopListening = onAbort(this.signals, fail);
       work.then((value) => {
-        clearTimeout(timer);
+        stopTimer();
         stopListening();
         resolve(value);
       }, fail);

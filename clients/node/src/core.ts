@@ -1,7 +1,7 @@
 /** What all the calls of one guard share, and the first step of every read. */
 
 import { setImmediate as nextTurn } from "node:timers/promises";
-import type { Adapter, SendOptions } from "./adapters/adapter.js";
+import type { Adapter } from "./adapters/adapter.js";
 import { Background, waitAtMost } from "./async.js";
 import type { Call } from "./call.js";
 import type { Codec } from "./codec.js";
@@ -13,11 +13,10 @@ import { Fallback } from "./outage/fallback.js";
 import { Invalidations } from "./outage/invalidations.js";
 import { Server, toAnswer } from "./protocol.js";
 import type { Event } from "./read.js";
-import { emptyStats, type Outcome, STAT_OF } from "./stats.js";
+import { type Outcome, STAT_OF, Stats } from "./stats.js";
 
 // Local hits never wait, so a loop of them would keep the event loop from reading the inbox.
 const LOCAL_LOOKS_PER_TURN = 1000;
-const ON_ANY_NODE = { replicaWillDo: true };
 
 export class Core {
   readonly settings: Settings;
@@ -30,7 +29,7 @@ export class Core {
   /** Only with `localBytes`. */
   readonly local?: Local;
   readonly background = new Background();
-  readonly stats = emptyStats();
+  readonly stats = new Stats();
   refreshing = 0;
   missesInARow = 0;
   isClosed = false;
@@ -70,18 +69,20 @@ export class Core {
 
   /** Sends CG.READ, and never rejects. `args` are the gate's, and META for a nested read. */
   look(key: string, args: string[], call: Call, isNested = false): Promise<Event> {
-    const { server, breakers } = this;
     const local = args.length === 0 ? this.local : undefined;
-    const words = local?.keep ?? args;
-    const send = (options?: SendOptions) => server.send("CG.READ", key, words, options);
-    const onPrimary = () => this.unlessDown(key, send, call);
-    const answer = (reply: unknown) => toAnswer(key, reply);
-    const failure = (error: unknown) => this.toFailure(key, error);
-    if (local) return local.keeping(key, () => onPrimary().then(answer)).catch(failure);
-    if (isNested) return onPrimary().then(answer, failure);
-    const onAny = () => send(ON_ANY_NODE);
-    const reply = breakers?.read(key, this.#silenceMs(call), onAny, onPrimary) ?? onAny();
-    return reply.then(answer, failure);
+    const send = async () =>
+      toAnswer(key, await this.read(key, local?.keep ?? args, call, !local && !isNested));
+    return (local?.keeping(key, send) ?? send()).catch((error) => this.toFailure(key, error));
+  }
+
+  /** Gives the reply to CG.READ as it is. */
+  read(key: string, args: readonly string[], call: Call, replicaWillDo: boolean): Promise<unknown> {
+    const { server, breakers } = this;
+    const onAny = () => server.send("CG.READ", key, args, { replicaWillDo });
+    if (!breakers) return onAny();
+    const onPrimary = () => this.unlessDown(key, () => server.send("CG.READ", key, args), call);
+    if (!replicaWillDo || !server.adapter.mayUseReplicas) return onPrimary();
+    return breakers.read(key, this.#silenceMs(call), onAny, onPrimary);
   }
 
   unlessDown<T>(key: string, send: () => Promise<T>, read?: Call): Promise<T> {

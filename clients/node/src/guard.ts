@@ -1,6 +1,7 @@
 /** The public calls. */
 
 import type { Adapter } from "./adapters/adapter.js";
+import { sharedTimer } from "./async.js";
 import { type CachedFunction, cachedFunction } from "./cached.js";
 import { Call } from "./call.js";
 import { BYTES, type Codec, encode } from "./codec.js";
@@ -28,7 +29,7 @@ import {
   wholeMs,
 } from "./options.js";
 import { type Invalidation, ofTags } from "./outage/invalidations.js";
-import { ageArguments, gateArguments, tagArguments } from "./protocol.js";
+import { ageArguments, gateArguments, tagArguments, toAnswer } from "./protocol.js";
 import { type Query, Reader } from "./reader.js";
 import type { Stats } from "./stats.js";
 import { MemoryAdapter } from "./testing/memory.js";
@@ -87,7 +88,8 @@ export class CacheGuard {
     let begun: Query["begun"];
     if (!Load.current() && !options.signal?.aborted && (timeoutMs ?? 1) > 0) {
       const args = gateArguments(caller, signature);
-      if (core.local && args.length === 0) {
+      const isKept = core.local && args.length === 0;
+      if (isKept) {
         const turn = core.turnIfDue();
         if (turn) await turn;
         const hit = core.findLocally(key, codec);
@@ -100,10 +102,14 @@ export class CacheGuard {
       begun = { call };
       try {
         if (core.missesInARow < MISSES_TO_EXPECT_MORE) {
-          begun.event = await call.wait(core.look(key, args, call));
+          // A hit with no local level is spared the promises of `look`.
+          begun.event = isKept
+            ? await call.wait(core.look(key, args, call), sharedTimer)
+            : toAnswer(key, await call.wait(core.read(key, args, call, true), sharedTimer));
         }
-      } catch {
-        // The caller has gone, which the reader will find at its first step.
+      } catch (error) {
+        // If it is the caller that has gone, the reader finds that at its first step.
+        begun.event = core.toFailure(key, error);
       }
       const { event } = begun;
       if (event?.status === "hit" || event?.status === "null") {

@@ -121,9 +121,11 @@ export class Inbox {
   }
 
   async #loop(primary: string): Promise<void> {
-    const { server } = this.#core;
+    const { server, settings } = this.#core;
     // To close the connection that has the inbox would end every lease. So one that has gone
-    // silent stays open until another has taken the inbox over.
+    // silent stays open until another has taken the inbox over, if there is room for both beside the
+    // connection for tags.
+    const hasRoom = settings.waitConnections > 2;
     const open: Connection[] = [];
     let pauseMs = 0;
     const onReply = () => {
@@ -140,7 +142,7 @@ export class Inbox {
       } catch (error) {
         const isRefused = !server.isTemporary(error);
         if (isRefused) this.#tellOfRefusal(error);
-        if (!server.isDown(error)) open.pop()?.close();
+        if (!hasRoom || !server.isDown(error)) open.pop()?.close();
         pauseMs = Math.min(2 * pauseMs || FIRST_PAUSE_MS, LONGEST_PAUSE_MS);
         await sleep(isRefused ? REFUSAL_PAUSE_MS : pauseMs, undefined, { ref: false });
       }

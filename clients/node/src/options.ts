@@ -26,7 +26,7 @@ export interface GuardOptions {
   breakerTimeoutMs?: number;
   /** How long a load's lease is renewed. Default: 60,000. */
   maxLoadMs?: number;
-  /** The most connections of the guard's own to each primary. It needs no more than two. */
+  /** The most connections of the guard's own to each primary. It never uses more than three. */
   waitConnections?: number;
   /**
    * The reader that finds a refresh due returns the old value at once, and its loader runs after

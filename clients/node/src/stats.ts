@@ -21,57 +21,37 @@ export const STAT_OF = {
 } as const;
 
 /** How keys were answered, one count for each key of each read, and then some events. */
-export interface Stats {
+export class Stats {
   /** From the cache, at once or after a wait. */
-  hits: number;
+  hits = 0;
   /** With an old value, which was stale or due for a refresh. */
-  stale: number;
+  stale = 0;
   /** As known to be absent. */
-  nulls: number;
+  nulls = 0;
   /** By this reader's loader, under a lease. */
-  loads: number;
+  loads = 0;
   /** By a load with no lease, since Redis was down or refused writes. */
-  fallbacks: number;
+  fallbacks = 0;
   /** From the local level. Each also counts in `hits` or `nulls`. */
-  localHits: number;
+  localHits = 0;
   /** With `RejectedError`, or in a page as absent. */
-  rejected: number;
+  rejected = 0;
   /** With `LoadFailedError`. */
-  failed: number;
+  failed = 0;
 
   /** Calls that timed out. */
-  deadlines: number;
+  deadlines = 0;
   /** Requests that waited in the server. */
-  waits: number;
+  waits = 0;
   /** Refreshes started. */
-  refreshes: number;
+  refreshes = 0;
   /** Calls of a loader that threw. */
-  loadErrors: number;
+  loadErrors = 0;
   /** Fills that stored nothing. */
-  fillsRefused: number;
+  fillsRefused = 0;
   /** Cached values that were deleted because the codec could not decode them. */
-  decodeErrors: number;
+  decodeErrors = 0;
 
   /** What the local level holds now. */
-  localBytes: number;
-}
-
-export function emptyStats(): Stats {
-  return {
-    hits: 0,
-    stale: 0,
-    nulls: 0,
-    loads: 0,
-    fallbacks: 0,
-    localHits: 0,
-    rejected: 0,
-    failed: 0,
-    deadlines: 0,
-    waits: 0,
-    refreshes: 0,
-    loadErrors: 0,
-    fillsRefused: 0,
-    decodeErrors: 0,
-    localBytes: 0,
-  };
+  localBytes = 0;
 }

@@ -258,6 +258,54 @@ it("polls outside the async context of the read that began it", async (t) => {
   assert.deepEqual(seen, [undefined]);
 });
 
+for (const [waitConnections, most] of [
+  [1, 1],
+  [2, 1],
+  [3, 2],
+]) {
+  it(`polls on at most ${most} at once, of ${waitConnections} connections`, async (t) => {
+    const { guard, client } = await open(t, "ioredis", { waitConnections });
+    const [duplicate, live, counts] = [client.duplicate.bind(client), new Set(), []];
+    t.mock.method(client, "duplicate", (options) => {
+      const connection = duplicate(options);
+      const disconnect = connection.disconnect.bind(connection);
+      connection.disconnect = () => (live.delete(connection), disconnect());
+      if (counts.length === 0) connection.callBuffer = () => Promise.reject(new Error("silent"));
+      counts.push(live.add(connection).size);
+      return connection;
+    });
+    await guard.getOrLoad("k", () => "v", patient);
+    await waitUntil(() => counts.length >= 2);
+    assert.equal(Math.max(...counts), most);
+  });
+}
+
+it("ends a hit with no reply at its own deadline, whatever the deadlines of others", async (t) => {
+  const { guard, client } = await open(t, "ioredis");
+  await client.set("k", "v");
+  assert.equal(String(await guard.getOrLoad("k", unused, { timeoutMs: Infinity })), "v");
+  t.mock.method(client, "sendCommand", () => {});
+  const ended = [];
+  const read = (timeoutMs) =>
+    guard.getOrLoad("k", unused, { timeoutMs }).catch((e) => ended.push([timeoutMs, e.name]));
+  await Promise.all([read(300), read(1)]);
+  assert.deepEqual(ended.sort(), [
+    [1, "DeadlineError"],
+    [300, "DeadlineError"],
+  ]);
+});
+
+it("shares a write among readers that come together, and delays no lone one", async (t) => {
+  const { guard, client } = await open(t, "ioredis");
+  await client.set("k", "v");
+  const read = () => guard.getOrLoad("k", unused, patient);
+  const cork = t.mock.method(client.stream, "cork");
+  for (let n = 0; n < 3; n++) await read();
+  assert.equal(cork.mock.callCount(), 0);
+  await Promise.all(Array.from({ length: 20 }, read));
+  assert.equal(cork.mock.callCount(), 1);
+});
+
 it("waits on a client that gives integers as text", async (t) => {
   const client = new Redis({ path, stringNumbers: true });
   const guard = new io.CacheGuard(client);

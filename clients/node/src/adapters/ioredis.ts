@@ -28,15 +28,23 @@ export class CacheGuard extends BaseGuard {
 class RoutedCommand extends IoredisCommand {
   key: Argument = "";
   givenUp?: AbortSignal;
+  isAnswered = false;
+  /** Others will probably be sent in the same tick. */
+  hasCompany = false;
 
   /** ioredis finds no key in a command that it does not know, and would pick a node at random. */
   override getKeys(): Argument[] {
     return [this.key];
   }
 
+  override transformReply(reply: Buffer | Buffer[]) {
+    this.isAnswered = true;
+    return super.transformReply(reply);
+  }
+
   override toWritable(socket: object): string | Buffer {
     // ioredis makes a system call for each command. Those of one tick can share one.
-    if (socket instanceof Socket && !socket.writableCorked) {
+    if (this.hasCompany && socket instanceof Socket && !socket.writableCorked) {
       socket.cork();
       process.nextTick(() => socket.uncork());
     }
@@ -52,6 +60,8 @@ class IoredisAdapter implements Adapter {
   readonly mayUseReplicas: boolean;
   readonly #client: Client;
   #sentinelPrimary = "";
+  #last?: RoutedCommand;
+  #lastOverlapped = false;
 
   constructor(client: Client) {
     this.#client = client;
@@ -61,10 +71,17 @@ class IoredisAdapter implements Adapter {
     this.mayUseReplicas = "slots" in client && client.options.scaleReads !== "master";
   }
 
-  send(key: Argument, [name, ...args]: Command, options?: SendOptions): Promise<unknown> {
-    const command = new RoutedCommand(name, args, { readOnly: options?.replicaWillDo });
+  send(key: Argument, words: Command, options?: SendOptions): Promise<unknown> {
+    const command = new RoutedCommand(words[0], words.slice(1), {
+      readOnly: options?.replicaWillDo,
+    });
     command.key = key;
     command.givenUp = options?.givenUp;
+    // A lone reader's command is written at once: to wait for the end of the tick costs it time.
+    const overlaps = this.#last?.isAnswered === false;
+    command.hasCompany = overlaps || this.#lastOverlapped;
+    this.#last = command;
+    this.#lastOverlapped = overlaps;
     this.#client.sendCommand(command);
     return command.promise;
   }

@@ -27,23 +27,20 @@ export class Breakers {
   }
 
   /** Calls `send` unless the key's primary is down, and gives up once it is silent for so long. */
-  async run<T>(key: string, silenceMs: number, send: Send<T>): Promise<T> {
+  run<T>(key: string, silenceMs: number, send: Send<T>): Promise<T> {
     const breaker = this.#breaker(key);
     if (breaker.isOpen) {
       this.#probe(breaker, key);
-      throw new CacheGuardError("the server is down");
+      return Promise.reject(new CacheGuardError("the server is down"));
     }
-    try {
-      return await unlessSilent(breaker, silenceMs, send());
-    } catch (error) {
+    return unlessSilent(breaker, silenceMs, send()).catch((error: unknown) => {
       if (this.#server.isDown(error)) breaker.isOpen = true;
       throw error;
-    }
+    });
   }
 
   /** A replica's failure says nothing of its primary, so it opens no breaker. */
   read<T>(key: string, silenceMs: number, onAny: Send<T>, onPrimary: Send<T>): Promise<T> {
-    if (!this.#server.adapter.mayUseReplicas) return onPrimary();
     const { isOpen, replicas } = this.#breaker(key);
     if (isOpen || performance.now() < replicas.usedFrom) return onPrimary();
     return unlessSilent(replicas, silenceMs / 2, onAny()).catch((error: unknown) => {
