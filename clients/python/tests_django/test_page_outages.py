@@ -113,6 +113,24 @@ def test_a_silent_server_counts_as_down_until_it_answers(configure, errors):
         wait_until(lambda: get(view) == get(view))
 
 
+def test_a_page_that_began_in_an_outage_is_not_stored_without_its_tags(configure, errors):
+    pages = iter(range(10**6))
+
+    @cache_page(1000)
+    def view(_):
+        server.process.send_signal(signal.SIGCONT)
+        wait_until(lambda: not own._shared.core.is_down("k") or own.get_or_set("k", int))
+        return HttpResponse(str(next(pages)))
+
+    with Redis() as server:
+        configure(server.url, breaker_timeout=0.2, rendered_tags=["blog"])
+        server.process.send_signal(signal.SIGSTOP)
+        assert get(view) == b"0"
+        server.call("CG.INVALIDATE", "TAGS", "blog")
+        assert get(view) == b"1"
+    errors.clear()
+
+
 def test_a_cached_db_session_is_read_from_the_database(configure, down):
     configure()
     session = cached_db.SessionStore()

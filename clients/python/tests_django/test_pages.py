@@ -395,3 +395,50 @@ def test_a_fragment_of_uncommitted_rows_waits_for_the_commit(cache, elsewhere, w
         assert elsewhere(lambda: fragment("other", timeout=0)) == "other"
         transaction.set_rollback(not commits)
     assert fragment("later") == ("new" if commits else "later")
+
+
+@pytest.mark.parametrize("flavour", ["sync", "async"])
+def test_rendered_tags_drop_a_page_and_its_fragment(serve, configure, server, flavour):
+    configure(rendered_tags=["blog"])
+    row = "old"
+
+    def view(_):
+        return HttpResponse(fragment(row))
+
+    async def async_view(request):
+        return view(request)
+
+    serve(view if flavour == "sync" else async_view)
+    wait_until(lambda: get() and own.get(get_cache_key(RequestFactory().get("/"))))
+    row = "new"
+    server.call("CG.INVALIDATE", "TAGS", "shop")
+    assert get().content == b"old"
+    server.call("CG.INVALIDATE", "TAGS", "blog")
+    assert get().content == b"new"
+
+
+@pytest.mark.parametrize("place", ["view", "fragment", "loader", "transaction that has written"])
+def test_rendered_tags_drop_a_fragment_and_what_is_built_from_it(configure, server, place):
+    cache = configure(rendered_tags=["blog"])
+
+    def render(row):
+        if place == "fragment":
+            return fragment(lambda: fragment(row), name="outer")
+        if place == "loader":
+            return cache.get_or_set("k", lambda: fragment(row))
+        if place == "view":
+            return fragment(row)
+        with transaction.atomic():
+            Product.objects.update(price=20)
+            return fragment(row)
+
+    wait_until(lambda: render("old") and cache.get(make_template_fragment_key("part")))
+    assert render("new") == "old"
+    server.call("CG.INVALIDATE", "TAGS", "blog")
+    assert render("new") == "new"
+
+
+def test_a_fragment_whose_tag_is_invalidated_while_it_renders_is_not_stored(configure, server):
+    configure(rendered_tags=["blog"])
+    assert fragment(lambda: (server.call("CG.INVALIDATE", "TAGS", "blog"), "old")[1]) == "old"
+    assert fragment("new") == "new"

@@ -65,6 +65,8 @@ def test_a_server_that_comes_up_with_no_module_is_named_at_each_use(configure):
         {"observer": 3},
         {"hold": "1s"},
         {"fallback_prefixes": "product:"},
+        {"rendered_tags": "blog"},
+        {"rendered_tags": ["b" * 513]},
         {"socket_timeuot": 1},
     ],
 )

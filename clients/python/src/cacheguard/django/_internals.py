@@ -6,16 +6,19 @@ No other file touches an undocumented name of Django's or asgiref's, or wraps on
 import asyncio
 import functools
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 from asgiref.sync import AsyncToSync
 from django.core.cache.backends.redis import RedisCache
+from django.db import connections
 from django.middleware import cache as middleware
 from django.templatetags import cache as template_tag
 
 # Enough for the wrappers that tracing tools put around a backend's calls.
 _CALLERS = 12
+# libpq's status of a connection on which no transaction has begun.
+_PQTRANS_IDLE = 0
 
 
 class Stock:
@@ -101,6 +104,30 @@ def listen_to_statements(connection: Any, wrapper: Callable[..., Any]) -> None:
     connection.execute_wrappers.insert(0, wrapper)
 
 
+def database_settings() -> Mapping[str, Any]:
+    """By alias, with their defaults. `connections.all()` would make an object for each of them."""
+    return connections.settings
+
+
+def is_open(connection: Any) -> bool:
+    """Django's public calls would connect in order to answer."""
+    return connection.connection is not None
+
+
+def is_pool_exhausted(connection: Any) -> bool:
+    """Whether somebody waits for its pool, which cannot grow. Only psycopg's pool can deny it."""
+    if not hasattr(connection.pool, "get_stats"):
+        return True
+    stats = connection.pool.get_stats()
+    return bool(stats["requests_waiting"] and stats["pool_size"] >= stats["pool_max"])
+
+
+def may_have_queried(connection: Any) -> bool:
+    """In the open transaction. Django does not record it, and only PostgreSQL's driver knows."""
+    info = getattr(connection.connection, "info", None)
+    return getattr(info, "transaction_status", None) != _PQTRANS_IDLE
+
+
 def is_in_transaction(connection: Any) -> bool:
     """A TestCase's transaction does not count: the code under test must cache as usual.
 
@@ -109,7 +136,7 @@ def is_in_transaction(connection: Any) -> bool:
     if connection.in_atomic_block:
         blocks = connection.atomic_blocks
         return not (blocks and blocks[0]._from_testcase)
-    return connection.connection is not None and not connection.autocommit
+    return is_open(connection) and not connection.autocommit
 
 
 def will_commit(connection: Any) -> bool:

@@ -6,7 +6,7 @@ import contextvars
 import os
 import threading
 import types
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from time import monotonic
 from typing import Any
 
@@ -34,8 +34,8 @@ class Lease:
 
     load: Load
 
-    def __init__(self, shared: Shared, name: str) -> None:
-        self.shared, self.name = shared, name
+    def __init__(self, shared: Shared, name: str, tags: Sequence[bytes]) -> None:
+        self.shared, self.name, self._tags = shared, name, tags
         # A header key's value, which waits for its page to be stored.
         self.held_back: Loaded | None = None
         # How many `cache_page`s have missed the page inside the middleware, and have yet to set it.
@@ -64,7 +64,8 @@ class Lease:
         self.load, load.is_rendering = load, True
         with loading(pooled_connections()):
             data = await _pause()
-        load.learned_tags = {}
+        # In place of those that it has inherited from its parts.
+        load.learned_tags = dict.fromkeys(self._tags)
         if data is None:
             dont_cache()
         return data

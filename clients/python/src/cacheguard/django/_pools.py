@@ -10,7 +10,7 @@ from typing import Any
 from django.db import connections
 
 from .._arguments import WaitCheck
-from ._internals import is_in_transaction
+from ._internals import database_settings, is_in_transaction, is_open, is_pool_exhausted
 from ._transactions import transaction_of
 
 # Behind a pooler such as PgBouncer, nothing shows that a loader lacks a connection.
@@ -40,7 +40,7 @@ def pooled_connections() -> list[Any]:
     """This reader's, whether they are open or not."""
     if (known := readers_connections.get()) is not None:
         return known
-    every = connections.settings.items()
+    every = database_settings().items()
     return [connections[name] for name, each in every if _has_pool(each) or _is_behind_pooler(each)]
 
 
@@ -55,17 +55,13 @@ def loading(pooled: list[Any]) -> Iterator[None]:
 
 def _starves_a_loader(held: Any) -> bool:
     theirs = (each for pooled in list(_loaders.values()) for each in pooled)
-    if not any(each.alias == held.alias and each.connection is None for each in theirs):
-        return False
-    if not hasattr(held.pool, "get_stats"):
-        return True
-    stats = held.pool.get_stats()
-    return bool(stats["requests_waiting"] and stats["pool_size"] >= stats["pool_max"])
+    lacks_one = any(each.alias == held.alias and not is_open(each) for each in theirs)
+    return lacks_one and is_pool_exhausted(held)
 
 
 def wait_check() -> WaitCheck | None:
     """A pool belongs to one process, so only this process's loaders can be waiting for it."""
-    held = [each for each in pooled_connections() if each.connection is not None]
+    held = [each for each in pooled_connections() if is_open(each)]
     from_pools = [each for each in held if _has_pool(each.settings_dict)]
     from_pooler = any(
         _is_behind_pooler(each.settings_dict)

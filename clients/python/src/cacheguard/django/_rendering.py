@@ -11,13 +11,13 @@ middleware around it then corrects the header key. Waiting readers must not wake
 
 import asyncio
 import contextvars
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from time import monotonic
 from typing import Any, NamedTuple
 
 from .._adapters.errors import may_pass
 from .._errors import DeadlineError, RejectedError
-from .._load import current_load
+from .._load import add_tags, current_load
 from .._runtime import run_blocking
 from ._commands import Commands
 from ._internals import is_called_for_rendering, wrap_rendering
@@ -83,6 +83,10 @@ class Rendering:
     def __init__(self, shared: Shared, commands: Commands) -> None:
         self._shared, self._commands = shared, commands
 
+    def _tags(self, key: str) -> Sequence[bytes]:
+        """A header key shows no rows."""
+        return () if key.startswith(_HEADER) else self._shared.rendered_tags
+
     def get(self, key: str, name: str, usual_get: Callable[[bool], bytes | None]) -> bytes | None:
         """Gives the bytes, or None if the caller must render.
 
@@ -97,6 +101,7 @@ class Rendering:
             return None
         pending = Pending(self._shared)
         if pending.is_private or building_load():
+            add_tags(*self._tags(key))
             if (
                 data := usual_get(not key.startswith(_HEADER) and is_called_for_rendering())
             ) is None:
@@ -123,7 +128,8 @@ class Rendering:
         try:
             # `cache_page` reads on an async view's loop. To wait there could stop the loader. It
             # renders in spite of an old value, which nobody else would refresh.
-            found = None if _is_on_event_loop() else Lease(self._shared, name).take(pending.began)
+            lease = Lease(self._shared, name, self._tags(key))
+            found = None if _is_on_event_loop() else lease.take(pending.began)
         except MustNotWait:
             stands_in = True
         except DeadlineError:
@@ -139,17 +145,19 @@ class Rendering:
         return None
 
     def set(self, key: str, name: str, data: bytes, ttl: int) -> bool:
-        """Stores what was rendered after a miss. Tells whether this `set` was that."""
-        is_fragment = key.startswith(_FRAGMENT)
-        miss = (_misses.get() or {}).get(key if is_fragment else _PAGE)
-        if not miss or not is_called_for_rendering():
+        """Stores what was rendered after a miss. Tells whether it has dealt with this `set`."""
+        if not is_called_for_rendering():
             return False
+        is_fragment, is_header = key.startswith(_FRAGMENT), key.startswith(_HEADER)
+        miss, tags = (_misses.get() or {}).get(key if is_fragment else _PAGE), self._tags(key)
+        if not miss:
+            # As when Redis was down at the `get`. A plain set would store it without its tags.
+            return bool(tags)
+        loaded = Loaded(data, tags, ttl * 1000, is_rendered=True, outdates_others=is_header)
         if is_fragment:
             _note_miss(key, None)
-            self._store(name, Loaded(data, (), ttl * 1000, is_rendered=True), miss)
+            self._store(name, loaded, miss)
             return True
-        is_header = key.startswith(_HEADER)
-        loaded = Loaded(data, (), ttl * 1000, is_rendered=True, outdates_others=is_header)
         store = self._set_header if is_header else self._set_page
         outer = [each for each in own_leases() if each.inner_misses and each.shared is self._shared]
         if outer:

@@ -13,7 +13,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.utils.module_loading import import_string
 
 from .._adapters.errors import is_unknown_command, may_pass
-from .._arguments import TIMEOUT, log_error, milliseconds, report_to, seconds
+from .._arguments import TIMEOUT, log_error, milliseconds, report_to, seconds, tag_list
 from .._core import Core
 from .._errors import DeadlineError, UnsupportedServerError
 from .._guard import CacheGuard
@@ -29,7 +29,7 @@ _GUARD_OPTIONS = (
     *("wait_connections", "background_refresh", "max_refreshes", "local_bytes", "local_ttl"),
 )
 # The other OPTIONS are the stock backend's.
-OWN_OPTIONS = (*_GUARD_OPTIONS, "wait_timeout", "hold", "fallback_prefixes")
+OWN_OPTIONS = (*_GUARD_OPTIONS, "wait_timeout", "hold", "fallback_prefixes", "rendered_tags")
 _FALLBACK_LOADS = 4
 # After an invalidation has failed, those of the next second go straight to the guard's retry queue.
 # Otherwise a commit of a hundred rows would wait for a silent server a hundred times.
@@ -78,6 +78,10 @@ class Shared:
         self.hold = seconds("hold", options.get("hold") or 0) or None
         milliseconds("wait_timeout", self.timeout)
         self.hold_ms = milliseconds("hold", self.hold)
+        try:
+            self.rendered_tags = tag_list(options.get("rendered_tags", ()))
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"rendered_tags: {error}") from error
 
         given = {name: options[name] for name in _GUARD_OPTIONS if name in options}
         self.falls_back = bool(given.setdefault("fallback_loads", _FALLBACK_LOADS))

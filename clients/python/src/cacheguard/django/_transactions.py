@@ -11,12 +11,16 @@ from django.conf import settings
 from django.db import connections
 from django.db.backends.signals import connection_created
 
-from ._internals import is_in_transaction, listen_to_statements, listen_to_transactions, will_commit
+from ._internals import (
+    is_in_transaction,
+    listen_to_statements,
+    listen_to_transactions,
+    may_have_queried,
+    will_commit,
+)
 from ._statements import may_write
 
 _REMEMBERED_READS = 10_000
-# libpq's status of a connection on which no transaction has begun.
-_PQTRANS_IDLE = 0
 
 
 class Cache(Protocol):
@@ -194,8 +198,8 @@ def transaction_of(connection: Any) -> Transaction:
     if watch := _watches.get(connection):
         return watch.current()
     # Django imports a cache backend at its first use, which may be inside a transaction.
-    transaction, info = _watch(connection).current(), getattr(connection.connection, "info", None)
-    if getattr(info, "transaction_status", None) != _PQTRANS_IDLE:
+    transaction = _watch(connection).current()
+    if may_have_queried(connection):
         transaction.began, transaction.wrote, transaction.unwatched = monotonic(), True, True
     return transaction
 
