@@ -1,8 +1,10 @@
 package io.cacheguard.spring;
 
+import io.cacheguard.Invalidation;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Map;
 import org.springframework.boot.context.properties.ConfigurationProperties;
 import org.springframework.boot.context.properties.bind.DefaultValue;
 import org.springframework.util.Assert;
@@ -31,6 +33,7 @@ import org.springframework.util.unit.DataSize;
  * @param hold What is loaded this soon after an eviction is fresh only until this time ends. Set it
  *     to cover lagging database replicas.
  * @param ttlFromPolicy Whether the server's policy sets lifetimes, in place of Spring's settings.
+ * @param tags Tags for all the values of a cache, by the cache's name.
  * @param backoffOn The exceptions, or causes of them, that mean that the database is failing.
  */
 @ConfigurationProperties("cacheguard")
@@ -49,6 +52,7 @@ public record CacheGuardProperties(
     @DefaultValue("false") boolean readFromReplicas,
     @DefaultValue("0s") Duration hold,
     @DefaultValue("false") boolean ttlFromPolicy,
+    @DefaultValue Map<String, List<String>> tags,
     @DefaultValue({
           "java.sql.SQLException",
           "java.net.SocketException",
@@ -83,6 +87,15 @@ public record CacheGuardProperties(
         !waitForCommit.isNegative(),
         "cacheguard.wait-for-commit must be 0 or more, not " + waitForCommit);
     Assert.isTrue(!hold.isNegative(), "cacheguard.hold must be 0 or more, not " + hold);
+    tags.forEach(CacheGuardProperties::checkTags);
+  }
+
+  private static void checkTags(String cache, List<String> tags) {
+    try {
+      Invalidation.builder().tags(tags);
+    } catch (IllegalArgumentException error) {
+      throw new IllegalArgumentException("cacheguard.tags." + cache + ": " + error.getMessage());
+    }
   }
 
   List<Class<?>> backoffTypes() {

@@ -70,7 +70,7 @@ final class CacheKeys {
     } else if (part == null || part instanceof Number || depth > MAX_DEPTH) {
       parts.add(-1);
     } else if (part instanceof SimpleKey key) {
-      readList(Arrays.asList(PrivateFields.argumentsOf(key)), depth);
+      readList(Arrays.asList(SpringInternals.argumentsOf(key)), depth);
     } else if (part instanceof Object[] items) {
       readList(Arrays.asList(items), depth);
     } else if (part instanceof Collection<?> items) {

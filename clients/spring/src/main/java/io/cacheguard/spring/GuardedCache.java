@@ -12,6 +12,7 @@ import java.util.concurrent.Callable;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.Function;
 import java.util.function.Supplier;
+import java.util.stream.Stream;
 import org.springframework.data.redis.cache.CacheStatistics;
 import org.springframework.data.redis.cache.CacheStatisticsCollector;
 import org.springframework.data.redis.cache.RedisCache;
@@ -190,6 +191,12 @@ final class GuardedCache extends RedisCache {
   @Override
   protected String convertKey(Object key) {
     return CacheKeys.makeUnique(key, super.convertKey(key));
+  }
+
+  /** Returns a value's tags: those of its method, and those that the settings give this cache. */
+  List<String> tags(Object value) {
+    List<String> ofCache = shared.properties.tags().getOrDefault(getName(), List.of());
+    return Stream.concat(call.tags().apply(value).stream(), ofCache.stream()).toList();
   }
 
   /** Returns the tag that clearing this cache invalidates. */

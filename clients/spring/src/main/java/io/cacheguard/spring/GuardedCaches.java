@@ -16,14 +16,13 @@ import org.springframework.core.task.TaskDecorator;
 import org.springframework.data.redis.cache.CacheStatisticsCollector;
 import org.springframework.data.redis.cache.RedisCache;
 import org.springframework.data.redis.cache.RedisCacheConfiguration;
+import org.springframework.data.redis.cache.RedisCacheWriter;
 import org.springframework.data.redis.connection.RedisConnectionFactory;
 import org.springframework.data.redis.util.ByteUtils;
 
 /** Makes guarded caches of Spring's own, and holds what they share. */
 final class GuardedCaches {
   static final Log LOG = LogFactory.getLog("io.cacheguard.spring");
-  private static final String SPRINGS_WRITER =
-      "org.springframework.data.redis.cache.DefaultRedisCacheWriter";
 
   final CacheGuard guard;
   final CacheWrites writes;
@@ -115,12 +114,11 @@ final class GuardedCaches {
     if (!Arrays.equals(key, sample.getBytes(UTF_8))) {
       return Optional.of("its keys are not text in UTF-8");
     }
-    // The guard would leave out what it adds, such as encryption.
-    Class<?> writer = cache.getNativeCache().getClass();
-    if (!writer.getName().equals(SPRINGS_WRITER)) {
-      return Optional.of("its RedisCacheWriter is a " + writer.getName());
+    RedisCacheWriter writer = ((RedisCache) cache).getNativeCache();
+    if (!SpringInternals.isSpringsOwn(writer)) {
+      return Optional.of("its RedisCacheWriter is a " + writer.getClass().getName());
     }
-    if (PrivateFields.connectionFactoryOf(((RedisCache) cache).getNativeCache()) != connections) {
+    if (SpringInternals.connectionFactoryOf(writer) != connections) {
       return Optional.of("it does not use the application's main RedisConnectionFactory");
     }
     return Optional.empty();

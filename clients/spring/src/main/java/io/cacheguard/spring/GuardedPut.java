@@ -30,7 +30,7 @@ final class GuardedPut {
     evictsInstead = callBegan != null && !cache.comesBack(entry);
 
     Long missed = cache.shared.misses.take(redisKey);
-    List<String> tags = cache.call.tags().apply(value);
+    List<String> tags = cache.tags(value);
     viewBegan = inTransaction(callBegan == null ? missed : callBegan, tags);
     if (viewBegan != null) {
       options.fence(cache.cacheTag());

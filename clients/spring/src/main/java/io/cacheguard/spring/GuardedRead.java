@@ -290,7 +290,7 @@ final class GuardedRead {
   private Entry store(LoadContext load, Object value, Predicate<Entry> isWanted) {
     Entry entry = null;
     try {
-      load.addTags(cache.call.tags().apply(value));
+      load.addTags(cache.tags(value));
       if (!isStorable(value)) {
         // It need not be serializable, so the guard is not shown it.
         load.skipOwnStore();
@@ -351,7 +351,7 @@ final class GuardedRead {
   }
 
   private Object passTags(Optional<LoadContext> outer, Object value) {
-    outer.ifPresent(load -> load.addTags(cache.call.tags().apply(value)));
+    outer.ifPresent(load -> load.addTags(cache.tags(value)));
     return value;
   }
 

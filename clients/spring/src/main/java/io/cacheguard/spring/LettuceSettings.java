@@ -11,7 +11,6 @@ import org.springframework.data.redis.connection.RedisSentinelConfiguration;
 import org.springframework.data.redis.connection.lettuce.LettuceClientConfiguration;
 import org.springframework.data.redis.connection.lettuce.LettuceConnectionFactory;
 import org.springframework.data.redis.connection.lettuce.LettuceConverters;
-import org.springframework.util.ReflectionUtils;
 import org.springframework.util.StringUtils;
 
 /** Gives the guard a Lettuce factory's client, and the URI that the factory's settings make. */
@@ -24,11 +23,10 @@ final class LettuceSettings {
           factory, client -> LettuceBackend.of((RedisClusterClient) client));
     }
     // In both cases the factory's getters may name a server that it does not use.
-    if (PrivateFields.hasFixedReplicas(factory)) {
+    if (SpringInternals.hasFixedReplicas(factory)) {
       throw new UnknownFactoryException("it does not connect to a fixed list of replicas");
     }
-    if (ReflectionUtils.findMethod(factory.getClass(), "createClient").getDeclaringClass()
-        != LettuceConnectionFactory.class) {
+    if (SpringInternals.clientMakerOf(factory) != LettuceConnectionFactory.class) {
       throw new UnknownFactoryException(
           factory.getClass().getName() + " makes its own client, whose address it cannot know");
     }

@@ -143,6 +143,26 @@ class SettingsTest extends Shared {
     assertEquals(left, REDIS.number("DBSIZE"));
   }
 
+  @ParameterizedTest
+  @ValueSource(strings = {"menu", "shop"})
+  void aTagOfACacheDropsAllItsValuesAndWhatWasBuiltFromThem(String tag) {
+    Cache menus = otherCache("menus");
+    // Each case has its own keys, or its put would follow a miss of the case before.
+    List<String> keys = List.of(tag + ":put", tag + ":added", tag + ":future", tag + ":loaded");
+    menus.put(keys.get(0), "old");
+    menus.putIfAbsent(keys.get(1), "old");
+    menus.retrieve(keys.get(2), () -> CompletableFuture.completedFuture("old")).join();
+    Other.CATALOGUE.page("7", () -> menus.get(keys.get(3), () -> "old"));
+    PRODUCTS.put(tag, "teapot");
+    Other.APPLICATION.getBean(CacheGuard.class).drain();
+    keys.forEach(key -> assertEquals("old", menus.get(key, String.class)));
+
+    REDIS.send("CG.INVALIDATE TAGS " + tag);
+    keys.forEach(key -> assertNull(menus.get(key)));
+    assertEquals("new", Other.CATALOGUE.page("7", () -> "new"));
+    assertEquals("teapot", PRODUCTS.get(tag, String.class));
+  }
+
   @Test
   void theGuardFollowsAConnectionFactoryThatIsRestarted() {
     var server = new RedisStandaloneConfiguration(Server.HOST, REDIS.port);
@@ -211,14 +231,17 @@ class SettingsTest extends Shared {
     assertEquals("UP", Support.health(APPLICATION));
   }
 
-  @ParameterizedTest
-  @ValueSource(
-      strings = {
+  static List<String> badProperties() {
+    return List.of(
         "write-timeout=0s",
         "hold=-1s",
         "wait-with-connection=-1s",
-        "backoff-on=java.lang.String"
-      })
+        "backoff-on=java.lang.String",
+        "tags.menus=" + "m".repeat(513));
+  }
+
+  @ParameterizedTest
+  @MethodSource("badProperties")
   void aBadPropertyIsNamed(String property) {
     String[] words = ("cacheguard." + property).split("=");
     var binder = new Binder(new MapConfigurationPropertySource(Map.of(words[0], words[1])));

@@ -70,6 +70,7 @@ abstract class Shared {
             "spring.data.redis.client-type=jedis",
             "cacheguard.background-refresh=true",
             "cacheguard.wait-for-commit=1h",
+            "cacheguard.tags.menus=menu,shop",
             "cacheguard.hold=1h");
     static final Catalogue CATALOGUE = APPLICATION.getBean(Catalogue.class);
 
