@@ -139,6 +139,16 @@ def test_a_client_that_has_run_select_gets_an_error(client, options, reads_befor
                     call("k", "v" if call == guard.set else pytest.fail)
 
 
+def test_a_select_before_the_first_call_is_found_whichever_connection_that_gets(client):
+    client.set("k", "of database 0")
+    with redis.Redis(HOST, PRIMARY) as moved, CacheGuard(moved) as guard:
+        moved.select(3)
+        # As another thread would, this keeps the connection that has moved.
+        moved.connection_pool.get_connection()
+        with pytest.raises(CacheGuardError, match="db=3"):
+            guard.get_or_load("k", pytest.fail)
+
+
 def test_a_poll_loop_that_nobody_needs_ends_and_starts_again(primary, client, monkeypatch):
     def polls():
         return sum(each["cmd"] == "cg.poll" for each in primary.client.client_list())

@@ -6,6 +6,7 @@ from concurrent.futures import Executor
 from typing import Any, ClassVar, Generic, TypedDict, TypeVar
 
 from ._adapters.client import ClientAdapter, check_client
+from ._adapters.database import DatabaseCheck
 from ._arguments import Duration, Settings, Tags, log_error, seconds
 from ._core import Core
 from ._observing import Observer
@@ -81,6 +82,8 @@ class BaseGuard(Generic[ContextManager]):
                 check_client(each, blocking=self._blocking)
         self._client, self._replica, self._executor = client, replica, executor
         self._refresh_context: Any = refresh_context
+        # Now, since the application may run SELECT before the guard's first call.
+        self._database = DatabaseCheck(client)
         # By process id: a child of fork has none of its parent's threads, waits or leases.
         self._cores: dict[int, Core] = {}
 
@@ -99,7 +102,7 @@ class BaseGuard(Generic[ContextManager]):
         runtime = Threads(self._executor, around) if self._blocking else Tasks(around)
         if isinstance(self._client, Store):
             return Core(settings, runtime, MemoryClient(self._client, settings.max_load))
-        adapter = ClientAdapter(self._client, self._replica, blocking=self._blocking)
+        adapter = ClientAdapter(self._client, self._replica, self._database, self._blocking)
         return Core(settings, runtime, adapter)
 
     def _core(self) -> Core:

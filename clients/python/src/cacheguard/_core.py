@@ -62,7 +62,7 @@ class Core:
             self.direct = direct_reader(context, sender, client)
             if settings.local_bytes:
                 self.local = LocalLevel(context)
-                client.database.on_select = self.local.clear
+                client.database.levels.add(self.local)
         self.inbox = inbox = Inbox(context, self.local)
         self.habits = Habits(
             clustered=client.clustered,

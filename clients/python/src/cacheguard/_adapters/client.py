@@ -25,13 +25,13 @@ def check_client(client: Any, *, blocking: bool) -> None:
 
 
 class ClientAdapter(Client):
-    def __init__(self, client: Any, replica: Any, *, blocking: bool) -> None:
+    def __init__(self, client: Any, replica: Any, database: DatabaseCheck, blocking: bool) -> None:
         self.client, self._replica, self._blocking = client, replica, blocking
         self.clustered = hasattr(client, "get_node_from_key")
         self._strategy = getattr(client, "load_balancing_strategy", None)
         self._balances = self.clustered and bool(self._strategy or client.read_from_replicas)
         self.uses_replicas = self._balances or replica is not None
-        self.database = DatabaseCheck(client, clustered=self.clustered)
+        self.database = database
 
     def name_encoder(self, prefix: str) -> Callable[[str], bytes]:
         encoder = self.client.get_encoder()

@@ -6,10 +6,10 @@ write another database's keys.
 
 import re
 import weakref
-from collections.abc import Callable
 from typing import Any
 
 from .._errors import CacheGuardError
+from .._local import LocalLevel
 
 
 class _SelectWatch:
@@ -34,18 +34,20 @@ class _SelectWatch:
         for check in list(self.checks):
             check.has_passed = False
             check.note(asked)
-            check.on_select()
+            for level in list(check.levels):
+                level.clear()
         return self._parse(reply, **options) if self._parse else reply
 
 
 class DatabaseCheck:
     """The server tells of a SELECT from before the guard was made, and the client of later ones."""
 
-    def __init__(self, client: Any, *, clustered: bool) -> None:
-        self.has_passed = clustered
-        self.on_select: Callable[[], None] = lambda: None
+    def __init__(self, client: Any) -> None:
+        # Neither a cluster nor a guard in memory has databases.
+        self.has_passed = hasattr(client, "get_node_from_key") or not hasattr(client, "select")
+        self.levels = weakref.WeakSet[LocalLevel]()
         self._selected: int | None = None
-        if clustered:
+        if self.has_passed:
             return
         self._given = int(client.connection_pool.connection_kwargs.get("db") or 0)
         if not isinstance(watch := client.response_callbacks.get("SELECT"), _SelectWatch):
