@@ -128,7 +128,8 @@ export class Invalidations {
     // Any primary takes the call. A random one lets a retry get past one that has died.
     const anyKey = randomUUID();
     // A connection that has been idle may be dead, so it gets less time and a second try.
-    const wasLinked = this.#links.has(server.primary(anyKey));
+    // One that has yet to give its first reply is only new.
+    const wasLinked = Number.isFinite(this.#links.get(server.primary(anyKey))?.lastReply);
     const patienceMs = Math.max(timeoutMs, REPLY_MS);
     try {
       return await this.#sendBlocking(anyKey, command, wasLinked ? REPLY_MS : patienceMs);
