@@ -14,10 +14,11 @@ import (
 	"cacheguard/internal/wait"
 
 	"github.com/maypok86/otter/v2"
+	"github.com/puzpuzpuz/xsync/v4"
 )
 
 const (
-	entryCost = 224 // about what an entry takes in memory beside its own bytes
+	entryCost = 272 // about what an entry takes in memory beside its own bytes
 	tagCost   = 8
 	// Eviction hears of one hit on an entry in this time. The other hits write nothing.
 	touchInterval = 10 * time.Millisecond
@@ -44,7 +45,9 @@ func (e *Entry) size() int64 {
 
 // A Level holds entries by the key without its prefix. Only changes take a lock.
 type Level struct {
-	cache   *otter.Cache[string, *Entry]
+	cache *otter.Cache[string, *Entry] // decides what stays
+	// served has the same entries. Otter's look-up that writes nothing makes a hit a quarter slower.
+	served  *xsync.Map[string, *Entry]
 	prefix  string
 	largest int64
 	seed    maphash.Seed
@@ -58,22 +61,33 @@ type Level struct {
 
 // New makes a level for the keys of one prefix.
 func New(maxBytes int64, prefix string) *Level {
+	served := xsync.NewMap[string, *Entry]()
 	cache := otter.Must(&otter.Options[string, *Entry]{
 		MaximumWeight: uint64(maxBytes),
 		Weigher:       func(_ string, e *Entry) uint32 { return uint32(e.size()) },
+		OnAtomicDeletion: func(gone otter.DeletionEvent[string, *Entry]) {
+			served.Compute(gone.Key, func(e *Entry, _ bool) (*Entry, xsync.ComputeOp) {
+				if e != gone.Value { // Keep has stored a newer one
+					return e, xsync.CancelOp
+				}
+				return nil, xsync.DeleteOp
+			})
+		},
 		// Its upkeep is less work than starting a goroutine, and no reader waits for another's.
 		Executor: func(upkeep func()) { upkeep() },
 	})
-	return &Level{cache: cache, prefix: prefix, largest: min(maxBytes, math.MaxUint32), seed: maphash.MakeSeed()}
+	return &Level{
+		cache: cache, served: served, prefix: prefix, largest: min(maxBytes, math.MaxUint32), seed: maphash.MakeSeed(),
+	}
 }
 
 // Get gives nil unless the key has an entry that may be served now.
 func (l *Level) Get(key string) *Entry {
-	found, ok := l.cache.GetEntryQuietly(key)
+	e, ok := l.served.Load(key)
 	if !ok {
 		return nil
 	}
-	e, now := found.Value, wait.Clock()
+	now := wait.Clock()
 	if now >= e.expires || !e.epoch.IsTrusted(now) {
 		return nil
 	}
@@ -127,6 +141,7 @@ func (l *Level) Keep(key string, mark Mark, reply protocol.Reply, epoch *inbox.E
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.keyDrops[l.slot(key)].Load() <= mark.drops && e.size() <= l.largest && epoch.IsTrusted(mark.sent) {
+		l.served.Store(e.key, e)
 		l.cache.Set(e.key, e)
 	}
 }
@@ -138,6 +153,7 @@ func (l *Level) Drop(keys, tags []string) {
 	number := l.drops.Add(1)
 	for _, key := range keys {
 		l.keyDrops[l.slot(key)].Store(number)
+		l.served.Delete(key)
 		l.cache.Invalidate(key)
 	}
 	for _, tag := range tags {
