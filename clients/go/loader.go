@@ -38,7 +38,9 @@ var errGoexit = errors.New("cacheguard: the loader's goroutine exited")
 func (r *reader) callLoader(ctx context.Context, l *load, take func(loaded)) {
 	result := loaded{err: errGoexit}
 	inLoad, finishSpan := r.guard.observeLoad(ctx, l.keys)
+	r.guard.misses.Loads.Add(1)
 	defer func() {
+		r.guard.misses.Loads.Add(-1)
 		l.ended.Store(true)
 		if value := recover(); value != nil {
 			result.err = &PanicError{value, debug.Stack()}

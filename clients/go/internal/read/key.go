@@ -2,7 +2,6 @@ package read
 
 import (
 	"fmt"
-	"sync/atomic"
 	"time"
 
 	"cacheguard/internal/protocol"
@@ -214,22 +213,3 @@ func (r *Read) OthersLoadFailed(k *Key, retryAfter time.Duration) {
 }
 
 func (r *Read) fail(k *Key, err error) { k.Err, r.failed = err, true }
-
-// Misses counts a guard's misses in a row. While they last, CG.READ would only add a round trip.
-type Misses struct{ count atomic.Int32 }
-
-const missesBeforeSkipping = 2
-
-// AreMany tells whether a read should begin with CG.GET.
-func (m *Misses) AreMany() bool { return m.count.Load() >= missesBeforeSkipping }
-
-// Note takes the first reply of a read of one key, or the zero value for an error. It writes only
-// what changes, since all of a guard's readers share the count.
-func (m *Misses) Note(reply protocol.Reply) {
-	missed := !reply.HasValue && reply.Status != protocol.Null && reply.Status != protocol.Reject && reply.Status != ""
-	if count := m.count.Load(); missed && count < missesBeforeSkipping {
-		m.count.Add(1)
-	} else if !missed && count > 0 {
-		m.count.Store(0)
-	}
-}

@@ -228,3 +228,23 @@ func TestTwoMissesInARowAreManyUntilAnythingElse(t *testing.T) {
 		}
 	}
 }
+
+func TestWhileOthersLoadEachHitTakesBackOneMiss(t *testing.T) {
+	var misses Misses
+	misses.Loads.Add(1)
+	for range 100 {
+		misses.Note(protocol.Reply{Status: protocol.Load})
+	}
+	hits := 0
+	for ; misses.AreMany() && hits < 100; hits++ {
+		misses.Note(protocol.Reply{Status: protocol.Hit, HasValue: true})
+	}
+	if hits != 7 {
+		t.Errorf("the run ended after %d hits", hits)
+	}
+	misses.Note(protocol.Reply{Status: protocol.Ask})
+	misses.Note(protocol.Reply{Status: protocol.Ask})
+	if misses.Note(protocol.Reply{}); misses.AreMany() {
+		t.Error("an error did not end the run")
+	}
+}
