@@ -239,7 +239,10 @@ func TestAFrozenServerHoldsNoReadPastItsTimeout(t *testing.T) {
 	s := startServer(t, "")
 	clients := []redis.Options{
 		{ContextTimeoutEnabled: true, ReadTimeout: time.Hour},
-		{ReadTimeout: 200 * time.Millisecond},
+		{ReadTimeout: 500 * time.Millisecond},
+		{ReadTimeout: time.Hour},
+		{ReadTimeout: -1},
+		{ContextTimeoutEnabled: true, ReadTimeout: -2}, // sets no deadline on its sockets
 	}
 	s.freeze()
 	defer s.thaw()
@@ -249,9 +252,9 @@ func TestAFrozenServerHoldsNoReadPastItsTimeout(t *testing.T) {
 		client := redis.NewClient(&options)
 		defer client.Close()
 		guard, err := cacheguard.New(client, cacheguard.Options{
-			Timeout:        []time.Duration{300 * time.Millisecond, patience}[fallbackLoads],
+			Timeout:        []time.Duration{600 * time.Millisecond, patience}[fallbackLoads],
 			FallbackLoads:  fallbackLoads,
-			BreakerTimeout: 200 * time.Millisecond,
+			BreakerTimeout: 600 * time.Millisecond,
 		})
 		equal(t, err, nil)
 		_, err = guard.GetOrLoad(background, "k", returning("v"))

@@ -18,7 +18,7 @@ func GoRedis(client redis.UniversalClient) (protocol.Client, error) {
 	switch client := client.(type) {
 	case *redis.Client:
 		if client != nil {
-			return single{client}, nil
+			return &single{client: client}, nil
 		}
 	case *redis.ClusterClient:
 		if client != nil {
@@ -31,34 +31,50 @@ func GoRedis(client redis.UniversalClient) (protocol.Client, error) {
 }
 
 // single is one server, or the primary that Sentinel names.
-type single struct{ client *redis.Client }
+type single struct {
+	client  *redis.Client
+	timeout time.Duration // in place of the client's own, unless it is 0
+}
 
-func (s single) Kind() protocol.Kind {
+func (s *single) Kind() protocol.Kind {
 	if s.client.Options().Addr == "FailoverClient" { // go-redis shows it in no other way
 		return protocol.Sentinel
 	}
 	return protocol.Single
 }
 
-func (s single) Do(ctx context.Context, cmds []*protocol.Command, _ bool) []protocol.Result {
+func (s *single) Do(ctx context.Context, cmds []*protocol.Command, _ bool) []protocol.Result {
+	if s.timeout > 0 {
+		// The copy shares the pool. It is not kept, since it would lack the hooks that are added later.
+		return process(ctx, s.client.WithTimeout(s.timeout), cmds)
+	}
 	return process(ctx, s.client, cmds)
 }
 
-func (single) Primary(string) string { return "" }
+func (*single) Primary(string) string { return "" }
 
-func (s single) Overrun() (time.Duration, bool) {
-	return overrun(s.client.Options().ContextTimeoutEnabled, s.client.Options().ReadTimeout)
+func (s *single) Punctual(wanted time.Duration) (protocol.Client, time.Duration) {
+	options := s.client.Options()
+	// A client with a negative timeout would not clear the deadline that the copy leaves on a socket.
+	if wanted > 0 && options.ReadTimeout >= 0 && options.WriteTimeout >= 0 {
+		return &single{s.client, wanted}, wanted
+	}
+	return punctual(s, options.ContextTimeoutEnabled, options.ReadTimeout)
 }
 
 // go-redis always heeds the context while it waits for a connection or pauses before a retry.
-func overrun(heedsDeadline bool, readTimeout time.Duration) (time.Duration, bool) {
-	if heedsDeadline {
-		return 0, true
+// A negative timeout tells it to set no deadline on a socket, not even the context's.
+func punctual(client protocol.Client, heedsDeadline bool, readTimeout time.Duration) (protocol.Client, time.Duration) {
+	switch {
+	case heedsDeadline && readTimeout >= 0:
+		return client, 0
+	case readTimeout > 0:
+		return client, readTimeout
 	}
-	return readTimeout, readTimeout > 0
+	return nil, 0
 }
 
-func (s single) Connect(context.Context, string) (protocol.Connection, error) {
+func (s *single) Connect(context.Context, string) (protocol.Connection, error) {
 	return connectLike(s.client), nil
 }
 
@@ -124,9 +140,12 @@ func (c *cluster) Primary(key string) string {
 	return node.Options().Addr
 }
 
-func (c *cluster) Overrun() (time.Duration, bool) {
-	limit, limited := overrun(c.client.Options().ContextTimeoutEnabled, c.client.Options().ReadTimeout)
-	return limit, limited && c.hasSlots.Load() // the search for the map tries one node after another
+// Punctual shortens nothing, since a cluster client has no WithTimeout.
+func (c *cluster) Punctual(time.Duration) (protocol.Client, time.Duration) {
+	if !c.hasSlots.Load() { // the search for the map tries one node after another
+		return nil, 0
+	}
+	return punctual(c, c.client.Options().ContextTimeoutEnabled, c.client.Options().ReadTimeout)
 }
 
 func (c *cluster) Connect(ctx context.Context, key string) (protocol.Connection, error) {

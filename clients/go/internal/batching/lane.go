@@ -68,7 +68,7 @@ type queue struct {
 }
 
 // tryInPlace sends in the caller's goroutine, unless the call should queue.
-func (q *queue) tryInPlace(c *call, deadline time.Time) (results []protocol.Result) {
+func (q *queue) tryInPlace(client protocol.Client, c *call, deadline time.Time) (results []protocol.Result) {
 	q.mu.Lock()
 	isAlone := q.crowded == 0 && len(q.calls) == 0 && q.claimFlight()
 	q.mu.Unlock()
@@ -84,7 +84,7 @@ func (q *queue) tryInPlace(c *call, deadline time.Time) (results []protocol.Resu
 			q.dispatch()
 		}
 	}()
-	return q.do(c.ctx, c.cmds, deadline)
+	return q.do(c.ctx, client, c.cmds, deadline)
 }
 
 func (q *queue) add(c *call) {
@@ -163,7 +163,7 @@ func (q *queue) send(batch []*call) {
 			deadline = c.deadline
 		}
 	}
-	results := q.do(ctx, cmds, deadline)
+	results := q.do(ctx, q.sender.client, cmds, deadline)
 	for _, c := range batch {
 		c.results, results = results[:len(c.cmds)], results[len(c.cmds):]
 		close(c.done)
@@ -171,8 +171,10 @@ func (q *queue) send(batch []*call) {
 }
 
 // do gives go-redis the deadline, after which it starts no retry.
-func (q *queue) do(ctx context.Context, cmds []*protocol.Command, deadline time.Time) []protocol.Result {
+func (q *queue) do(
+	ctx context.Context, client protocol.Client, cmds []*protocol.Command, deadline time.Time,
+) []protocol.Result {
 	ctx, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
-	return q.sender.client.Do(ctx, cmds, q.lane == ReplicaReads)
+	return client.Do(ctx, cmds, q.lane == ReplicaReads)
 }

@@ -16,9 +16,13 @@ import (
 	"github.com/puzpuzpuz/xsync/v4"
 )
 
-// Reads go along with a flow of writes, which saves a third of the round trips of a cold start.
-// If that takes longer than this, the server may have paused its writes.
-const rideLimit = 50 * time.Millisecond
+const (
+	// Reads go along with a flow of writes, which saves a third of the round trips of a cold start.
+	// If that takes longer than this, the server may have paused its writes.
+	rideLimit = 50 * time.Millisecond
+	// A timeout costs the application a connection, so the client's is never set below this.
+	shortestTimeout = 250 * time.Millisecond
+)
 
 var errDetour = errors.New("cacheguard: the detour took too long")
 
@@ -154,12 +158,21 @@ func (x *Sending) patience() time.Duration {
 // tryInPlace saves the two switches to and from another goroutine, if the client is sure to return
 // in time by itself. It never notices a cancellation, which only a short CG.READ can afford.
 func (x *Sending) tryInPlace(client protocol.Client) bool {
-	overrun, limited := client.Overrun()
-	limit := x.patience() - overrun
-	if !limited || limit <= 0 || (x.ctx.Done() != nil && (overrun > 0 || x.queue.lane >= Writes)) {
+	patience, isRead, canCancel := x.patience(), x.queue.lane < Writes, x.ctx.Done() != nil
+	punctual, overrun := client.Punctual(0)
+	shortens := (punctual == nil || overrun >= patience) && isRead && !canCancel && patience/2 >= shortestTimeout
+	if shortens {
+		punctual, overrun = client.Punctual(patience / 2)
+	}
+	limit := patience - overrun
+	if punctual == nil || limit <= 0 || (canCancel && (overrun > 0 || !isRead)) {
 		return false
 	}
-	x.results = x.queue.tryInPlace(&x.call, x.began.Add(limit))
+	x.results = x.queue.tryInPlace(punctual, &x.call, x.began.Add(limit))
+	if shortens {
+		limit /= 2 // go-redis times its sockets by a coarse clock, so they can end early
+	}
+	// A limit that is the guard's own must fail no call, so the call then queues for the rest of its time.
 	return x.results != nil && !(protocol.IsDown(x.results[0].Err) && time.Since(x.began) >= limit)
 }
 

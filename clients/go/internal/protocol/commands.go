@@ -15,8 +15,9 @@ type Client interface {
 	Do(ctx context.Context, cmds []*Command, replicaWillDo bool) []Result
 	// Primary names the key's primary as the client last knew it, and does not block.
 	Primary(key string) string
-	// Overrun is how long Do may go on after its context's deadline, if there is a limit to that.
-	Overrun() (limit time.Duration, limited bool)
+	// Punctual gives a client whose Do returns at most overrun after its context's deadline, or nil if
+	// there is none. If wanted is not 0, that is the overrun where the client can be given one.
+	Punctual(wanted time.Duration) (client Client, overrun time.Duration)
 	// Connect prepares a connection of the guard's own to the key's primary. Its first Do opens it.
 	Connect(ctx context.Context, key string) (Connection, error)
 }

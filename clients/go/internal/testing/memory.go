@@ -50,9 +50,10 @@ func NewMemory(lease time.Duration) *Memory {
 	}
 }
 
-func (*Memory) Kind() protocol.Kind            { return protocol.InMemory }
-func (*Memory) Primary(string) string          { return "" }
-func (*Memory) Overrun() (time.Duration, bool) { return 0, true }
+func (*Memory) Kind() protocol.Kind   { return protocol.InMemory }
+func (*Memory) Primary(string) string { return "" }
+
+func (m *Memory) Punctual(time.Duration) (protocol.Client, time.Duration) { return m, 0 }
 
 func (*Memory) Connect(context.Context, string) (protocol.Connection, error) {
 	return nil, errors.ErrUnsupported
