@@ -1,6 +1,7 @@
 package cacheguard
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -111,6 +112,12 @@ func (g *Guard) sendInvalidations(ctx context.Context, how batching.How, cmds []
 	// It waits for every node of a cluster, so its silence says nothing of the one that it was sent to.
 	how.Lane, how.Silence = batching.Tags, 0
 	g.sender.Send(ctx, how, tags...)
+	// If a key is to be sent again, the tags must follow it again.
+	if i := slices.IndexFunc(keys, func(key *protocol.Command) bool { return protocol.IsTemporary(key.Err) }); i >= 0 {
+		for _, cmd := range tags {
+			cmd.Err = cmp.Or(cmd.Err, keys[i].Err)
+		}
+	}
 }
 
 // write drops the local copies of what send may have changed, however it fares.
