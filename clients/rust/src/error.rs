@@ -115,6 +115,8 @@ impl Error {
                 self.code(),
                 Some("TRYAGAIN" | "MOVED" | "ASK" | "OOM" | "UNBLOCKED")
             )
+            // It has no code of its own, and redis-rs may wrap it while it connects.
+            || matches!(self, Self::Redis(e) if e.to_string().contains("max number of clients"))
     }
 
     pub(crate) fn code(&self) -> Option<&str> {

@@ -18,7 +18,6 @@ mod testing;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use tokio::task::AbortHandle;
-use tokio_util::sync::CancellationToken;
 
 pub use adapters::{Cluster, Server, Topology};
 #[cfg(feature = "json")]
@@ -43,13 +42,9 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 struct Worker(Option<AbortHandle>);
 
 impl Worker {
-    fn start<F>(&mut self, closed: &CancellationToken, work: impl FnOnce() -> F)
-    where
-        F: Future<Output = ()> + Send + 'static,
-    {
+    fn start<F: Future<Output: Send> + Send + 'static>(&mut self, work: impl FnOnce() -> F) {
         if self.0.as_ref().is_none_or(AbortHandle::is_finished) {
-            let work = closed.clone().run_until_cancelled_owned(work());
-            self.0 = Some(tokio::spawn(work).abort_handle());
+            self.0 = Some(tokio::spawn(work()).abort_handle());
         }
     }
 }

@@ -45,9 +45,8 @@ pub(crate) struct Store {
     pub ttl_ms: u64,
     hasher: DefaultHashBuilder,
     parts: Box<[ShardedLock<Part>]>,
-    /// When this guard last invalidated each tag, and any tag. Hits compare, so nothing is searched.
+    /// When this guard last invalidated each tag. Hits compare, so nothing is searched.
     tag_dropped: Box<[AtomicU64]>,
-    any_tag_dropped: AtomicU64,
 }
 
 struct Part {
@@ -91,7 +90,6 @@ impl Store {
             hasher: DefaultHashBuilder::default(),
             parts: (0..parts).map(part).collect(),
             tag_dropped: (0..TAG_TIMES).map(|_| AtomicU64::new(0)).collect(),
-            any_tag_dropped: AtomicU64::new(0),
         }
     }
 
@@ -123,7 +121,6 @@ impl Store {
         for tag in tags {
             self.tag_dropped[usize::from(self.tag_index(tag))].fetch_max(now, Ordering::SeqCst);
         }
-        self.any_tag_dropped.fetch_max(now, Ordering::SeqCst);
     }
 
     /// Frees the memory of an epoch that has ended.
@@ -140,9 +137,8 @@ impl Store {
     }
 
     fn lost_a_tag(&self, kept: &Kept) -> bool {
-        let is_since = |dropped: &AtomicU64| dropped.load(Ordering::SeqCst) >= kept.sent;
         let mut tags = kept.tags.iter().map(|&i| &self.tag_dropped[usize::from(i)]);
-        is_since(&self.any_tag_dropped) && tags.any(is_since)
+        tags.any(|dropped| dropped.load(Ordering::SeqCst) >= kept.sent)
     }
 
     /// The key's part, and its index in that part's `key_dropped`.

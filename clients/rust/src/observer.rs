@@ -5,7 +5,6 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
 
 use crate::guard::Core;
-use crate::stats::Count;
 use crate::{BoxError, Error};
 
 /// Hears what a guard does. Give one to [`Builder::observer`](crate::Builder::observer).
@@ -75,8 +74,9 @@ impl Outcome {
 impl Core {
     /// Counts a key's outcome, and tells the observer.
     pub fn record(&self, key: &str, outcome: Outcome) {
-        if let Some(count) = Count::of(outcome) {
-            self.count(count);
+        // A local hit is counted by what it found.
+        if outcome != Outcome::Local {
+            self.counters.add(outcome as usize);
         }
         if let Some(observer) = &self.hooks.observer {
             self.shielded(|| observer.read(key, outcome));

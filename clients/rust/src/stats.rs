@@ -46,16 +46,11 @@ pub struct Stats {
     pub local_bytes: u64,
 }
 
+/// What is counted beside the outcomes, whose counters come first.
 #[derive(Clone, Copy)]
 pub(crate) enum Count {
-    Hits,
-    Stale,
-    Nulls,
-    Loads,
-    Fallbacks,
-    Rejected,
-    Failed,
-    Deadlines,
+    /// Once for a whole page, unlike the outcome.
+    Deadlines = Outcome::Deadline as isize + 1,
     Waits,
     Refreshes,
     LoadErrors,
@@ -65,45 +60,30 @@ pub(crate) enum Count {
     LocalNulls,
 }
 
-impl Count {
-    /// A local hit is counted by what it found, and a deadline once for its whole page.
-    pub fn of(outcome: Outcome) -> Option<Self> {
-        Some(match outcome {
-            Outcome::Hit => Self::Hits,
-            Outcome::Null => Self::Nulls,
-            Outcome::Stale => Self::Stale,
-            Outcome::Load => Self::Loads,
-            Outcome::Fallback => Self::Fallbacks,
-            Outcome::Rejected => Self::Rejected,
-            Outcome::Failed => Self::Failed,
-            Outcome::Local | Outcome::Deadline => return None,
-        })
-    }
-}
-
 /// Each thread counts for itself, so that hits on different cores share no cache line.
 #[derive(Default)]
 pub(crate) struct Counters(ThreadLocal<CachePadded<[AtomicU64; Count::LocalNulls as usize + 1]>>);
 
 impl Counters {
-    pub fn add(&self, count: Count) {
-        self.0.get_or_default()[count as usize].fetch_add(1, Ordering::Relaxed);
+    /// Takes the number of an [`Outcome`] or a [`Count`].
+    pub fn add(&self, index: usize) {
+        self.0.get_or_default()[index].fetch_add(1, Ordering::Relaxed);
     }
 
     pub fn stats(&self, local_bytes: u64) -> Stats {
-        let sum = |count: Count| -> u64 {
-            let threads = self.0.iter().map(|counts| &counts[count as usize]);
-            threads.map(|count| count.load(Ordering::Relaxed)).sum()
-        };
+        let total =
+            |i: usize| -> u64 { self.0.iter().map(|it| it[i].load(Ordering::Relaxed)).sum() };
+        let sum = |count: Count| total(count as usize);
+        let ended = |outcome: Outcome| total(outcome as usize);
         let (local_values, local_nulls) = (sum(Count::LocalValues), sum(Count::LocalNulls));
         Stats {
-            hits: sum(Count::Hits) + local_values,
-            stale: sum(Count::Stale),
-            nulls: sum(Count::Nulls) + local_nulls,
-            loads: sum(Count::Loads),
-            fallbacks: sum(Count::Fallbacks),
-            rejected: sum(Count::Rejected),
-            failed: sum(Count::Failed),
+            hits: ended(Outcome::Hit) + local_values,
+            stale: ended(Outcome::Stale),
+            nulls: ended(Outcome::Null) + local_nulls,
+            loads: ended(Outcome::Load),
+            fallbacks: ended(Outcome::Fallback),
+            rejected: ended(Outcome::Rejected),
+            failed: ended(Outcome::Failed),
             deadlines: sum(Count::Deadlines),
             waits: sum(Count::Waits),
             refreshes: sum(Count::Refreshes),

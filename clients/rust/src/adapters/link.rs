@@ -38,7 +38,7 @@ pub(super) enum Purpose {
 }
 
 pub(crate) struct Link {
-    server: Server,
+    pub(super) server: Server,
     purpose: Purpose,
     /// The latest attempt to connect, and when it began.
     attempt: Mutex<Option<(Instant, Attempt)>>,
@@ -80,7 +80,9 @@ impl Link {
         let open = self.open().await?;
         match open.send(command).await {
             // Every command of this library is safe to repeat.
-            Err(e) if e.is_io_error() || (self.can_move() && e.code() == Some("READONLY")) => {
+            Err(e)
+                if e.is_io_error() || (self.server.can_move() && e.code() == Some("READONLY")) =>
+            {
                 open.is_broken.store(true, Ordering::Relaxed);
                 self.open().await?.send(command).await
             }
@@ -114,11 +116,6 @@ impl Link {
             })
     }
 
-    /// Whether Sentinel may name another server.
-    pub(super) fn can_move(&self) -> bool {
-        self.server.can_move()
-    }
-
     /// Whether its commands now go to another server than this client's.
     pub fn has_left(&self, client: &Client) -> bool {
         let address = |client: &Client| client.get_connection_info().addr().clone();
@@ -143,7 +140,7 @@ impl Link {
             match latest.as_ref().map(|(began, it)| (began, it, it.peek())) {
                 Some((.., Some(Ok(open)))) if open.is_usable(idle_limit) => return Ok(open.clone()),
                 // Sentinel may name another server by now, so a slow attempt is not waited out.
-                Some((began, it, None)) if !self.can_move() || began.elapsed() < STALL => {
+                Some((began, it, None)) if !self.server.can_move() || began.elapsed() < STALL => {
                     it.clone()
                 }
                 _ => latest.insert((Instant::now(), self.start())).1.clone(),

@@ -134,7 +134,7 @@ impl Adapter {
     /// Asks Sentinel or the cluster again, since a primary may have been replaced.
     pub async fn find_primaries(&self) {
         match self {
-            Self::Server(node) if node.link.can_move() => node.link.forget(),
+            Self::Server(node) if node.link.server.can_move() => node.link.forget(),
             // If this fails, the next command does too, and its caller hears of it.
             Self::Cluster(nodes) => drop(nodes.refresh().await),
             _ => {}

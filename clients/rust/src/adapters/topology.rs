@@ -75,6 +75,7 @@ impl Server {
         }
     }
 
+    /// Whether Sentinel may name another server.
     pub(super) fn can_move(&self) -> bool {
         !matches!(self.0, Address::Fixed(_))
     }

@@ -4,8 +4,6 @@ use std::fmt;
 use std::pin::Pin;
 use std::time::Duration;
 
-use futures_util::future::join_all;
-
 use super::{Core, DEFAULT_TIMEOUT, check_duration, check_tags, owned_tags};
 use crate::Error;
 use crate::outage::retry::{Invalidation, Target};
@@ -79,21 +77,11 @@ impl<'a> Invalidate<'a> {
         check_duration("hold", hold)?;
         check_tags(&self.tags)?;
         let tags = self.tags.chunks(TAGS_PER_COMMAND);
-        let tags: Vec<_> = tags.map(|tags| Target::Tags(tags.into())).collect();
-        let (core, soft, limit) = (self.core.clone(), self.soft, self.timeout);
-        let keys = self.keys;
-        let sending = self.core.background.spawn(async move {
-            let start = tokio::time::Instant::now();
-            let mut outcome = Ok(());
-            // Keys first, or a value that a tag has dropped could be rebuilt from one of them.
-            for targets in [keys, tags] {
-                let left = limit.saturating_sub(start.elapsed());
-                let send = |target| core.invalidate(Invalidation { target, soft, hold }, left);
-                let sent = join_all(targets.into_iter().map(send)).await;
-                outcome = outcome.and(sent.into_iter().collect());
-            }
-            outcome
-        });
+        let tags = tags.map(|tags| Target::Tags(tags.into()));
+        let (targets, soft) = (self.keys.into_iter().chain(tags), self.soft);
+        let all = targets.map(|target| Invalidation { target, soft, hold });
+        let sending = self.core.clone().invalidate(all.collect(), self.timeout);
+        let sending = self.core.background.spawn(sending);
         sending.await.unwrap_or(Err(Error::Closed))
     }
 }

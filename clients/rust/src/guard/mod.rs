@@ -161,8 +161,8 @@ impl<C> CacheGuard<C> {
         self.core.counters.stats(local_bytes)
     }
 
-    /// Waits for the refreshes and fills that run in the background. Call it, or
-    /// [`close`](Self::close), before the runtime stops.
+    /// Waits for the refreshes and fills that run in the background, or until a refresh has had
+    /// [`max_load`](Builder::max_load). Call it, or [`close`](Self::close), before the runtime stops.
     pub async fn drain(&self) {
         self.core.background.close();
         self.core.background.wait().await;
@@ -175,6 +175,8 @@ impl<C> CacheGuard<C> {
         self.core.is_closed.store(true, Ordering::Relaxed);
         self.core.closed.cancel();
         self.core.local.iter().for_each(Store::clear);
+        // Calls that came meanwhile may have invalidations that fail.
+        self.drain().await;
         self.core.retry_for_the_last_time().await;
         // The reads that were waiting have ended, and may have had tokens to hand back.
         self.drain().await;

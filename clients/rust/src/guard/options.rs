@@ -72,24 +72,25 @@ pub(crate) fn owned_tags(
     tags.into_iter().map(|tag| tag.as_ref().to_vec())
 }
 
-/// The setters that [`Entry`](crate::Entry) and [`Page`](crate::Page) share.
+/// The setters that [`Entry`](crate::Entry) and [`Page`](crate::Page) share, given the field
+/// that holds their `options` and `age`, if any does.
 macro_rules! option_setters {
-    () => {
+    ($($holder:ident)?) => {
         /// Replaces all the [`Options`].
         pub fn options(mut self, options: Options) -> Self {
-            self.options = options;
+            self$(.$holder)?.options = options;
             self
         }
 
         /// Sets [`Options::timeout`].
         pub fn timeout(mut self, timeout: std::time::Duration) -> Self {
-            self.options.timeout = timeout;
+            self$(.$holder)?.options.timeout = timeout;
             self
         }
 
         /// Sets [`Options::ttl`].
         pub fn ttl(mut self, ttl: std::time::Duration) -> Self {
-            self.options.ttl = Some(ttl);
+            self$(.$holder)?.options.ttl = Some(ttl);
             self
         }
 
@@ -97,13 +98,13 @@ macro_rules! option_setters {
         /// its transaction. If the key or one of its tags was changed since then, nothing is
         /// stored. Calls inside the loader inherit it.
         pub fn age(mut self, age: std::time::Duration) -> Self {
-            self.age = Some(age);
+            self$(.$holder)?.age = Some(age);
             self
         }
 
         /// Sets [`Options::caller`].
         pub fn caller(mut self, caller: impl Into<String>) -> Self {
-            self.options.caller = Some(caller.into());
+            self$(.$holder)?.options.caller = Some(caller.into());
             self
         }
     };

@@ -2,7 +2,6 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fmt;
-use std::time::Duration;
 
 use super::options::option_setters;
 use super::{Core, owned_tags};
@@ -18,10 +17,7 @@ use crate::{BoxError, Codec, Error, Options, Raw};
 #[must_use = "it does nothing until `get_or_load` is awaited"]
 pub struct Page<'a, K = Raw> {
     core: &'a Core,
-    keys: Vec<String>,
-    options: Options,
-    age: Option<Duration>,
-    tags: HashMap<String, Vec<Vec<u8>>>,
+    query: Query,
     codec: K,
 }
 
@@ -29,27 +25,25 @@ impl<'a> Page<'a> {
     pub(crate) fn new(core: &'a Core, keys: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         let mut seen = HashSet::new();
         let keys = keys.into_iter().map(|key| key.as_ref().to_owned());
-        Self {
-            core,
+        let query = Query {
             keys: keys.filter(|key| seen.insert(key.clone())).collect(),
-            options: Options::default(),
-            age: None,
-            tags: HashMap::new(),
-            codec: Raw,
-        }
+            ..Query::default()
+        };
+        let codec = Raw;
+        Self { core, query, codec }
     }
 }
 
 impl<'a, K> Page<'a, K> {
-    option_setters!();
+    option_setters!(query);
 
     /// Adds `tags_of(key)` to the tags that each key's value is stored with.
     pub fn tags<I>(mut self, mut tags_of: impl FnMut(&str) -> I) -> Self
     where
         I: IntoIterator<Item: AsRef<[u8]>>,
     {
-        for key in &self.keys {
-            let tags = self.tags.entry(key.clone()).or_default();
+        for key in &self.query.keys {
+            let tags = self.query.tags.entry(key.clone()).or_default();
             tags.extend(owned_tags(tags_of(key)));
         }
         self
@@ -57,14 +51,8 @@ impl<'a, K> Page<'a, K> {
 
     /// Reads the codec's type in place of bytes.
     pub fn codec<L>(self, codec: L) -> Page<'a, L> {
-        Page {
-            core: self.core,
-            keys: self.keys,
-            options: self.options,
-            age: self.age,
-            tags: self.tags,
-            codec,
-        }
+        let Self { core, query, .. } = self;
+        Page { core, query, codec }
     }
 
     /// Reads any of serde's types, as JSON.
@@ -90,7 +78,7 @@ impl<'a, K> Page<'a, K> {
             let rows = loader(keys);
             async { Ok(rows.await?.into_iter().map(|(k, v)| (k, Ok(v))).collect()) }
         };
-        let answers = self.read(Errors::EndTheRead, loader).await?;
+        let answers = self.read(loader).await?;
         answers.map(|(key, answer)| Ok((key, answer?))).collect()
     }
 
@@ -99,7 +87,7 @@ impl<'a, K> Page<'a, K> {
     ///
     /// The whole call fails only if the whole loader does, or the deadline passes.
     pub async fn get_or_load_each<T, F>(
-        self,
+        mut self,
         loader: impl Fn(Vec<String>) -> F + Send + Sync + 'static,
     ) -> Result<HashMap<String, Result<Option<T>, Error>>, Error>
     where
@@ -107,12 +95,12 @@ impl<'a, K> Page<'a, K> {
         T: Send + 'static,
         F: Future<Output = Result<HashMap<String, Result<T, BoxError>>, BoxError>> + Send + 'static,
     {
-        Ok(self.read(Errors::StayWithTheirKey, loader).await?.collect())
+        self.query.errors = Errors::StayWithTheirKey;
+        Ok(self.read(loader).await?.collect())
     }
 
     async fn read<T, F>(
         self,
-        errors: Errors,
         loader: impl Fn(Vec<String>) -> F + Send + Sync + 'static,
     ) -> Result<impl Iterator<Item = (String, Result<Option<T>, Error>)>, Error>
     where
@@ -120,15 +108,7 @@ impl<'a, K> Page<'a, K> {
         T: Send + 'static,
         F: Future<Output = Result<HashMap<String, Result<T, BoxError>>, BoxError>> + Send + 'static,
     {
-        let query = Query {
-            head: None,
-            keys: self.keys,
-            tags: self.tags,
-            options: self.options,
-            age: self.age,
-            errors,
-        };
-        let answers = query.read(self.core, self.codec, loader).await?;
+        let answers = self.query.read(self.core, self.codec, loader).await?;
         Ok(answers.into_iter().map(|(key, answer)| match answer {
             Err(error) if error.means_absent() => (key, Ok(None)),
             answer => (key, answer),
@@ -139,6 +119,6 @@ impl<'a, K> Page<'a, K> {
 impl<K> fmt::Debug for Page<'_, K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut page = f.debug_struct("Page");
-        page.field("keys", &self.keys).finish_non_exhaustive()
+        page.field("keys", &self.query.keys).finish_non_exhaustive()
     }
 }

@@ -1,6 +1,7 @@
 //! What all the calls of one guard share.
 
 use std::borrow::Cow;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
 use std::time::Duration;
@@ -8,6 +9,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use redis::Cmd;
 use tokio::sync::Semaphore;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -105,7 +107,7 @@ impl Core {
     }
 
     pub fn count(&self, count: Count) {
-        self.counters.add(count);
+        self.counters.add(count as usize);
     }
 
     pub fn check_open(&self) -> Result<(), Error> {
@@ -142,11 +144,32 @@ impl Core {
     }
 
     /// Runs a refresh on the application's executor, with the context of the task that calls this.
+    /// With `max_refreshes` running, it is dropped.
     pub fn spawn_refresh(&self, load: impl Future<Output = ()> + Send + 'static) {
+        let Ok(permit) = self.refreshes.clone().try_acquire_owned() else {
+            return;
+        };
+        self.count(Count::Refreshes);
         #[cfg(feature = "tracing")]
         let load = tracing::Instrument::in_current_span(load);
         let wrappers = self.settings.wrappers.iter();
         let task: Task = wrappers.fold(load.boxed(), |task, wrap| wrap(task));
-        (self.settings.executor)(self.background.track_future(task).boxed());
+        let (core, held) = (self.clone(), (permit, self.background.token()));
+        let task = async move { drop(core.hold_until_max_load(held, task).await) };
+        (self.settings.executor)(task.boxed());
+    }
+
+    /// Drops `held` if the load hangs, so that nothing else waits for it.
+    pub async fn hold_until_max_load<H, F: Future>(
+        &self,
+        held: H,
+        load: F,
+    ) -> (F::Output, Option<H>) {
+        let mut load = pin!(load);
+        if let Ok(output) = timeout(self.settings.max_load, &mut load).await {
+            return (output, Some(held));
+        }
+        drop(held);
+        (load.await, None)
     }
 }

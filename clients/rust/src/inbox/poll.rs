@@ -13,7 +13,7 @@ use crate::adapters::{Node, connect};
 use crate::error::within;
 use crate::guard::{Core, MAX_DURATION};
 use crate::local::{Time, after, now};
-use crate::protocol::{News, Reply, Status};
+use crate::protocol::{News, Status};
 use crate::{Error, lock};
 
 /// How long the server may hold a poll.
@@ -44,7 +44,7 @@ impl Core {
     pub fn start_polling(&self, stored_key: &str) {
         let node = self.has_inbox.then(|| self.adapter.primary(stored_key));
         let Some(node) = node.flatten() else { return };
-        lock(&node.poll_loop).start(&self.closed, || {
+        lock(&node.poll_loop).start(|| {
             let poll_loop = PollLoop {
                 core: self.clone(),
                 node: node.clone(),
@@ -53,7 +53,7 @@ impl Core {
                 unknown: Vec::new(),
                 pause: SHORTEST_PAUSE,
             };
-            poll_loop.run()
+            (self.closed.clone()).run_until_cancelled_owned(poll_loop.run())
         });
     }
 }
@@ -127,13 +127,7 @@ impl PollLoop {
             .store(after(sent, SILENCE), Ordering::SeqCst);
 
         for (numbers, reply) in news.answers {
-            let is_lease = matches!(
-                reply,
-                Ok(Reply {
-                    status: Status::Lease { .. },
-                    ..
-                })
-            );
+            let is_lease = matches!(&reply, Ok(it) if matches!(it.status, Status::Lease { .. }));
             for number in numbers {
                 let reader = lock(&inbox.requests).get_mut(&number).map(Option::take);
                 match (reader, &reply) {

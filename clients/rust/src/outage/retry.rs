@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 use redis::{Cmd, cmd};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, timeout};
 
 use crate::guard::Core;
 use crate::{Error, Worker, lock};
@@ -22,6 +23,12 @@ pub(crate) struct Invalidation {
     pub target: Target,
     pub soft: bool,
     pub hold: Option<Duration>,
+}
+
+impl Invalidation {
+    fn is_of_a_key(&self) -> bool {
+        !matches!(self.target, Target::Tags(_))
+    }
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -43,23 +50,35 @@ struct Queue {
 }
 
 impl Core {
-    /// Sends it, and queues it if it may succeed later.
-    pub async fn invalidate(&self, what: Invalidation, limit: Duration) -> Result<(), Error> {
-        let sent = self.send_invalidation(&what, limit).await;
-        if sent.as_ref().is_err_and(Error::is_temporary) {
-            self.queue(what);
+    /// Sends them, and queues those that may succeed later. Keys go first, or a value that a tag has
+    /// dropped could be rebuilt from one of them. So if a key is queued, the tags are queued too.
+    pub async fn invalidate(self, all: Vec<Invalidation>, limit: Duration) -> Result<(), Error> {
+        let (start, mut outcome) = (Instant::now(), Ok(()));
+        let (keys, tags): (Vec<_>, Vec<_>) = all.into_iter().partition(Invalidation::is_of_a_key);
+        let mut is_key_queued = false;
+        for step in [keys, tags] {
+            let left = limit.saturating_sub(start.elapsed());
+            let sent = join_all(step.iter().map(|what| self.send_invalidation(what, left))).await;
+            for (what, sent) in step.into_iter().zip(sent) {
+                let is_key = what.is_of_a_key();
+                if sent.as_ref().is_err_and(Error::is_temporary) || (is_key_queued && !is_key) {
+                    is_key_queued |= is_key;
+                    self.queue(what);
+                }
+                outcome = outcome.and(sent);
+            }
         }
-        sent
+        outcome
     }
 
-    /// Tries everything in the queue, oldest first.
+    /// Tries everything in the queue, oldest first. Tags follow keys, and stay while a key does.
     pub async fn retry_once(&self) {
         let queued: BTreeMap<u64, Invalidation> = (lock(&self.retries.0).entries.iter())
             .map(|(what, &number)| (number, what.clone()))
             .collect();
         // The keys of a shard that is down must not hold up the other shards' keys.
         let unreachable = Mutex::new(Vec::new());
-        let retry = async |(number, what): (u64, Invalidation)| {
+        let retry = async |number: u64, what: Invalidation, stays: bool| {
             let shard = match &what.target {
                 Target::Key(key) | Target::NewRow(key) => {
                     let node = self.adapter.primary(&self.stored_key(key));
@@ -77,13 +96,19 @@ impl Core {
             }
             let entries = &mut lock(&self.retries.0).entries;
             // If it has failed again meanwhile, this attempt may have come before that write.
-            if entries.get(&what) == Some(&number) {
+            if !stays && entries.get(&what) == Some(&number) {
                 entries.remove(&what);
             }
         };
-        let retries: Vec<_> = queued.into_iter().map(retry).collect();
-        let retries = stream::iter(retries).buffer_unordered(RETRIES_AT_ONCE);
-        retries.collect::<()>().await;
+        let (keys, tags): (Vec<_>, Vec<_>) = queued.into_iter().partition(|it| it.1.is_of_a_key());
+        for step in [keys, tags] {
+            let stays = !std::mem::take(&mut *lock(&unreachable)).is_empty();
+            let retries = step
+                .into_iter()
+                .map(|(number, what)| retry(number, what, stays));
+            let retries = stream::iter(Vec::from_iter(retries)).buffer_unordered(RETRIES_AT_ONCE);
+            retries.collect::<()>().await;
+        }
     }
 
     pub async fn retry_for_the_last_time(&self) {
@@ -105,20 +130,22 @@ impl Core {
         queue.failures += 1;
         let number = queue.failures;
         queue.entries.insert(what, number);
-        queue
-            .worker
-            .start(&self.closed, || self.clone().retry_until_empty());
+        queue.worker.start(|| self.clone().retry_until_empty());
     }
 
     async fn retry_until_empty(self) {
-        loop {
-            sleep(RETRY_INTERVAL).await;
-            self.retry_once().await;
+        let closed = &self.closed;
+        while timeout(RETRY_INTERVAL, closed.cancelled()).await.is_err() {
+            closed.run_until_cancelled(self.retry_once()).await;
             let mut queue = lock(&self.retries.0);
             if queue.entries.is_empty() {
                 queue.worker = Worker::default();
                 return;
             }
+        }
+        // The guard's last clone was dropped, so no `close` will do this.
+        if self.check_open().is_ok() {
+            self.retry_for_the_last_time().await;
         }
     }
 

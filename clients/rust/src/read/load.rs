@@ -4,7 +4,6 @@ use std::any::Any;
 use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
 use std::panic::AssertUnwindSafe;
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -135,7 +134,7 @@ impl Call {
         let keys: Vec<String> = claims.iter().map(|claim| claim.key().to_owned()).collect();
         let scope = Scope::new(&self, &keys, None, slot.is_some());
         let loading = self.run_loader(keys, scope);
-        let (mut outcome, held) = self.hold_until_max_load((claims, slot), loading).await;
+        let (mut outcome, held) = self.core.hold_until_max_load((claims, slot), loading).await;
         for loaded in outcome.rows.iter_mut().flatten() {
             loaded.meta.short_lived = true;
         }
@@ -147,20 +146,6 @@ impl Call {
             }
         }
         outcome
-    }
-
-    /// Drops `held` if the load hangs, so that another load can have it.
-    pub(super) async fn hold_until_max_load<H, F: Future>(
-        &self,
-        held: H,
-        load: F,
-    ) -> (F::Output, Option<H>) {
-        let mut load = pin!(load);
-        if let Ok(output) = timeout(self.core.settings.max_load, &mut load).await {
-            return (output, Some(held));
-        }
-        drop(held);
-        (load.await, None)
     }
 
     /// Tells `on_error` of the failures of a load that has no reader.

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use super::Read;
 use super::load::{Loading, Row};
-use crate::inbox::Request;
 use crate::outage::fallback::LocalKey;
 use crate::protocol::Inherited;
 use crate::stats::Count;
@@ -22,7 +21,11 @@ impl Read<'_> {
             .all(|&i| self.rules.keys[i].has_stale_value());
         // A nested refresh has the outer load's place, which it must not outlast.
         if is_refresh && self.call.core.settings.background_refresh && self.call.outer.is_none() {
-            self.refresh_in_background(leases, within);
+            let (call, keys) = (self.call.clone(), leases.iter().map(|it| it.key.clone()));
+            let keys = keys.collect();
+            // If it is dropped, the leases are handed back.
+            let refresh = async move { call.report(keys, call.clone().load(leases, within).await) };
+            self.call.core.spawn_refresh(refresh);
             indexes.iter().for_each(|&i| _ = self.rules.serve_stale(i));
             return Ok(());
         }
@@ -65,21 +68,6 @@ impl Read<'_> {
                 self.take_rows(&indexes, loading, Outcome::Fallback)?;
             }
         }
-    }
-
-    /// With `max_refreshes` running, the leases are handed back.
-    fn refresh_in_background(&self, leases: Vec<Request>, within: usize) {
-        let (call, core) = (self.call.clone(), &self.call.core);
-        let Ok(permit) = core.refreshes.clone().try_acquire_owned() else {
-            return;
-        };
-        core.count(Count::Refreshes);
-        core.spawn_refresh(async move {
-            let keys = leases.iter().map(|lease| lease.key.clone()).collect();
-            let load = call.clone().load(leases, within);
-            let (outcome, _) = call.hold_until_max_load(permit, load).await;
-            call.report(keys, outcome);
-        });
     }
 
     /// An old value hides a failure of the database, but no error that is meant for this caller.

@@ -40,6 +40,7 @@ use values::{Typed, Values};
 const UNDECODABLE_PAUSE: Duration = Duration::from_millis(20);
 
 /// What the application has asked for.
+#[derive(Default)]
 pub(crate) struct Query {
     /// No key is repeated.
     pub keys: Vec<String>,
@@ -190,11 +191,9 @@ impl Read<'_> {
             };
             outcome.inspect(|&outcome| core.record(&key, outcome));
             let pass_on = |(_, meta)| {
-                self.call
-                    .outer
-                    .iter()
-                    .zip([meta])
-                    .for_each(|(o, m)| o.inherit(m))
+                if let Some(outer) = &self.call.outer {
+                    outer.inherit(meta);
+                }
             };
             (key, answer.map(|answer| answer.map(pass_on)))
         });

@@ -48,9 +48,10 @@ pub(super) enum Action {
 }
 
 /// What one key's error means for the others.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) enum Errors {
     /// Leases that were won are still used, but nothing is waited for.
+    #[default]
     EndTheRead,
     StayWithTheirKey,
 }

@@ -65,7 +65,7 @@ impl Memory {
         });
         let words: Vec<&[u8]> = words.collect();
         Ok(match words[..] {
-            [b"CG.READ", key, ..] => self.hit(key).unwrap_or_else(|| reply("ask", None)),
+            [b"CG.READ", key, ..] => self.hit(key).map_or(reply("ask", None), Value::Array),
             [b"CG.GET", key, ref options @ ..] => self.get(key, options),
             [b"CG.FILL", key, token, value, ref rest @ ..] => {
                 self.fill(key, token, Stored::new(Some(value), rest))
@@ -88,40 +88,34 @@ impl Memory {
         })
     }
 
-    fn hit(&self, key: &[u8]) -> Option<Value> {
+    fn hit(&self, key: &[u8]) -> Option<Vec<Value>> {
         let stored = self.values.get(key)?;
         let fresh = stored.expires.checked_duration_since(Instant::now())?;
         let tags = stored.tags.iter().cloned().map(Value::BulkString);
-        Some(Value::Array(vec![
+        Some(vec![
             text(stored.value.as_ref().map_or("null", |_| "hit")),
             stored.value.clone().map_or(Value::Nil, Value::BulkString),
             Value::Nil,
             Value::Int(fresh.as_millis() as i64),
             Value::Array(tags.collect()),
-        ]))
+        ])
     }
 
     fn get(&mut self, key: &[u8], options: &[&[u8]]) -> Value {
-        // Its readers cannot decode the value.
-        if options.last().is_some_and(|word| word == b"REFRESH") {
-            return self.refresh(key);
-        }
-        self.hit(key).unwrap_or_else(|| match self.grant(key) {
-            Some(token) => reply("load", Some(&token)),
-            None => reply("busy", Some(BUSY_PAUSE_MS)),
-        })
-    }
-
-    fn refresh(&mut self, key: &[u8]) -> Value {
-        let Some(Value::Array(mut items)) = self.hit(key) else {
-            return self.get(key, &[]);
+        let Some(mut hit) = self.hit(key) else {
+            return match self.grant(key) {
+                Some(token) => reply("load", Some(&token)),
+                None => reply("busy", Some(BUSY_PAUSE_MS)),
+            };
         };
-        if items[1] != Value::Nil
+        // Its readers cannot decode the value.
+        if options.last().is_some_and(|word| word == b"REFRESH")
+            && hit[1] != Value::Nil
             && let Some(token) = self.grant(key)
         {
-            (items[0], items[2]) = (text("refresh"), text(&token));
+            (hit[0], hit[2]) = (text("refresh"), text(&token));
         }
-        Value::Array(items)
+        Value::Array(hit)
     }
 
     fn grant(&mut self, key: &[u8]) -> Option<String> {
