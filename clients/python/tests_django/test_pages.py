@@ -235,7 +235,11 @@ def test_a_page_that_is_invalidated_while_it_renders_is_not_stored(
     assert get().content != b"1"
 
 
-def test_pages_keep_under_the_ceiling_and_their_parts_use_their_places(serve, server, threads):
+def test_pages_keep_under_the_ceiling_and_their_parts_use_their_places(
+    serve, server, threads, monkeypatch
+):
+    # A request that began just after the fixture's flush may be taken for an older one.
+    monkeypatch.setattr("cacheguard.django._rendering.request_began", lambda: None)
     server.policy("MAXLOADS 1")
     only_one = threading.Lock()
 
@@ -400,7 +404,7 @@ def test_a_fragment_of_uncommitted_rows_waits_for_the_commit(cache, elsewhere, w
 @pytest.mark.parametrize("flavour", ["sync", "async"])
 def test_rendered_tags_drop_a_page_and_its_fragment(serve, configure, server, flavour):
     configure(rendered_tags=["blog"])
-    row = "old"
+    row, pages = "old", "*.cache_page.*"
 
     def view(_):
         return HttpResponse(fragment(row))
@@ -409,7 +413,7 @@ def test_rendered_tags_drop_a_page_and_its_fragment(serve, configure, server, fl
         return view(request)
 
     serve(view if flavour == "sync" else async_view)
-    wait_until(lambda: get() and own.get(get_cache_key(RequestFactory().get("/"))))
+    wait_until(lambda: get() and any(server.client.ttl(k) > 800 for k in server.client.keys(pages)))
     row = "new"
     server.call("CG.INVALIDATE", "TAGS", "shop")
     assert get().content == b"old"
@@ -441,4 +445,27 @@ def test_rendered_tags_drop_a_fragment_and_what_is_built_from_it(configure, serv
 def test_a_fragment_whose_tag_is_invalidated_while_it_renders_is_not_stored(configure, server):
     configure(rendered_tags=["blog"])
     assert fragment(lambda: (server.call("CG.INVALIDATE", "TAGS", "blog"), "old")[1]) == "old"
+    assert fragment("new") == "new"
+
+
+@pytest.mark.parametrize("how", ["delete", "clear", "tag"])
+def test_a_fragment_of_rows_that_the_view_read_before_a_change_is_not_stored(
+    configure, elsewhere, how
+):
+    configure(rendered_tags=["blog"] if how == "tag" else [])
+    changes = {
+        "delete": lambda: own.delete(make_template_fragment_key("part")),
+        "clear": lambda: own.clear(),
+        "tag": lambda: own.invalidate(tags=["blog"]),
+    }
+
+    def view(_):
+        row = "old"
+        elsewhere(changes[how])
+        return HttpResponse(fragment(row))
+
+    urlpatterns[:] = [path("", view)]
+    clear_url_caches()
+    with override_settings(ROOT_URLCONF=__name__):
+        assert get().content == b"old"
     assert fragment("new") == "new"

@@ -25,6 +25,7 @@ from ._leases import Lease, end_lease, end_leases, find_lease, own_leases
 from ._loaders import fill_after_commit
 from ._pools import MustNotWait
 from ._reading import building_load
+from ._requests import request_began
 from ._shared import Shared
 from ._transactions import Loaded, Pending
 
@@ -72,6 +73,12 @@ def _note_miss(key: str, miss: _Miss | None) -> None:
     _misses.set(misses | {subject: miss} if miss else misses)
 
 
+def _view_began(key: str, pending: Pending) -> float | None:
+    """A fragment may show rows that the view had read before the template asked for it."""
+    moments = pending.began, request_began() if key.startswith(_FRAGMENT) else None
+    return min(filter(None, moments), default=None)
+
+
 def _is_on_event_loop() -> bool:
     try:
         return bool(asyncio.get_running_loop())
@@ -105,7 +112,7 @@ class Rendering:
             if (
                 data := usual_get(not key.startswith(_HEADER) and is_called_for_rendering())
             ) is None:
-                _note_miss(key, _Miss(pending.began or monotonic()))
+                _note_miss(key, _Miss(_view_began(key, pending) or monotonic()))
             return data
         core = self._shared.core
         reply = run_blocking(core.look_up([name], self._shared.timeout))[name]
@@ -119,17 +126,17 @@ class Rendering:
             return reply.value
         if not is_called_for_rendering():
             return reply.value
-        return self._wait_or_lease(key, name, reply.value, pending)
+        return self._wait_or_lease(key, name, reply.value, _view_began(key, pending))
 
     def _wait_or_lease(
-        self, key: str, name: str, old: bytes | None, pending: Pending
+        self, key: str, name: str, old: bytes | None, began: float | None
     ) -> bytes | None:
         found, stands_in = old, False
         try:
             # `cache_page` reads on an async view's loop. To wait there could stop the loader. It
             # renders in spite of an old value, which nobody else would refresh.
             lease = Lease(self._shared, name, self._tags(key))
-            found = None if _is_on_event_loop() else lease.take(pending.began)
+            found = None if _is_on_event_loop() else lease.take(began)
         except MustNotWait:
             stands_in = True
         except DeadlineError:
@@ -141,7 +148,7 @@ class Rendering:
             if found == old:
                 _note_old_value(key)
             return found
-        _note_miss(key, _Miss(pending.began or monotonic(), stands_in))
+        _note_miss(key, _Miss(began or monotonic(), stands_in))
         return None
 
     def set(self, key: str, name: str, data: bytes, ttl: int) -> bool:
