@@ -169,7 +169,7 @@ export class Server {
 
   /** The same command may work later, or on another node. */
   isTemporary(error: unknown): boolean {
-    const says = /^(TRYAGAIN|MOVED|ASK|UNBLOCKED|OOM)\b/;
+    const says = /^(TRYAGAIN|MOVED|ASK|UNBLOCKED|OOM|ERR max number of clients)\b/;
     return this.isDown(error) || this.refusesWrites(error) || this.#replied(error, says);
   }
 

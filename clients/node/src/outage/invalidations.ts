@@ -52,6 +52,7 @@ export class Invalidations {
     const core = this.#core;
     const left = new Set(invalidations);
     const errors: unknown[] = [];
+    let isKeyLeft = false;
     const attempt = async (each: Invalidation) => {
       const send = () => this.#sendOne(each, call.timeoutMs);
       try {
@@ -59,14 +60,17 @@ export class Invalidations {
       } catch (error) {
         errors.push(error);
         if (core.server.isTemporary(error)) return;
+        left.delete(each);
       }
-      left.delete(each);
+      if ("key" in each || !isKeyLeft) left.delete(each);
     };
     try {
       // Keys first, or a value that a tag has dropped could be rebuilt from one of them.
       for (const kind of ["key", "tags"]) {
         const some = invalidations.filter((each) => kind in each);
         if (some.length > 0) await call.wait(Promise.all(some.map(attempt)));
+        // If a key is to be sent again, the tags must follow it again.
+        isKeyLeft = some.some((each) => left.has(each));
       }
     } finally {
       const lost = [...left].filter((each) => !this.#enqueue(each)).length;
@@ -77,18 +81,7 @@ export class Invalidations {
 
   /** Sends what is queued, or joins the attempt that is under way. It never rejects. */
   retry(): Promise<void> {
-    const attempt = async ([id, invalidation]: [string, Invalidation]) => {
-      try {
-        await this.#sendOne(invalidation);
-      } catch (error) {
-        if (this.#core.server.isTemporary(error)) return;
-        this.#core.report(error);
-      }
-      // If it has failed again meanwhile, this attempt may have come before that caller's write.
-      if (this.#queue.get(id) === invalidation) this.#queue.delete(id);
-    };
-    const attempts = () => Promise.all([...this.#queue].map(attempt));
-    return (this.#retrying ??= waitAtMost(RETRY_TIMEOUT_MS, attempts(), { ref: false }).then(() => {
+    return (this.#retrying ??= this.#retryAll().then(() => {
       this.#retrying = undefined;
       this.#schedule();
     }));
@@ -101,6 +94,30 @@ export class Invalidations {
     if (this.#queue.size > 0) this.#reportLost(this.#queue.size, "the guard was closed");
     this.#queue.clear();
     for (const [primary, link] of this.#links) this.#unlink(primary, link);
+  }
+
+  /** Tags follow keys, and stay in the queue while a key does. */
+  async #retryAll(): Promise<void> {
+    const left = new Map(this.#queue);
+    let isKeyLeft = false;
+    const attempt = async ([id, invalidation]: [string, Invalidation]) => {
+      const staysIfSent = isKeyLeft;
+      try {
+        await this.#sendOne(invalidation);
+        if (staysIfSent) return;
+      } catch (error) {
+        if (this.#core.server.isTemporary(error)) return;
+        this.#core.report(error);
+      }
+      left.delete(id);
+      // If it has failed again meanwhile, this attempt may have come before that caller's write.
+      if (this.#queue.get(id) === invalidation) this.#queue.delete(id);
+    };
+    for (const kind of ["key", "tags"]) {
+      const some = [...left].filter(([, each]) => kind in each);
+      await waitAtMost(RETRY_TIMEOUT_MS, Promise.all(some.map(attempt)), { ref: false });
+      isKeyLeft = some.some(([id]) => left.has(id));
+    }
   }
 
   #enqueue(invalidation: Invalidation): boolean {

@@ -291,7 +291,7 @@ class Core:
             direct.close()
         local, self.local = self.local, None
         # The loops must still renew the leases of the refreshes that this waits for.
-        await self.context.drain(patience)
+        await self.context.drain(min(patience, self.context.settings.max_load))
         await self._retries.close()
         await self.inbox.close()
         if local:

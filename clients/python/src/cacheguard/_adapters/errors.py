@@ -72,5 +72,9 @@ def may_pass(error: Exception) -> bool:
         or refuses_writes(error)
         or is_pool_full(error)
         or _is_a(error, "TryAgainError", "AskError")
-        or str(error).startswith(("TRYAGAIN", "UNBLOCKED"))
+        or str(error).startswith(("TRYAGAIN", "UNBLOCKED", "max number of clients"))
     )
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    return _is_a(error, "OutOfMemoryError") or str(error).startswith("OOM ")

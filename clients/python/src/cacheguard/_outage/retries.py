@@ -3,7 +3,7 @@
 import threading
 from time import monotonic
 
-from .._adapters.errors import may_pass
+from .._adapters.errors import is_out_of_memory, may_pass
 from .._context import GuardContext
 from .._errors import CacheGuardError
 from .._local import LocalLevel
@@ -14,6 +14,21 @@ _MAX_QUEUED = 10_000
 _RETRY_PAUSE = 0.5
 # CG.INVALIDATE waits up to 2 s for the other primaries.
 _RETRY_TIMEOUT = 3.0
+
+
+def _may_land_later(error: Exception) -> bool:
+    return may_pass(error) or is_out_of_memory(error)
+
+
+def _to_repeat(commands: list[Command], errors: dict[Command, Exception]) -> list[Command]:
+    """If a key is to be sent again, the tags must follow it again."""
+    failed = {command for command, error in errors.items() if _may_land_later(error)}
+    key_failed = any(command[0] != "CG.INVALIDATE" for command in failed)
+    return [
+        each
+        for each in commands
+        if each in failed or (key_failed and each[0] == "CG.INVALIDATE" and each not in errors)
+    ]
 
 
 class Retries:
@@ -31,7 +46,7 @@ class Retries:
             # The caller was cancelled, but its database write stands.
             self._enqueue(commands)
             raise
-        self._enqueue([command for command, error in errors.items() if may_pass(error)])
+        self._enqueue(_to_repeat(commands, errors))
         if errors:
             raise next(iter(errors.values()))
 
@@ -85,11 +100,11 @@ class Retries:
             commands = list(self._queue)
         began = monotonic()
         errors = await self._attempt(commands, began + timeout)
+        staying = set(_to_repeat(commands, errors))
         for command in commands:
-            error = errors.get(command)
-            if error and may_pass(error):
+            if command in staying:
                 continue
-            if error:
+            if error := errors.get(command):
                 self._context.report(error)
             with self._lock:
                 # One that was asked for again meanwhile belongs to a later database write.

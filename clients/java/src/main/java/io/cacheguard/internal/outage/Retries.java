@@ -13,6 +13,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.Function;
+import java.util.stream.Stream;
 
 /** Holds the invalidations and admissions that Redis could not take, until they land. */
 public final class Retries {
@@ -41,7 +42,10 @@ public final class Retries {
     return fits;
   }
 
-  /** Tries each write once, unless that is under way. */
+  /**
+   * Tries each write once, unless that is under way. Tags follow keys, and stay while a key does:
+   * until it is gone, a value with the tag can be built from it again.
+   */
   public CompletableFuture<Void> run() {
     var done = new CompletableFuture<Void>();
     List<Command> commands;
@@ -52,7 +56,8 @@ public final class Retries {
       running = done;
       commands = List.copyOf(queue.values());
     }
-    Loop.all(commands.stream().map(this::retry).toList())
+    retryAll(commands.stream().filter(each -> each.key != null), false)
+        .thenCompose(keyStays -> retryAll(commands.stream().filter(c -> c.key == null), keyStays))
         .whenComplete((all, error) -> done.complete(null));
     return done;
   }
@@ -70,19 +75,27 @@ public final class Retries {
     }
   }
 
-  private CompletableFuture<?> retry(Command command) {
+  /** Gives whether any of them stays in the queue. */
+  private CompletableFuture<Boolean> retryAll(Stream<Command> commands, boolean stayIfSent) {
+    var stays = commands.map(each -> retry(each, stayIfSent)).toList();
+    return Loop.all(stays).thenApply(all -> stays.stream().anyMatch(CompletableFuture::join));
+  }
+
+  private CompletableFuture<Boolean> retry(Command command, boolean staysIfSent) {
     return sender
         .apply(command)
-        .whenComplete(
+        .handle(
             (reply, error) -> {
-              if (!Failures.isTemporary(error)) {
-                synchronized (this) {
-                  queue.remove(command.identity(), command);
-                }
-                if (error != null) {
-                  background.reportLater(error);
-                }
+              if (error == null ? staysIfSent : Failures.isTemporary(error)) {
+                return true;
               }
+              synchronized (this) {
+                queue.remove(command.identity(), command);
+              }
+              if (error != null) {
+                background.reportLater(error);
+              }
+              return false;
             });
   }
 }

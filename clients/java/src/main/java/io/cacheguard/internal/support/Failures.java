@@ -22,7 +22,8 @@ public final class Failures {
   private static final Set<String> CANNOT_SERVE =
       Set.of("LOADING", "CLUSTERDOWN", "MASTERDOWN", "BUSY");
   private static final Set<String> NO_WRITES = Set.of("READONLY", "MISCONF", "NOREPLICAS");
-  private static final Set<String> TRY_LATER = Set.of("TRYAGAIN", "MOVED", "ASK", "UNBLOCKED");
+  private static final Set<String> TRY_LATER =
+      Set.of("TRYAGAIN", "MOVED", "ASK", "UNBLOCKED", "OOM");
 
   /** What a server says of a command, or of an option, that its module lacks. */
   private static final Pattern TOO_OLD =
@@ -88,7 +89,9 @@ public final class Failures {
     return isDown(error)
         || refusesWrites(error)
         || unwrap(error) instanceof DeadlineException
-        || TRY_LATER.contains(code(error));
+        || TRY_LATER.contains(code(error))
+        || (unwrap(error) instanceof ServerErrorException reply
+            && reply.getMessage().startsWith("ERR max number of clients"));
   }
 
   public static boolean isCancellation(Throwable error) {

@@ -23,6 +23,7 @@ import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.function.UnaryOperator;
 import java.util.stream.Stream;
@@ -126,6 +127,7 @@ public final class Writes {
   private CompletableFuture<Void> deliver(List<Command> commands, Duration timeout) {
     engine.checkOpen();
     var lost = new AtomicInteger();
+    var keyIsQueued = new AtomicBoolean();
     List<CompletableFuture<?>> keyed = new ArrayList<>();
     List<CompletableFuture<?>> replies = new ArrayList<>();
     long began = System.nanoTime();
@@ -133,7 +135,6 @@ public final class Writes {
       CompletableFuture<Object> sent;
       if (command.key != null) {
         sent = send(command, timeout);
-        keyed.add(sent);
       } else {
         dropLocal(command);
         // Keys first, or a value that a tag has dropped could be rebuilt from one of them.
@@ -142,13 +143,22 @@ public final class Writes {
                 .exceptionally(toldElsewhere -> null)
                 .thenCompose(over -> send(command, timeout.minusNanos(System.nanoTime() - began)));
       }
-      replies.add(
+      CompletableFuture<?> landedOrQueued =
           sent.whenComplete(
               (reply, error) -> {
-                if (Failures.isTemporary(error) && !retries.add(command)) {
-                  lost.incrementAndGet();
+                // If a key is to be sent again, the tags must follow it again.
+                if (Failures.isTemporary(error) || (command.key == null && keyIsQueued.get())) {
+                  if (!retries.add(command)) {
+                    lost.incrementAndGet();
+                  } else if (command.key != null) {
+                    keyIsQueued.set(true);
+                  }
                 }
-              }));
+              });
+      replies.add(landedOrQueued);
+      if (command.key != null) {
+        keyed.add(landedOrQueued);
+      }
     }
     return engine
         .background
