@@ -15,6 +15,7 @@ def _command(verb, key):
 
 _POLL = re.compile(rb"\r\ncg\.poll\r\n", re.I)
 _READ_OR_FILL = re.compile(rb"\r\ncg\.(read|get|fill)\r\n", re.I)
+_DELETE = re.compile(rb"\*(\d+)\r\n\$6\r\ncg\.del\r\n", re.I)
 
 
 class _Link:
@@ -27,12 +28,13 @@ class _Link:
 class Proxy:
     def __init__(self, server):
         self._server, self._links, self._tasks = server, [], set()
-        self._trigger = self._action = None
+        self._trigger = self._action = self._refusal = None
         self._holds_all = False
         # Whether a reply is being held back, and whether a connection has been cut.
         self.holding = self.has_cut = False
         # How often a client has sent reads or fills, and then had a reply.
         self.round_trips = 0
+        self.refused_deletes = 0
 
     async def __aenter__(self):
         self._listener = await asyncio.start_server(self._accept, HOST, 0, backlog=1024)
@@ -56,6 +58,10 @@ class Proxy:
         """Cuts the connection of the next such command, which the server never gets."""
         self._trigger, self._action = _command(verb, key), "lose the command"
 
+    def refuse_deletes(self, error):
+        """Answers each CG.DEL with this error. The server runs a script in its place."""
+        self._refusal = f"return {{err='{error}'}}".encode()
+
     def hold_polls(self):
         """Holds back all that the server sends on the connections that have polled so far."""
         for link in self._links:
@@ -75,7 +81,8 @@ class Proxy:
             link.forgotten = True
 
     def release(self):
-        self._trigger, self.holding, self._holds_all = None, False, False
+        self._trigger = self._refusal = None
+        self.holding = self._holds_all = False
         for link in self._links:
             link.flowing.set()
 
@@ -96,7 +103,12 @@ class Proxy:
                     if link.forgotten or not self._lets_through(link, data):
                         self.has_cut = True
                         return
-                    to_server.write(data)
+                    to_server.write(_DELETE.sub(self._refuse, data) if self._refusal else data)
+
+    def _refuse(self, delete):
+        self.refused_deletes += 1
+        start = b"*%d\r\n$4\r\nEVAL\r\n" % (int(delete[1]) + 2)
+        return start + b"$%d\r\n%b\r\n$1\r\n0\r\n" % (len(self._refusal), self._refusal)
 
     def _lets_through(self, link, data):
         link.polls |= bool(_POLL.search(data))

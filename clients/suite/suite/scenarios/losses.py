@@ -167,3 +167,14 @@ async def a_process_exits_though_its_background_refresh_hangs(t):
     # Half of max_load, which would end the wait by itself.
     assert await guard.driver.leaves_within(30), "the process did not exit with 0"
     same(await t.redis("CG.PEEK", key), "old")
+
+
+@scenario(own={})
+async def close_waits_no_longer_than_max_load_for_a_refresh_that_hangs(t):
+    guard, key = await t.guard(background_refresh=True, max_load_ms=3000), t.key()
+    await t.stale(key)
+    reader = guard.get(key, BY_HAND)
+    same(await reader, "old")
+    await reader.load()
+    await guard.close()
+    same(await t.redis("CG.PEEK", key), "old")

@@ -4,6 +4,7 @@ import asyncio
 
 from ..database import row, rows
 from ..driver import BY_HAND, unused
+from ..proxy import Proxy
 from ..waiting import same, until
 from ..world import scenario
 
@@ -191,6 +192,46 @@ async def a_failed_invalidation_raises_and_lands_later(t):
         return await t.primary().call("DBSIZE") == 0
 
     await until("all three land", landed)
+
+
+@scenario()
+async def a_tag_is_invalidated_again_after_a_key_that_lands_late(t):
+    async with Proxy(t.primary()) as proxy:
+        guard, key, page, tag = await t.guard(port=proxy.port), *t.keys(3)
+        await t.redis("SET", key, "old")
+        proxy.refuse_deletes("MISCONF the disk is full")
+        await guard.invalidate(key, tags=[tag]).fails("other")
+        before = proxy.refused_deletes
+        await until("a whole retry has failed", lambda: proxy.refused_deletes >= before + 2)
+        await t.redis("CG.SET", page, "built from the old key", "TAGS", tag)
+        proxy.release()
+        await t.until_holds(key, None)
+        await t.until_holds(page, None)
+
+        async def tag_follows_key():
+            commands = await t.primary().commands(f'"{t.space}')
+            verbs = [words[0].upper() for words in commands]
+            return "CG.INVALIDATE" in verbs[verbs.index("CG.DEL") :]
+
+        await until("the tag is invalidated after the key", tag_follows_key)
+        await guard.close()
+
+
+@scenario()
+async def an_invalidation_that_a_full_server_refuses_lands_later(t):
+    for error in (
+        "ERR max number of clients reached",
+        "ERR max number of clients + cluster connections reached",
+        "OOM command not allowed when used memory > maxmemory",
+    ):
+        async with Proxy(t.primary()) as proxy:
+            guard, key = await t.guard(port=proxy.port), t.key()
+            await t.redis("SET", key, "old")
+            proxy.refuse_deletes(error)
+            await guard.invalidate(key, timeout_ms=3000).fails("other", "deadline")
+            proxy.release()
+            await t.until_holds(key, None)
+            await guard.close()
 
 
 @scenario(own={})
