@@ -166,15 +166,20 @@ pub fn of_synchronous_standbys(setting: &str, name: &str) -> Option<Finding> {
 
 async fn of_login(setup: &Setup, settings: &Settings, name: &str) -> Option<Finding> {
     let error = format!("{:#}", stream::try_login(setup, name).await.err()?);
-    let remedy = match error.contains("max_wal_senders") {
-        true => format!(
-            "ALTER SYSTEM SET max_wal_senders = {};  -- and restart PostgreSQL",
-            settings.senders + 4
+    let (need, remedy) = match error.contains("max_wal_senders") {
+        true => (
+            "a free WAL sender",
+            format!(
+                "ALTER SYSTEM SET max_wal_senders = {};  -- and restart PostgreSQL",
+                settings.senders + 4
+            ),
         ),
-        false => format!("ALTER ROLE {} REPLICATION;", printable(&settings.role)),
+        false => (
+            "a role with REPLICATION, and a connection with no pooler",
+            format!("ALTER ROLE {} REPLICATION;", printable(&settings.role)),
+        ),
     };
-    let problem =
-        format!("the log cannot be read, which needs a direct connection with no pooler: {error}");
+    let problem = format!("the log cannot be read, which needs {need}: {error}");
     Some(Finding::fatal(problem, remedy))
 }
 

@@ -109,7 +109,7 @@ fn a_role_with_no_rights_gets_just_those_that_it_needs() {
         Database::PASSWORD
     ));
     shop.database.url += "?user=The%20App";
-    shop.sql(&refusal(&shop, "", "the log cannot be read"));
+    shop.sql(&refusal(&shop, "", "needs a role with REPLICATION"));
     let create = refusal(&shop, "", "the publication cacheguard_postgres is missing");
     shop.sql(&create.replace("public.product", "public.product WHERE (id > 1)"));
     shop.sql(&refusal(&shop, "", "leaves changes out"));
