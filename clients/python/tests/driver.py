@@ -234,6 +234,9 @@ async def serve_async(request):
     try:
         result = call(request)
         result = await result if asyncio.iscoroutine(result) else result
+        if request["op"] == "open" and request["mode"] == "cluster":
+            # As the blocking client does when it is made. On a slow machine it takes seconds.
+            await guards[request["guard"]][1].initialize()
         if request["op"] == "close" and (client := guards.pop(request["guard"])[1]):
             await (client.aclose() if hasattr(client, "aclose") else client.close())
         answer(request, result)
