@@ -24,6 +24,8 @@ export type Invalidation =
 interface Link extends Heard {
   connection: Connection;
   idleTimer: NodeJS.Timeout;
+  /** Until it has, an error may be that of its handshake, which every later command would get. */
+  hasWorked?: boolean;
 }
 
 export function ofTags(tags: Tag[], args: string[]): Invalidation[] {
@@ -175,9 +177,12 @@ export class Invalidations {
     this.#links.set(primary, link);
     link.idleTimer.refresh();
     try {
-      return await unlessSilent(link, silenceMs, link.connection.send(command));
+      const reply = await unlessSilent(link, silenceMs, link.connection.send(command));
+      link.hasWorked = true;
+      return reply;
     } catch (error) {
-      if (server.isDown(error) || server.refusesWrites(error)) this.#unlink(primary, link);
+      const isUseless = !link.hasWorked || server.isDown(error) || server.refusesWrites(error);
+      if (isUseless) this.#unlink(primary, link);
       throw error;
     }
   }

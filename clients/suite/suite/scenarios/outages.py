@@ -235,6 +235,21 @@ async def an_invalidation_that_a_full_server_refuses_lands_later(t):
 
 
 @scenario(own={})
+async def invalidations_land_once_the_server_takes_clients_again(t):
+    guard, key, tagged, tag = await t.guard(), *t.keys(3)
+    await guard.set(key, "old")
+    await guard.set(tagged, "old", tags=[tag])
+    await t.primary().call("CONFIG", "SET", "maxclients", 1)
+    await t.primary().call("CLIENT", "KILL", "TYPE", "normal")
+    calls = guard.invalidate(key, timeout_ms=2000), guard.invalidate(tags=[tag], timeout_ms=2000)
+    for call in calls:
+        await call.fails("other", "deadline")
+    await t.primary().call("CONFIG", "SET", "maxclients", 100)
+    await t.until_holds(key, None)
+    await t.until_holds(tagged, None)
+
+
+@scenario(own={})
 async def reads_go_on_while_writes_are_refused(t):
     guard, warm, stale, cold, doomed = await t.guard(), *t.keys(4)
     await t.policy("IDRULE int", "id:")
