@@ -84,7 +84,7 @@ public final class Engine {
         CONNECT_WAIT);
     loop.every(Router.TICK, router::tick);
     loop.every(TICK, replicas::tick);
-    loop.every(TICK, breakers::tick);
+    loop.every(TICK, () -> breakers.tick(writes.retries, settings.breakerTimeout));
     loop.every(TICK, writes.retries::run);
     loop.every(TICK, () -> local.tick(background.ownWorkers));
   }
@@ -123,7 +123,7 @@ public final class Engine {
     await(background.drained(), settings.maxLoad);
     closed = true;
     readers.forEach(Runnable::run);
-    await(writes.retries.run().thenCompose(earlier -> writes.retries.run()), Tokens.END_WAIT);
+    await(writes.retries.runAfresh(), Tokens.END_WAIT);
     writes.retries.reportLeft();
     inboxes.close();
     router.close();

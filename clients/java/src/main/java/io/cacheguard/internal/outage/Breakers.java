@@ -73,8 +73,11 @@ public final class Breakers {
         });
   }
 
-  /** Probes the primaries whose breakers are open. */
-  public void tick() {
+  /**
+   * Probes the primaries whose breakers are open. A breaker closes only after the queued writes
+   * have had a try, or its first readers would get values that this process has invalidated.
+   */
+  public void tick(Retries retries, Duration patience) {
     open.forEach(
         (primary, key) -> {
           if (!router.primary(key).equals(primary)) {
@@ -87,7 +90,8 @@ public final class Breakers {
               .whenComplete(
                   (reply, error) -> {
                     if (!Failures.isDown(error) && !(error instanceof DeadlineException)) {
-                      open.remove(primary);
+                      loop.settled(retries.runAfresh(), patience)
+                          .thenRun(() -> open.remove(primary, key));
                     }
                   });
         });

@@ -62,6 +62,11 @@ public final class Retries {
     return done;
   }
 
+  /** Waits for a try that is under way, and makes one that begins after this call. */
+  public CompletableFuture<Void> runAfresh() {
+    return run().thenCompose(earlier -> run());
+  }
+
   /** Tells of the writes that the guard's close leaves undone. */
   public void reportLeft() {
     int left;

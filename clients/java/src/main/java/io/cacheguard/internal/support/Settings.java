@@ -23,7 +23,7 @@ public final class Settings {
   public long localBytes;
   public Duration localTtl = Duration.ofSeconds(10);
   public Consumer<? super Throwable> onError =
-      error -> Loop.LOG.log(System.Logger.Level.WARNING, "a failure that no caller sees", error);
+      error -> Loop.LOG.log(System.Logger.Level.WARNING, "the cache met an error", error);
   public Observer observer;
   public UnaryOperator<Runnable> contextDecorator;
   public Executor refreshExecutor;
