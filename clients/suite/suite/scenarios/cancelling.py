@@ -101,6 +101,8 @@ async def tokens_that_arrive_late_are_handed_back(t):
     await guard.get(t.key("connect"))
     await t.primary().call("CLIENT", "PAUSE", 60_000, "WRITE")
     readers = [guard.get(key, unused, timeout_ms=1000) for key in keys]
+    # The readers' time runs only once the driver has taken them.
+    await guard.stats()
     await asyncio.sleep(2.5 if t.blocking else 0)
     for reader in readers if not t.blocking else ():
         await reader.fails("deadline")
