@@ -15,6 +15,8 @@ import static org.junit.jupiter.api.Assertions.assertTrue;
 import io.cacheguard.Stats.Counter;
 import io.cacheguard.Support.Call;
 import io.cacheguard.Support.Query;
+import io.cacheguard.spi.Backend;
+import io.cacheguard.spi.Connection;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
@@ -470,12 +472,15 @@ class ThreadsTest extends WithEachClient {
     CacheGuard guard = guard(builder -> builder.keyPrefix("app:"));
     guard.invalidateTags("tag");
 
-    server.admin.clientKill(
-        ClientKillParams.clientKillParams()
-            .type(ClientType.NORMAL)
-            .skipMe(ClientKillParams.SkipMe.YES));
+    // In some rounds the socket is closed before the client knows it.
+    for (int round = 0; round < 200; round++) {
+      server.admin.clientKill(
+          ClientKillParams.clientKillParams()
+              .type(ClientType.NORMAL)
+              .skipMe(ClientKillParams.SkipMe.YES));
+      guard.invalidateTags("tag");
+    }
 
-    guard.invalidateTags("tag");
     assertEquals("key", guard.getOrLoad("key", TEXT, key -> key));
     until(() -> server.admin.type("app:key").equals("string"));
   }
@@ -496,6 +501,20 @@ class ThreadsTest extends WithEachClient {
     assertEquals("row", loader.result.join());
     assertThrows(IllegalStateException.class, () -> guard.getOrLoad("key", TEXT, Support::never));
     assertInstanceOf(IllegalStateException.class, failure(guard.admitAsync("key")));
+  }
+
+  @Test
+  void closingEndsTheConnectionsThatAreStillOpening() {
+    for (int round = 0; round < 100; round++) {
+      Backend backend = backend();
+      var openings =
+          Stream.generate(() -> backend.connect(backend.primary(new byte[0]))).limit(4).toList();
+      openings.forEach(opening -> opening.thenAccept(Connection::close));
+
+      backend.close();
+
+      until(() -> openings.stream().allMatch(CompletableFuture::isDone));
+    }
   }
 
   @Test

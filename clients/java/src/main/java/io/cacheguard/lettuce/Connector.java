@@ -1,7 +1,11 @@
 package io.cacheguard.lettuce;
 
+import static java.util.concurrent.CompletableFuture.completedFuture;
+import static java.util.concurrent.CompletableFuture.failedFuture;
+import static java.util.concurrent.TimeUnit.MILLISECONDS;
 import static java.util.concurrent.TimeUnit.SECONDS;
 
+import io.cacheguard.internal.support.Failures;
 import io.cacheguard.internal.support.Loop;
 import io.cacheguard.spi.Connection;
 import io.lettuce.core.AbstractRedisClient;
@@ -11,28 +15,45 @@ import io.lettuce.core.RedisURI;
 import io.lettuce.core.TimeoutOptions;
 import io.lettuce.core.api.StatefulConnection;
 import io.lettuce.core.codec.ByteArrayCodec;
+import io.lettuce.core.codec.StringCodec;
 import io.lettuce.core.event.DefaultEventPublisherOptions;
 import io.lettuce.core.resource.ClientResources;
 import io.lettuce.core.resource.NettyCustomizer;
+import io.lettuce.core.sentinel.api.StatefulRedisSentinelConnection;
 import io.netty.bootstrap.Bootstrap;
 import io.netty.channel.Channel;
+import io.netty.channel.group.ChannelGroup;
+import io.netty.channel.group.DefaultChannelGroup;
 import io.netty.handler.flush.FlushConsolidationHandler;
+import io.netty.util.concurrent.ImmediateEventExecutor;
 import java.util.Set;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CompletionStage;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.TimeoutException;
+import java.util.function.Supplier;
 
 /**
  * Opens connections with a copy of the application's client, because Lettuce has its options only
  * for a whole client. The copy shares the client's threads.
  */
 final class Connector {
+  /** Lettuce logs an error if it is shut down during a handshake. */
+  private static final int OPENING_GRACE_MILLIS = 250;
+
   private static final int CLOSE_WAIT_SECONDS = 5;
   private static final int MAX_COMMANDS_IN_ONE_WRITE = 256;
 
-  final RedisClient client;
+  private final RedisClient client;
   private final Set<LettuceConnection> connections = ConcurrentHashMap.newKeySet();
+
+  /** Once it is closed, it also closes each socket that is added later. */
+  private final ChannelGroup sockets =
+      new DefaultChannelGroup(ImmediateEventExecutor.INSTANCE, true);
+
+  private final Set<CompletableFuture<Void>> openings = ConcurrentHashMap.newKeySet();
+  private volatile boolean closing;
 
   Connector(AbstractRedisClient source) {
     ClientOptions options = source.getOptions();
@@ -47,10 +68,12 @@ final class Connector {
   }
 
   CompletableFuture<Connection> connect(RedisURI server) {
-    return client
-        .connectAsync(ByteArrayCodec.INSTANCE, server)
-        .toCompletableFuture()
-        .thenApply(this::adopt);
+    return open(() -> client.connectAsync(ByteArrayCodec.INSTANCE, server).thenApply(this::adopt));
+  }
+
+  CompletableFuture<StatefulRedisSentinelConnection<String, String>> connectSentinel(
+      RedisURI server) {
+    return open(() -> client.connectSentinelAsync(StringCodec.UTF8, server));
   }
 
   Connection adopt(StatefulConnection<byte[], byte[]> opened) {
@@ -61,10 +84,16 @@ final class Connector {
   }
 
   void close() {
-    connections.forEach(LettuceConnection::close);
+    closing = true;
     try {
-      // The client would close them again, with a warning, if they were still closing.
-      Loop.all(connections.stream().map(connection -> connection.closed).toList())
+      Loop.all(openings)
+          .completeOnTimeout(null, OPENING_GRACE_MILLIS, MILLISECONDS)
+          .thenRun(() -> connections.forEach(LettuceConnection::close))
+          // The client would close them again, with a warning, if they were still closing.
+          .thenCompose(now -> Loop.all(connections.stream().map(each -> each.closed).toList()))
+          .thenRun(sockets::close)
+          // A socket that begins to connect while its event loop shuts down would stay open.
+          .thenCompose(closed -> Loop.all(openings))
           .thenCompose(closed -> client.shutdownAsync())
           .get(CLOSE_WAIT_SECONDS, SECONDS);
     } catch (InterruptedException interrupted) {
@@ -76,12 +105,24 @@ final class Connector {
     }
   }
 
+  private <T> CompletableFuture<T> open(Supplier<CompletionStage<T>> connect) {
+    var ended = new CompletableFuture<Void>();
+    openings.add(ended);
+    return completedFuture(null)
+        .thenCompose(now -> closing ? failedFuture(Failures.closed()) : connect.get())
+        .whenComplete(
+            (opened, error) -> {
+              openings.remove(ended);
+              ended.complete(null);
+            });
+  }
+
   /**
    * Returns the same resources, but commands that are sent together share a write to the socket.
    * Lettuce's own {@code mutate} would make new event loops, and take over the shutdown of the
    * rest.
    */
-  private static ClientResources sharingWrites(ClientResources source) {
+  private ClientResources sharingWrites(ClientResources source) {
     NettyCustomizer own = source.nettyCustomizer();
     return ClientResources.builder()
         .eventLoopGroupProvider(source.eventLoopGroupProvider())
@@ -106,6 +147,7 @@ final class Connector {
                     .pipeline()
                     .addFirst(new FlushConsolidationHandler(MAX_COMMANDS_IN_ONE_WRITE, true));
                 own.afterChannelInitialized(channel);
+                sockets.add(channel);
               }
             })
         .build();

@@ -46,7 +46,7 @@ public final class LettuceBackend implements Backend {
     this.cluster = cluster;
     connector = new Connector(client);
     boolean hasSentinels = !uri.getSentinels().isEmpty();
-    sentinels = hasSentinels ? new Sentinels(connector.client, uri) : null;
+    sentinels = hasSentinels ? new Sentinels(connector, uri) : null;
     primary = cluster != null || hasSentinels ? null : address(uri);
   }
 

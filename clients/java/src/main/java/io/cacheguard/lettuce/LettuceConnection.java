@@ -14,6 +14,7 @@ import io.lettuce.core.protocol.AsyncCommand;
 import io.lettuce.core.protocol.Command;
 import io.lettuce.core.protocol.CommandArgs;
 import io.lettuce.core.protocol.ProtocolKeyword;
+import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.time.Duration;
 import java.util.ArrayDeque;
@@ -48,14 +49,9 @@ final class LettuceConnection implements Connection {
     try {
       connection.dispatch(reply);
     } catch (RuntimeException refused) {
-      return failedFuture(refused);
+      return failed(refused);
     }
-    return reply.exceptionallyCompose(
-        error ->
-            failedFuture(
-                error instanceof RedisCommandExecutionException
-                    ? new ServerErrorException(error.getMessage())
-                    : error));
+    return reply.exceptionallyCompose(this::failed);
   }
 
   @Override
@@ -69,6 +65,18 @@ final class LettuceConnection implements Connection {
     if (!closing.getAndSet(true)) {
       connection.closeAsync().whenComplete((done, error) -> closed.complete(null));
     }
+  }
+
+  private CompletableFuture<Object> failed(Throwable error) {
+    if (error instanceof RedisCommandExecutionException) {
+      return failedFuture(new ServerErrorException(error.getMessage()));
+    }
+    // Lettuce fails commands before it calls the connection closed, so a retry would use it again.
+    boolean lost = error instanceof IOException || error.toString().contains("not connected");
+    if (lost && !(connection instanceof StatefulRedisClusterConnection)) {
+      close();
+    }
+    return failedFuture(error);
   }
 
   private record Name(byte[] getBytes) implements ProtocolKeyword {

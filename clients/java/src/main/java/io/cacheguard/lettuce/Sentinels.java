@@ -7,9 +7,7 @@ import static java.util.concurrent.TimeUnit.SECONDS;
 import io.cacheguard.CacheGuardException;
 import io.cacheguard.internal.support.Text;
 import io.cacheguard.spi.Address;
-import io.lettuce.core.RedisClient;
 import io.lettuce.core.RedisURI;
-import io.lettuce.core.codec.StringCodec;
 import io.lettuce.core.sentinel.api.StatefulRedisSentinelConnection;
 import java.net.InetSocketAddress;
 import java.util.Map;
@@ -28,17 +26,17 @@ final class Sentinels {
 
   private static final int TIMEOUT_SECONDS = 10;
 
-  private final RedisClient client;
+  private final Connector connector;
   private final RedisURI uri;
 
-  /** By index. The client closes them at its shutdown. */
+  /** By index. The connector closes them at its end. */
   private final Map<Integer, CompletableFuture<StatefulRedisSentinelConnection<String, String>>>
       connections = new ConcurrentHashMap<>();
 
   private volatile int lastAnswered;
 
-  Sentinels(RedisClient client, RedisURI uri) {
-    this.client = client;
+  Sentinels(Connector connector, RedisURI uri) {
+    this.connector = connector;
     this.uri = uri;
   }
 
@@ -75,10 +73,7 @@ final class Sentinels {
     String service = uri.getSentinelMasterId();
     var connection =
         connections.computeIfAbsent(
-            index,
-            same ->
-                completedFuture(uri.getSentinels().get(index))
-                    .thenCompose(each -> client.connectSentinelAsync(StringCodec.UTF8, each)));
+            index, same -> connector.connectSentinel(uri.getSentinels().get(index)));
     return connection
         .thenCompose(open -> open.async().getMasterAddrByName(service))
         .thenApply(
