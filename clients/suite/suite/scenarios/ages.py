@@ -11,6 +11,8 @@ from .outages import STEADY
 
 # Older than any change that a scenario makes before its read.
 OLD = 120_000
+# A library may add this much to a set's age, for the command's way to the server.
+SET_MARGIN = 5
 
 
 async def ages_sent(t, verb, count):
@@ -122,7 +124,7 @@ async def a_set_with_an_age_deletes_a_key_that_has_changed(t):
         await t.redis("SET", each, "newer")
         await (call := guard.set(each, value, age_ms=OLD, tags=[t.key("tag")]))
         age = (await ages_sent(t, verb, 1))[each]
-        assert age and OLD <= age <= OLD + ms_since(call), age
+        assert age and OLD <= age <= OLD + SET_MARGIN + ms_since(call), age
         same(await guard.get(each), row(each))
 
 
