@@ -57,7 +57,7 @@ final class Connector {
 
   Connector(AbstractRedisClient source) {
     ClientOptions options = source.getOptions();
-    client = RedisClient.create(sharingWrites(source.getResources()));
+    client = RedisClient.create(ownResources(source.getResources()));
     // Reconnecting would replay commands whose callers have gone, and a timeout could cut a poll.
     client.setOptions(
         (options == null ? ClientOptions.builder() : options.mutate())
@@ -118,11 +118,11 @@ final class Connector {
   }
 
   /**
-   * Returns the same resources, but commands that are sent together share a write to the socket.
-   * Lettuce's own {@code mutate} would make new event loops, and take over the shutdown of the
-   * rest.
+   * Returns the same resources, but each socket joins {@link #sockets}, and commands that are sent
+   * together share a write to it. Lettuce's own {@code mutate} would make new event loops, and take
+   * over the shutdown of the rest.
    */
-  private ClientResources sharingWrites(ClientResources source) {
+  private ClientResources ownResources(ClientResources source) {
     NettyCustomizer own = source.nettyCustomizer();
     return ClientResources.builder()
         .eventLoopGroupProvider(source.eventLoopGroupProvider())
